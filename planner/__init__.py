@@ -1,0 +1,59 @@
+"""The cheapest way to serve an LLM at a given speed, proven by CP-SAT.
+
+The names in `__all__` are the public API. Every subpackage is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from planner.api.browsing import catalogue, show
+    from planner.api.estimating import estimate
+    from planner.api.planning import frontier, plan
+    from planner.spec.deployment import Estimate
+    from planner.spec.errors import InputError
+    from planner.spec.gpu import Gpu
+    from planner.spec.listing import Catalogue, ModelFacts
+    from planner.spec.plan import Frontier, Plan, Pool
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Catalogue",
+    "Estimate",
+    "Frontier",
+    "Gpu",
+    "InputError",
+    "ModelFacts",
+    "Plan",
+    "Pool",
+    "catalogue",
+    "estimate",
+    "frontier",
+    "plan",
+    "show",
+]
+
+# Names are imported on first use, so that `planner --help` loads neither numpy nor pydantic.
+_HOMES = {
+    "api.browsing": ("catalogue", "show"),
+    "api.estimating": ("estimate",),
+    "api.planning": ("frontier", "plan"),
+    "spec.deployment": ("Estimate",),
+    "spec.errors": ("InputError",),
+    "spec.gpu": ("Gpu",),
+    "spec.listing": ("Catalogue", "ModelFacts"),
+    "spec.plan": ("Frontier", "Plan", "Pool"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"planner.{home}"), name)
+        raise AttributeError(f"module 'planner' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

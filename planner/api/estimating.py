@@ -1,0 +1,99 @@
+"""`estimate`."""
+
+from typing import Annotated
+
+from planner import engines
+from planner.api.offers import blaming
+from planner.api.options import Amount
+from planner.api.question import length_notes
+from planner.physics.datasheet import DatasheetOperators
+from planner.physics.layouts import Layouts
+from planner.physics.serving import expected_yield
+from planner.solve import estimate as exact
+from planner.solve.assumptions import MODELLED
+from planner.spec import catalogue
+from planner.spec.base import Spec
+from planner.spec.catalogue import Reference
+from planner.spec.deployment import Deployment, Estimate
+from planner.spec.errors import InputError
+from planner.spec.files import from_options
+from planner.spec.scenario import Service
+from planner.spec.units import Share, number
+from planner.spec.workload import workload_of
+
+
+class _Conditions(Spec):
+    accepted: Annotated[float, number(1, 17)] | None = None
+    memory_fraction: Share | None = None
+
+
+def estimate(
+    model: Reference,
+    *,
+    gpu: Reference,
+    tp: Amount = 1,
+    dp: Amount = 1,
+    ep: Amount = 1,
+    pp: Amount = 1,
+    batch: Amount = 1,
+    input: Amount | None = None,
+    output: Amount | None = None,
+    context: Amount | None = None,
+    kv: str = "bf16",
+    weights: str | None = None,
+    overlap: str = "none",
+    engine: str = "vllm",
+    role: str = "both",
+    balanced: bool = False,
+    redundant_experts: Amount = 0,
+    draft_tokens: Amount = 0,
+    accepted: Amount | None = None,
+    memory_fraction: Amount | None = None,
+) -> Estimate:
+    """Memory and time of one deployment at full load. One that does not fit has every figure."""
+    shape = catalogue.find_model(model)
+    with blaming(option="gpu"):
+        device = catalogue.find_gpu(gpu)
+    ways = {"tp": tp, "dp": dp, "ep": ep, "pp": pp, "batch": batch}
+    choices = {"role": role, "engine": engine, "overlap": overlap, "kv_dtype": kv}
+    extras = {"redundant_experts": redundant_experts, "draft_tokens": draft_tokens}
+    deployment = from_options(
+        Deployment,
+        {"gpu": device.name, "weight_dtype": weights or shape.weights.dtype}
+        | {**ways, **choices, **extras},
+        weight_dtype="weights",
+        kv_dtype="kv",
+    )
+    lengths = {"input": input, "output": output, "context": context}
+    service = from_options(Service, {"model": shape.name, **lengths})
+    workload = workload_of(shape, deployment.role, service.input, service.output, service.context)
+    given = from_options(_Conditions, {"accepted": accepted, "memory_fraction": memory_fraction})
+    if refusal := engines.first_refusal(Layouts.of(shape, [device], [deployment]), workload.role):
+        raise InputError(refusal, place="invalid layout")
+
+    figures = exact.estimate(
+        shape,
+        device,
+        deployment,
+        workload,
+        DatasheetOperators,
+        accepted=_accepted(deployment.draft_tokens, given.accepted),
+        balanced=balanced,
+        memory_fraction=given.memory_fraction,
+    )
+    notes = list(length_notes(service, workload))
+    if deployment.draft_tokens and given.accepted is None:
+        notes.append(f"A step yields {figures.accepted:.2f} tokens. Set yours with --accepted.")
+    return figures.model_copy(update={"assumptions": (*notes, MODELLED)})
+
+
+def _accepted(draft_tokens: int, given: float | None) -> float:
+    if given is None:
+        return expected_yield(draft_tokens)
+    if given > draft_tokens + 1:
+        raise InputError(
+            f"a step with {draft_tokens} draft tokens yields at most {draft_tokens + 1}, "
+            f"not {given:g}. Raise --draft-tokens.",
+            option="accepted",
+        )
+    return given

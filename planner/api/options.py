@@ -1,0 +1,36 @@
+"""The options that `plan` and `frontier` share."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from planner.spec.catalogue import Reference
+
+Amount = float | str
+"""A number, or text such as "4k", "500ms" or "$3.20". Bare times are seconds."""
+Names = str | Sequence[str]
+"""One name, several in a list, or several joined by commas."""
+
+
+class PlanOptions(TypedDict, total=False):
+    """Each is the command line's option of that name, and overrides a scenario file."""
+
+    speed: Amount | None
+    tpot: Amount | None
+    ttft: Amount | None
+    rate: Amount | None
+    users: Amount | None
+    input: Amount | None
+    output: Amount | None
+    context: Amount | None
+    role: str | None
+    engine: Names | None
+    weights: Names | None
+    kv: Names | None
+    overlap: Names | None
+    gpu: Reference | Sequence[Reference] | None
+    price: Mapping[str, Amount] | None
+    prices: str | None
+    max_gpus: Amount | None
+    budget: Amount | None
+    link_load: Amount | None
+    headroom: Amount | None

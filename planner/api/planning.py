@@ -1,0 +1,37 @@
+"""`plan` and `frontier`. CP-SAT is imported only once the question is known to be sound."""
+
+from collections.abc import Callable
+from typing import Unpack
+
+from planner.api.options import PlanOptions
+from planner.api.question import question_of
+from planner.physics.datasheet import DatasheetOperators
+from planner.spec.catalogue import Reference
+from planner.spec.plan import Frontier, Plan
+
+
+def plan(model: Reference, **options: Unpack[PlanOptions]) -> Plan:
+    """The cheapest deployment of a model (a name or a file) or of a scenario file.
+
+    Where nothing meets the targets, the plan's status is "infeasible" and it says why.
+    """
+    question = question_of(model, options)
+    from planner.solve.plan import cheapest_plan
+
+    return cheapest_plan(question, DatasheetOperators)
+
+
+def frontier(
+    model: Reference,
+    *,
+    progress: Callable[[int, int], None] | None = None,
+    **options: Unpack[PlanOptions],
+) -> Frontier:
+    """The cheapest plan at each of a range of speeds. A `speed` that is given is one of them.
+
+    `progress` is told the steps that are done, and the steps in all.
+    """
+    question = question_of(model, options)
+    from planner.solve.frontier import frontier as pareto_frontier
+
+    return pareto_frontier(question, DatasheetOperators, progress)

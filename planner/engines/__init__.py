@@ -1,0 +1,75 @@
+"""The serving engines: the layouts that each accepts, and how it spends memory."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from planner.engines import custom, sglang, trtllm, vllm
+from planner.engines.rules import Refusal, physical_refusals
+from planner.physics.arrays import BoolArray, FloatArray
+from planner.physics.footprint import Footprint
+from planner.physics.layouts import Layouts
+from planner.spec.choices import Engine, Role
+
+
+class EngineModule(Protocol):
+    """What each engine's module provides."""
+
+    TITLE: str
+
+    def refusals(self, layouts: Layouts, role: Role) -> Iterator[Refusal]:
+        """The layouts that the engine would not start, were they all its own."""
+
+    def cache_room(
+        self, layouts: Layouts, held: Footprint, role: Role, fraction: float | None
+    ) -> FloatArray:
+        """Bytes left for the cache, at the engine's own memory fraction or its default."""
+
+
+MODULES: dict[Engine, EngineModule] = {
+    "vllm": vllm,
+    "sglang": sglang,
+    "trtllm": trtllm,
+    "custom": custom,
+}
+
+
+def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
+    """Every rule, with the layouts that break it on their own engine."""
+    yield from physical_refusals(layouts)
+    for engine, module in MODULES.items():
+        if (own := layouts.runs(engine)).any():
+            for broken, reason in module.refusals(layouts, role):
+                yield Refusal(broken & own, f"on {module.TITLE}, {reason}")
+
+
+def accepted(layouts: Layouts, role: Role) -> BoolArray:
+    refused = np.zeros(len(layouts), dtype=bool)
+    for broken, _ in refusals(layouts, role):
+        refused |= broken
+    return ~refused
+
+
+def first_refusal(layouts: Layouts, role: Role, row: int = 0) -> str | None:
+    """Why one layout would not start, if it would not."""
+    for broken, reason in refusals(layouts, role):
+        if np.broadcast_to(broken, len(layouts))[row]:
+            return reason.format(
+                **dict(layouts.deployment(row, role, batch=1)),
+                stage=layouts.stage_gpus[row],
+                size=layouts.size[row],
+                expert_tp=layouts.expert_tp[row],
+            )
+    return None
+
+
+def cache_room(
+    layouts: Layouts, held: Footprint, role: Role, fraction: float | None = None
+) -> FloatArray:
+    """Bytes that each layout's engine leaves for the cache; below 0 if the weights overflow."""
+    room = np.zeros(len(layouts))
+    for engine, module in MODULES.items():
+        if (own := layouts.runs(engine)).any():
+            room[own] = module.cache_room(layouts, held, role, fraction)[own]
+    return room

@@ -1,0 +1,62 @@
+"""SGLang 1.0."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from planner.engines.rules import Refusal, common_refusals, has_latent_attention
+from planner.physics.arrays import FloatArray
+from planner.physics.footprint import Footprint
+from planner.physics.layouts import LARGE_GPU_BYTES, Layouts
+from planner.spec.choices import Role
+from planner.spec.units import MIB
+
+TITLE = "SGLang"
+
+_TWO_MICROBATCH_ARCHITECTURES = (
+    "deepseek_v2",
+    "deepseek_v3",
+    "deepseek_v32",
+    "kimi_k2",
+    "mimo_v2",
+    "qwen3_moe",
+)
+_GRAPH_BATCH = 256
+
+
+def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
+    yield from common_refusals(layouts)
+    two = layouts.overlaps("two-microbatch")
+    yield Refusal(
+        two & ~layouts.uses_all_to_all, "two-microbatch overlap needs DP and EP over all GPUs."
+    )
+    yield Refusal(
+        two & (layouts.model.architecture not in _TWO_MICROBATCH_ARCHITECTURES),
+        "two-microbatch overlap is not built for this model's architecture.",
+    )
+    yield Refusal(
+        layouts.overlaps("single-batch") & layouts.built_on(["hopper"]),
+        "single-batch overlap is refused on Hopper. Use --engine custom for your own build.",
+    )
+    yield Refusal(
+        (layouts.pp > 1) & (layouts.draft_tokens > 0) & (role != "prefill"),
+        "PP with draft tokens is for prefill pools only.",
+    )
+
+
+def cache_room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:
+    """The fraction is of what is free before the weights load, and pays for weights and cache."""
+    static = fraction or 1 - _reserve(layouts, held, role) / held.total
+    return np.asarray(static * (held.total - held.runtime) - held.weights)
+
+
+def _reserve(layouts: Layouts, held: Footprint, role: Role) -> FloatArray:
+    """What SGLang keeps for activations and graphs.
+
+    Its own formula grows with every GPU of the replica, and would leave a wide one no cache, so
+    wide replicas are run with a fraction set by hand. Here it grows up to one node of eight.
+    """
+    graphs = 2 * _GRAPH_BATCH + (1536 if has_latent_attention(layouts.model) else 0)
+    mib = 512 + 1.5 * layouts.step_tokens(role) + 128 * np.minimum(layouts.size, 8) + graphs
+    least = np.where(held.total > LARGE_GPU_BYTES, 10_240, 0)
+    return np.asarray(np.maximum(mib, least) * MIB + held.all_to_all)

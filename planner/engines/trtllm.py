@@ -1,0 +1,45 @@
+"""TensorRT-LLM, the development tree after release 1.2."""
+
+from collections.abc import Iterator
+
+from planner.engines.rules import (
+    BLACKWELL,
+    Refusal,
+    common_refusals,
+    feed_forward_shards,
+    has_fp8_blocks,
+)
+from planner.physics.arrays import FloatArray
+from planner.physics.footprint import Footprint
+from planner.physics.layouts import Layouts
+from planner.spec.choices import Role
+
+TITLE = "TensorRT-LLM"
+
+_DEFAULT_FRACTION = 0.9
+
+
+def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
+    yield Refusal(layouts.per_gpu(lambda gpu: gpu.vendor != "nvidia"), "the GPU must be NVIDIA's.")
+    yield from common_refusals(layouts)
+    yield Refusal((layouts.tp > 1) & (layouts.dp > 1), "attention is all TP or all DP, not both.")
+    yield Refusal(~layouts.overlaps("none"), "there is no {overlap} overlap.")
+    yield Refusal(
+        layouts.has("weight_dtype", "fp8") & layouts.built_on(["ampere"]),
+        "FP8 weights do not run on Ampere.",
+    )
+    for part, width, _ in feed_forward_shards(layouts):
+        yield Refusal(
+            has_fp8_blocks(layouts, part, width) & layouts.built_on(["ampere", "ada"]),
+            "block-FP8 weights need Hopper or newer.",
+        )
+    yield Refusal(
+        layouts.has("weight_dtype", "fp4") & ~layouts.built_on(BLACKWELL),
+        "FP4 weights need a Blackwell GPU.",
+    )
+
+
+def cache_room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:
+    """The fraction is of what the weights and the peak activations leave."""
+    left = held.total - held.resident - held.activations
+    return left - (1 - (fraction or _DEFAULT_FRACTION)) * left.clip(min=0)

@@ -1,0 +1,48 @@
+"""vLLM 0.35."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from planner.engines.rules import Refusal, common_refusals
+from planner.physics.arrays import FloatArray
+from planner.physics.footprint import Footprint
+from planner.physics.layouts import Layouts
+from planner.spec.choices import Role
+from planner.spec.layers import Linear
+from planner.spec.units import GIB
+
+TITLE = "vLLM"
+
+_GRAPH_BYTES = 1 * GIB
+
+
+def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
+    model = layouts.model
+    yield from common_refusals(layouts)
+    yield Refusal(
+        (layouts.ep != 1) & (layouts.ep != layouts.stage_gpus),
+        "EP is 1 or all {stage} GPUs of a stage, not {ep}.",
+    )
+    yield Refusal(layouts.overlaps("single-batch"), "there is no single-batch overlap.")
+    two = layouts.overlaps("two-microbatch")
+    is_hybrid = any(isinstance(attention, Linear) for attention in model.attentions)
+    yield Refusal(
+        two & ((layouts.pp > 1) | is_hybrid),
+        "two-microbatch overlap works with neither PP nor linear attention.",
+    )
+    yield Refusal(
+        two & (layouts.dp == 1) & (layouts.ep > 1), "two-microbatch overlap with EP needs DP."
+    )
+    yield Refusal(
+        two & (layouts.dp > 1) & model.multimodal,
+        "a multimodal model has no two-microbatch overlap of its all-to-all.",
+    )
+
+
+def cache_room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:
+    """The fraction is of all memory. By default the cache takes what is free, less a margin."""
+    least_margin = layouts.per_gpu(lambda gpu: 3 * GIB if gpu.on_rocm else GIB)
+    margin = np.maximum(least_margin, 0.75 * held.activations)
+    allowed = np.minimum((fraction or 1) * held.total, held.total - _GRAPH_BYTES - margin)
+    return np.asarray(allowed - held.resident - held.activations)

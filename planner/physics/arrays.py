@@ -1,0 +1,12 @@
+"""Names for the arrays that the equations take."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray = NDArray[np.floating[Any]]
+IntArray = NDArray[np.signedinteger[Any]]
+BoolArray = NDArray[np.bool_]
+Number = float | NDArray[Any]
+"""One value for all layouts, or one for each."""

@@ -1,0 +1,125 @@
+"""What each kind of attention stores and computes on one GPU of a TP group."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import assert_never
+
+import numpy as np
+
+from planner.physics.arrays import Number
+from planner.physics.matrices import ACTIVATION_BYTES, Matrix
+from planner.spec.layers import Attention, GroupedQuery, Latent, Linear, Sliding, SparseLatent
+
+_STATE_BYTES = 4
+_INDEX_SCALE_BYTES = 4
+
+
+@dataclass(frozen=True)
+class AttentionShard:
+    """One layer. A pair is a query token and a token that it attends to."""
+
+    inputs: tuple[Matrix, ...]
+    outputs: tuple[Matrix, ...]
+    heads: Number
+    cache_values: Number = 0
+    """Values of the KV dtype that each token keeps."""
+    kept_tokens: float = math.inf
+    attended_tokens: float = math.inf
+    decode_flops_per_pair: Number = 0
+    prefill_flops_per_pair: Number = 0
+    index_bytes: float = 0
+    """What each token keeps for the indexer, which reads the whole context."""
+    index_flops_per_pair: float = 0
+    state_bytes: Number = 0
+    state_flops_per_token: Number = 0
+    host_costs: tuple[str, ...] = ()
+    """The coefficients of the small kernels that this kind adds to a layer."""
+
+
+def attention_shard(attention: Attention, hidden: int, tp: Number) -> AttentionShard:
+    match attention:
+        case GroupedQuery():
+            return _grouped_query(attention, hidden, tp)
+        case Sliding(window=window):
+            full = _grouped_query(attention, hidden, tp)
+            return replace(full, kept_tokens=window, attended_tokens=window)
+        case Latent():
+            return _latent(attention, hidden, tp)
+        case SparseLatent():
+            return _sparse_latent(attention, hidden, tp)
+        case Linear():
+            return _linear(attention, hidden, tp)
+    assert_never(attention)
+
+
+def _grouped_query(a: GroupedQuery | Sliding, hidden: int, tp: Number) -> AttentionShard:
+    heads = a.heads / tp
+    # A KV head is never cut: past one head per GPU, heads are copied.
+    cache_values = 2 * np.maximum(a.kv_heads / tp, 1) * a.head_dim
+    queries = heads * a.head_dim
+    return AttentionShard(
+        inputs=(Matrix("attention", queries * (1 + a.output_gate) + cache_values, hidden),),
+        outputs=(Matrix("attention", hidden, queries),),
+        heads=heads,
+        cache_values=cache_values,
+        decode_flops_per_pair=4 * queries,
+        prefill_flops_per_pair=4 * queries,
+    )
+
+
+def _latent(a: Latent | SparseLatent, hidden: int, tp: Number) -> AttentionShard:
+    """Decode works on the latent itself; prefill expands it, which takes fewer FLOPs a pair."""
+    heads = a.heads / tp
+    latent = a.kv_rank + a.rope_dim
+    return AttentionShard(
+        inputs=(
+            Matrix("attention", a.q_rank + latent, hidden),
+            Matrix("attention", heads * (a.nope_dim + a.rope_dim), a.q_rank or hidden),
+            Matrix("attention", a.kv_rank, a.nope_dim, groups=heads),
+        ),
+        outputs=(
+            Matrix("attention", a.value_dim, a.kv_rank, groups=heads),
+            Matrix("attention", hidden, heads * a.value_dim),
+        ),
+        heads=heads,
+        cache_values=latent,
+        decode_flops_per_pair=2 * heads * (latent + a.kv_rank),
+        prefill_flops_per_pair=2 * heads * (a.nope_dim + a.rope_dim + a.value_dim),
+        host_costs=("host_latent",),
+    )
+
+
+def _sparse_latent(a: SparseLatent, hidden: int, tp: Number) -> AttentionShard:
+    """The indexer is whole on every GPU and keeps 8-bit keys."""
+    dense = _latent(a, hidden, tp)
+    index_queries = a.index_heads * a.index_dim
+    indexer = (
+        Matrix("attention", index_queries, a.q_rank or hidden),
+        Matrix("attention", a.index_dim + a.index_heads, hidden),
+    )
+    return replace(
+        dense,
+        inputs=dense.inputs + indexer,
+        attended_tokens=a.top_k,
+        # Each query picks its own tokens, so prefill too must work on the latent.
+        prefill_flops_per_pair=dense.decode_flops_per_pair,
+        index_bytes=a.index_dim + _INDEX_SCALE_BYTES,
+        index_flops_per_pair=2 * index_queries,
+        host_costs=(*dense.host_costs, "host_indexer"),
+    )
+
+
+def _linear(a: Linear, hidden: int, tp: Number) -> AttentionShard:
+    """A gated delta rule: each head reads, corrects and queries a key × value state."""
+    heads = a.heads / tp
+    values = heads * a.value_dim
+    convolved = 2 * np.maximum(a.key_heads / tp, 1) * a.key_dim + values
+    state = values * a.key_dim
+    return AttentionShard(
+        inputs=(Matrix("attention", convolved + values + 2 * heads, hidden),),
+        outputs=(Matrix("attention", hidden, values),),
+        heads=heads,
+        state_bytes=state * _STATE_BYTES + convolved * (a.conv_width - 1) * ACTIVATION_BYTES,
+        state_flops_per_token=6 * state,
+        host_costs=("host_linear",),
+    )

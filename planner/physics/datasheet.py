@@ -1,0 +1,97 @@
+"""The default source of operator times: a GPU's data sheet and the shared coefficients."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from planner.physics.arrays import Number
+from planner.physics.attention import attention_shard
+from planner.physics.coefficients import Coefficients, default_coefficients
+from planner.physics.kernels import Kernels
+from planner.physics.layouts import Layouts
+from planner.physics.links import Links, Transfer
+from planner.physics.load import Load
+from planner.physics.matrices import ACTIVATION_BYTES, Matrix, stored_bytes, vocabulary_matrix
+from planner.physics.operators import Ends, Seconds, Transfers
+from planner.physics.routing import busiest_rank
+from planner.physics.weights import feed_forward_on
+from planner.spec.choices import DTYPES
+from planner.spec.layers import Attention, Experts, FeedForward, LayerGroup
+
+
+class DatasheetOperators:
+    """Implements `Operators` for any model on any GPU."""
+
+    def __init__(self, layouts: Layouts, coefficients: Coefficients | None = None) -> None:
+        self.layouts = layouts
+        self._c = coefficients or default_coefficients()
+        self._kernels = Kernels(layouts, self._c)
+        self._links = Links(layouts, self._c)
+        self.prompt_slowdown = self._c["prompt_step"]
+
+    def attention(self, attention: Attention, load: Load) -> Seconds:
+        shard = attention_shard(attention, self.layouts.model.hidden, self.layouts.tp)
+        return {
+            "qkv": self._products(shard.inputs, load.tokens),
+            "attention": self._kernels.attention(shard, load),
+            "output": self._products(shard.outputs, load.tokens),
+            "elementwise": self._kernels.elementwise(load.tokens),
+        }
+
+    def feed_forward(self, feed_forward: FeedForward, load: Load) -> Seconds:
+        shard = feed_forward_on(self.layouts, feed_forward)
+        seconds = {"shared": self._products(shard.unrouted + shard.router, load.tokens)}
+        if isinstance(feed_forward, Experts):
+            reads, rows = busiest_rank(self.layouts, feed_forward, shard.slots, load, self._c)
+            for name, matrix in zip(("up", "down"), shard.expert, strict=True):
+                seconds[name] = self._kernels.expert_product(matrix, reads, rows)
+        return seconds
+
+    def transfers(self, feed_forward: FeedForward, load: Load) -> Transfers:
+        layouts = self.layouts
+        reduce = self._links.all_reduce(load.tokens, layouts.tp)
+        if not isinstance(feed_forward, Experts):
+            return {"attention_reduce": reduce, "feed_forward_reduce": reduce}
+        direct = layouts.uses_all_to_all
+        gather = self._links.all_gather(load.mean_tokens * layouts.dp)
+        gather *= (layouts.dp > 1) & ~direct
+        out = self._links.all_to_all(load, feed_forward.top_k, self._dispatch_bytes())
+        back = self._links.all_to_all(load, feed_forward.top_k, ACTIVATION_BYTES)
+        return {
+            "attention_reduce": reduce,
+            "feed_forward_reduce": reduce * (layouts.dp == 1),
+            "dispatch": out * direct + gather,
+            "combine": back * direct + gather,
+        }
+
+    def host(self, group: LayerGroup) -> Number:
+        costs = ["host_layer", *attention_shard(group.attention, 1, 1).host_costs]
+        if isinstance(group.feed_forward, Experts):
+            costs.append("host_experts")
+        return sum(self._c[cost] for cost in costs) * self._kernels.host_factor
+
+    def ends(self, load: Load) -> Ends:
+        layouts = self.layouts
+        prompts = load.prompt_tokens / load.prompt_length
+        head = vocabulary_matrix(layouts.model, layouts.tp)
+        host = self._c["host_step"] + self._c["host_sequence"] * (load.sequences + prompts)
+        return Ends(
+            compute={
+                "head": self._kernels.product(head, load.decode_tokens + prompts),
+                "host": host * self._kernels.host_factor,
+            },
+            pipeline=self._links.pipeline_hop(load.tokens) * (layouts.pp - 1),
+        )
+
+    def cache_transfer(self, sent: Number) -> Transfer:
+        return self._links.cache_transfer(sent)
+
+    def _products(self, matrices: Iterable[Matrix], rows: Number) -> Number:
+        return sum(self._kernels.product(matrix, rows) for matrix in matrices)
+
+    def _dispatch_bytes(self) -> Number:
+        """Tokens travel in the dtype in which the experts multiply them."""
+        layouts, model = self.layouts, self.layouts.model
+        dtypes = [model.dtype_of("experts", weights) for weights in DTYPES]
+        sizes = [[stored_bytes(gpu.math_dtype(d)) for d in dtypes] for gpu in layouts.gpus]
+        return np.array(sizes)[layouts.gpu, layouts.weight_dtype]

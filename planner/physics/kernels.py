@@ -1,0 +1,111 @@
+"""The time of one kernel: a launch floor, plus a smooth maximum of HBM time and compute time."""
+
+from functools import cached_property
+
+import numpy as np
+
+from planner.physics.arrays import BoolArray, FloatArray, Number
+from planner.physics.attention import AttentionShard
+from planner.physics.cache import kv_value_bytes
+from planner.physics.coefficients import Coefficients
+from planner.physics.layouts import Layouts
+from planner.physics.load import Load
+from planner.physics.matrices import Matrix, bytes_per_parameter, dtype_of
+from planner.spec.choices import DTYPES, ENGINES, Dtype
+from planner.spec.gpu import Gpu
+from planner.spec.model import Part
+from planner.spec.units import GIGA, TERA
+
+
+class Kernels:
+    """Kernel times on each layout's GPU, from its data sheet and the shared coefficients."""
+
+    def __init__(self, layouts: Layouts, coefficients: Coefficients) -> None:
+        self._layouts, self._c = layouts, coefficients
+        self._parts: dict[Part | None, tuple[FloatArray, FloatArray]] = {}
+
+    def product(self, matrix: Matrix, rows: Number) -> FloatArray:
+        """`rows` tokens through a matrix."""
+        return self._product(matrix, 1, rows, self._c["hbm_dense"])
+
+    def expert_product(self, matrix: Matrix, experts: Number, rows: Number) -> FloatArray:
+        """`rows` tokens in all through one matrix of each of `experts` experts."""
+        return self._product(matrix, experts, rows, self._c["hbm_experts"])
+
+    def attention(self, shard: AttentionShard, load: Load) -> FloatArray:
+        """The cache is read once for all the positions of a sequence."""
+        c = self._c
+        attended = np.minimum(load.context, shard.attended_tokens)
+        read = attended * shard.cache_values * kv_value_bytes(self._layouts)
+        read = read + load.context * shard.index_bytes + 2 * shard.state_bytes
+        flops = attended * shard.decode_flops_per_pair + _other_flops(shard, load.context)
+        decode = self._time(
+            load.sequences * read / (self._hbm * c["hbm_cache"]),
+            load.decode_tokens * flops / (self._bf16 * c["compute_decode_attention"]),
+        )
+        if not load.has_prompt:
+            return decode
+        reach = np.minimum(load.prompt_length, shard.attended_tokens)
+        causal = reach - reach**2 / (2 * load.prompt_length)
+        flops = causal * shard.prefill_flops_per_pair + _other_flops(shard, load.prompt_length / 2)
+        prompt = load.prompt_tokens * flops / (self._bf16 * c["compute_prefill_attention"])
+        return np.asarray(decode + prompt)
+
+    def elementwise(self, tokens: Number) -> FloatArray:
+        """Norms, residuals, rotations and activations of one layer."""
+        traffic = tokens * self._c["elementwise_bytes"] * self._layouts.model.hidden
+        return np.asarray(self._c["launch_floor"] + traffic / (self._hbm * self._c["hbm_dense"]))
+
+    @cached_property
+    def host_factor(self) -> FloatArray:
+        """The engine's and the software stack's host time, over TensorRT-LLM's on CUDA."""
+        factors = {"vllm": self._c["host_vllm"], "sglang": self._c["host_sglang"], "trtllm": 1.0}
+        by_engine = np.array([factors.get(engine, min(factors.values())) for engine in ENGINES])
+        return by_engine[self._layouts.engine] * self._stack("rocm_host")
+
+    def _product(self, matrix: Matrix, copies: Number, rows: Number, hbm: float) -> FloatArray:
+        read_seconds, row_seconds = self._per_parameter(matrix.part)
+        size = matrix.parameters
+        padded = rows + copies * self._c["padding_rows"]
+        return self._time(size * copies / hbm * read_seconds, size * padded * row_seconds)
+
+    def _time(self, memory: Number, compute: Number) -> FloatArray:
+        p = self._c["smooth_max_power"]
+        return np.asarray(self._c["launch_floor"] + (memory**p + compute**p) ** (1 / p))
+
+    def _per_parameter(self, part: Part | None) -> tuple[FloatArray, FloatArray]:
+        """Seconds to read one parameter of `part` at peak, and to multiply one row by it."""
+        if part not in self._parts:
+            layouts, model = self._layouts, self._layouts.model
+            size = layouts.per_weight_dtype(lambda w: bytes_per_parameter(model, part, w))
+            dtypes = [dtype_of(model, part, weights) for weights in DTYPES]
+            rates = np.array([[self._flops(gpu, d) for d in dtypes] for gpu in layouts.gpus])
+            flops = rates[layouts.gpu, layouts.weight_dtype] * self._stack("rocm_compute")
+            self._parts[part] = size / self._hbm, 2 / flops
+        return self._parts[part]
+
+    def _flops(self, gpu: Gpu, weights: Dtype) -> float:
+        dtype = gpu.math_dtype(weights)
+        return float(getattr(gpu.tflops, dtype) * TERA * self._c[f"compute_{dtype}"])
+
+    def _stack(self, coefficient: str) -> FloatArray:
+        return np.where(self._on_rocm, self._c[coefficient], 1.0)
+
+    @cached_property
+    def _on_rocm(self) -> BoolArray:
+        return self._layouts.per_gpu(lambda gpu: gpu.on_rocm)
+
+    @cached_property
+    def _hbm(self) -> FloatArray:
+        peak: FloatArray = self._layouts.per_gpu(lambda gpu: gpu.hbm_gb_s * GIGA)
+        return peak * self._stack("rocm_hbm")
+
+    @cached_property
+    def _bf16(self) -> FloatArray:
+        peak: FloatArray = self._layouts.per_gpu(lambda gpu: gpu.tflops.bf16 * TERA)
+        return peak * self._stack("rocm_compute")
+
+
+def _other_flops(shard: AttentionShard, context: Number) -> Number:
+    """FLOPs of one token in the indexer and the recurrent state."""
+    return context * shard.index_flops_per_pair + shard.state_flops_per_token

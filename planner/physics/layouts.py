@@ -1,0 +1,117 @@
+"""Many ways to run one model, as columns, so that an equation handles them all at once."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.physics.arrays import BoolArray, IntArray
+from planner.spec.choices import DTYPES, ENGINES, KV_DTYPES, OVERLAPS, Dtype, Engine, Overlap, Role
+from planner.spec.deployment import Deployment
+from planner.spec.gpu import Gpu
+from planner.spec.model import Model
+from planner.spec.units import GIB, MIB
+
+# Columns that hold a position in a list of names.
+NAMED: dict[str, tuple[str, ...]] = {
+    "engine": ENGINES,
+    "weight_dtype": DTYPES,
+    "kv_dtype": KV_DTYPES,
+    "overlap": OVERLAPS,
+}
+COUNTED = ("tp", "dp", "ep", "pp", "redundant_experts", "draft_tokens")
+COLUMNS = ("gpu", *NAMED, *COUNTED)
+
+LARGE_GPU_BYTES = 60 * GIB
+_WITHOUT_ALL_TO_ALL = ("ampere", "ada")
+
+
+@dataclass(frozen=True)
+class Layouts:
+    """One row for each deployment of `model`, all but its batch. `gpu` indexes `gpus`."""
+
+    model: Model
+    gpus: tuple[Gpu, ...]
+    gpu: IntArray
+    engine: IntArray
+    weight_dtype: IntArray
+    kv_dtype: IntArray
+    overlap: IntArray
+    tp: IntArray
+    dp: IntArray
+    ep: IntArray
+    pp: IntArray
+    redundant_experts: IntArray
+    draft_tokens: IntArray
+
+    @classmethod
+    def of(cls, model: Model, gpus: Sequence[Gpu], deployments: Sequence[Deployment]) -> Self:
+        names = {"gpu": tuple(gpu.name for gpu in gpus), **NAMED}
+        columns = {c: [names[c].index(getattr(d, c)) for d in deployments] for c in names}
+        columns |= {c: [getattr(d, c) for d in deployments] for c in COUNTED}
+        return cls(model, tuple(gpus), **{c: np.array(v) for c, v in columns.items()})
+
+    def deployment(self, row: int, role: Role, batch: int) -> Deployment:
+        settings: dict[str, Any] = {c: names[getattr(self, c)[row]] for c, names in NAMED.items()}
+        settings |= {c: int(getattr(self, c)[row]) for c in COUNTED}
+        return Deployment(gpu=self.gpus[self.gpu[row]].name, role=role, batch=batch, **settings)
+
+    def __len__(self) -> int:
+        return len(self.gpu)
+
+    def take(self, rows: IntArray | BoolArray) -> Self:
+        return replace(self, **{column: getattr(self, column)[rows] for column in COLUMNS})
+
+    def per_gpu(self, figure: Callable[[Gpu], Any]) -> NDArray[Any]:
+        return np.array([figure(gpu) for gpu in self.gpus])[self.gpu]
+
+    def per_weight_dtype(self, figure: Callable[[Dtype], Any]) -> NDArray[Any]:
+        return np.array([figure(dtype) for dtype in DTYPES])[self.weight_dtype]
+
+    def has(self, column: str, name: str) -> BoolArray:
+        matches: BoolArray = getattr(self, column) == NAMED[column].index(name)
+        return matches
+
+    def runs(self, engine: Engine) -> BoolArray:
+        return self.has("engine", engine)
+
+    def overlaps(self, overlap: Overlap) -> BoolArray:
+        return self.has("overlap", overlap)
+
+    def built_on(self, architectures: Collection[str]) -> BoolArray:
+        return self.per_gpu(lambda gpu: gpu.architecture in architectures)
+
+    @cached_property
+    def stage_gpus(self) -> IntArray:
+        return self.tp * self.dp
+
+    @cached_property
+    def size(self) -> IntArray:
+        """GPUs of one replica."""
+        return self.stage_gpus * self.pp
+
+    @cached_property
+    def expert_tp(self) -> IntArray:
+        """Ways in which each routed expert is sharded."""
+        return np.maximum(self.stage_gpus // self.ep, 1)
+
+    @cached_property
+    def island(self) -> IntArray:
+        return self.per_gpu(lambda gpu: gpu.island)
+
+    @cached_property
+    def uses_all_to_all(self) -> BoolArray:
+        """Whether tokens go to their experts alone, rather than being gathered on every GPU."""
+        has_kernels = self.per_gpu(
+            lambda gpu: gpu.scale_up_domain > 1 and gpu.architecture not in _WITHOUT_ALL_TO_ALL
+        )
+        spread: BoolArray = (self.dp > 1) & (self.ep == self.stage_gpus)
+        return spread & (has_kernels | self.runs("custom"))
+
+    def step_tokens(self, role: Role) -> IntArray:
+        """The most tokens that one DP rank takes in a step: its chunked-prefill budget."""
+        large = self.per_gpu(lambda gpu: gpu.memory_mib * MIB >= LARGE_GPU_BYTES)
+        return np.where(large, {"both": 8192, "prefill": 16_384, "decode": 2048}[role], 2048)

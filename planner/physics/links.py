@@ -1,0 +1,101 @@
+"""The time of one transfer: latency plus bytes over bandwidth, scale-up and network apart."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from planner.physics.arrays import BoolArray, FloatArray, IntArray, Number
+from planner.physics.coefficients import Coefficients
+from planner.physics.layouts import Layouts
+from planner.physics.load import Load
+from planner.physics.matrices import ACTIVATION_BYTES
+from planner.spec.units import GIGA
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Seconds from start to end, and the seconds for which each link carries bytes."""
+
+    time: Number = 0
+    scale_up: Number = 0
+    network: Number = 0
+
+    def __add__(self, other: Self) -> "Transfer":
+        return Transfer(
+            self.time + other.time, self.scale_up + other.scale_up, self.network + other.network
+        )
+
+    def __mul__(self, times: Number) -> "Transfer":
+        return Transfer(self.time * times, self.scale_up * times, self.network * times)
+
+
+class Links:
+    """Transfer times between the GPUs of each layout."""
+
+    def __init__(self, layouts: Layouts, coefficients: Coefficients) -> None:
+        self._layouts, self._c = layouts, coefficients
+        self._scale_up = layouts.per_gpu(lambda g: g.scale_up_gb_s) * GIGA
+        self._scale_up *= coefficients["link_scale_up"]
+        # No valid layout leaves its island without a NIC, so that rate is then never used.
+        self._network = layouts.per_gpu(lambda g: g.nic_gb_s or np.inf) * GIGA
+        self._network *= coefficients["link_network"]
+        self._is_mesh: BoolArray = layouts.per_gpu(lambda g: g.scale_up_mesh)
+        self._token_bytes = layouts.model.hidden * ACTIVATION_BYTES
+
+    def all_reduce(self, tokens: Number, gpus: IntArray) -> Transfer:
+        """A reduce-scatter and an all-gather."""
+        return self._ring(2 * tokens * self._token_bytes, gpus)
+
+    def all_gather(self, tokens: Number) -> Transfer:
+        """Every GPU of a stage gets all `tokens`; the reduce-scatter back costs the same."""
+        return self._ring(tokens * self._token_bytes, self._layouts.stage_gpus)
+
+    def all_to_all(self, load: Load, top_k: int, value_bytes: Number) -> Transfer:
+        """Decode sends a copy of a token to each expert; prefill sends one to each island."""
+        layouts = self._layouts
+        gpus = layouts.stage_gpus
+        near = np.minimum(layouts.island, gpus)
+        copy = layouts.model.hidden * value_bytes / layouts.tp
+        far = load.decode_tokens * top_k * (1 - near / gpus)
+        local = load.decode_tokens * top_k * (near - 1) / gpus
+        if load.has_prompt:
+            far = far + load.prompt_tokens * (gpus / near - 1) * (1 - (1 - near / gpus) ** top_k)
+            # Each copy is handed on, inside its island, to the GPUs that hold its experts.
+            holders = gpus * (1 - (1 - 1 / gpus) ** top_k)
+            local = local + load.prompt_tokens * holders * (near - 1) / near
+        scale_up, network = local * copy / self._among(near), far * copy / self._network
+        return Transfer(self._one_way_latency + np.maximum(scale_up, network), scale_up, network)
+
+    def pipeline_hop(self, tokens: Number) -> Transfer:
+        """Each GPU sends its slice of the activations to the next stage."""
+        layouts = self._layouts
+        sent = tokens * self._token_bytes / layouts.tp
+        return self._send(sent, 2, layouts.size > layouts.island, self._c["all_reduce_latency"])
+
+    def cache_transfer(self, sent: Number) -> Transfer:
+        """A prompt's cache, from or to another pool: over the network where there is one."""
+        return self._send(sent, 2, np.isfinite(self._network), 0)
+
+    def _ring(self, size: Number, gpus: IntArray) -> Transfer:
+        """A ring runs at the speed of its slowest link."""
+        latency = self._c["all_reduce_latency"] * np.sqrt(np.log2(gpus))
+        return self._send(size * (1 - 1 / gpus), gpus, gpus > self._layouts.island, latency)
+
+    def _send(self, sent: Number, gpus: Number, far: BoolArray, latency: Number) -> Transfer:
+        scale_up = ~far * sent / self._among(gpus)
+        network = far * sent / self._network
+        time = latency + far * self._one_way_latency + scale_up + network
+        return Transfer(time, scale_up, network)
+
+    def _among(self, gpus: Number) -> FloatArray:
+        """The scale-up rate within a group. In a mesh, only the links to its members count."""
+        if not self._is_mesh.any():
+            return self._scale_up
+        peers = np.maximum(self._layouts.island - 1, 1)
+        used = np.where(self._is_mesh, np.clip(gpus - 1, 1, peers) / peers, 1)
+        return np.asarray(self._scale_up * used)
+
+    @property
+    def _one_way_latency(self) -> float:
+        return self._c["all_to_all_latency"] / 2

@@ -1,0 +1,46 @@
+"""The work that one step holds."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from planner.physics.arrays import Number
+
+
+@dataclass(frozen=True)
+class Load:
+    """One step of the busiest DP rank: sequences that decode, and a chunk of prompts."""
+
+    sequences: Number = 0
+    context: Number = 0
+    positions: Number = 1
+    """Tokens of each decoding sequence: one, plus the drafts that the step verifies."""
+    prompt_tokens: Number = 0
+    prompt_length: Number = 1
+    prompt_share: Number = 1
+    """The mean rank's prompt tokens over the busiest rank's."""
+    balanced: bool = False
+    """Whether routing is perfectly even."""
+
+    @property
+    def decode_tokens(self) -> Number:
+        return self.sequences * self.positions
+
+    @property
+    def tokens(self) -> Number:
+        return self.decode_tokens + self.prompt_tokens
+
+    @property
+    def mean_tokens(self) -> Number:
+        """Tokens of the mean rank, which is what the experts see of each."""
+        return self.decode_tokens + self.prompt_tokens * self.prompt_share
+
+    @property
+    def has_prompt(self) -> bool:
+        return bool(np.any(self.prompt_tokens))
+
+    def split(self, microbatches: Number) -> Self:
+        """One of equal microbatches. A sequence that decodes cannot be cut."""
+        sequences = np.maximum(self.sequences / microbatches, np.minimum(self.sequences, 1))
+        return replace(self, sequences=sequences, prompt_tokens=self.prompt_tokens / microbatches)

@@ -1,0 +1,47 @@
+"""The operators of a step, and the interface of a source of their times."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from planner.physics.arrays import Number
+from planner.physics.layouts import Layouts
+from planner.physics.links import Transfer
+from planner.physics.load import Load
+from planner.spec.layers import Attention, FeedForward, LayerGroup
+
+Seconds = dict[str, Number]
+"""Compute operators by name: qkv, attention, output; shared, up, down; elementwise, host, head."""
+Transfers = dict[str, Transfer]
+"""Link operators by name: attention_reduce, feed_forward_reduce, dispatch, combine."""
+
+
+@dataclass(frozen=True)
+class Ends:
+    """What a step does once, outside its layers."""
+
+    compute: Seconds
+    pipeline: Transfer
+
+
+class Operators(Protocol):
+    """Operator times of each of some layouts. All but `ends` are for one layer."""
+
+    layouts: Layouts
+    prompt_slowdown: float
+
+    def attention(self, attention: Attention, load: Load) -> Seconds: ...
+
+    def feed_forward(self, feed_forward: FeedForward, load: Load) -> Seconds: ...
+
+    def transfers(self, feed_forward: FeedForward, load: Load) -> Transfers: ...
+
+    def host(self, group: LayerGroup) -> Number: ...
+
+    def ends(self, load: Load) -> Ends: ...
+
+    def cache_transfer(self, sent: Number) -> Transfer: ...
+
+
+Timing = Callable[[Layouts], Operators]
+"""A source of operator times."""

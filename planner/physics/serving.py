@@ -1,0 +1,159 @@
+"""A replica at full load: each of its `batch` seats a rank serves one request after another."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from planner.physics.arrays import FloatArray, Number
+from planner.physics.cache import sequence_bytes
+from planner.physics.links import Transfer
+from planner.physics.load import Load
+from planner.physics.operators import Operators
+from planner.physics.step import Step, step_time
+from planner.spec.choices import Role
+from planner.spec.workload import Workload
+
+# DeepSeek reports 85 to 90% for the first draft token; later ones are accepted less often.
+USUAL_ACCEPTANCE = 0.8
+
+
+@dataclass(frozen=True)
+class Requests:
+    """Lengths in tokens, and how the requests behave."""
+
+    role: Role
+    input: Number
+    output: Number
+    context: Number
+    accepted: Number = 1
+    """The tokens that a step yields for each sequence."""
+    balanced: bool = False
+
+    @classmethod
+    def of(cls, workload: Workload) -> "Requests":
+        return cls(workload.role, workload.input, workload.output, workload.context)
+
+    @property
+    def billed_tokens(self) -> Number:
+        """The tokens of a request that its pool's throughput counts."""
+        return self.input if self.role == "prefill" else self.output
+
+
+@dataclass(frozen=True)
+class Serving:
+    """Seconds of one request. A time that the role does not have is 0."""
+
+    tpot: Number
+    ttft: Number
+    prefill: Number
+    """The part of `ttft` in which the prompt is being computed."""
+    cycle: Number
+    """How long the request holds its seat."""
+    traffic: Transfer
+    """What one GPU's links carry during a cycle."""
+    shares: dict[str, Number]
+    """The parts of `tpot`; of `ttft` for a prefill pool."""
+
+
+def expected_yield(draft_tokens: int, acceptance: float = USUAL_ACCEPTANCE) -> float:
+    """Tokens that a step yields, if each draft is accepted only after all those before it."""
+    return sum(acceptance**position for position in range(draft_tokens + 1))
+
+
+def serve(operators: Operators, requests: Requests, batch: Number) -> Serving:
+    serving = {"both": _both, "decode": _decode, "prefill": _prefill}[requests.role]
+    return serving(operators, requests, batch)
+
+
+def _decode_load(operators: Operators, requests: Requests, batch: Number) -> Load:
+    layouts = operators.layouts
+    return Load(
+        sequences=np.maximum(batch / layouts.pp, 1),
+        context=requests.context,
+        positions=layouts.draft_tokens + 1,
+        balanced=requests.balanced,
+    )
+
+
+def _decode(operators: Operators, requests: Requests, batch: Number) -> Serving:
+    step = step_time(operators, _decode_load(operators, requests, batch))
+    steps = requests.output / requests.accepted
+    return Serving(
+        tpot=step.time / requests.accepted,
+        ttft=0,
+        prefill=0,
+        cycle=steps * step.time,
+        traffic=_per_gpu(operators, step.traffic * steps, batch)
+        + _handover(operators, requests, batch),
+        shares={name: time / requests.accepted for name, time in step.shares.items()},
+    )
+
+
+def _prefill(operators: Operators, requests: Requests, batch: Number) -> Serving:
+    prompts = np.maximum(batch / operators.layouts.pp, 1)
+    load = Load(
+        prompt_tokens=prompts * requests.input,
+        prompt_length=requests.input,
+        balanced=requests.balanced,
+    )
+    step = step_time(operators, load)
+    traffic = _per_gpu(operators, step.traffic, batch) + _handover(operators, requests, batch)
+    return Serving(0, step.time, step.time, step.time, traffic, dict(step.shares))
+
+
+def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
+    """Some steps also hold a chunk of a prompt, and every running sequence waits for those.
+
+    Experts keep DP ranks in step and pipeline microbatches follow each other, so a prompt in
+    any of these lanes stalls them all.
+    """
+    layouts = operators.layouts
+    ranks = layouts.dp if layouts.model.expert_layers else np.ones_like(layouts.dp)
+    steps = np.maximum(requests.output - 1, 1) / requests.accepted
+    chunks = np.ceil(requests.input / layouts.step_tokens("both"))
+    # While one request decodes, each of the others sends one prompt.
+    arrivals = (batch - 1 / ranks) / layouts.pp * chunks / steps
+    occupied = np.clip(arrivals, 1e-9, 1)
+    stalled = _any_of(ranks * layouts.pp, occupied) * (arrivals > 0)
+
+    decode_load = _decode_load(operators, requests, batch)
+    mixed_load = replace(
+        decode_load,
+        prompt_tokens=requests.input / chunks * np.maximum(arrivals, 1),
+        prompt_length=requests.input,
+        prompt_share=occupied / _any_of(ranks, occupied),
+    )
+    plain, mixed = step_time(operators, decode_load), step_time(operators, mixed_load)
+
+    stall = stalled * (mixed.time - plain.time)
+    mean_step = plain.time + stall
+    prefill = chunks * mixed.time
+    # A prompt arrives, on average, halfway through a step, if anything else is running.
+    ttft = prefill + (batch * ranks > 1) * mean_step / 2
+    mean_traffic = plain.traffic * (1 - stalled) + mixed.traffic * stalled
+    return Serving(
+        tpot=mean_step / requests.accepted,
+        ttft=ttft,
+        prefill=prefill,
+        cycle=ttft + steps * mean_step,
+        traffic=_per_gpu(operators, mean_traffic * steps + mixed.traffic * chunks, batch),
+        shares=_per_token(plain, stall, requests.accepted),
+    )
+
+
+def _any_of(lanes: Number, chance: Number) -> FloatArray:
+    return np.asarray(1 - (1 - chance) ** lanes)
+
+
+def _per_token(step: Step, stall: Number, accepted: Number) -> dict[str, Number]:
+    return {name: time / accepted for name, time in {**step.shares, "prompts": stall}.items()}
+
+
+def _per_gpu(operators: Operators, traffic: Transfer, batch: Number) -> Transfer:
+    """A stage carries its share of the traffic of each microbatch in flight."""
+    return traffic * np.minimum(batch / operators.layouts.pp, 1)
+
+
+def _handover(operators: Operators, requests: Requests, batch: Number) -> Transfer:
+    """In a pool of one phase, the cache of each prompt comes or goes once."""
+    return operators.cache_transfer(batch * sequence_bytes(operators.layouts, requests.input))

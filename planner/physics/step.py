@@ -1,0 +1,101 @@
+"""One step of a replica: every layer under its overlap scheme, the head, and the drafts."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+import numpy as np
+
+from planner.physics.arrays import FloatArray, Number
+from planner.physics.links import Transfer
+from planner.physics.load import Load
+from planner.physics.operators import Operators
+from planner.physics.overlap import hidden_time, microbatches, schedules
+from planner.spec.layers import Experts, LayerGroup
+
+# The share of a report that each operator falls in.
+_SHARES = {
+    "attention": "attention",
+    "qkv": "projections",
+    "output": "projections",
+    "shared": "dense",
+    "up": "experts",
+    "down": "experts",
+    "host": "host",
+    "elementwise": "other",
+    "head": "other",
+}
+
+
+@dataclass
+class Step:
+    """Seconds by share, where `links` is the link time that nothing hides, and all traffic."""
+
+    shares: dict[str, Number] = field(default_factory=lambda: defaultdict(float))
+    traffic: Transfer = field(default_factory=Transfer)
+
+    @property
+    def time(self) -> FloatArray:
+        return np.asarray(sum(self.shares.values()))
+
+
+def step_time(operators: Operators, load: Load) -> Step:
+    """From a step's start to its tokens. With pipeline stages, `load` is one microbatch's."""
+    layouts, model = operators.layouts, operators.layouts.model
+    # The pipeline moves at the pace of the stage with the most layers.
+    uneven = np.ceil(model.layer_count / layouts.pp) * layouts.pp / model.layer_count
+    step = Step()
+    _add_pass(step, operators, load, [(g, g.count * uneven) for g in model.layers], passes=1)
+    if layouts.draft_tokens.any() and np.any(load.sequences):
+        draft = replace(load, positions=1, prompt_tokens=0)
+        drafts = _time_of_drafts(step, operators, draft)
+        step.shares["drafts"] = drafts
+    if load.has_prompt:
+        step.shares = {name: t * operators.prompt_slowdown for name, t in step.shares.items()}
+    return step
+
+
+def _time_of_drafts(step: Step, operators: Operators, load: Load) -> FloatArray:
+    """Each draft token takes one more pass, through one layer and the head."""
+    layouts, drafts = operators.layouts, Step()
+    _add_pass(drafts, operators, load, [(layouts.model.draft_layer, 1)], layouts.draft_tokens)
+    step.traffic += drafts.traffic
+    return drafts.time
+
+
+def _add_pass(
+    step: Step,
+    operators: Operators,
+    load: Load,
+    layers: list[tuple[LayerGroup, Number]],
+    passes: Number,
+) -> None:
+    layouts = operators.layouts
+    parts = microbatches(layouts)
+    part = load.split(parts)
+    # Groups often differ in only their attention or only their feed-forward.
+    attention = cache(partial(operators.attention, load=part))
+    feed_forward = cache(partial(operators.feed_forward, load=part))
+    transfers_of = cache(partial(operators.transfers, load=part))
+
+    for group, count in layers:
+        compute = attention(group.attention) | feed_forward(group.feed_forward)
+        transfers = transfers_of(group.feed_forward)
+        seconds = compute | {name: transfer.time for name, transfer in transfers.items()}
+        traffic = sum(transfers.values(), Transfer())
+        exposed = traffic.time
+        for schedule, follows in schedules(layouts, isinstance(group.feed_forward, Experts)):
+            if follows.any():
+                exposed = exposed - follows * hidden_time(schedule, seconds)
+        runs = count * passes * parts
+        for name, time in compute.items():
+            step.shares[_SHARES[name]] += runs * time
+        step.shares["links"] += runs * exposed
+        step.shares["host"] += count * passes * operators.host(group)
+        step.traffic += traffic * runs
+
+    ends = operators.ends(load)
+    for name, time in ends.compute.items():
+        step.shares[_SHARES[name]] += passes * time
+    step.shares["links"] += passes * ends.pipeline.time
+    step.traffic += ends.pipeline * passes

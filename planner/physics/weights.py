@@ -1,0 +1,98 @@
+"""Parameter counts, and the bytes of weights on the fullest GPU."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from planner.physics.arrays import FloatArray, Number
+from planner.physics.attention import attention_shard
+from planner.physics.feed_forward import FeedForwardShard, feed_forward_shard
+from planner.physics.layouts import Layouts
+from planner.physics.matrices import Matrix, bytes_per_parameter, matrix_bytes, vocabulary_matrix
+from planner.spec.choices import Dtype
+from planner.spec.layers import Experts, FeedForward, LayerGroup
+from planner.spec.model import Model
+
+
+def parameters(model: Model) -> int:
+    """All parameters but norms, biases and draft layers."""
+    return _count(_whole_model(model))
+
+
+def active_parameters(model: Model) -> int:
+    """The parameters that one token passes, with the embedding table and the head."""
+    return _count(_whole_model(model, routed_only=True))
+
+
+def checkpoint_bytes(model: Model, weights: Dtype) -> float:
+    return sum(
+        float(matrix.parameters * copies * bytes_per_parameter(model, matrix.part, weights))
+        for matrix, copies in _whole_model(model)
+    )
+
+
+def weight_bytes(layouts: Layouts) -> FloatArray:
+    """Bytes on the fullest GPU: an end stage, which is taken to hold the heaviest layers."""
+    model = layouts.model
+    table = matrix_bytes(layouts, vocabulary_matrix(model, layouts.tp))
+    total = table * np.where((layouts.pp > 1) | model.tied_embeddings, 1, 2)
+    places = np.ceil(model.layer_count / layouts.pp)
+    for group in sorted(model.layers, key=lambda group: -_count(_whole_layer(model, group))):
+        held = np.minimum(group.count, places)
+        total = total + held * _layer_bytes(layouts, group)
+        places = places - held
+    joiner = matrix_bytes(layouts, Matrix(None, model.hidden, 2 * model.hidden))
+    draft = _layer_bytes(layouts, model.draft_layer) + joiner
+    return np.asarray(total + draft_layers(layouts) * draft)
+
+
+def draft_layers(layouts: Layouts) -> FloatArray:
+    """The multi-token prediction layers that are loaded; a single one drafts every position."""
+    return np.minimum(layouts.draft_tokens, float(layouts.model.draft_layers))
+
+
+def feed_forward_on(layouts: Layouts, feed_forward: FeedForward) -> FeedForwardShard:
+    return feed_forward_shard(
+        feed_forward,
+        layouts.model.hidden,
+        layouts.tp,
+        layouts.ep,
+        layouts.expert_tp,
+        layouts.redundant_experts,
+    )
+
+
+def _layer(
+    model: Model, group: LayerGroup, tp: Number, feed_forward: FeedForwardShard, experts: Number
+) -> Iterator[tuple[Matrix, Number]]:
+    """Each matrix of one layer, with its number of copies."""
+    attention = attention_shard(group.attention, model.hidden, tp)
+    once = (*attention.inputs, *attention.outputs, *feed_forward.unrouted, *feed_forward.router)
+    yield from ((matrix, 1) for matrix in once)
+    yield from ((matrix, experts) for matrix in feed_forward.expert)
+
+
+def _whole_layer(
+    model: Model, group: LayerGroup, routed_only: bool = False
+) -> Iterator[tuple[Matrix, Number]]:
+    kind = group.feed_forward
+    shard = feed_forward_shard(kind, model.hidden)
+    experts = kind.top_k if routed_only and isinstance(kind, Experts) else shard.slots
+    return _layer(model, group, 1, shard, experts)
+
+
+def _whole_model(model: Model, routed_only: bool = False) -> Iterator[tuple[Matrix, float]]:
+    yield vocabulary_matrix(model, 1), 1 if model.tied_embeddings else 2
+    for group in model.layers:
+        for matrix, copies in _whole_layer(model, group, routed_only):
+            yield matrix, float(copies * group.count)
+
+
+def _count(matrices: Iterator[tuple[Matrix, Number]]) -> int:
+    return round(sum(float(matrix.parameters * copies) for matrix, copies in matrices))
+
+
+def _layer_bytes(layouts: Layouts, group: LayerGroup) -> FloatArray:
+    shard = feed_forward_on(layouts, group.feed_forward)
+    matrices = _layer(layouts.model, group, layouts.tp, shard, shard.slots)
+    return np.asarray(sum(matrix_bytes(layouts, matrix) * copies for matrix, copies in matrices))

@@ -1,0 +1,62 @@
+"""Layouts with their price, their memory line, and their times at any batch."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner import engines
+from planner.physics.arrays import FloatArray, IntArray
+from planner.physics.cache import cache_line
+from planner.physics.footprint import footprint
+from planner.physics.layouts import Layouts
+from planner.physics.operators import Timing
+from planner.physics.serving import Requests, serve
+from planner.solve.space import batch_limit
+from planner.spec.question import Question
+
+TIMES = ("tpot", "ttft", "prefill", "cycle", "scale_up", "network")
+SPAN = np.dtype([(f, np.int64) for f in ("layout", "first", "last")] + [(f, float) for f in TIMES])
+
+Spans = NDArray[np.void]
+"""Records of one layout's batches from `first` to `last`, with its times at `first`."""
+
+# Rows to evaluate at once, so that the intermediate arrays stay in the processor's cache.
+_CHUNK = 8192
+
+
+class Candidates:
+    """The layouts of one question. An unpriced GPU costs 1, which plans it by GPU count."""
+
+    def __init__(self, question: Question, layouts: Layouts, timing: Timing) -> None:
+        workload = question.service.workload
+        self.layouts, self.timing = layouts, timing
+        self.requests = Requests.of(workload)
+        self.prices: FloatArray = np.array([offer.price or 1.0 for offer in question.offers])
+        self.replica_price: FloatArray = self.prices[layouts.gpu] * layouts.size
+
+        held = footprint(layouts, workload.role)
+        self.memory, self.weights = held.total, held.weights
+        room = engines.cache_room(layouts, held, workload.role)
+        self.overhead: FloatArray = held.total - held.weights - room
+        self.cache = cache_line(layouts, workload.context, workload.longest)
+        self.batch_limit = batch_limit(layouts, workload.role, workload.input)
+        self.batch_that_fits: IntArray = self.cache.largest_batch(room).astype(np.int64)
+
+    def timed(self, spans: Spans) -> Spans:
+        """The spans with their times filled in."""
+        spans = spans.copy()
+        for start in range(0, len(spans), _CHUNK):
+            part = spans[start : start + _CHUNK]
+            operators = self.timing(self.layouts.take(part["layout"]))
+            serving = serve(operators, self.requests, part["first"].astype(float))
+            part["tpot"], part["ttft"] = serving.tpot, serving.ttft
+            part["prefill"], part["cycle"] = serving.prefill, serving.cycle
+            part["scale_up"], part["network"] = serving.traffic.scale_up, serving.traffic.network
+        return spans
+
+
+def spans_of(layout: IntArray, first: IntArray, last: IntArray) -> Spans:
+    """Spans that are not timed yet; until they are, their times are endless."""
+    spans = np.empty(len(layout), dtype=SPAN)
+    spans["layout"], spans["first"], spans["last"] = layout, first, last
+    spans[list(TIMES)] = np.inf
+    return spans

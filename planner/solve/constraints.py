@@ -1,0 +1,58 @@
+"""The named constraints of a pool. Their names are those of the diagnosis and the docs."""
+
+import numpy as np
+
+from planner.physics.cache import CacheLine
+from planner.solve.bounds import seats_needed
+from planner.solve.pool import PoolModel
+
+
+def memory(pool: PoolModel) -> None:
+    """weights + overhead + (batch − 1) × mean sequence + the longest ≤ the fullest GPU's memory."""
+    if pool.limits.memory:
+        candidates = pool.candidates
+        line = CacheLine(*map(pool.of_layout, (candidates.cache.mean, candidates.cache.longest)))
+        fixed = pool.of_layout(candidates.weights) + pool.of_layout(candidates.overhead)
+        pool.at_most(fixed + line.at(pool.points["first"]), pool.of_layout(candidates.memory))
+
+
+def speed(pool: PoolModel) -> None:
+    """Time per output token, with HBM time, exposed link time and prompts' stalls ≤ 1 / speed."""
+    if pool.limits.tpot:
+        pool.at_most(pool.points["tpot"], pool.limits.tpot)
+
+
+def first_token(pool: PoolModel) -> None:
+    """Prefill + waiting ≤ TTFT. More replicas shorten the wait, so it sets a least number."""
+    if pool.limits.ttft:
+        pool.at_most(pool.points["ttft"], pool.limits.ttft)
+        pool.covers(pool.replicas, pool.exact.replicas_for_queue())
+
+
+def bandwidth(pool: PoolModel) -> None:
+    """Time that each link carries bytes, hidden or not ≤ link load × all time."""
+    if pool.limits.link_load:
+        for link in ("scale_up", "network"):
+            pool.at_most(pool.points[link] / pool.points["cycle"], pool.limits.link_load)
+
+
+def demand(pool: PoolModel) -> None:
+    """replicas × dp × batch ≥ users, or ≥ rate × a request's time / (1 − headroom)."""
+    if pool.limits.has_demand:
+        pool.covers(pool.seats, seats_needed(pool.limits, pool.points))
+
+
+def stock(pool: PoolModel) -> None:
+    """replicas × tp × dp × pp ≤ the chosen GPU type's stock, and ≤ the plan's most GPUs."""
+    most = np.array([pool.limits.most_gpus(gpu.name) for gpu in pool.candidates.layouts.gpus])
+    if np.isfinite(most).any():
+        pool.model.add(pool.gpus <= pool.of_chosen_gpu("stock", most))
+
+
+def budget(pool: PoolModel) -> None:
+    """GPUs × price ≤ dollars an hour."""
+    if pool.limits.budget:
+        pool.costs_at_most(pool.limits.budget)
+
+
+CONSTRAINTS = (memory, speed, first_token, bandwidth, demand, stock, budget)

@@ -1,0 +1,120 @@
+"""Why there is no plan: the constraints that conflict, and the nearest limits that give one."""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from planner.physics.weights import checkpoint_bytes
+from planner.solve.bounds import most_gpus
+from planner.solve.limits import Limits
+from planner.solve.relax import dial_of, nearest
+from planner.solve.solver import Solver
+from planner.spec.choices import Constraint
+from planner.spec.errors import listed
+from planner.spec.plan import Plan, Relaxation
+from planner.spec.units import GIB
+
+Names = tuple[Constraint, ...]
+
+# A combination keeps the resources as near to their limits as it can, and then the targets.
+_RESOURCES_FIRST: Names = ("stock", "budget", "speed", "first_token", "demand", "bandwidth")
+
+
+def diagnose(solver: Solver) -> Plan:
+    limits = solver.limits
+
+    @cache
+    def works_without(lifted: frozenset[Constraint]) -> bool:
+        return solver.search.has_plan(limits.without(lifted))
+
+    conflict = _minimal_conflict(limits.in_force, works_without)
+    relaxations = tuple(
+        _relaxation(limits, name, nearest(solver.search, limits, name))
+        for name in conflict
+        if name != "memory"
+    )
+    alone = all(relaxation.value is not None for relaxation in relaxations)
+    return solver.empty_plan("infeasible").model_copy(
+        update={
+            "conflict": conflict,
+            "reason": _reason(solver, conflict),
+            "relaxations": relaxations,
+            "combined_relaxation": () if alone else _least_combination(solver, works_without),
+        }
+    )
+
+
+def _minimal_conflict(
+    in_force: Names, works_without: Callable[[frozenset[Constraint]], bool]
+) -> Names:
+    """Constraints that have no plan together, but have one if any of them is lifted.
+
+    Those with memory come first: a model that does not fit is the first thing to know.
+    """
+
+    def works(kept: Names) -> bool:
+        return works_without(frozenset(in_force) - set(kept))
+
+    subsets = [s for size in range(1, len(in_force) + 1) for s in combinations(in_force, size)]
+    conflicts: list[set[Constraint]] = []
+    for subset in sorted(subsets, key=lambda subset: "memory" not in subset):
+        if any(found < set(subset) for found in conflicts) or works(subset):
+            continue
+        if all(works(rest) for rest in combinations(subset, len(subset) - 1) if rest):
+            return subset
+        conflicts.append(set(subset))
+    raise RuntimeError("a question with no plan has no conflict")
+
+
+def _least_combination(
+    solver: Solver, works_without: Callable[[frozenset[Constraint]], bool]
+) -> tuple[Relaxation, ...]:
+    """The fewest limits that give a plan together, each moved no further than it must."""
+    limits = solver.limits
+    movable = [name for name in _RESOURCES_FIRST if name in limits.in_force]
+    subsets = (s for size in range(1, len(movable) + 1) for s in combinations(movable, size))
+    moved = next((subset for subset in subsets if works_without(frozenset(subset))), ())
+    relaxations = []
+    for done, name in enumerate(moved, start=1):
+        value = nearest(solver.search, limits.without(moved[done:]), name)
+        relaxations.append(_relaxation(limits, name, value))
+        limits = dial_of(limits, name).turn(limits, value) if value else limits.without([name])
+    return tuple(relaxations)
+
+
+def _relaxation(limits: Limits, name: Constraint, value: float | None) -> Relaxation:
+    dial = dial_of(limits, name)
+    return Relaxation(constraint=name, option=dial.option, value=value, unit=dial.unit)
+
+
+def _reason(solver: Solver, conflict: Names) -> str:
+    if "memory" in conflict and set(conflict) <= {"memory", "stock", "budget"}:
+        return _memory_reason(solver, conflict)
+    limits, title = solver.limits, solver.question.model.title
+    dials = {name: dial_of(limits, name) for name in conflict if name != "memory"}
+    wishes = [dial.wish.format(dial.read(limits)) for dial in dials.values()]
+    if "memory" in conflict:
+        wishes.insert(0, "fits in memory")
+    return f"no deployment of {title} {listed(wishes)}."
+
+
+def _memory_reason(solver: Solver, conflict: Names) -> str:
+    question, candidates, layouts = solver.question, solver.search.candidates, solver.layouts
+    limits = solver.limits.without([name for name in solver.limits.in_force if name not in conflict])
+    weights = min(checkpoint_bytes(question.model, dtype) for dtype in question.weight_dtypes)
+    needs = f"{question.model.title} needs {weights / GIB:,.0f} GiB for weights"
+    allowed = layouts.size <= most_gpus(candidates, limits, np.arange(len(layouts)))
+    row = int(np.argmax(candidates.memory * layouts.size * allowed))
+    count, gpu = layouts.size[row], layouts.gpus[layouts.gpu[row]]
+    held = candidates.memory[row] * count
+    reason = f"{needs}, and {count} × {gpu.title} {'hold' if count > 1 else 'holds'} "
+    reason += f"{held / GIB:,.0f}"
+    if held > weights:
+        longest = question.service.workload.longest
+        reason += f": too little for the engine's overhead and a request of {longest:,} tokens too"
+    if conflict == ("memory",):
+        cause = "" if gpu.nic_gb_s else ", since no NIC rate is known for it"
+        reason += f". That is the largest replica{cause}. Try another --gpu or smaller --weights"
+    return reason + "."

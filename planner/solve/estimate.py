@@ -1,0 +1,85 @@
+"""One given deployment, by the exact equations."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from planner import engines
+from planner.physics.arrays import Number
+from planner.physics.cache import cache_line, token_bytes
+from planner.physics.footprint import footprint
+from planner.physics.layouts import Layouts
+from planner.physics.operators import Timing
+from planner.physics.serving import Requests, serve
+from planner.spec.deployment import Deployment, Estimate, Memory
+from planner.spec.gpu import Gpu
+from planner.spec.model import Model
+from planner.spec.units import GIB, MILLISECOND
+from planner.spec.workload import Workload
+
+
+def estimate(
+    model: Model,
+    gpu: Gpu,
+    deployment: Deployment,
+    workload: Workload,
+    timing: Timing,
+    *,
+    accepted: float = 1.0,
+    balanced: bool = False,
+    memory_fraction: float | None = None,
+) -> Estimate:
+    """Every figure, whether or not the deployment fits or its engine would start it."""
+    layouts = Layouts.of(model, [gpu], [deployment])
+    requests = replace(Requests.of(workload), accepted=accepted, balanced=balanced)
+    serving = serve(timing(layouts), requests, float(deployment.batch))
+    memory = _memory(layouts, deployment.batch, workload, memory_fraction)
+    tpot, ttft, cycle = one(serving.tpot), one(serving.ttft), one(serving.cycle)
+    size = int(layouts.size[0])
+    rate = deployment.dp * deployment.batch / cycle
+    return Estimate(
+        **dict(deployment),
+        model=model.name,
+        model_title=model.title,
+        gpu_title=gpu.title,
+        gpus_per_replica=size,
+        workload=workload,
+        accepted=accepted,
+        fits=deployment.batch <= memory.max_batch,
+        speed=1 / tpot if tpot else None,
+        tpot_ms=tpot / MILLISECOND or None,
+        ttft_ms=ttft / MILLISECOND or None,
+        tokens_per_s_per_gpu=rate * one(requests.billed_tokens) / size,
+        requests_per_s_per_replica=rate,
+        memory=memory,
+        time_ms={name: one(t) / MILLISECOND for name, t in serving.shares.items() if one(t) > 0},
+        link_load={
+            "scale_up": one(serving.traffic.scale_up) / cycle,
+            "network": one(serving.traffic.network) / cycle,
+        },
+    )
+
+
+def one(value: Number) -> float:
+    """The figure of a single layout."""
+    return float(np.asarray(value).item())
+
+
+def _memory(layouts: Layouts, batch: int, workload: Workload, fraction: float | None) -> Memory:
+    held = footprint(layouts, workload.role)
+    room = engines.cache_room(layouts, held, workload.role, fraction)
+    line = cache_line(layouts, workload.context, workload.longest)
+    total, weights, cache = one(held.total), one(held.weights), one(line.at(batch))
+    overhead = total - weights - one(room)
+    usable = max(one(room), 0)
+    return Memory(
+        total_gib=total / GIB,
+        used_gib=(weights + overhead + cache) / GIB,
+        weights_gib=weights / GIB,
+        overhead_gib=overhead / GIB,
+        kv_gib=cache / GIB,
+        kv_room_gib=usable / GIB,
+        kv_bytes_per_token=one(token_bytes(layouts, workload.context)),
+        kv_tokens=int(usable / one(line.mean) * workload.context),
+        max_batch=int(one(line.largest_batch(room))),
+    )

@@ -1,0 +1,53 @@
+"""The cheapest plan, with what binds it and the plans that come next."""
+
+from planner.physics.operators import Timing
+from planner.solve import check
+from planner.solve.assumptions import assumptions
+from planner.solve.diagnosis import diagnose
+from planner.solve.limits import TOLERANCE
+from planner.solve.pool import OutOfTimeError
+from planner.solve.solver import Solver, cost_of
+from planner.spec.choices import Constraint
+from planner.spec.plan import Alternative, Costed, Plan
+from planner.spec.question import Question
+
+_RESOURCES: tuple[Constraint, ...] = ("stock", "budget")
+
+
+def cheapest_plan(question: Question, timing: Timing) -> Plan:
+    solver = Solver(question, timing)
+    try:
+        best = solver.plan()
+        plan = diagnose(solver) if best is None else _with_alternatives(solver, best)
+    except OutOfTimeError:
+        plan = solver.empty_plan("unknown")
+    shown = [plan, plan.next_best, plan.smallest]
+    used = [pool.gpu for costed in shown if costed for pool in costed.pools]
+    return plan.model_copy(update={"assumptions": assumptions(question, used)})
+
+
+def _with_alternatives(solver: Solver, best: Plan) -> Plan:
+    (pool,) = best.pools
+    others = {"next_best": solver.plan(among=~solver.on_gpu(pool.gpu))}
+    if not solver.limits.has_demand:
+        others["smallest"] = solver.plan(goals=("gpus", "cost_per_hour", "cost_per_token"))
+    if pool.kv_dtype != "bf16":
+        others["with_16_bit_kv"] = solver.plan(among=solver.layouts.has("kv_dtype", "bf16"))
+    return best.model_copy(
+        update={name: _alternative(other, best) for name, other in others.items() if other}
+        | {"binds": best.binds + _costly_resources(solver, best)}
+    )
+
+
+def _alternative(other: Plan, best: Plan) -> Alternative:
+    figures = {name: getattr(other, name) for name in Costed.model_fields}
+    return Alternative(**figures, extra_cost=cost_of(other) / cost_of(best) - 1)
+
+
+def _costly_resources(solver: Solver, best: Plan) -> tuple[Constraint, ...]:
+    """The limits on GPUs and money without which there is a cheaper plan."""
+    given = [name for name in _RESOURCES if name in solver.limits.in_force]
+    free = solver.plan(solver.limits.without(given)) if given else None
+    if free is None or cost_of(free) >= cost_of(best) * (1 - TOLERANCE):
+        return ()
+    return tuple(name for name in check.broken(free.pools[0], solver.limits) if name in given)

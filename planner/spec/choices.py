@@ -1,0 +1,27 @@
+"""The named choices of a deployment."""
+
+from typing import Annotated, Literal, get_args
+
+from planner.spec.base import one_of
+
+_Dtype = Literal["bf16", "fp8", "fp4", "int4"]
+_KvDtype = Literal["bf16", "fp8", "fp4"]
+_Engine = Literal["vllm", "sglang", "trtllm", "custom"]
+_Overlap = Literal["none", "single-batch", "two-microbatch"]
+_Role = Literal["both", "decode", "prefill"]
+_Basis = Literal["on-demand", "on-demand-low", "reserved", "owned"]
+
+Dtype = Annotated[_Dtype, one_of("dtype", _Dtype)]
+KvDtype = Annotated[_KvDtype, one_of("KV dtype", _KvDtype)]
+Engine = Annotated[_Engine, one_of("engine", _Engine)]
+Overlap = Annotated[_Overlap, one_of("overlap", _Overlap)]
+Role = Annotated[_Role, one_of("role", _Role)]
+Basis = Annotated[_Basis, one_of("price basis", _Basis)]
+
+DTYPES: tuple[Dtype, ...] = get_args(_Dtype)
+KV_DTYPES: tuple[KvDtype, ...] = get_args(_KvDtype)
+ENGINES: tuple[Engine, ...] = get_args(_Engine)
+OVERLAPS: tuple[Overlap, ...] = get_args(_Overlap)
+BASES: tuple[Basis, ...] = get_args(_Basis)
+
+Constraint = Literal["memory", "speed", "first_token", "bandwidth", "demand", "stock", "budget"]

@@ -1,0 +1,65 @@
+"""One replica's settings, and the figures that the equations give for them."""
+
+from typing import Annotated
+
+from planner.spec.base import Spec
+from planner.spec.choices import Dtype, Engine, KvDtype, Overlap, Role
+from planner.spec.units import whole
+from planner.spec.workload import Workload
+
+Ways = Annotated[int, whole(1, 4096)]
+
+
+class Deployment(Spec):
+    """How one engine instance runs. `batch` is the sequences of one DP rank."""
+
+    gpu: str
+    role: Role = "both"
+    engine: Engine = "vllm"
+    tp: Ways = 1
+    dp: Ways = 1
+    ep: Ways = 1
+    pp: Ways = 1
+    batch: Annotated[int, whole(1, 1_000_000)] = 1
+    weight_dtype: Dtype
+    kv_dtype: KvDtype = "bf16"
+    overlap: Overlap = "none"
+    redundant_experts: Annotated[int, whole(0, 65_536)] = 0
+    draft_tokens: Annotated[int, whole(0, 16)] = 0
+
+
+class Memory(Spec):
+    """The fullest GPU's memory. What the engine keeps from the cache is `overhead_gib`."""
+
+    total_gib: float
+    used_gib: float
+    weights_gib: float
+    overhead_gib: float
+    kv_gib: float
+    kv_room_gib: float
+    kv_bytes_per_token: float
+    kv_tokens: int
+    max_batch: int
+
+
+class Estimate(Deployment):
+    """A deployment at full load. A figure that its role does not have is None."""
+
+    model: str
+    model_title: str
+    gpu_title: str
+    gpus_per_replica: int
+    workload: Workload
+    accepted: float
+    fits: bool
+    speed: float | None
+    tpot_ms: float | None
+    ttft_ms: float | None
+    tokens_per_s_per_gpu: float
+    requests_per_s_per_replica: float
+    memory: Memory
+    time_ms: dict[str, float]
+    """Where the time of one output token goes; for a prefill pool, that of the first token."""
+    link_load: dict[str, float]
+    """The share of time that the scale-up link and the network are busy."""
+    assumptions: tuple[str, ...] = ()

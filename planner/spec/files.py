@@ -1,0 +1,114 @@
+"""Reading files, and turning what is wrong in them into one clear message."""
+
+import codecs
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from planner.spec.base import Spec
+from planner.spec.errors import InputError, unknown
+from planner.spec.units import MIB
+
+MAX_FILE_BYTES = 4 * MIB
+
+S = TypeVar("S", bound=Spec)
+
+_EXPECTED = {
+    "string_type": "must be text in quotes",
+    "bool_type": "must be true or false",
+    "bool_parsing": "must be true or false",
+    "dict_type": "must be a table",
+    "model_type": "must be a table",
+    "model_attributes_type": "must be a table",
+    "tuple_type": "must be a list",
+    "too_short": "must not be empty",
+}
+
+
+def read_text(path: Path) -> str:
+    """The text of a file, in any of the encodings that editors and spreadsheets save."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}.", place=str(path)) from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise InputError(f"is larger than {MAX_FILE_BYTES // MIB} MiB.", place=str(path))
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if is_utf16 else ("utf-8-sig", "cp1252"):
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise InputError("is not a text file. Save it as UTF-8.", place=str(path))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError("is nested too deeply.", place=str(path)) from None
+    except ValueError as error:
+        hint = ' Text and values with units need quotes, as in "2s".'
+        needs_hint = str(error).startswith(("Invalid value", "Expected newline"))
+        cause = f"is not valid TOML: {error}.{hint if needs_hint else ''}"
+        raise InputError(cause, place=str(path)) from None
+
+
+def from_file(kind: type[S], data: Mapping[str, Any], path: Path) -> S:
+    """Validate a file's content; an error names the file and the place in it."""
+    try:
+        return kind.model_validate(data)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        place = ", ".join([str(path), *_trail(error["loc"], data)])
+        raise InputError(_cause(error), place=place) from None
+
+
+def from_options(kind: type[S], options: Mapping[str, Any], **renamed: str) -> S:
+    """Validate the options that are not None. `renamed` gives the option of a field."""
+    try:
+        return kind.model_validate({k: v for k, v in options.items() if v is not None})
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        field = str(error["loc"][0]) if error["loc"] else None
+        raise InputError(_cause(error), option=field and renamed.get(field, field)) from None
+
+
+def _trail(location: Sequence[int | str], data: Any) -> list[str]:
+    """The keys that lead to a value, with list entries by name or by number."""
+    trail: list[str] = []
+    for step in location:
+        if isinstance(data, Mapping) and step in data:
+            data = data[step]
+            trail.append(str(step))
+        elif isinstance(data, list) and isinstance(step, int):
+            data = data[step]
+            if isinstance(data, Mapping):
+                trail[-1] += f' "{data["name"]}"' if "name" in data else f" {step + 1}"
+    return trail
+
+
+def _cause(error: ErrorDetails) -> str:
+    context, key = error.get("ctx", {}), error["loc"][-1] if error["loc"] else ""
+    match error["type"]:
+        case "value_error":
+            return str(context["error"])
+        case "missing":
+            return f'the key "{key}" is missing.'
+        case "union_tag_not_found":
+            return 'the key "kind" is missing.'
+        case "union_tag_invalid":
+            kinds = context["expected_tags"].replace("'", "").split(", ")
+            return unknown("kind", context["tag"], kinds)
+        case "tuple_type" if isinstance(error["input"], Mapping):
+            return f"must be a list of tables. Write [[{key}]], with double brackets."
+        case kind:
+            return _EXPECTED.get(kind, error["msg"]) + "."

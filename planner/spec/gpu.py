@@ -1,0 +1,66 @@
+"""An accelerator: its data sheet, its links and its dated prices."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from planner.spec.base import FormatVersion, Keyword, Spec
+from planner.spec.choices import Basis, Dtype
+from planner.spec.units import Price, number, whole
+
+Rate = Annotated[float, number(0.01, 1e7)]
+Count = Annotated[int, whole(1, 100_000)]
+
+
+class Tflops(Spec):
+    """Dense peak rates. Weights of a dtype with no rate are computed in BF16."""
+
+    bf16: Rate
+    fp8: Rate | None = None
+    fp4: Rate | None = None
+
+
+class Quote(Spec):
+    """Dollars per GPU-hour on one basis."""
+
+    usd_per_hour: Price
+    date: str | None = None
+    quotes: Count | None = None
+    source: str | None = None
+
+
+class Gpu(Spec):
+    """One accelerator. Link rates are one way and per GPU."""
+
+    format: FormatVersion = 1
+    name: str
+    title: str
+    vendor: Keyword
+    architecture: Keyword | None = None
+    memory_mib: Annotated[float, number(1024, 1e8)]
+    hbm_gb_s: Rate
+    tflops: Tflops
+    tdp_w: Rate | None = None
+    gpus_per_node: Annotated[int, whole(1, 1024)] = 8
+    scale_up_domain: Count = 1
+    scale_up_link: str | None = None
+    scale_up_gb_s: Rate
+    scale_up_mesh: bool = False
+    """Whether the scale-up rate is the sum over direct links to each peer, with no switch."""
+    nic_gb_s: Rate | None = None
+    prices: dict[Basis, Quote] = Field(default_factory=dict)
+    sources: tuple[str, ...] = ()
+    notes: str | None = None
+
+    @property
+    def island(self) -> int:
+        """GPUs that reach each other without the network."""
+        return max(self.scale_up_domain, self.gpus_per_node)
+
+    @property
+    def on_rocm(self) -> bool:
+        return self.vendor == "amd"
+
+    def math_dtype(self, weights: Dtype) -> Dtype:
+        """The dtype in which this GPU multiplies such weights."""
+        return weights if getattr(self.tflops, weights, None) else "bf16"

@@ -1,0 +1,77 @@
+"""A model: its shape and the precision of its main checkpoint."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
+
+from planner.spec.base import FormatVersion, Keyword, Spec, one_of
+from planner.spec.choices import Dtype
+from planner.spec.layers import Attention, Experts, LayerGroup
+from planner.spec.units import Dimension, Tokens, whole
+
+Part = Literal["attention", "dense", "shared", "experts"]
+PARTS: tuple[Part, ...] = get_args(Part)
+
+
+class Checkpoint(Spec):
+    """How the publisher stores the weights. Embeddings, the head and routers stay 16-bit."""
+
+    dtype: Dtype = "bf16"
+    quantized: tuple[Annotated[Part, one_of("part", Part)], ...] = PARTS
+    group: Dimension | None = None
+    """4-bit weights that share one scale, if not the usual number for the dtype."""
+    fp8_block: Dimension = 128
+    """Side of the blocks that share one FP8 scale; 1 for a scale per tensor or channel."""
+
+
+class Model(Spec):
+    """A decoder as a list of layer groups."""
+
+    format: FormatVersion = 1
+    name: str
+    title: str
+    aliases: tuple[Keyword, ...] = ()
+    source: str | None = None
+    architecture: Keyword | None = None
+    """The `model_type` of its config. Engines have some features for a few of them only."""
+    multimodal: bool = False
+    hidden: Dimension
+    vocabulary: Dimension
+    max_context: Tokens
+    tied_embeddings: bool = False
+    draft_layers: Annotated[int, whole(0, 16)] = 0
+    weights: Checkpoint = Field(default_factory=Checkpoint)
+    layers: Annotated[tuple[LayerGroup, ...], Field(min_length=1, max_length=256)]
+
+    @property
+    def layer_count(self) -> int:
+        return sum(group.count for group in self.layers)
+
+    @property
+    def attentions(self) -> dict[Attention, int]:
+        """Each distinct attention, with the number of layers that have it."""
+        counts: dict[Attention, int] = {}
+        for group in self.layers:
+            counts[group.attention] = counts.get(group.attention, 0) + group.count
+        return counts
+
+    @property
+    def expert_layers(self) -> tuple[Experts, ...]:
+        """The distinct expert feed-forwards; none for a dense model."""
+        kinds = (group.feed_forward for group in self.layers)
+        return tuple(dict.fromkeys(kind for kind in kinds if isinstance(kind, Experts)))
+
+    @property
+    def draft_layer(self) -> LayerGroup:
+        """A multi-token prediction layer has the shape of the last layer."""
+        return self.layers[-1]
+
+    def dtype_of(self, part: Part, weights: Dtype) -> Dtype:
+        """The dtype of `part` in a checkpoint whose headline precision is `weights`."""
+        published = self.weights.dtype if part in self.weights.quantized else "bf16"
+        if weights == self.weights.dtype:
+            return published
+        # 4-bit conversions of expert models leave all but the routed experts as they were.
+        if weights in ("fp4", "int4") and self.expert_layers and part != "experts":
+            return published
+        return weights

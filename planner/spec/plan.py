@@ -1,0 +1,100 @@
+"""What the solver answers: a plan or the reason that there is none, and a frontier of plans."""
+
+from typing import Literal
+
+from planner.spec.base import Spec
+from planner.spec.choices import Constraint
+from planner.spec.deployment import Estimate
+from planner.spec.workload import Workload
+
+Status = Literal["optimal", "feasible", "infeasible", "unknown"]
+
+
+class Targets(Spec):
+    """The limits that a plan was held to. None is no limit."""
+
+    speed: float | None = None
+    ttft_ms: float | None = None
+    rate: float | None = None
+    users: int | None = None
+    max_gpus: int | None = None
+    budget: float | None = None
+    link_load: float
+    headroom: float
+
+
+class ServiceSummary(Spec):
+    """One service of the question, with every default filled in."""
+
+    name: str
+    model: str
+    model_title: str
+    workload: Workload
+    targets: Targets
+
+
+class Pool(Estimate):
+    """Identical replicas. `ttft_ms` includes `waiting_ms`, the queue at the planned rate."""
+
+    service: str
+    replicas: int
+    gpus: int
+    price: float | None
+    waiting_ms: float = 0.0
+
+
+class Costed(Spec):
+    """Pools with their bill. Costs are None for a GPU that has no price."""
+
+    gpus: int | None = None
+    cost_per_hour: float | None = None
+    cost_per_million_tokens: float | None = None
+    gpu_hours_per_million_tokens: float | None = None
+    speed: float | None = None
+    pools: tuple[Pool, ...] = ()
+
+
+class Alternative(Costed):
+    """The best plan under one more restriction. `extra_cost` is 0.06 for 6% dearer."""
+
+    extra_cost: float | None = None
+
+
+class Relaxation(Spec):
+    """The nearest value of one limit that gives a plan; None if no value does."""
+
+    constraint: Constraint
+    option: str
+    value: float | None
+    unit: str
+
+
+class Plan(Costed):
+    """The cheapest deployment, or the constraints that conflict."""
+
+    status: Status
+    services: tuple[ServiceSummary, ...]
+    objective: Literal["cost_per_hour", "cost_per_million_tokens"]
+    binds: tuple[Constraint, ...] = ()
+    largest_batch: int | None = None
+    """The largest batch of the chosen layout that keeps within every limit."""
+    next_best: Alternative | None = None
+    smallest: Alternative | None = None
+    with_16_bit_kv: Alternative | None = None
+    conflict: tuple[Constraint, ...] = ()
+    reason: str | None = None
+    relaxations: tuple[Relaxation, ...] = ()
+    combined_relaxation: tuple[Relaxation, ...] = ()
+    """Values that give a plan together, where some limit gives none by itself."""
+    assumptions: tuple[str, ...] = ()
+
+
+class Frontier(Spec):
+    """Optimal plans in rising speed, over all GPU types (`points`) and for each (`series`)."""
+
+    services: tuple[ServiceSummary, ...]
+    points: tuple[Plan, ...]
+    series: dict[str, tuple[Plan, ...]]
+    no_plan: Plan | None = None
+    """The diagnosis, where no speed has a plan."""
+    assumptions: tuple[str, ...] = ()

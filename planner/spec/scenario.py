@@ -1,0 +1,78 @@
+"""A question as the user puts it: services, targets, GPUs and limits."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from planner.spec.base import FormatVersion, Spec, split_commas
+from planner.spec.choices import Basis, Dtype, Engine, KvDtype, Overlap, Role
+from planner.spec.units import (
+    MAX_GPUS,
+    GpuCount,
+    Price,
+    Share,
+    Tokens,
+    dollars,
+    duration,
+    number,
+    share,
+    whole,
+)
+
+EITHER_OR = (("speed", "tpot"), ("rate", "users"))
+MIN_RATE = 1e-6
+
+_LIST = BeforeValidator(split_commas)
+_SOME = Field(min_length=1)
+
+
+class Service(Spec):
+    """A model, its traffic, its targets, and the choices that the solver may make for it."""
+
+    name: str | None = None
+    model: str
+    speed: Annotated[float, number(1e-6, 1e6)] | None = None
+    tpot: Annotated[float, duration(bare_below=1)] | None = None
+    ttft: Annotated[float, duration(bare_below=100)] | None = None
+    rate: Annotated[float, number(MIN_RATE, 1e6)] | None = None
+    users: Annotated[int, whole(1, 100_000_000)] | None = None
+    input: Tokens | None = None
+    output: Tokens | None = None
+    context: Tokens | None = None
+    role: Role = "both"
+    engine: Annotated[tuple[Engine, ...], _SOME, _LIST] | None = None
+    weights: Annotated[tuple[Dtype, ...], _SOME, _LIST] | None = None
+    kv: Annotated[tuple[KvDtype, ...], _SOME, _LIST] | None = None
+    overlap: Annotated[tuple[Overlap, ...], _SOME, _LIST] | None = None
+
+    @model_validator(mode="after")
+    def _one_of_each_pair(self) -> Self:
+        for first, second in EITHER_OR:
+            if getattr(self, first) is not None and getattr(self, second) is not None:
+                raise ValueError(f"give {first} or {second}, not both.")
+        return self
+
+
+class GpuTerms(Spec):
+    """What one GPU type costs this user, and how many there are."""
+
+    price: Price | None = None
+    stock: Annotated[int, whole(0, MAX_GPUS)] | None = None
+
+
+class Settings(Spec):
+    """What holds for the whole plan."""
+
+    prices: Basis = "on-demand"
+    max_gpus: GpuCount | None = None
+    budget: Annotated[float, dollars(1e9)] | None = None
+    link_load: Share = 0.8
+    headroom: Annotated[float, share(0.01, 0.99)] = 0.15
+
+
+class Scenario(Settings):
+    """The content of a scenario file."""
+
+    format: FormatVersion = 1
+    service: Annotated[tuple[Service, ...], _SOME]
+    gpu: dict[str, GpuTerms] = Field(default_factory=dict)

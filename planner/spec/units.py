@@ -1,0 +1,105 @@
+"""Quantities as people write them, turned into bytes, seconds and plain numbers."""
+
+import math
+import re
+from collections.abc import Mapping
+from numbers import Real
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+MIB = 2**20
+GIB = 2**30
+GIGA = 1e9
+TERA = 1e12
+MILLION = 1e6
+MILLISECOND = 1e-3
+HOUR = 3600.0
+
+_MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9, "ki": 2**10, "mi": 2**20}
+_DURATIONS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0}
+_QUANTITY = re.compile(
+    r"(?P<number>[+-]?(?:[1-9]\d{0,2}(?:[,_]\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:e[+-]?\d+)?)"
+    r"\s*(?P<unit>[^\d\s]*)"
+)
+
+
+def _split(value: object, example: str) -> tuple[float, str]:
+    """The number and the unit in `value`."""
+    text = str(value).strip().lower()
+    is_plain = isinstance(value, Real | str) and not isinstance(value, bool)
+    match = _QUANTITY.fullmatch(text) if is_plain else None
+    if match is None or not math.isfinite(number := float(re.sub("[,_]", "", match["number"]))):
+        raise ValueError(f'"{value}" is not a number such as {example}.')
+    return number, match["unit"]
+
+
+def _quantity(value: object, units: Mapping[str, float], example: str) -> float:
+    number, unit = _split(value, example)
+    if unit and unit not in units:
+        raise ValueError(f'"{value}" has the unknown unit "{unit}". Write it like {example}.')
+    return number * units.get(unit, 1.0)
+
+
+def _within(number: float, least: float, most: float, given: object, unit: str = "") -> float:
+    if number <= 0 < least:
+        raise ValueError(f"must be above 0, not {given}.")
+    if not least <= number <= most:
+        side, edge = ("least", least) if number < least else ("most", most)
+        raise ValueError(f"must be at {side} {edge:,.15g}{unit}, not {given}.")
+    return number
+
+
+def number(least: float, most: float) -> BeforeValidator:
+    """A number within bounds, such as 2.5 or "4k"."""
+    return BeforeValidator(lambda v: _within(_quantity(v, _MULTIPLES, "20 or 2.5"), least, most, v))
+
+
+def whole(least: int, most: int) -> BeforeValidator:
+    """A whole number within bounds. "4k" is 4,000 and "4Ki" is 4,096."""
+
+    def parse(value: object) -> int:
+        amount = _quantity(value, _MULTIPLES, "8, 4k or 4Ki")
+        if not math.isclose(_within(amount, least, most, value), round(amount), abs_tol=1e-6):
+            raise ValueError(f"must be a whole number, not {value}.")
+        return round(amount)
+
+    return BeforeValidator(parse)
+
+
+def duration(*, bare_below: float) -> BeforeValidator:
+    """Seconds. A bare number from `bare_below` up was probably meant as milliseconds: ask."""
+
+    def parse(value: object) -> float:
+        amount, unit = _split(value, "500ms or 2s")
+        if not unit and amount >= bare_below:
+            raise ValueError(f'{value} has no unit. Write "{value}ms" or "{value}s".')
+        return _within(_quantity(value, _DURATIONS, "500ms or 2s"), 1e-6, 1e6, value, " s")
+
+    return BeforeValidator(parse)
+
+
+def share(least: float, most: float) -> BeforeValidator:
+    """A share within bounds, as 0.8 or "80%"."""
+    return BeforeValidator(
+        lambda v: _within(_quantity(v, {"%": 0.01}, "0.8 or 80%"), least, most, v)
+    )
+
+
+def dollars(most: float) -> BeforeValidator:
+    """An amount of money, with or without its dollar sign."""
+
+    def parse(value: object) -> float:
+        bare = value.strip().removeprefix("$") if isinstance(value, str) else value
+        return _within(_quantity(bare, {"k": 1e3}, "3.20"), 1e-4, most, value)
+
+    return BeforeValidator(parse)
+
+
+MAX_GPUS = 1_000_000
+
+Tokens = Annotated[int, whole(1, 100_000_000)]
+GpuCount = Annotated[int, whole(1, MAX_GPUS)]
+Dimension = Annotated[int, whole(1, 10_000_000)]
+Price = Annotated[float, dollars(100_000)]
+Share = Annotated[float, share(0.001, 1)]
