@@ -46,7 +46,9 @@ def offers_of(
     gpus = picked or catalogue.gpus()
     for name, price in _own_prices(prices, {**catalogue.gpus(), **from_file, **gpus}).items():
         if name not in gpus:
-            raise InputError(f"{name} is not among the GPUs to use. Add it to --gpu.", option="price")
+            raise InputError(
+                f"{name} is not among the GPUs to use. Add it to --gpu.", option="price"
+            )
         terms[name] = terms.get(name, GpuTerms()).model_copy(update={"price": price})
 
     offers = [_offer(gpu, terms.get(name, GpuTerms()), basis) for name, gpu in gpus.items()]

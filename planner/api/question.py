@@ -29,7 +29,7 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
     file = catalogue.find_scenario(source)
     scenario = _overridden(_scenario(source, file), options)
     (service,) = scenario.service
-    with blaming(place=file and f"{file}, service, model"):
+    with blaming(place=f"{file}, service, model" if file else None):
         model = catalogue.find_model(service.model if file else source, _folder(file))
     offers, open_search = offers_of(
         scenario.gpu, file, options.get("gpu"), options.get("price") or {}, scenario.prices

@@ -46,15 +46,18 @@ def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
 
 def accepted(layouts: Layouts, role: Role) -> BoolArray:
     refused = np.zeros(len(layouts), dtype=bool)
-    for broken, _ in refusals(layouts, role):
-        refused |= broken
+    # Engine by engine, so that each one's rules are tried on its own layouts only.
+    for engine in MODULES:
+        if len(own := np.flatnonzero(layouts.runs(engine))):
+            broken = [refusal.broken for refusal in refusals(layouts.take(own), role)]
+            refused[own] = np.any(broken, axis=0)
     return ~refused
 
 
 def first_refusal(layouts: Layouts, role: Role, row: int = 0) -> str | None:
     """Why one layout would not start, if it would not."""
     for broken, reason in refusals(layouts, role):
-        if np.broadcast_to(broken, len(layouts))[row]:
+        if broken[row]:
             return reason.format(
                 **dict(layouts.deployment(row, role, batch=1)),
                 stage=layouts.stage_gpus[row],

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from planner.engines.rules import (
     BLACKWELL,
     Refusal,
@@ -42,4 +44,4 @@ def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
 def cache_room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:
     """The fraction is of what the weights and the peak activations leave."""
     left = held.total - held.resident - held.activations
-    return left - (1 - (fraction or _DEFAULT_FRACTION)) * left.clip(min=0)
+    return np.where(left > 0, (fraction or _DEFAULT_FRACTION) * left, left)

@@ -1,8 +1,7 @@
 """The default source of operator times: a GPU's data sheet and the shared coefficients."""
 
 from collections.abc import Iterable
-
-import numpy as np
+from functools import cached_property
 
 from planner.physics.arrays import Number
 from planner.physics.attention import attention_shard
@@ -15,7 +14,6 @@ from planner.physics.matrices import ACTIVATION_BYTES, Matrix, stored_bytes, voc
 from planner.physics.operators import Ends, Seconds, Transfers
 from planner.physics.routing import busiest_rank
 from planner.physics.weights import feed_forward_on
-from planner.spec.choices import DTYPES
 from planner.spec.layers import Attention, Experts, FeedForward, LayerGroup
 
 
@@ -55,7 +53,7 @@ class DatasheetOperators:
         direct = layouts.uses_all_to_all
         gather = self._links.all_gather(load.mean_tokens * layouts.dp)
         gather *= (layouts.dp > 1) & ~direct
-        out = self._links.all_to_all(load, feed_forward.top_k, self._dispatch_bytes())
+        out = self._links.all_to_all(load, feed_forward.top_k, self._dispatch_bytes)
         back = self._links.all_to_all(load, feed_forward.top_k, ACTIVATION_BYTES)
         return {
             "attention_reduce": reduce,
@@ -89,9 +87,10 @@ class DatasheetOperators:
     def _products(self, matrices: Iterable[Matrix], rows: Number) -> Number:
         return sum(self._kernels.product(matrix, rows) for matrix in matrices)
 
+    @cached_property
     def _dispatch_bytes(self) -> Number:
         """Tokens travel in the dtype in which the experts multiply them."""
-        layouts, model = self.layouts, self.layouts.model
-        dtypes = [model.dtype_of("experts", weights) for weights in DTYPES]
-        sizes = [[stored_bytes(gpu.math_dtype(d)) for d in dtypes] for gpu in layouts.gpus]
-        return np.array(sizes)[layouts.gpu, layouts.weight_dtype]
+        model = self.layouts.model
+        return self.layouts.per_gpu_and_weights(
+            lambda gpu, weights: stored_bytes(gpu.math_dtype(model.dtype_of("experts", weights)))
+        )

@@ -11,7 +11,7 @@ from planner.physics.coefficients import Coefficients
 from planner.physics.layouts import Layouts
 from planner.physics.load import Load
 from planner.physics.matrices import Matrix, bytes_per_parameter, dtype_of
-from planner.spec.choices import DTYPES, ENGINES, Dtype
+from planner.spec.choices import ENGINES, Dtype
 from planner.spec.gpu import Gpu
 from planner.spec.model import Part
 from planner.spec.units import GIGA, TERA
@@ -61,7 +61,7 @@ class Kernels:
         """The engine's and the software stack's host time, over TensorRT-LLM's on CUDA."""
         factors = {"vllm": self._c["host_vllm"], "sglang": self._c["host_sglang"], "trtllm": 1.0}
         by_engine = np.array([factors.get(engine, min(factors.values())) for engine in ENGINES])
-        return by_engine[self._layouts.engine] * self._stack("rocm_host")
+        return np.asarray(by_engine[self._layouts.engine] * self._stack("rocm_host"))
 
     def _product(self, matrix: Matrix, copies: Number, rows: Number, hbm: float) -> FloatArray:
         read_seconds, row_seconds = self._per_parameter(matrix.part)
@@ -78,10 +78,10 @@ class Kernels:
         if part not in self._parts:
             layouts, model = self._layouts, self._layouts.model
             size = layouts.per_weight_dtype(lambda w: bytes_per_parameter(model, part, w))
-            dtypes = [dtype_of(model, part, weights) for weights in DTYPES]
-            rates = np.array([[self._flops(gpu, d) for d in dtypes] for gpu in layouts.gpus])
-            flops = rates[layouts.gpu, layouts.weight_dtype] * self._stack("rocm_compute")
-            self._parts[part] = size / self._hbm, 2 / flops
+            flops = layouts.per_gpu_and_weights(
+                lambda g, w: self._flops(g, dtype_of(model, part, w))
+            )
+            self._parts[part] = size / self._hbm, 2 / (flops * self._stack("rocm_compute"))
         return self._parts[part]
 
     def _flops(self, gpu: Gpu, weights: Dtype) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.physics.arrays import BoolArray, IntArray
+from planner.physics.arrays import BoolArray, FloatArray, IntArray
 from planner.spec.choices import DTYPES, ENGINES, KV_DTYPES, OVERLAPS, Dtype, Engine, Overlap, Role
 from planner.spec.deployment import Deployment
 from planner.spec.gpu import Gpu
@@ -66,10 +66,16 @@ class Layouts:
         return replace(self, **{column: getattr(self, column)[rows] for column in COLUMNS})
 
     def per_gpu(self, figure: Callable[[Gpu], Any]) -> NDArray[Any]:
-        return np.array([figure(gpu) for gpu in self.gpus])[self.gpu]
+        return np.array([figure(gpu) for gpu in self.gpus]).take(self.gpu)
 
     def per_weight_dtype(self, figure: Callable[[Dtype], Any]) -> NDArray[Any]:
-        return np.array([figure(dtype) for dtype in DTYPES])[self.weight_dtype]
+        return np.array([figure(dtype) for dtype in DTYPES]).take(self.weight_dtype)
+
+    def per_gpu_and_weights(self, figure: Callable[[Gpu, Dtype], float]) -> FloatArray:
+        used = np.flatnonzero(np.bincount(self.weight_dtype))
+        table = np.zeros((len(self.gpus), len(DTYPES)))
+        table[:, used] = [[figure(gpu, DTYPES[i]) for i in used] for gpu in self.gpus]
+        return table[self.gpu, self.weight_dtype]
 
     def has(self, column: str, name: str) -> BoolArray:
         matches: BoolArray = getattr(self, column) == NAMED[column].index(name)
@@ -96,7 +102,7 @@ class Layouts:
     @cached_property
     def expert_tp(self) -> IntArray:
         """Ways in which each routed expert is sharded."""
-        return np.maximum(self.stage_gpus // self.ep, 1)
+        return np.asarray(np.maximum(self.stage_gpus // self.ep, 1))
 
     @cached_property
     def island(self) -> IntArray:
@@ -108,8 +114,8 @@ class Layouts:
         has_kernels = self.per_gpu(
             lambda gpu: gpu.scale_up_domain > 1 and gpu.architecture not in _WITHOUT_ALL_TO_ALL
         )
-        spread: BoolArray = (self.dp > 1) & (self.ep == self.stage_gpus)
-        return spread & (has_kernels | self.runs("custom"))
+        spread = (self.dp > 1) & (self.ep == self.stage_gpus)
+        return np.asarray(spread & (has_kernels | self.runs("custom")))
 
     def step_tokens(self, role: Role) -> IntArray:
         """The most tokens that one DP rank takes in a step: its chunked-prefill budget."""

@@ -35,7 +35,7 @@ class Links:
 
     def __init__(self, layouts: Layouts, coefficients: Coefficients) -> None:
         self._layouts, self._c = layouts, coefficients
-        self._scale_up = layouts.per_gpu(lambda g: g.scale_up_gb_s) * GIGA
+        self._scale_up: FloatArray = layouts.per_gpu(lambda g: g.scale_up_gb_s) * GIGA
         self._scale_up *= coefficients["link_scale_up"]
         # No valid layout leaves its island without a NIC, so that rate is then never used.
         self._network = layouts.per_gpu(lambda g: g.nic_gb_s or np.inf) * GIGA

@@ -19,7 +19,9 @@ def waiting_time(rank_rate: Number, slot: Number, prefill: Number) -> FloatArray
     """The mean wait in an M/D/1 queue (Pollaczek and Khinchine); endless from full use up."""
     use = np.asarray(rank_rate * slot)
     spare = 2 * (1 - use)
-    return np.divide(use * prefill, spare, out=np.full(use.shape, np.inf), where=spare > 0)
+    waiting = np.full(use.shape, np.inf)
+    np.divide(use * prefill, spare, out=waiting, where=spare > 0)
+    return waiting
 
 
 def rank_rate_within(wait: Number, slot: Number, prefill: Number) -> FloatArray:

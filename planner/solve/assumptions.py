@@ -30,7 +30,9 @@ def _prices(question: Question, shown: list[Offer]) -> Iterator[str]:
     quoted = {offer.gpu.title: offer.quote for offer in shown if offer.quote}
     if not quoted:
         return
-    days = sorted(day for quote in quoted.values() for day in (quote.date or "").split(" to ") if day)
+    days = sorted(
+        day for quote in quoted.values() for day in (quote.date or "").split(" to ") if day
+    )
     dated = f", {' to '.join(dict.fromkeys([days[0], days[-1]]))}" if days else ""
     prices = _price_list(offer for offer in shown if offer.quote)
     basis = question.basis.capitalize()

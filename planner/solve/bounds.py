@@ -32,14 +32,14 @@ class Bounds:
         candidates, spans, layout = self._candidates, self._spans, self._layout
         match goal:
             case "cost_per_hour":
-                return self.replicas * candidates.replica_price[layout]
+                return self.replicas * candidates.replica_price.take(layout)
             case "cost_per_token":
                 per_request = spans["cycle"] / (self._dp * self._last)
-                return np.asarray(candidates.replica_price[layout] * per_request)
+                return np.asarray(candidates.replica_price.take(layout) * per_request)
             case "gpus":
-                return self.replicas * candidates.layouts.size[layout]
+                return self.replicas * candidates.layouts.size.take(layout)
             case "size":
-                return candidates.layouts.size[layout].astype(float)
+                return candidates.layouts.size.take(layout).astype(float)
             case "latency":
                 return spans["ttft" if candidates.requests.role == "prefill" else "tpot"]
 

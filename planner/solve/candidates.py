@@ -42,11 +42,10 @@ class Candidates:
         self.batch_that_fits: IntArray = self.cache.largest_batch(room).astype(np.int64)
 
     def timed(self, spans: Spans) -> Spans:
-        """The spans with their times filled in."""
-        spans = spans.copy()
+        """Fill in the times of `spans`, and return them."""
         for start in range(0, len(spans), _CHUNK):
             part = spans[start : start + _CHUNK]
-            operators = self.timing(self.layouts.take(part["layout"]))
+            operators = self.timing(self.layouts.take(part["layout"].copy()))
             serving = serve(operators, self.requests, part["first"].astype(float))
             part["tpot"], part["ttft"] = serving.tpot, serving.ttft
             part["prefill"], part["cycle"] = serving.prefill, serving.cycle
@@ -56,7 +55,6 @@ class Candidates:
 
 def spans_of(layout: IntArray, first: IntArray, last: IntArray) -> Spans:
     """Spans that are not timed yet; until they are, their times are endless."""
-    spans = np.empty(len(layout), dtype=SPAN)
+    spans = np.full(len(layout) * len(SPAN), np.inf).view(SPAN)
     spans["layout"], spans["first"], spans["last"] = layout, first, last
-    spans[list(TIMES)] = np.inf
     return spans

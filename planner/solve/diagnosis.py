@@ -102,7 +102,9 @@ def _reason(solver: Solver, conflict: Names) -> str:
 
 def _memory_reason(solver: Solver, conflict: Names) -> str:
     question, candidates, layouts = solver.question, solver.search.candidates, solver.layouts
-    limits = solver.limits.without([name for name in solver.limits.in_force if name not in conflict])
+    limits = solver.limits.without(
+        [name for name in solver.limits.in_force if name not in conflict]
+    )
     weights = min(checkpoint_bytes(question.model, dtype) for dtype in question.weight_dtypes)
     needs = f"{question.model.title} needs {weights / GIB:,.0f} GiB for weights"
     allowed = layouts.size <= most_gpus(candidates, limits, np.arange(len(layouts)))

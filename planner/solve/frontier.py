@@ -10,7 +10,7 @@ from planner.physics.operators import Timing
 from planner.solve.assumptions import assumptions
 from planner.solve.diagnosis import diagnose
 from planner.solve.limits import TOLERANCE
-from planner.solve.solver import Solver, cost_of
+from planner.solve.solver import Solver
 from planner.spec.errors import InputError
 from planner.spec.plan import Frontier, Plan
 from planner.spec.question import Question
@@ -31,7 +31,7 @@ def frontier(question: Question, timing: Timing, progress: Progress | None = Non
     solver = Solver(question, timing)
     target = question.service.targets.speed
     solver.limits = solver.limits.without(["speed"])
-    cheapest = solver.plan()
+    cheapest = solver.plan(explain=True)
     if cheapest is None:
         no_plan = diagnose(solver)
         return Frontier(services=no_plan.services, points=(), series={}, no_plan=no_plan)
@@ -85,7 +85,7 @@ def _sweep(
         # A plan that is the cheapest at a lower speed and reaches this one is the cheapest here.
         if plan is None or speed_of(plan) < speed:
             limits = replace(solver.limits, tpot=1 / speed if speed else None)
-            plan = known.get(speed) or solver.plan(limits, among=among)
+            plan = known.get(speed) or solver.plan(limits, among=among, explain=among is None)
         if plan is None:
             break
         plans[speed] = plan
@@ -109,7 +109,7 @@ def _series_gpus(solver: Solver, overall: dict[float, Plan]) -> list[str]:
 def _undominated(plans: Iterable[Plan]) -> tuple[Plan, ...]:
     """In rising speed, the plans that are cheaper than every faster one."""
     kept: list[Plan] = []
-    for plan in sorted(plans, key=lambda plan: (-speed_of(plan), cost_of(plan))):
-        if not kept or cost_of(plan) < cost_of(kept[-1]) * (1 - TOLERANCE):
+    for plan in sorted(plans, key=lambda plan: (-speed_of(plan), plan.cost)):
+        if not kept or plan.cost < kept[-1].cost * (1 - TOLERANCE):
             kept.append(plan)
     return tuple(reversed(kept))

@@ -6,7 +6,7 @@ from planner.solve.assumptions import assumptions
 from planner.solve.diagnosis import diagnose
 from planner.solve.limits import TOLERANCE
 from planner.solve.pool import OutOfTimeError
-from planner.solve.solver import Solver, cost_of
+from planner.solve.solver import Solver
 from planner.spec.choices import Constraint
 from planner.spec.plan import Alternative, Costed, Plan
 from planner.spec.question import Question
@@ -17,7 +17,7 @@ _RESOURCES: tuple[Constraint, ...] = ("stock", "budget")
 def cheapest_plan(question: Question, timing: Timing) -> Plan:
     solver = Solver(question, timing)
     try:
-        best = solver.plan()
+        best = solver.plan(explain=True)
         plan = diagnose(solver) if best is None else _with_alternatives(solver, best)
     except OutOfTimeError:
         plan = solver.empty_plan("unknown")
@@ -41,13 +41,13 @@ def _with_alternatives(solver: Solver, best: Plan) -> Plan:
 
 def _alternative(other: Plan, best: Plan) -> Alternative:
     figures = {name: getattr(other, name) for name in Costed.model_fields}
-    return Alternative(**figures, extra_cost=cost_of(other) / cost_of(best) - 1)
+    return Alternative(**figures, extra_cost=other.cost / best.cost - 1)
 
 
 def _costly_resources(solver: Solver, best: Plan) -> tuple[Constraint, ...]:
     """The limits on GPUs and money without which there is a cheaper plan."""
     given = [name for name in _RESOURCES if name in solver.limits.in_force]
     free = solver.plan(solver.limits.without(given)) if given else None
-    if free is None or cost_of(free) >= cost_of(best) * (1 - TOLERANCE):
+    if free is None or free.cost >= best.cost * (1 - TOLERANCE):
         return ()
     return tuple(name for name in check.broken(free.pools[0], solver.limits) if name in given)

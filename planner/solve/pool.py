@@ -79,7 +79,7 @@ class PoolModel:
 
     def of_layout(self, figure: FloatArray) -> FloatArray:
         """A figure of each candidate, at each point."""
-        return figure[self.points["layout"]]
+        return figure.take(self.points["layout"])
 
     def of_chosen_gpu(self, name: str, figures: FloatArray) -> cp_model.IntVar:
         """A variable for a figure of each GPU type, rounded to a whole number."""

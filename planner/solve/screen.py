@@ -40,7 +40,7 @@ class Screen:
             works = at_first.possible(spans["cycle"])
             if works.any():
                 if not goals:
-                    return spans[works][:1]
+                    return spans.take([works.argmax()])
                 found = _least([at_first.goal(goal)[works] for goal in goals])
                 best = found if best is None else min(best, found)
 
@@ -48,7 +48,7 @@ class Screen:
             alive = bounds.possible(self._longest_cycle(nodes, spans))
             if best is not None:
                 alive &= ~_worse([bounds.goal(goal) for goal in goals], best)
-            nodes, spans = nodes[alive], spans[alive]
+            nodes, spans = nodes[alive], spans.compress(alive)
 
             widest = spans["first"] * (1 if len(nodes) > SHORTLIST else _NARROW)
             wide = spans["last"] > widest
@@ -58,14 +58,17 @@ class Screen:
 
     def _timed(self, nodes: IntArray, limits: Limits) -> tuple[IntArray, Spans, IntArray]:
         """The nodes whose first batch fits, their spans, and the last batch of each that fits."""
-        spans = self._spans[nodes]
+        # For records, take, put and compress are several times faster than indexing.
+        spans = self._spans.take(nodes)
         last = spans["last"]
         if limits.memory:
             last = np.minimum(last, self._candidates.batch_that_fits[spans["layout"]])
             fits = spans["first"] <= last
-            nodes, spans, last = nodes[fits], spans[fits], last[fits]
-        if (new := np.isinf(spans["cycle"])).any():
-            spans[new] = self._spans[nodes[new]] = self._candidates.timed(spans[new])
+            nodes, spans, last = nodes[fits], spans.compress(fits), last[fits]
+        if len(new := np.flatnonzero(np.isinf(spans["cycle"]))):
+            timed = self._candidates.timed(spans.take(new))
+            spans.put(new, timed)
+            self._spans.put(nodes[new], timed)
         return nodes, spans, last
 
     def _longest_cycle(self, nodes: IntArray, spans: Spans) -> FloatArray:
@@ -77,12 +80,12 @@ class Screen:
         """Cut at the geometric middle, so that both halves bound a cost equally well."""
         whole = nodes[self._left_half[nodes] < 0]
         left = self._allocate(2 * len(whole))[::2]
-        spans = self._spans[whole]
+        spans = self._spans.take(whole)
         first, last = spans["first"], spans["last"]
         middle = np.clip(np.rint(np.sqrt(first * (last + 1))).astype(np.int64), first + 1, last)
-        self._spans[left + 1] = spans_of(spans["layout"], middle, last)
+        self._spans.put(left + 1, spans_of(spans["layout"], middle, last))
         spans["last"] = middle - 1
-        self._spans[left] = spans
+        self._spans.put(left, spans)
         self._following[left], self._following[left + 1] = left + 1, self._following[whole]
         self._left_half[whole] = left
         self._left_half[left] = self._left_half[left + 1] = -1

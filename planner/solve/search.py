@@ -55,7 +55,8 @@ def optimise(
     """
     settled: dict[Goal, float] = {}
     proven = True
-    for goal in goals or [None]:
+    turns: Sequence[Goal | None] = goals or (None,)
+    for goal in turns:
         while True:
             solution = _pool(candidates, pieces, limits, settled).solve(goal)
             if solution is None:

@@ -41,8 +41,10 @@ class Solver:
         limits: Limits | None = None,
         goals: Sequence[Goal] | None = None,
         among: BoolArray | None = None,
+        *,
+        explain: bool = False,
     ) -> Plan | None:
-        """The cheapest plan, unless other goals are given."""
+        """The cheapest plan, unless other goals are given. `explain` adds what binds it."""
         limits = limits or self.limits
         choice = self.search.best(limits, goals or self.cheapest, among)
         if choice is None:
@@ -52,7 +54,7 @@ class Solver:
             raise RuntimeError(f"the solver's answer fails the check of {broken}: {pool}")
         tokens_per_hour = self._tokens_per_second(pool) * HOUR
         gpu_hours = pool.gpus / tokens_per_hour * MILLION
-        largest_batch, binds = self._ceiling(choice, limits)
+        largest_batch, binds = self._ceiling(choice, limits) if explain else (None, ())
         return self.empty_plan("optimal" if choice.proven else "feasible").model_copy(
             update={
                 "gpus": pool.gpus,
@@ -111,10 +113,3 @@ def _usual_refusal(question: Question) -> str | None:
     layouts, role = all_layouts(question), question.service.workload.role
     faults = sum(broken.astype(int) for broken, _ in engines.refusals(layouts, role))
     return engines.first_refusal(layouts, role, int(np.argmin(faults)))
-
-
-def cost_of(plan: Plan) -> float:
-    """What the plan minimised, in dollars or, for a GPU with no price, in GPUs."""
-    if plan.objective == "cost_per_hour":
-        return plan.cost_per_hour or plan.gpus or 0
-    return plan.cost_per_million_tokens or plan.gpu_hours_per_million_tokens or 0

@@ -27,7 +27,7 @@ _SHAPE = ("tp", "dp", "ep", "pp", "redundant_experts")
 def layouts_for(question: Question) -> Layouts:
     """Every layout on the question's GPUs that its engine accepts."""
     layouts = all_layouts(question)
-    return layouts.take(engines.accepted(layouts, question.service.workload.role))
+    return layouts.take(np.flatnonzero(engines.accepted(layouts, question.service.workload.role)))
 
 
 def all_layouts(question: Question) -> Layouts:

@@ -1,5 +1,6 @@
 """What the solver answers: a plan or the reason that there is none, and a frontier of plans."""
 
+import math
 from typing import Literal
 
 from planner.spec.base import Spec
@@ -87,6 +88,13 @@ class Plan(Costed):
     combined_relaxation: tuple[Relaxation, ...] = ()
     """Values that give a plan together, where some limit gives none by itself."""
     assumptions: tuple[str, ...] = ()
+
+    @property
+    def cost(self) -> float:
+        """What the plan minimised, in dollars or, for a GPU with no price, in GPUs."""
+        if self.objective == "cost_per_hour":
+            return self.cost_per_hour or self.gpus or math.inf
+        return self.cost_per_million_tokens or self.gpu_hours_per_million_tokens or math.inf
 
 
 class Frontier(Spec):

@@ -1,0 +1,57 @@
+"""Wall time and peak memory of whole `planner` processes, against their budgets.
+
+python benchmarks/commands.py [RUNS]
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+PLAN_SECONDS, FRONTIER_SECONDS, HELP_SECONDS, PLAN_MB = 2.0, 4.0, 0.4, 300
+
+CASES = [
+    ("--help", HELP_SECONDS, None),
+    ("plan deepseek-v3 --speed 20", PLAN_SECONDS, PLAN_MB),
+    ("plan deepseek-chat", PLAN_SECONDS, PLAN_MB),
+    ("plan gpt-oss-120b --speed 50 --rate 1000", PLAN_SECONDS, PLAN_MB),
+    ("plan qwen3-30b-a3b --speed 50", PLAN_SECONDS, PLAN_MB),
+    ("plan llama-3.1-70b --speed 30 --users 500", PLAN_SECONDS, PLAN_MB),
+    ("plan deepseek-v3 --speed 500 --max-gpus 2", PLAN_SECONDS, PLAN_MB),
+    ("frontier deepseek-v3 --gpu h100,h200,b200", FRONTIER_SECONDS, None),
+    ("frontier deepseek-v3", FRONTIER_SECONDS, None),
+    ("frontier deepseek-chat", FRONTIER_SECONDS, None),
+]
+
+
+def run(arguments):
+    """Seconds and peak megabytes of one process."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "planner", *arguments.split()]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    errors = process.stderr.read()
+    _, _, usage = os.wait4(process.pid, 0)
+    if errors:
+        sys.exit(errors.decode())
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e6
+
+
+def main(runs):
+    missed = False
+    print("| Command | Median seconds | Peak MB | Budget |\n|---|---|---|---|")
+    for arguments, most_seconds, most_mb in CASES:
+        run(arguments)
+        seconds, megabytes = zip(*(run(arguments) for _ in range(runs)), strict=True)
+        median, peak = statistics.median(seconds), max(megabytes)
+        over = median > most_seconds or (most_mb is not None and peak > most_mb)
+        missed |= over
+        budget = f"{most_seconds:g} s" + (f", {most_mb} MB" if most_mb else "")
+        row = f"| `{arguments}` | {median:.2f} | {peak:.0f} | {budget}{': missed' * over} |"
+        print(row, flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]) if len(sys.argv) > 1 else 5))

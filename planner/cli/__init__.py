@@ -1,0 +1,47 @@
+"""The command line. Each command imports what is heavy only when it runs."""
+
+import atexit
+import gc
+from typing import Annotated
+
+import typer
+
+import planner
+from planner.cli import browse, estimate, frontier, plan
+
+app = typer.Typer(
+    help="The cheapest way to serve an LLM at a given speed, proven by CP-SAT.",
+    epilog="Start with: planner plan deepseek-v3 --speed 20",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+app.command("plan")(plan.plan)
+app.command("frontier")(frontier.frontier)
+app.command("estimate")(estimate.estimate)
+app.command("list")(browse.list_catalogue)
+app.command("show")(browse.show)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"planner {planner.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # The collector would walk the many objects that the imports create, again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    app(prog_name="planner")

@@ -1,0 +1,24 @@
+"""`planner frontier`."""
+
+from typing import Any
+
+import planner
+from planner.cli.options import Json, Source, question_options, takes_a_question
+from planner.cli.output import explaining_errors, present, progress_bar
+
+
+@takes_a_question
+def frontier(model: Source, as_json: Json = False, **options: Any) -> None:
+    """Draw the Pareto frontier of speed against cost.
+
+    Each point is the cheapest plan at its speed. A --speed that is given is marked.
+
+    \b
+    Example:
+      planner frontier deepseek-v3 --gpu h100,h200,b200
+    """
+    from planner.report.frontier import frontier_page
+
+    with explaining_errors(), progress_bar("Solving") as progress:
+        answer = planner.frontier(model, progress=progress, **question_options(options))
+    present(answer, frontier_page, as_json, good=answer.no_plan is None)

@@ -1,0 +1,65 @@
+"""What every command does with its answer, its progress and bad input."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+import typer
+
+from planner.spec.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from planner.spec.base import Spec
+
+    Answer = TypeVar("Answer", bound=Spec)
+
+NO_PLAN = 1
+BAD_INPUT = 2
+
+
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        from planner.report.terminal import printable
+        from planner.report.words import flag
+
+        message = f"{flag(error.option)}: {error.cause}" if error.option else str(error)
+        # One unwrapped line, so that a path or a name in it can be searched for.
+        print(printable(f"Error: {message}", sys.stderr.encoding), file=sys.stderr)
+        raise typer.Exit(BAD_INPUT) from None
+
+
+def present(
+    answer: Answer, draw: Callable[[Answer], RenderableType], as_json: bool, *, good: bool = True
+) -> None:
+    if as_json:
+        import json
+
+        typer.echo(json.dumps(answer.model_dump(mode="json"), indent=2))
+    else:
+        from planner.report.terminal import emit
+
+        emit(draw(answer))
+    if not good:
+        raise typer.Exit(NO_PLAN)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on standard error, if that is a terminal. It is told the steps done and in all."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(label, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)

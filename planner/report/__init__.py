@@ -1,0 +1,1 @@
+"""Answers drawn for people. Every figure arrives ready; nothing here computes one."""

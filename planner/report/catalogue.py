@@ -1,0 +1,131 @@
+"""The catalogue, and one model's or GPU's figures."""
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from planner.report.terminal import bullets, facts, indented, page, table
+from planner.report.words import figure, given, hourly
+from planner.spec.base import Spec
+from planner.spec.choices import BASES
+from planner.spec.gpu import Gpu
+from planner.spec.listing import Catalogue, ModelFacts
+from planner.spec.units import GIB, GIGA, MIB
+
+
+def catalogue_page(catalogue: Catalogue) -> RenderableType:
+    models = table(
+        ["model", ">parameters", ">active", "weights", ">GiB", ">context", "also called"],
+        map(_model_row, catalogue.models),
+    )
+    gpus = table(
+        ["GPU", ">GiB", ">HBM GB/s", ">BF16 TFLOPS", ">on-demand", ">reserved", ">owned"],
+        map(_gpu_row, catalogue.gpus),
+    )
+    return page(
+        Group(Text("Models", "bold"), models),
+        Group(Text("GPUs, with dollars per GPU-hour", "bold"), gpus),
+        Group(Text("Scenarios", "bold"), indented(Text(", ".join(catalogue.scenarios)))),
+        Text('"planner show NAME" gives more. Your own TOML file works wherever a name does.'),
+    )
+
+
+def entry_page(entry: ModelFacts | Gpu) -> RenderableType:
+    return _gpu_page(entry) if isinstance(entry, Gpu) else _model_page(entry)
+
+
+def _billions(parameters: int) -> str:
+    return f"{figure(parameters / GIGA)} B"
+
+
+def _model_row(model: ModelFacts) -> list[str]:
+    return [
+        model.name,
+        _billions(model.parameters),
+        _billions(model.active_parameters),
+        model.weights.dtype,
+        figure(model.weights_gib),
+        f"{model.max_context:,}",
+        ", ".join(model.aliases),
+    ]
+
+
+def _gpu_row(gpu: Gpu) -> list[str]:
+    quotes = (gpu.prices.get(basis) for basis in ("on-demand", "reserved", "owned"))
+    return [
+        gpu.name,
+        figure(gpu.memory_mib * MIB / GIB),
+        f"{gpu.hbm_gb_s:,.0f}",
+        f"{gpu.tflops.bf16:,.0f}",
+        *(f"{quote.usd_per_hour:.2f}" if quote else "-" for quote in quotes),
+    ]
+
+
+def _model_page(model: ModelFacts) -> RenderableType:
+    cache = f"{model.kv_bytes_per_token:,} bytes a token in 16 bits, unsharded"
+    if model.fixed_bytes_per_sequence:
+        cache += f", plus {figure(model.fixed_bytes_per_sequence / MIB)} MiB a sequence"
+    rows = [
+        (
+            "parameters",
+            f"{_billions(model.parameters)}, {_billions(model.active_parameters)} active",
+        ),
+        ("weights", f"{figure(model.weights_gib)} GiB in {model.weights.dtype}"),
+        ("KV cache", cache),
+        ("context", f"up to {model.max_context:,} tokens"),
+        ("hidden size", f"{model.hidden:,}"),
+        ("vocabulary", f"{model.vocabulary:,}"),
+        ("draft layers", str(model.draft_layers) if model.draft_layers else None),
+        ("source", model.source),
+    ]
+    groups = (
+        Group(
+            Text(f"{group.count} layers" if group.count > 1 else "1 layer", "bold"),
+            facts(
+                [
+                    ("attention", _shape(group.attention)),
+                    ("feed-forward", _shape(group.feed_forward)),
+                ]
+            ),
+        )
+        for group in model.layers
+    )
+    return page(Group(Text(model.title, "bold"), facts(rows)), *groups)
+
+
+def _shape(part: Spec) -> str:
+    sizes = part.model_dump()
+    kind = sizes.pop("kind")
+    return f"{kind}: " + ", ".join(f"{name}={size}" for name, size in sizes.items() if size)
+
+
+def _gpu_page(gpu: Gpu) -> RenderableType:
+    rates = ", ".join(f"{dtype} {given(rate)}" for dtype, rate in gpu.tflops if rate)
+    link = f"{gpu.scale_up_link or 'link'}, {given(gpu.scale_up_gb_s)} GB/s one way"
+    network = f"{given(gpu.nic_gb_s)} GB/s per GPU" if gpu.nic_gb_s else None
+    rows = [
+        ("vendor", ", ".join(filter(None, [gpu.vendor, gpu.architecture]))),
+        ("memory", f"{gpu.memory_mib:,.0f} MiB at {given(gpu.hbm_gb_s)} GB/s"),
+        ("dense TFLOPS", rates),
+        ("scale-up", f"{link}, among {gpu.island} GPUs"),
+        ("network", network or f"not known, so a replica stays within {gpu.island} GPUs"),
+        ("node", f"{gpu.gpus_per_node} GPUs"),
+        ("power", f"{given(gpu.tdp_w)} W" if gpu.tdp_w else None),
+        ("notes", gpu.notes),
+    ]
+    prices = [
+        [
+            basis,
+            hourly(q.usd_per_hour),
+            q.date or "",
+            (q.source or "") + (f" ({q.quotes})" if q.quotes else ""),
+        ]
+        for basis in BASES
+        if (q := gpu.prices.get(basis))
+    ]
+    return page(
+        Group(Text(gpu.title, "bold"), facts(rows)),
+        table(["basis", ">per hour", "date", "source (quotes)"], prices)
+        if prices
+        else Text(f"No price is known. Give one with --price {gpu.name}=2.50."),
+        bullets("Sources", gpu.sources),
+    )

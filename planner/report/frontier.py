@@ -1,0 +1,79 @@
+"""The frontier: a chart with a series for each GPU type, above the table of its points."""
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from planner.report import words
+from planner.report.chart import Chart
+from planner.report.plan import no_plan
+from planner.report.terminal import Phrases, bullets, page, table
+from planner.report.words import figure, given
+from planner.spec.plan import Frontier, Plan
+
+
+def frontier_page(frontier: Frontier) -> RenderableType:
+    service = frontier.services[0]
+    subject, *conditions = words.question(service, with_speed=False)
+    heading = Phrases([f"Speed against cost for {subject}", *conditions])
+    if frontier.no_plan:
+        return page(heading, *no_plan(frontier.no_plan))
+    target = service.targets.speed
+    chosen = next((p for p in frontier.points if target and (p.speed or 0) >= target), None)
+    return page(
+        heading,
+        _at_target(frontier, chosen, target) if target else None,
+        _chart(frontier, target),
+        Group(Text("The cheapest plan at each speed", "bold"), _points(frontier, chosen)),
+        bullets("Assumed", frontier.assumptions),
+    )
+
+
+def _at_target(frontier: Frontier, chosen: Plan | None, target: float) -> Text:
+    if chosen:
+        return Text(f"At {given(target)} tok/s: {words.bill(chosen)}", "bold green")
+    fastest = figure(frontier.points[-1].speed or 0)
+    return Text(f"No plan reaches {given(target)} tok/s. The fastest gives {fastest}.", "bold red")
+
+
+def _chart(frontier: Frontier, target: float | None) -> Chart:
+    first = frontier.points[0]
+    priced = first.cost_per_hour is not None
+    if first.objective == "cost_per_hour":
+        title = "dollars an hour" if priced else "GPUs"
+    else:
+        title = f"{'dollars' if priced else 'GPU-hours'} per million output tokens"
+    series = [
+        (plans[0].pools[0].gpu_title, [(plan.speed or 0, plan.cost) for plan in plans])
+        for plans in sorted(frontier.series.values(), key=lambda plans: plans[0].cost)
+    ]
+    return Chart(
+        series,
+        x_title="tok/s per user (log scales" + ("; the target is at :)" if target else ")"),
+        y_title=title,
+        y_label=lambda value: (
+            f"{'$' * priced}{value:,.0f}" if value >= 100 else f"{'$' * priced}{value:.3g}"
+        ),
+        marked_x=target,
+    )
+
+
+def _points(frontier: Frontier, chosen: Plan | None) -> RenderableType:
+    rows = [_cells(plan, plan is chosen) for plan in frontier.points]
+    return table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _cells(plan: Plan, is_chosen: bool) -> dict[str, str]:
+    (pool,) = plan.pools
+    cells = {">tok/s": ("> " if is_chosen else "") + figure(plan.speed or 0)}
+    if plan.cost_per_hour and plan.cost_per_million_tokens:
+        cells[">$/M tok"] = words.dollars(plan.cost_per_million_tokens)[1:]
+        cells[">$/hour"] = words.hourly(plan.cost_per_hour)[1:]
+    else:
+        cells[">tok/s/GPU"] = figure(pool.tokens_per_s_per_gpu)
+    return cells | {
+        "GPUs": f"{pool.gpus:,} × {pool.gpu}",
+        "engine": pool.engine,
+        "layout": words.layout(pool),
+        ">batch": f"{pool.batch:,}",
+        "KV": pool.kv_dtype,
+    }

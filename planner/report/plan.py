@@ -1,0 +1,124 @@
+"""A plan: the decision, then the reasons, then the doubts."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from planner.report import replica, words
+from planner.report.terminal import Phrases, bullets, facts, page, table
+from planner.report.words import duration, given, percent
+from planner.spec.errors import listed
+from planner.spec.plan import Alternative, Plan, Pool, Relaxation, Targets
+
+
+def plan_page(plan: Plan) -> RenderableType:
+    heading = Phrases(words.question(plan.services[0]))
+    if not plan.pools:
+        return page(heading, *no_plan(plan), bullets("Assumed", plan.assumptions))
+    (pool,) = plan.pools
+    targets = plan.services[0].targets
+    return page(
+        heading,
+        Text.assemble((f"Cheapest: {words.bill(plan)}", "bold green"), f" ({plan.status})"),
+        _layout(pool),
+        facts([("binds", _binds(plan, pool)), *_figures(pool, targets)]),
+        _alternatives(plan, pool),
+        bullets("Assumed", plan.assumptions),
+    )
+
+
+def no_plan(plan: Plan) -> Iterator[RenderableType | None]:
+    if plan.status == "unknown":
+        yield Text("No answer: the solver ran out of time. Name fewer GPUs.", "bold red")
+        return
+    yield Group(
+        Text(f"No plan: {plan.reason}", "bold red"),
+        Text(f"In conflict: {listed(_name(name) for name in plan.conflict)}."),
+    )
+    singly = [_setting(r) for r in plan.relaxations if r.value is not None]
+    yield bullets("The nearest that gives a plan" + (", any one of" * (len(singly) > 1)), singly)
+    if plan.combined_relaxation and (len(plan.combined_relaxation) > 1 or not singly):
+        together = [_setting(r) for r in plan.combined_relaxation]
+        title = (
+            "Or these together" if singly else "Changing one limit is not enough. These together"
+        )
+        yield bullets(f"{title} give a plan", together)
+
+
+def _name(constraint: str) -> str:
+    return words.CONSTRAINT_NAMES.get(constraint, constraint)
+
+
+def _setting(relaxation: Relaxation) -> str:
+    if relaxation.value is None:
+        return f"no limit on {_name(relaxation.constraint)}"
+    value = given(relaxation.value).replace(",", "")
+    if relaxation.option == "stock":
+        return f"{value} GPUs: raise each lower stock, and --max-gpus, to that"
+    return f"{words.flag(relaxation.option)} {value}{'s' if relaxation.unit == 's' else ''}"
+
+
+def _layout(pool: Pool) -> RenderableType:
+    cells = {
+        ">replicas": f"{pool.replicas:,}",
+        "engine": pool.engine,
+        "layout": words.layout(pool),
+        ">batch": f"{pool.batch:,}",
+        "weights": pool.weight_dtype,
+        "KV": pool.kv_dtype,
+        "overlap": pool.overlap,
+    }
+    return table(list(cells), [list(cells.values())])
+
+
+def _binds(plan: Plan, pool: Pool) -> Text:
+    caps = [_name(name) for name in plan.binds if name not in ("demand", "stock", "budget")]
+    batch = f"the batch at {plan.largest_batch:,}" + (" per DP rank" if pool.dp > 1 else "")
+    if caps:
+        sentences = [f"{listed(caps)} cap{'s' * (len(caps) == 1)} {batch}"]
+    else:
+        sentences = [f"no target; the search stops {batch}"]
+    if "demand" in plan.binds:
+        sentences.append(
+            f"the demand needs {pool.batch:,} on {words.plural(pool.replicas, 'replica')}"
+        )
+    if resources := [name for name in plan.binds if name in ("stock", "budget")]:
+        sentences.append(
+            f"{listed(resources)} rule{'s' * (len(resources) == 1)} out a cheaper plan"
+        )
+    return Text("; ".join(sentences), "yellow")
+
+
+def _figures(pool: Pool, targets: Targets) -> Iterator[tuple[str, RenderableType | None]]:
+    yield "speed", replica.speed(pool)
+    if pool.ttft_ms:
+        waiting = f", of which {duration(pool.waiting_ms)} waiting" if pool.waiting_ms else ""
+        yield "first token", duration(pool.ttft_ms) + waiting
+    yield "capacity", replica.throughput(pool)
+    yield "memory", replica.memory(pool)
+    if pool.redundant_experts:
+        yield "experts", f"{pool.redundant_experts} redundant copies a layer even out the load"
+    shares = [f"{name} {percent(share)}" for name, _, share in replica.time_shares(pool)]
+    yield "step time", Phrases(shares)
+    links = replica.links(pool)
+    yield "links", links and f"{links}; limit {percent(targets.link_load)}"
+
+
+def _alternatives(plan: Plan, pool: Pool) -> RenderableType | None:
+    def line(other: Alternative) -> str:
+        extra = f"{other.extra_cost:+.1%}" if other.extra_cost else "the same cost"
+        bill = words.bill(other).replace(
+            f"million {words.token_kind(pool.workload)} tokens", "million"
+        )
+        return f"{bill} ({extra})"
+
+    rows: list[tuple[str, str]] = []
+    if plan.next_best:
+        rows.append(("next best GPU", line(plan.next_best)))
+    if plan.smallest:
+        same = plan.smallest.pools == plan.pools
+        rows.append(("smallest", "the plan above" if same else line(plan.smallest)))
+    if plan.with_16_bit_kv:
+        rows.append(("16-bit KV cache", line(plan.with_16_bit_kv)))
+    return Group(Text("Alternatives", "bold"), facts(rows)) if rows else None

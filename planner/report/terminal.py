@@ -1,0 +1,106 @@
+"""Printing that reads well at 80 columns, without colour, in a pipe and in any encoding."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.padding import Padding
+from rich.segment import Segment, Segments
+from rich.table import Table
+from rich.text import Text
+
+WIDEST = 100
+BLANK = Text()
+
+_ASCII = str.maketrans("×█░│└┤┬─·µη", "x#.|+++-.un")
+_BAR_CELLS = 20
+
+
+def emit(page: RenderableType, *, stderr: bool = False) -> None:
+    """Print a page with no trailing spaces. Users' text is never read as markup or as escapes."""
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    options = console.options.update_width(min(console.width, WIDEST))
+    for line in console.render_lines(page, options, pad=False):
+        while line and not line[-1].text.strip():
+            line.pop()
+        if line:
+            line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
+        safe = [Segment(printable(part.text, console.encoding), part.style) for part in line]
+        console.print(Segments([*safe, Segment.line()]), end="", crop=False)
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """A list that wraps between its items rather than inside them."""
+
+    items: Sequence[str | Text]
+    ending: str = ","
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        line = Text()
+        for position, item in enumerate(self.items, start=1):
+            phrase = Text.assemble(item, self.ending * (position < len(self.items)))
+            if line and line.cell_len + 1 + phrase.cell_len > options.max_width:
+                yield line
+                line = Text()
+            line = Text.assemble(line, " " if line else "", phrase)
+        yield line
+
+
+def page(*blocks: RenderableType | None) -> Group:
+    """Blocks with a blank line between them."""
+    spaced = [part for block in blocks if block is not None for part in (BLANK, block)]
+    return Group(*spaced[1:])
+
+
+def indented(block: RenderableType) -> Padding:
+    return Padding(block, (0, 0, 0, 2), expand=False)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Padding:
+    """A column whose name starts with ">" is aligned to the right."""
+    grid = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
+    for column in columns:
+        right = column.startswith(">")
+        grid.add_column(column.lstrip(">"), justify="right" if right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    return indented(grid)
+
+
+def facts(rows: Iterable[tuple[str, RenderableType | None]]) -> Padding:
+    """Labels with their values; a value of None leaves its row out."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows:
+        if value is not None:
+            grid.add_row(label, value)
+    return indented(grid)
+
+
+def bullets(title: str, lines: Sequence[str]) -> Group | None:
+    if not lines:
+        return None
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    for line in lines:
+        grid.add_row("-", line)
+    return Group(Text(title, "bold"), indented(grid))
+
+
+def bar(share: float) -> Text:
+    full = min(round(share * _BAR_CELLS), _BAR_CELLS)
+    style = "red" if share > 1 else "cyan"
+    return Text.assemble(("█" * full, style), ("░" * (_BAR_CELLS - full), "dim"))
+
+
+def printable(text: str, encoding: str) -> str:
+    text = "".join("?" if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        return text.translate(_ASCII).encode(encoding, "replace").decode(encoding)
+    return text
