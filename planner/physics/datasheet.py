@@ -1,6 +1,5 @@
 """The default source of operator times: a GPU's data sheet and the shared coefficients."""
 
-from collections.abc import Iterable
 from functools import cached_property
 
 from planner.physics.arrays import Number
@@ -10,7 +9,7 @@ from planner.physics.kernels import Kernels
 from planner.physics.layouts import Layouts
 from planner.physics.links import Links, Transfer
 from planner.physics.load import Load
-from planner.physics.matrices import ACTIVATION_BYTES, Matrix, stored_bytes, vocabulary_matrix
+from planner.physics.matrices import ACTIVATION_BYTES, stored_bytes, vocabulary_matrix
 from planner.physics.operators import Ends, Seconds, Transfers
 from planner.physics.routing import busiest_rank
 from planner.physics.weights import feed_forward_on
@@ -25,24 +24,29 @@ class DatasheetOperators:
         self._c = coefficients or default_coefficients()
         self._kernels = Kernels(layouts, self._c)
         self._links = Links(layouts, self._c)
+        model = layouts.model
+        self._shards = {a: attention_shard(a, model.hidden, layouts.tp) for a in model.attentions}
         self.prompt_slowdown = self._c["prompt_step"]
 
     def attention(self, attention: Attention, load: Load) -> Seconds:
-        shard = attention_shard(attention, self.layouts.model.hidden, self.layouts.tp)
+        shard = self._shards[attention]
+        products = self._kernels.products(shard.inputs + shard.outputs, load.tokens)
         return {
-            "qkv": self._products(shard.inputs, load.tokens),
+            "qkv": sum(products[: len(shard.inputs)]),
             "attention": self._kernels.attention(shard, load),
-            "output": self._products(shard.outputs, load.tokens),
+            "output": sum(products[len(shard.inputs) :]),
             "elementwise": self._kernels.elementwise(load.tokens),
         }
 
     def feed_forward(self, feed_forward: FeedForward, load: Load) -> Seconds:
         shard = feed_forward_on(self.layouts, feed_forward)
-        seconds = {"shared": self._products(shard.unrouted + shard.router, load.tokens)}
+        unrouted = self._kernels.products(shard.unrouted + shard.router, load.tokens)
+        seconds: Seconds = {"shared": sum(unrouted)}
         if isinstance(feed_forward, Experts):
             reads, rows = busiest_rank(self.layouts, feed_forward, shard.slots, load, self._c)
-            for name, matrix in zip(("up", "down"), shard.expert, strict=True):
-                seconds[name] = self._kernels.expert_product(matrix, reads, rows)
+            seconds["up"], seconds["down"] = self._kernels.expert_products(
+                shard.expert, reads, rows
+            )
         return seconds
 
     def transfers(self, feed_forward: FeedForward, load: Load) -> Transfers:
@@ -63,7 +67,7 @@ class DatasheetOperators:
         }
 
     def host(self, group: LayerGroup) -> Number:
-        costs = ["host_layer", *attention_shard(group.attention, 1, 1).host_costs]
+        costs = ["host_layer", *self._shards[group.attention].host_costs]
         if isinstance(group.feed_forward, Experts):
             costs.append("host_experts")
         return sum(self._c[cost] for cost in costs) * self._kernels.host_factor
@@ -75,7 +79,7 @@ class DatasheetOperators:
         host = self._c["host_step"] + self._c["host_sequence"] * (load.sequences + prompts)
         return Ends(
             compute={
-                "head": self._kernels.product(head, load.decode_tokens + prompts),
+                "head": sum(self._kernels.products([head], load.decode_tokens + prompts)),
                 "host": host * self._kernels.host_factor,
             },
             pipeline=self._links.pipeline_hop(load.tokens) * (layouts.pp - 1),
@@ -83,9 +87,6 @@ class DatasheetOperators:
 
     def cache_transfer(self, sent: Number) -> Transfer:
         return self._links.cache_transfer(sent)
-
-    def _products(self, matrices: Iterable[Matrix], rows: Number) -> Number:
-        return sum(self._kernels.product(matrix, rows) for matrix in matrices)
 
     @cached_property
     def _dispatch_bytes(self) -> Number:

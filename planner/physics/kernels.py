@@ -1,5 +1,6 @@
 """The time of one kernel: a launch floor, plus a smooth maximum of HBM time and compute time."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -24,13 +25,15 @@ class Kernels:
         self._layouts, self._c = layouts, coefficients
         self._parts: dict[Part | None, tuple[FloatArray, FloatArray]] = {}
 
-    def product(self, matrix: Matrix, rows: Number) -> FloatArray:
-        """`rows` tokens through a matrix."""
-        return self._product(matrix, 1, rows, self._c["hbm_dense"])
+    def products(self, matrices: Sequence[Matrix], rows: Number) -> list[Number]:
+        """`rows` tokens through each of the matrices."""
+        return self._products(matrices, 1, rows, self._c["hbm_dense"])
 
-    def expert_product(self, matrix: Matrix, experts: Number, rows: Number) -> FloatArray:
-        """`rows` tokens in all through one matrix of each of `experts` experts."""
-        return self._product(matrix, experts, rows, self._c["hbm_experts"])
+    def expert_products(
+        self, matrices: Sequence[Matrix], experts: Number, rows: Number
+    ) -> list[Number]:
+        """`rows` tokens in all through each matrix of `experts` experts."""
+        return self._products(matrices, experts, rows, self._c["hbm_experts"])
 
     def attention(self, shard: AttentionShard, load: Load) -> FloatArray:
         """The cache is read once for all the positions of a sequence."""
@@ -39,12 +42,12 @@ class Kernels:
         read = attended * shard.cache_values * kv_value_bytes(self._layouts)
         read = read + load.context * shard.index_bytes + 2 * shard.state_bytes
         flops = attended * shard.decode_flops_per_pair + _other_flops(shard, load.context)
-        decode = self._time(
+        decode = c["launch_floor"] + self._smooth_max(
             load.sequences * read / (self._hbm * c["hbm_cache"]),
             load.decode_tokens * flops / (self._bf16 * c["compute_decode_attention"]),
         )
         if not load.has_prompt:
-            return decode
+            return np.asarray(decode)
         reach = np.minimum(load.prompt_length, shard.attended_tokens)
         causal = reach - reach**2 / (2 * load.prompt_length)
         flops = causal * shard.prefill_flops_per_pair + _other_flops(shard, load.prompt_length / 2)
@@ -63,15 +66,20 @@ class Kernels:
         by_engine = np.array([factors.get(engine, min(factors.values())) for engine in ENGINES])
         return np.asarray(by_engine[self._layouts.engine] * self._stack("rocm_host"))
 
-    def _product(self, matrix: Matrix, copies: Number, rows: Number, hbm: float) -> FloatArray:
-        read_seconds, row_seconds = self._per_parameter(matrix.part)
-        size = matrix.parameters
+    def _products(
+        self, matrices: Sequence[Matrix], copies: Number, rows: Number, hbm: float
+    ) -> list[Number]:
+        """Both times grow with a matrix's size, so one smooth maximum serves a whole part."""
         padded = rows + copies * self._c["padding_rows"]
-        return self._time(size * copies / hbm * read_seconds, size * padded * row_seconds)
+        each = {}
+        for part in {matrix.part for matrix in matrices}:
+            read_seconds, row_seconds = self._per_parameter(part)
+            each[part] = self._smooth_max(copies / hbm * read_seconds, padded * row_seconds)
+        return [self._c["launch_floor"] + m.parameters * each[m.part] for m in matrices]
 
-    def _time(self, memory: Number, compute: Number) -> FloatArray:
+    def _smooth_max(self, memory: Number, compute: Number) -> FloatArray:
         p = self._c["smooth_max_power"]
-        return np.asarray(self._c["launch_floor"] + (memory**p + compute**p) ** (1 / p))
+        return np.asarray((memory**p + compute**p) ** (1 / p))
 
     def _per_parameter(self, part: Part | None) -> tuple[FloatArray, FloatArray]:
         """Seconds to read one parameter of `part` at peak, and to multiply one row by it."""

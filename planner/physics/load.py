@@ -1,6 +1,7 @@
 """The work that one step holds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -23,20 +24,20 @@ class Load:
     balanced: bool = False
     """Whether routing is perfectly even."""
 
-    @property
+    @cached_property
     def decode_tokens(self) -> Number:
         return self.sequences * self.positions
 
-    @property
+    @cached_property
     def tokens(self) -> Number:
         return self.decode_tokens + self.prompt_tokens
 
-    @property
+    @cached_property
     def mean_tokens(self) -> Number:
         """Tokens of the mean rank, which is what the experts see of each."""
         return self.decode_tokens + self.prompt_tokens * self.prompt_share
 
-    @property
+    @cached_property
     def has_prompt(self) -> bool:
         return bool(np.any(self.prompt_tokens))
 

@@ -1,6 +1,7 @@
 """Weight matrices, and the bytes that their dtype takes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Matrix:
     k: Number
     groups: Number = 1
 
-    @property
+    @cached_property
     def parameters(self) -> Number:
         return self.n * self.k * self.groups
 

@@ -54,7 +54,8 @@ class Candidates:
 
 
 def spans_of(layout: IntArray, first: IntArray, last: IntArray) -> Spans:
-    """Spans that are not timed yet; until they are, their times are endless."""
-    spans = np.full(len(layout) * len(SPAN), np.inf).view(SPAN)
+    """Spans that are not timed yet; until they are, their cycle is endless."""
+    spans = np.zeros(len(layout), dtype=SPAN)
     spans["layout"], spans["first"], spans["last"] = layout, first, last
+    spans["cycle"] = np.inf
     return spans

@@ -15,7 +15,7 @@ from planner.spec.errors import InputError
 from planner.spec.plan import Frontier, Plan
 from planner.spec.question import Question
 
-SPEEDS = 12
+SPEEDS = 11
 SERIES_OF_OPEN_SEARCH = 4
 # Below about this many tokens a second nobody is reading along; one point covers all of that.
 _SLOWEST_STEP = 10.0
@@ -49,8 +49,10 @@ def frontier(question: Question, timing: Timing, progress: Progress | None = Non
             progress(done + 1, len(gpus) + 1)
         among = solver.on_gpu(gpu)
         own_top = _fastest(solver, among)
-        own_speeds = [speed for speed in speeds if speed < own_top] + [own_top]
         known = {s: plan for s, plan in overall.items() if plan.pools[0].gpu == gpu}
+        # The series of an open search are there for comparison, and half the points will do.
+        wanted = {*speeds[:: 2 if question.open_search else 1], *known}
+        own_speeds = [speed for speed in sorted(wanted) if speed < own_top] + [own_top]
         series[gpu] = _undominated(_sweep(solver, own_speeds, among, known).values())
     return Frontier(
         services=cheapest.services,

@@ -32,6 +32,9 @@ class Pieces:
     def widths(self) -> IntArray:
         return np.diff(self.starts, append=len(self.points))
 
+    def holding(self, point: int) -> int:
+        return int(np.searchsorted(self.starts, point, side="right")) - 1
+
     def least(self, values: FloatArray) -> FloatArray:
         """Each piece's least value, of one for each point."""
         return np.minimum.reduceat(values, self.starts)
@@ -53,7 +56,7 @@ class Pieces:
 
     def isolate(self, point: int) -> Self:
         """Make `point` a piece by itself, and halve what is left on each side of it."""
-        piece = np.searchsorted(self.starts, point, side="right") - 1
+        piece = self.holding(point)
         start, stop = self.starts[piece], self.starts[piece] + self.widths[piece]
         cuts = np.array([(start + point) // 2, point, point + 1, (point + 1 + stop) // 2])
         return type(self)(self.points, np.union1d(self.starts, cuts[cuts < stop]))

@@ -30,7 +30,6 @@ class OutOfTimeError(Exception):
 class Solution:
     """`proven` is false if CP-SAT stopped at its time limit."""
 
-    piece: int
     point: int
     replicas: int
     proven: bool
@@ -113,10 +112,14 @@ class PoolModel:
         else:
             self.at_most(self.exact.goal(goal), value)
 
-    def solve(self, goal: Goal | None) -> Solution | None:
+    def solve(self, goal: Goal | None, hint: Solution | None = None) -> Solution | None:
         """The solution that is least in `goal`, or None if CP-SAT proves that there is none."""
         if goal:
             self.model.minimize(self._objective(goal))
+        if hint:
+            # Among ties, stay on the point that was just made exact.
+            self.model.add_hint(self._picks[self._pieces.holding(hint.point)], True)
+            self.model.add_hint(self.replicas, hint.replicas)
         solver = _solver()
         status = solver.solve(self.model)
         if status == cp_model.INFEASIBLE:
@@ -127,7 +130,7 @@ class PoolModel:
             raise RuntimeError(f"invalid CP-SAT model: {self.model.validate()}")
         piece = next(i for i, pick in enumerate(self._picks) if solver.value(pick))
         point = int(self._pieces.starts[piece]) + solver.value(self._offsets[piece])
-        return Solution(piece, point, solver.value(self.replicas), status == cp_model.OPTIMAL)
+        return Solution(point, solver.value(self.replicas), status == cp_model.OPTIMAL)
 
     def _objective(self, goal: Goal) -> cp_model.LinearExprT:
         variables = {"cost_per_hour": self.cost, "gpus": self.gpus, "size": self.size}
@@ -177,4 +180,8 @@ def _solver() -> cp_model.CpSolver:
     parameters.random_seed = 0
     parameters.max_time_in_seconds = SECONDS_PER_SOLVE
     parameters.catch_sigint_signal = False
+    # On models this small, preparing takes longer than the search that it would shorten.
+    parameters.cp_model_presolve = False
+    parameters.cp_model_probing_level = 0
+    parameters.symmetry_level = 0
     return solver

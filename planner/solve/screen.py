@@ -40,7 +40,9 @@ class Screen:
             works = at_first.possible(spans["cycle"])
             if works.any():
                 if not goals:
-                    return spans.take([works.argmax()])
+                    witness = spans.take([works.argmax()])
+                    witness["last"] = witness["first"]
+                    return witness
                 found = _least([at_first.goal(goal)[works] for goal in goals])
                 best = found if best is None else min(best, found)
 

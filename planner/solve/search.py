@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from planner.physics.arrays import BoolArray
+from planner.physics.arrays import BoolArray, FloatArray
 from planner.solve import constraints
 from planner.solve.bounds import SLACK, Bounds, Goal
 from planner.solve.candidates import Candidates
@@ -48,47 +46,64 @@ class Search:
 def optimise(
     candidates: Candidates, pieces: Pieces, limits: Limits, goals: Sequence[Goal]
 ) -> Choice | None:
-    """Settle the goals in turn.
+    """Settle the goals in turn, each among the points that tie on those before it."""
+    settled: dict[Goal, float] = {}
+    choice: Choice | None = None
+    turns: Sequence[Goal | None] = goals or (None,)
+    for goal in turns:
+        if choice is None or not _is_unbeatable(candidates, pieces, limits, goal, choice):
+            pieces, solution = _exact_optimum(candidates, pieces, limits, settled, goal)
+            if solution is None:
+                return None
+            point = pieces.points[solution.point]
+            proven = solution.proven and (choice is None or choice.proven)
+            choice = Choice(int(point["layout"]), int(point["first"]), solution.replicas, proven)
+        if goal:
+            values, settled[goal] = _values(candidates, pieces, limits, goal, choice)
+            pieces = pieces.keep(pieces.least(values) <= settled[goal] * SLACK)
+    return choice
+
+
+def _exact_optimum(
+    candidates: Candidates,
+    pieces: Pieces,
+    limits: Limits,
+    settled: dict[Goal, float],
+    goal: Goal | None,
+) -> tuple[Pieces, Solution | None]:
+    """Solve, cut the pieces at the answer, and solve again, until the answer is exact.
 
     The model is a relaxation, so nothing beats its optimum. When that lies on a piece of one
     batch it is also exact, and so it is the optimum of the exact equations.
     """
-    settled: dict[Goal, float] = {}
-    proven = True
-    turns: Sequence[Goal | None] = goals or (None,)
-    for goal in turns:
-        while True:
-            solution = _pool(candidates, pieces, limits, settled).solve(goal)
-            if solution is None:
-                return None
-            if pieces.widths[solution.piece] == 1:
-                break
-            pieces = pieces.isolate(solution.point)
-        proven &= solution.proven
-        point = pieces.points[solution.point]
-        choice = Choice(int(point["layout"]), int(point["first"]), solution.replicas, proven)
-        if goal:
-            settled[goal], pieces = _settle(candidates, pieces, limits, goal, solution)
-        if len(pieces.points) == 1 and not limits.has_demand:
-            break
-    return choice
+    solution = None
+    while True:
+        pool = PoolModel(candidates, pieces, limits)
+        for constrain in constraints.CONSTRAINTS:
+            constrain(pool)
+        for earlier, value in settled.items():
+            pool.hold(earlier, value)
+        solution = pool.solve(goal, hint=solution)
+        if solution is None or pieces.widths[pieces.holding(solution.point)] == 1:
+            return pieces, solution
+        pieces = pieces.isolate(solution.point)
 
 
-def _pool(
-    candidates: Candidates, pieces: Pieces, limits: Limits, settled: dict[Goal, float]
-) -> PoolModel:
-    pool = PoolModel(candidates, pieces, limits)
-    for constrain in constraints.CONSTRAINTS:
-        constrain(pool)
-    for goal, value in settled.items():
-        pool.hold(goal, value)
-    return pool
+def _is_unbeatable(
+    candidates: Candidates, pieces: Pieces, limits: Limits, goal: Goal | None, choice: Choice
+) -> bool:
+    """Whether a tie-break needs no solve, because no point that is left could do better."""
+    if goal is None:
+        return True
+    values, own = _values(candidates, pieces, limits, goal, choice)
+    return bool(own <= values.min() * SLACK)
 
 
-def _settle(
-    candidates: Candidates, pieces: Pieces, limits: Limits, goal: Goal, solution: Solution
-) -> tuple[float, Pieces]:
-    """The goal's best value, and the pieces that might tie with it."""
-    values = Bounds(candidates, limits, pieces.points, pieces.points["first"]).goal(goal)
-    best = float(values[solution.point])
-    return best, pieces.keep(np.asarray(pieces.least(values) <= best * SLACK))
+def _values(
+    candidates: Candidates, pieces: Pieces, limits: Limits, goal: Goal, choice: Choice
+) -> tuple[FloatArray, float]:
+    """The goal at every point, and at the choice."""
+    points = pieces.points
+    values = Bounds(candidates, limits, points, points["first"]).goal(goal)
+    chosen = (points["layout"] == choice.layout) & (points["first"] == choice.batch)
+    return values, float(values[chosen][0])
