@@ -13,6 +13,7 @@ PLAN_SECONDS, FRONTIER_SECONDS, HELP_SECONDS, PLAN_MB = 2.0, 4.0, 0.4, 300
 
 CASES = [
     ("--help", HELP_SECONDS, None),
+    ("plan --help", HELP_SECONDS, None),
     ("plan deepseek-v3 --speed 20", PLAN_SECONDS, PLAN_MB),
     ("plan deepseek-chat", PLAN_SECONDS, PLAN_MB),
     ("plan gpt-oss-120b --speed 50 --rate 1000", PLAN_SECONDS, PLAN_MB),

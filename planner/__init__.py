@@ -34,7 +34,7 @@ __all__ = [
     "show",
 ]
 
-# Names are imported on first use, so that `planner --help` loads neither numpy nor pydantic.
+# Names are imported on first use, so that `planner --help` loads neither numpy nor CP-SAT.
 _HOMES = {
     "api.browsing": ("catalogue", "show"),
     "api.estimating": ("estimate",),

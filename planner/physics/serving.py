@@ -16,6 +16,8 @@ from planner.spec.workload import Workload
 # DeepSeek reports 85 to 90% for the first draft token; later ones are accepted less often.
 USUAL_ACCEPTANCE = 0.8
 
+_EPSILON = 1e-15
+
 
 @dataclass(frozen=True)
 class Requests:
@@ -113,8 +115,8 @@ def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
     chunks = np.ceil(requests.input / layouts.step_tokens("both"))
     # While one request decodes, each of the others sends one prompt.
     arrivals = (batch - 1 / ranks) / layouts.pp * chunks / steps
-    occupied = np.clip(arrivals, 1e-9, 1)
-    stalled = _any_of(ranks * layouts.pp, occupied) * (arrivals > 0)
+    occupied = np.clip(arrivals, _EPSILON, 1 - _EPSILON)
+    stalled = _any_of(ranks * layouts.pp, occupied)
 
     decode_load = _decode_load(operators, requests, batch)
     mixed_load = replace(
@@ -142,7 +144,8 @@ def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
 
 
 def _any_of(lanes: Number, chance: Number) -> FloatArray:
-    return np.asarray(1 - (1 - chance) ** lanes)
+    """1 − (1 − chance)^lanes, in a form that stays accurate for a tiny chance."""
+    return np.asarray(-np.expm1(lanes * np.log1p(-chance)))
 
 
 def _per_token(step: Step, stall: Number, accepted: Number) -> dict[str, Number]:

@@ -19,7 +19,9 @@ def unknown(what: str, given: object, known: Iterable[str], *, see: str | None =
     names, text = list(known), str(given)
     typed = text.casefold()
     longer = [name for name in names if len(typed) > 2 and name.startswith(typed)]
-    nearest = list(dict.fromkeys([*get_close_matches(typed, names, n=3), *longer]))[:3]
+    # A very close name is offered alone.
+    close = get_close_matches(typed, names, cutoff=0.85) or get_close_matches(typed, names)
+    nearest = list(dict.fromkeys([*close, *longer]))[:3]
     if nearest:
         quoted = (f'"{name}"' for name in nearest)
         return f'unknown {what} "{text}". Did you mean {listed(quoted, "or")}?'

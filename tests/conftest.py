@@ -1,0 +1,60 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
+
+from planner.cli import app
+
+ROOT = Path(__file__).resolve().parents[1]
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=40, derandomize=True, **_COMMON)
+settings.register_profile("thorough", max_examples=1500, **_COMMON)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("other people's measurements are not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """Runs a command line at 80 columns. The result's `json` is its parsed output."""
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+    def run(line):
+        arguments = shlex.split(line)
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        if "--json" in arguments and result.exit_code < 2:
+            result.json = json.loads(result.stdout)
+        return result
+
+    return run
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """Writes a copy of a catalogue file with some text replaced, and gives its path."""
+
+    def write(source, *changes, name="mine.toml"):
+        text = (ROOT / source).read_text(encoding="utf-8")
+        for old, new in zip(changes[::2], changes[1::2], strict=True):
+            assert old in text
+            text = text.replace(old, new)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return tmp_path / name
+
+    return write

@@ -1,0 +1,63 @@
+import itertools
+import re
+
+import pytest
+from rich.console import Console
+
+from planner.report.chart import Chart
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "plan deepseek-chat --gpu b200,h200",
+        "plan rag-prefill",
+        "plan deepseek-v3 --gpu h800 --role decode --context 5000 --speed 20",
+        "plan deepseek-v3 --gpu h200 --max-gpus 2 --speed 5000",
+        "frontier qwen3-30b-a3b --gpu rtx-pro-6000,a100-40gb --rate 500 --speed 50",
+        "frontier qwen3-8b --gpu h20",
+        "estimate deepseek-v3 --gpu h200 --dp 8 --ep 8 --batch 32 --draft-tokens 1",
+        "list",
+        "show glm-5",
+        "show gb200",
+        "plan --help",
+    ],
+)
+def test_output_fits_80_columns_with_no_colour_in_a_pipe(cli, line):
+    lines = cli(line).stdout.splitlines()
+    assert len(lines) > 5
+    assert max(map(len, lines)) <= 80
+    assert not any("\x1b" in line or "…" in line or line != line.rstrip() for line in lines)
+
+
+def test_a_plan_gives_the_decision_then_the_reasons_then_the_doubts(cli):
+    text = cli("plan qwen3-32b --gpu h100,h200 --speed 30").stdout
+    order = ["Cheapest:", "binds", "memory", "step time", "next best GPU", "smallest", "Assumed"]
+    assert re.search(".*".join(order), text, re.DOTALL)
+
+
+def test_a_users_text_stays_text(cli, edited):
+    name = r"[bold]x[/nope] :smile: \u001b[31m"
+    path = edited("scenarios/support-bot.toml", '"support"', f'"{name}"')
+    assert "[bold]x[/nope] :smile: ?[31m" in cli(f"plan {path} --gpu l40s").stdout
+
+
+def drawn(chart):
+    console = Console(width=60, color_system=None)
+    with console.capture() as capture:
+        console.print(chart)
+    return capture.get().splitlines()
+
+
+def test_the_chart_puts_each_point_at_its_ticks():
+    lines = drawn(Chart([("A", [(1, 1), (100, 100)]), ("B", [(10, 10)])], "x", "y", "{:g}".format))
+    row = next(line for line in lines if line.strip().startswith("10 ┤"))
+    rule, numbers = next((a, b) for a, b in itertools.pairwise(lines) if "└" in a)
+    column = row.index("+")
+    assert rule[column] == "┬"
+    assert numbers[column - 1 : column + 2] == "10 "
+    assert "o A   + B" in lines[-1]
+
+
+def test_a_chart_of_one_point_can_be_drawn():
+    assert sum(line.count("o") for line in drawn(Chart([("A", [(7, 3)])], "x", "y", str))) == 2

@@ -1,0 +1,65 @@
+"""Every layout, batch and replica count, tried by the exact equations. It has no solver."""
+
+import numpy as np
+
+from planner import engines
+from planner.physics.cache import sequence_bytes
+from planner.physics.datasheet import DatasheetOperators
+from planner.physics.footprint import footprint
+from planner.physics.queueing import prompt_slot, waiting_time
+from planner.physics.serving import Requests, serve
+from planner.solve.space import batch_limit, layouts_for
+
+CLOSE = 1 + 1e-9
+
+
+def best(question, timing=DatasheetOperators):
+    """The least (cost, GPUs, replica size, latency), or None if nothing meets the targets."""
+    workload, targets = question.service.workload, question.service.targets
+    layouts = layouts_for(question)
+    most = batch_limit(layouts, workload.role, workload.input)
+    batch = np.concatenate([np.arange(1, n + 1) for n in most])
+    layouts = layouts.take(np.repeat(np.arange(len(layouts)), most))
+
+    room = engines.cache_room(layouts, footprint(layouts, workload.role), workload.role)
+    cache = (batch - 1) * sequence_bytes(layouts, workload.context)
+    fits = cache + sequence_bytes(layouts, workload.longest) <= room
+    if not fits.any():
+        return None
+    layouts, batch = layouts.take(fits), batch[fits]
+
+    requests = Requests.of(workload)
+    serving = serve(timing(layouts), requests, batch.astype(float))
+    busiest_link = np.maximum(serving.traffic.scale_up, serving.traffic.network)
+    steady = busiest_link <= targets.link_load * serving.cycle
+    if targets.speed:
+        steady &= serving.tpot <= CLOSE / targets.speed
+    price = np.array([offer.price for offer in question.offers])[layouts.gpu]
+    stock = np.array([o.stock or np.inf for o in question.offers])[layouts.gpu]
+    rate_each = layouts.dp * batch / serving.cycle
+    latency = serving.ttft if workload.role == "prefill" else serving.tpot
+
+    found = []
+    has_demand = targets.rate or targets.users
+    for replicas in range(1, targets.max_gpus + 1 if has_demand else 2):
+        gpus = replicas * layouts.size
+        works = steady & (gpus <= np.minimum(stock, targets.max_gpus))
+        works &= gpus * price <= (targets.budget or np.inf) * CLOSE
+        works &= replicas * layouts.dp * batch >= (targets.users or 0)
+        works &= replicas * rate_each * (1 - targets.headroom) >= (targets.rate or 0)
+        if targets.ttft_ms:
+            slot = prompt_slot(serving.prefill, serving.cycle, batch, layouts.pp)
+            arrivals = (targets.rate or 0) / (replicas * layouts.dp)
+            waiting = waiting_time(arrivals, slot, serving.prefill)
+            works &= (serving.ttft + waiting) * 1000 <= targets.ttft_ms
+        cost = gpus * price
+        if not has_demand:
+            cost = cost / (rate_each * requests.billed_tokens * 3600) * 1e6
+        found.append(np.column_stack([cost, gpus, layouts.size, latency])[works])
+
+    rows = np.concatenate(found)
+    if not len(rows):
+        return None
+    for column in range(4):
+        rows = rows[rows[:, column] <= rows[:, column].min() * CLOSE]
+    return tuple(rows[0])

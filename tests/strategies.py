@@ -1,0 +1,126 @@
+"""Small random models, GPUs and questions."""
+
+from hypothesis import strategies as st
+
+from planner.spec import layers
+from planner.spec.choices import OVERLAPS
+from planner.spec.gpu import Gpu
+from planner.spec.model import Model
+from planner.spec.plan import ServiceSummary, Targets
+from planner.spec.question import Offer, Question
+from planner.spec.workload import workload_of
+
+pick = st.sampled_from
+
+_LATENT = {"heads": 32, "q_rank": 768, "kv_rank": 512, "nope_dim": 128, "rope_dim": 64}
+ATTENTIONS = [
+    layers.GroupedQuery(heads=32, kv_heads=8, head_dim=128),
+    layers.GroupedQuery(heads=16, kv_heads=2, head_dim=128, output_gate=True),
+    layers.Sliding(heads=32, kv_heads=4, head_dim=64, window=512),
+    layers.Latent(**_LATENT, value_dim=128),
+    layers.SparseLatent(**_LATENT, value_dim=128, index_heads=16, index_dim=128, top_k=1024),
+    layers.Linear(heads=32, key_heads=16, key_dim=128, value_dim=128),
+]
+FEED_FORWARDS = [
+    layers.Experts(experts=64, top_k=6, width=1024, shared_width=1024),
+    layers.Experts(experts=8, top_k=2, width=4096),
+    layers.Dense(width=8192),
+]
+
+
+def maybe(values):
+    return st.none() | values
+
+
+@st.composite
+def models(draw):
+    group = st.builds(
+        layers.LayerGroup,
+        count=st.integers(3, 20),
+        attention=pick(ATTENTIONS),
+        feed_forward=pick(FEED_FORWARDS),
+    )
+    return Model(
+        name="model",
+        title="Model",
+        architecture="deepseek_v3",
+        hidden=draw(pick([2048, 4096])),
+        vocabulary=32_000,
+        max_context=100_000,
+        draft_layers=1,
+        weights={"dtype": draw(pick(["bf16", "fp8", "fp4"]))},
+        layers=draw(st.lists(group, min_size=1, max_size=2)),
+    )
+
+
+@st.composite
+def gpus(draw, name="gpu", nic=None):
+    node = draw(pick([2, 4]))
+    tflops = draw(st.integers(50, 2000))
+    return Gpu(
+        name=name,
+        title=name,
+        vendor=draw(pick(["nvidia", "amd"])),
+        architecture=draw(pick(["blackwell", "hopper", "ampere"])),
+        memory_mib=draw(st.integers(16, 96)) * 1024,
+        hbm_gb_s=draw(st.integers(300, 8000)),
+        tflops={"bf16": tflops, "fp8": draw(pick([2 * tflops, None]))},
+        gpus_per_node=node,
+        scale_up_domain=draw(pick([node, 1])),
+        scale_up_gb_s=draw(pick([450, 32, 4])),
+        scale_up_mesh=draw(st.booleans()),
+        nic_gb_s=nic,
+    )
+
+
+@st.composite
+def offers(draw, name):
+    price = draw(pick([1.0, 2.0, 2.1, 4.2]) | st.integers(30, 900).map(lambda cents: cents / 100))
+    return Offer(gpu=draw(gpus(name)), price=price, stock=draw(maybe(st.integers(1, 40))))
+
+
+@st.composite
+def questions(draw, roles=("both", "decode", "prefill")):
+    """At most 64 GPUs in replicas of at most 4, so that brute force can try everything."""
+    model, role = draw(models()), draw(pick(roles))
+    demand = draw(pick(["rate", None] if role == "prefill" else ["rate", None, "users"]))
+    targets = Targets(
+        speed=None if role == "prefill" else draw(maybe(st.floats(10, 300))),
+        ttft_ms=None if role == "decode" else draw(maybe(st.floats(50, 2000))),
+        rate=draw(st.floats(0.1, 200)) if demand == "rate" else None,
+        users=draw(st.integers(1, 2000)) if demand == "users" else None,
+        max_gpus=draw(pick([64, 64, 12, 3])),
+        budget=draw(maybe(st.floats(3, 200))),
+        link_load=draw(pick([0.8, 0.3, 0.05])),
+        headroom=draw(pick([0.15, 0.4])),
+    )
+    lengths = draw(pick([1000, 100, 4000, 20_000])), draw(pick([500, 20, 4000]))
+    service = ServiceSummary(
+        name="service",
+        model=model.name,
+        model_title=model.title,
+        workload=workload_of(model, role, *lengths, None),
+        targets=targets,
+    )
+    return Question(
+        service=service,
+        model=model,
+        offers=[draw(offers(name)) for name in "ab"[: draw(pick([2, 1]))]],
+        open_search=False,
+        basis="on-demand",
+        engines=("vllm", *draw(pick([(), ("sglang",), ("trtllm",), ("custom",)]))),
+        weight_dtypes=(model.weights.dtype,),
+        kv_dtypes=draw(pick([("bf16",), ("bf16", "fp8")])),
+        overlaps=draw(pick([OVERLAPS, ("none",)])),
+    )
+
+
+def with_targets(question, **changes):
+    targets = question.service.targets.model_copy(update=changes)
+    service = question.service.model_copy(update={"targets": targets})
+    return question.model_copy(update={"service": service})
+
+
+def with_offers(question, change):
+    offers = tuple(offer.model_copy(update=change(offer)) for offer in question.offers)
+    return question.model_copy(update={"offers": offers})
