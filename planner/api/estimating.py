@@ -1,16 +1,17 @@
 """`estimate`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from planner import engines
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.question import length_notes
-from planner.physics.datasheet import DatasheetOperators
+from planner.api.timing import DECODE_ONLY, role_with, timing_of
 from planner.physics.layouts import Layouts
-from planner.physics.serving import expected_yield
+from planner.physics.serving import Requests, expected_yield, plain_load
+from planner.physics.timeline import layer_timeline
 from planner.solve import estimate as exact
-from planner.solve.assumptions import MODELLED
 from planner.spec import catalogue
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
@@ -42,20 +43,27 @@ def estimate(
     kv: str = "bf16",
     weights: str | None = None,
     overlap: str = "none",
-    engine: str = "vllm",
-    role: str = "both",
+    engine: str | None = None,
+    role: str | None = None,
     balanced: bool = False,
     redundant_experts: Amount = 0,
     draft_tokens: Amount = 0,
     accepted: Amount | None = None,
     memory_fraction: Amount | None = None,
+    kernels: Reference | None = None,
 ) -> Estimate:
     """Memory and time of one deployment at full load. One that does not fit has every figure."""
     shape = catalogue.find_model(model)
     with blaming(option="gpu"):
         device = catalogue.find_gpu(gpu)
     ways = {"tp": tp, "dp": dp, "ep": ep, "pp": pp, "batch": batch}
-    choices = {"role": role, "engine": engine, "overlap": overlap, "kv_dtype": kv}
+    engine = engine or ("custom" if kernels else "vllm")
+    choices = {
+        "role": role_with(kernels, role),
+        "engine": engine,
+        "overlap": overlap,
+        "kv_dtype": kv,
+    }
     extras = {"redundant_experts": redundant_experts, "draft_tokens": draft_tokens}
     deployment = from_options(
         Deployment,
@@ -68,15 +76,17 @@ def estimate(
     service = from_options(Service, {"model": shape.name, **lengths})
     workload = workload_of(shape, deployment.role, service.input, service.output, service.context)
     given = from_options(_Conditions, {"accepted": accepted, "memory_fraction": memory_fraction})
-    if refusal := engines.first_refusal(Layouts.of(shape, [device], [deployment]), workload.role):
+    layouts = Layouts.of(shape, [device], [deployment])
+    if refusal := engines.first_refusal(layouts, workload.role):
         raise InputError(refusal, place="invalid layout")
 
+    timing = timing_of(kernels, [device])
     figures = exact.estimate(
         shape,
         device,
         deployment,
         workload,
-        DatasheetOperators,
+        timing,
         accepted=_accepted(deployment.draft_tokens, given.accepted),
         balanced=balanced,
         memory_fraction=given.memory_fraction,
@@ -84,7 +94,14 @@ def estimate(
     notes = list(length_notes(service, workload))
     if deployment.draft_tokens and given.accepted is None:
         notes.append(f"A step yields {figures.accepted:.2f} tokens. Set yours with --accepted.")
-    return figures.model_copy(update={"assumptions": (*notes, MODELLED)})
+    if kernels and role is None:
+        notes.append(DECODE_ONLY)
+    requests = replace(Requests.of(workload), balanced=balanced)
+    return Estimate(
+        **dict(figures),
+        timeline=layer_timeline(timing(layouts), plain_load(layouts, requests, deployment.batch)),
+        assumptions=(*notes, *timing.describe([device.name]), *figures.remarks),
+    )
 
 
 def _accepted(draft_tokens: int, given: float | None) -> float:

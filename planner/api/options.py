@@ -34,3 +34,4 @@ class PlanOptions(TypedDict, total=False):
     budget: Amount | None
     link_load: Amount | None
     headroom: Amount | None
+    kernels: Reference | None

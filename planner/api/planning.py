@@ -5,7 +5,7 @@ from typing import Unpack
 
 from planner.api.options import PlanOptions
 from planner.api.question import question_of
-from planner.physics.datasheet import DatasheetOperators
+from planner.api.timing import timing_of
 from planner.spec.catalogue import Reference
 from planner.spec.plan import Frontier, Plan
 
@@ -16,9 +16,10 @@ def plan(model: Reference, **options: Unpack[PlanOptions]) -> Plan:
     Where nothing meets the targets, the plan's status is "infeasible" and it says why.
     """
     question = question_of(model, options)
+    timing = timing_of(options.get("kernels"), (offer.gpu for offer in question.offers))
     from planner.solve.plan import cheapest_plan
 
-    return cheapest_plan(question, DatasheetOperators)
+    return cheapest_plan(question, timing)
 
 
 def frontier(
@@ -32,6 +33,7 @@ def frontier(
     `progress` is told the steps that are done, and the steps in all.
     """
     question = question_of(model, options)
+    timing = timing_of(options.get("kernels"), (offer.gpu for offer in question.offers))
     from planner.solve.frontier import frontier as pareto_frontier
 
-    return pareto_frontier(question, DatasheetOperators, progress)
+    return pareto_frontier(question, timing, progress)

@@ -7,6 +7,7 @@ from typing import Any
 
 from planner.api.offers import blaming, offers_of
 from planner.api.options import PlanOptions
+from planner.api.timing import DECODE_ONLY, measured_gpus, role_with
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference
 from planner.spec.choices import OVERLAPS, Engine, KvDtype
@@ -29,10 +30,18 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
     file = catalogue.find_scenario(source)
     scenario = _overridden(_scenario(source, file), options)
     (service,) = scenario.service
+    gpus, notes = options.get("gpu"), []
+    if kernels := options.get("kernels"):
+        asked = service.role if "role" in service.model_fields_set else None
+        changes = {"role": role_with(kernels, asked), "engine": service.engine or ("custom",)}
+        service = service.model_copy(update=changes)
+        notes += [] if asked else [DECODE_ONLY]
+        if gpus is None and not scenario.gpu:
+            gpus = measured_gpus(kernels)
     with blaming(place=f"{file}, service, model" if file else None):
         model = catalogue.find_model(service.model if file else source, _folder(file))
     offers, open_search = offers_of(
-        scenario.gpu, file, options.get("gpu"), options.get("price") or {}, scenario.prices
+        scenario.gpu, file, gpus, options.get("price") or {}, scenario.prices
     )
     if scenario.budget and offers[0].price is None:
         name = offers[0].gpu.name
@@ -54,7 +63,7 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
         weight_dtypes=tuple(dict.fromkeys(service.weights or [model.weights.dtype])),
         kv_dtypes=tuple(dict.fromkeys(service.kv or DEFAULT_KV_DTYPES)),
         overlaps=tuple(dict.fromkeys(service.overlap or OVERLAPS)),
-        notes=(*length_notes(service, workload), *_target_notes(service)),
+        notes=(*notes, *length_notes(service, workload), *_target_notes(service)),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import planner
-from planner.cli.options import Context, Input, Json, ModelName, Output, Role, option
+from planner.cli.options import Context, Input, Json, Kernels, ModelName, Output, Role, option
 from planner.cli.output import explaining_errors, present
 
 
@@ -27,7 +27,9 @@ def estimate(
     overlap: Annotated[
         str, option("NAME", "none (default), single-batch or two-microbatch.")
     ] = "none",
-    engine: Annotated[str, option("NAME", "vllm (default), sglang, trtllm or custom.")] = "vllm",
+    engine: Annotated[
+        str | None, option("NAME", "vllm (default), sglang, trtllm or custom.")
+    ] = None,
     role: Role = None,
     balanced: Annotated[bool, typer.Option("--balanced", help="Route perfectly evenly.")] = False,
     redundant_experts: Annotated[str, option("N", "Extra copies of experts in a layer.")] = "0",
@@ -38,6 +40,7 @@ def estimate(
     memory_fraction: Annotated[
         str | None, option("SHARE", "The engine's memory flag, in its own meaning.")
     ] = None,
+    kernels: Kernels = None,
     as_json: Json = False,
 ) -> None:
     """Give the memory and time of one deployment.
@@ -66,11 +69,12 @@ def estimate(
             weights=weights,
             overlap=overlap,
             engine=engine,
-            role=role or "both",
+            role=role,
             balanced=balanced,
             redundant_experts=redundant_experts,
             draft_tokens=draft_tokens,
             accepted=accepted,
             memory_fraction=memory_fraction,
+            kernels=kernels,
         )
     present(answer, estimate_page, as_json, good=answer.fits)

@@ -26,6 +26,9 @@ Input = Annotated[str | None, option("TOKENS", "Tokens in a prompt, such as 4k. 
 Output = Annotated[str | None, option("TOKENS", "Tokens in a reply. Default: 1000.")]
 Context = Annotated[str | None, option("TOKENS", "Mean context. Default: input + output/2.")]
 Role = Annotated[str | None, option("NAME", "both, decode or prefill. Default: both.")]
+Kernels = Annotated[
+    str | None, option("DIR", "Time decode from the measured kernel tables in this folder.")
+]
 
 _QUESTION: dict[str, Any] = {
     "speed": Annotated[str | None, option("TOK/S", "Output tokens a second for each user.")],
@@ -60,6 +63,7 @@ _QUESTION: dict[str, Any] = {
     "headroom": Annotated[
         str | None, option("SHARE", "Capacity kept spare at --rate. Default: 0.15.")
     ],
+    "kernels": Kernels,
 }
 
 

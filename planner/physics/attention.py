@@ -21,6 +21,8 @@ class AttentionShard:
     inputs: tuple[Matrix, ...]
     outputs: tuple[Matrix, ...]
     heads: Number
+    kernel: tuple[Number, int, int] | None = None
+    """The KV heads, key size and value size of its decode kernel, if that is a plain one."""
     cache_values: Number = 0
     """Values of the KV dtype that each token keeps."""
     kept_tokens: float = math.inf
@@ -55,12 +57,14 @@ def attention_shard(attention: Attention, hidden: int, tp: Number) -> AttentionS
 def _grouped_query(a: GroupedQuery | Sliding, hidden: int, tp: Number) -> AttentionShard:
     heads = a.heads / tp
     # A KV head is never cut: past one head per GPU, heads are copied.
-    cache_values = 2 * np.maximum(a.kv_heads / tp, 1) * a.head_dim
+    kv_heads = np.maximum(a.kv_heads / tp, 1)
+    cache_values = 2 * kv_heads * a.head_dim
     queries = heads * a.head_dim
     return AttentionShard(
         inputs=(Matrix("attention", queries * (1 + a.output_gate) + cache_values, hidden),),
         outputs=(Matrix("attention", hidden, queries),),
         heads=heads,
+        kernel=(kv_heads, a.head_dim, a.head_dim),
         cache_values=cache_values,
         decode_flops_per_pair=4 * queries,
         prefill_flops_per_pair=4 * queries,
@@ -82,6 +86,7 @@ def _latent(a: Latent | SparseLatent, hidden: int, tp: Number) -> AttentionShard
             Matrix("attention", hidden, heads * a.value_dim),
         ),
         heads=heads,
+        kernel=(1, latent, a.kv_rank),
         cache_values=latent,
         decode_flops_per_pair=2 * heads * (latent + a.kv_rank),
         prefill_flops_per_pair=2 * heads * (a.nope_dim + a.rope_dim + a.value_dim),
@@ -100,6 +105,7 @@ def _sparse_latent(a: SparseLatent, hidden: int, tp: Number) -> AttentionShard:
     return replace(
         dense,
         inputs=dense.inputs + indexer,
+        kernel=None,
         attended_tokens=a.top_k,
         # Each query picks its own tokens, so prefill too must work on the latent.
         prefill_flops_per_pair=dense.decode_flops_per_pair,

@@ -1,5 +1,7 @@
 """The default source of operator times: a GPU's data sheet and the shared coefficients."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from planner.physics.arrays import Number
@@ -16,12 +18,27 @@ from planner.physics.weights import feed_forward_on
 from planner.spec.layers import Attention, Experts, FeedForward, LayerGroup
 
 
-class DatasheetOperators:
-    """Implements `Operators` for any model on any GPU."""
+@dataclass(frozen=True)
+class Datasheet:
+    """Implements `Timing` for any model on any GPU."""
 
-    def __init__(self, layouts: Layouts, coefficients: Coefficients | None = None) -> None:
-        self.layouts = layouts
-        self._c = coefficients or default_coefficients()
+    coefficients: Coefficients = field(default_factory=default_coefficients)
+    is_measured = False
+
+    def __call__(self, layouts: Layouts) -> "DatasheetOperators":
+        return DatasheetOperators(layouts, self.coefficients)
+
+    def describe(self, gpus: Iterable[str]) -> list[str]:
+        return ["Times come from data sheets and shared coefficients, not from a benchmark."]
+
+
+class DatasheetOperators:
+    """Implements `Operators`."""
+
+    def __init__(self, layouts: Layouts, coefficients: Coefficients) -> None:
+        self.layouts, self._c = layouts, coefficients
+        self.gaps: list[str] = []
+        self.remarks: list[str] = []
         self._kernels = Kernels(layouts, self._c)
         self._links = Links(layouts, self._c)
         model = layouts.model

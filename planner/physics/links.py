@@ -30,6 +30,11 @@ class Transfer:
         return Transfer(self.time * times, self.scale_up * times, self.network * times)
 
 
+def ring_bytes(size: Number, gpus: Number) -> Number:
+    """What each GPU sends to gather or scatter `size` bytes around a ring."""
+    return size * (1 - 1 / gpus)
+
+
 class Links:
     """Transfer times between the GPUs of each layout."""
 
@@ -80,7 +85,7 @@ class Links:
     def _ring(self, size: Number, gpus: IntArray) -> Transfer:
         """A ring runs at the speed of its slowest link."""
         latency = self._c["all_reduce_latency"] * np.sqrt(np.log2(gpus))
-        return self._send(size * (1 - 1 / gpus), gpus, gpus > self._layouts.island, latency)
+        return self._send(ring_bytes(size, gpus), gpus, gpus > self._layouts.island, latency)
 
     def _send(self, sent: Number, gpus: Number, far: BoolArray, latency: Number) -> Transfer:
         scale_up = ~far * sent / self._among(gpus)

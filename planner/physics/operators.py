@@ -1,6 +1,6 @@
 """The operators of a step, and the interface of a source of their times."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -29,6 +29,10 @@ class Operators(Protocol):
 
     layouts: Layouts
     prompt_slowdown: float
+    gaps: list[str]
+    """Why times that were asked for are NaN."""
+    remarks: list[str]
+    """What a reader should know of the times that were given."""
 
     def attention(self, attention: Attention, load: Load) -> Seconds: ...
 
@@ -43,5 +47,14 @@ class Operators(Protocol):
     def cache_transfer(self, sent: Number) -> Transfer: ...
 
 
-Timing = Callable[[Layouts], Operators]
-"""A source of operator times."""
+class Timing(Protocol):
+    """A source of operator times."""
+
+    @property
+    def is_measured(self) -> bool:
+        """Measured times have gaps, and may fall as the batch grows."""
+
+    def __call__(self, layouts: Layouts) -> Operators: ...
+
+    def describe(self, gpus: Iterable[str]) -> list[str]:
+        """Where the times of these GPUs come from, for a report."""

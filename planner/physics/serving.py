@@ -6,6 +6,7 @@ import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
 from planner.physics.cache import sequence_bytes
+from planner.physics.layouts import Layouts
 from planner.physics.links import Transfer
 from planner.physics.load import Load
 from planner.physics.operators import Operators
@@ -67,10 +68,17 @@ def serve(operators: Operators, requests: Requests, batch: Number) -> Serving:
     return serving(operators, requests, batch)
 
 
-def _decode_load(operators: Operators, requests: Requests, batch: Number) -> Load:
-    layouts = operators.layouts
+def plain_load(layouts: Layouts, requests: Requests, batch: Number) -> Load:
+    """One pipeline microbatch of a step that only decodes, or in a prefill pool only prefills."""
+    sequences = np.maximum(batch / layouts.pp, 1)
+    if requests.role == "prefill":
+        return Load(
+            prompt_tokens=sequences * requests.input,
+            prompt_length=requests.input,
+            balanced=requests.balanced,
+        )
     return Load(
-        sequences=np.maximum(batch / layouts.pp, 1),
+        sequences=sequences,
         context=requests.context,
         positions=layouts.draft_tokens + 1,
         balanced=requests.balanced,
@@ -78,7 +86,7 @@ def _decode_load(operators: Operators, requests: Requests, batch: Number) -> Loa
 
 
 def _decode(operators: Operators, requests: Requests, batch: Number) -> Serving:
-    step = step_time(operators, _decode_load(operators, requests, batch))
+    step = step_time(operators, plain_load(operators.layouts, requests, batch))
     steps = requests.output / requests.accepted
     return Serving(
         tpot=step.time / requests.accepted,
@@ -92,13 +100,7 @@ def _decode(operators: Operators, requests: Requests, batch: Number) -> Serving:
 
 
 def _prefill(operators: Operators, requests: Requests, batch: Number) -> Serving:
-    prompts = np.maximum(batch / operators.layouts.pp, 1)
-    load = Load(
-        prompt_tokens=prompts * requests.input,
-        prompt_length=requests.input,
-        balanced=requests.balanced,
-    )
-    step = step_time(operators, load)
+    step = step_time(operators, plain_load(operators.layouts, requests, batch))
     traffic = _per_gpu(operators, step.traffic, batch) + _handover(operators, requests, batch)
     return Serving(0, step.time, step.time, step.time, traffic, dict(step.shares))
 
@@ -118,7 +120,7 @@ def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
     occupied = np.clip(arrivals, _EPSILON, 1 - _EPSILON)
     stalled = _any_of(ranks * layouts.pp, occupied)
 
-    decode_load = _decode_load(operators, requests, batch)
+    decode_load = plain_load(operators.layouts, requests, batch)
     mixed_load = replace(
         decode_load,
         prompt_tokens=requests.input / chunks * np.maximum(arrivals, 1),

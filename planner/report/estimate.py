@@ -5,6 +5,7 @@ from rich.text import Text
 
 from planner.report import replica, words
 from planner.report.terminal import Phrases, bar, bullets, facts, page, table
+from planner.report.timeline import timeline_block
 from planner.report.words import duration, figure, percent
 from planner.spec.deployment import Estimate
 
@@ -39,6 +40,7 @@ def estimate_page(estimate: Estimate) -> RenderableType:
             ]
         ),
         _time(e),
+        timeline_block(e),
         bullets("Assumed", e.assumptions),
     )
 

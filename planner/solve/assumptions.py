@@ -1,22 +1,29 @@
 """What an answer took for granted, in words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from planner.engines import MODULES
+from planner.physics.operators import Timing
 from planner.solve.space import MAX_BATCH, MAX_REPLICA_GPUS
 from planner.spec.errors import listed
+from planner.spec.plan import Pool
 from planner.spec.question import Offer, Question
-
-MODELLED = "Times come from data sheets and shared coefficients, not from a benchmark."
 
 _FEW_QUOTES = 2
 
 
-def assumptions(question: Question, gpus: Iterable[str]) -> tuple[str, ...]:
-    """`gpus` are the types that the answer shows, whose prices matter to its reader."""
+def assumptions(question: Question, timing: Timing, pools: Sequence[Pool]) -> tuple[str, ...]:
+    """`pools` are those that the answer shows, whose prices and times matter to its reader."""
     offers = {offer.gpu.name: offer for offer in question.offers}
-    shown = [offers[name] for name in dict.fromkeys(gpus)]
-    return (*_prices(question, shown), *question.notes, _load(question), _space(question), MODELLED)
+    gpus = dict.fromkeys(pool.gpu for pool in pools)
+    return (
+        *_prices(question, [offers[name] for name in gpus]),
+        *question.notes,
+        _load(question),
+        _space(question, timing),
+        *timing.describe(gpus),
+        *dict.fromkeys(remark for pool in pools for remark in pool.remarks),
+    )
 
 
 def _prices(question: Question, shown: list[Offer]) -> Iterator[str]:
@@ -57,11 +64,13 @@ def _load(question: Question) -> str:
     return "No demand given, so this is one replica at full load. Set --rate or --users."
 
 
-def _space(question: Question) -> str:
+def _space(question: Question, timing: Timing) -> str:
     count = len(question.offers)
     gpus = f"all {count} priced GPU types" if question.open_search else "the GPUs named"
+    sizes = f"up to {MAX_REPLICA_GPUS} GPUs a replica and {MAX_BATCH:,} sequences a rank"
+    if timing.is_measured:
+        sizes = "only the shapes and sizes that the tables cover"
     return (
         f"Searched {gpus} with {listed(MODULES[engine].TITLE for engine in question.engines)}; "
-        f"{listed(question.weight_dtypes, 'or')} weights; up to {MAX_REPLICA_GPUS} GPUs a replica "
-        f"and {MAX_BATCH:,} sequences a rank."
+        f"{listed(question.weight_dtypes, 'or')} weights; {sizes}."
     )

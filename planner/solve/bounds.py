@@ -1,7 +1,6 @@
 """The best that any batch of a span can do. For a span of one batch, these bounds are exact.
 
-No time falls as the batch grows, so a span's best case has the times of its first batch and the
-seats of its last.
+A span's best case has the least of its times, and the seats of its last batch.
 """
 
 from typing import Literal

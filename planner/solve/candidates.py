@@ -17,7 +17,7 @@ TIMES = ("tpot", "ttft", "prefill", "cycle", "scale_up", "network")
 SPAN = np.dtype([(f, np.int64) for f in ("layout", "first", "last")] + [(f, float) for f in TIMES])
 
 Spans = NDArray[np.void]
-"""Records of one layout's batches from `first` to `last`, with its times at `first`."""
+"""Records of one layout's batches from `first` to `last`, with the least that its times take."""
 
 # Rows to evaluate at once, so that the intermediate arrays stay in the processor's cache.
 _CHUNK = 8192
@@ -39,6 +39,8 @@ class Candidates:
         self.overhead: FloatArray = held.total - held.weights - room
         self.cache = cache_line(layouts, workload.context, workload.longest)
         self.batch_limit = batch_limit(layouts, workload.role, workload.input)
+        if timing.is_measured:
+            self.batch_limit = self._largest_measured_batch()
         self.batch_that_fits: IntArray = self.cache.largest_batch(room).astype(np.int64)
 
     def timed(self, spans: Spans) -> Spans:
@@ -51,6 +53,34 @@ class Candidates:
             part["prefill"], part["cycle"] = serving.prefill, serving.cycle
             part["scale_up"], part["network"] = serving.traffic.scale_up, serving.traffic.network
         return spans
+
+    def best_case(self, spans: Spans) -> Spans:
+        """Fill in the least that each time takes over each of the spans, and return them."""
+        if not self.timing.is_measured:
+            return self.timed(spans)
+        points, starts = points_of(spans)
+        self.timed(points)
+        for time in TIMES:
+            spans[time] = np.minimum.reduceat(points[time], starts)
+        return spans
+
+    def _largest_measured_batch(self) -> IntArray:
+        """By bisection: past their largest size, tables have no more times."""
+        rows = np.arange(len(self.layouts))
+        low, high = np.ones_like(self.batch_limit), self.batch_limit
+        while (low < high).any():
+            middle = (low + high + 1) // 2
+            known = ~np.isnan(self.timed(spans_of(rows, middle, middle))["cycle"])
+            low, high = np.where(known, middle, low), np.where(known, high, middle - 1)
+        return low
+
+
+def points_of(spans: Spans) -> tuple[Spans, IntArray]:
+    """Each batch of the spans as a span of its own, and where each span's run of them starts."""
+    widths = spans["last"] - spans["first"] + 1
+    starts = np.cumsum(widths) - widths
+    batch = np.arange(widths.sum()) + np.repeat(spans["first"] - starts, widths)
+    return spans_of(np.repeat(spans["layout"], widths), batch, batch), starts
 
 
 def spans_of(layout: IntArray, first: IntArray, last: IntArray) -> Spans:

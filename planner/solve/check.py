@@ -1,11 +1,12 @@
 """The independent check: a pool re-evaluated by the exact equations, apart from the solver."""
 
 from planner import engines
+from planner.physics.arrays import one
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.physics.queueing import prompt_slot, waiting_time
 from planner.physics.serving import Requests, serve
-from planner.solve.estimate import estimate, one
+from planner.solve.estimate import estimate
 from planner.solve.limits import Limits
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment

@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from planner import engines
-from planner.physics.arrays import Number
+from planner.physics.arrays import one
 from planner.physics.cache import cache_line, token_bytes
 from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.physics.serving import Requests, serve
-from planner.spec.deployment import Deployment, Estimate, Memory
+from planner.spec.deployment import Deployment, Memory, Replica
+from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.units import GIB, MILLISECOND
@@ -28,16 +27,19 @@ def estimate(
     accepted: float = 1.0,
     balanced: bool = False,
     memory_fraction: float | None = None,
-) -> Estimate:
+) -> Replica:
     """Every figure, whether or not the deployment fits or its engine would start it."""
     layouts = Layouts.of(model, [gpu], [deployment])
     requests = replace(Requests.of(workload), accepted=accepted, balanced=balanced)
-    serving = serve(timing(layouts), requests, float(deployment.batch))
+    operators = timing(layouts)
+    serving = serve(operators, requests, float(deployment.batch))
+    if operators.gaps:
+        raise InputError(f"this lies outside the tables: {operators.gaps[0]}.", option="kernels")
     memory = _memory(layouts, deployment.batch, workload, memory_fraction)
     tpot, ttft, cycle = one(serving.tpot), one(serving.ttft), one(serving.cycle)
     size = int(layouts.size[0])
     rate = deployment.dp * deployment.batch / cycle
-    return Estimate(
+    return Replica(
         **dict(deployment),
         model=model.name,
         model_title=model.title,
@@ -52,17 +54,13 @@ def estimate(
         tokens_per_s_per_gpu=rate * one(requests.billed_tokens) / size,
         requests_per_s_per_replica=rate,
         memory=memory,
+        remarks=tuple(operators.remarks),
         time_ms={name: one(t) / MILLISECOND for name, t in serving.shares.items() if one(t) > 0},
         link_load={
             "scale_up": one(serving.traffic.scale_up) / cycle,
             "network": one(serving.traffic.network) / cycle,
         },
     )
-
-
-def one(value: Number) -> float:
-    """The figure of a single layout."""
-    return float(np.asarray(value).item())
 
 
 def _memory(layouts: Layouts, batch: int, workload: Workload, fraction: float | None) -> Memory:

@@ -58,7 +58,7 @@ def frontier(question: Question, timing: Timing, progress: Progress | None = Non
         services=cheapest.services,
         points=_undominated(overall.values()),
         series={gpu: plans for gpu, plans in series.items() if plans},
-        assumptions=assumptions(question, gpus),
+        assumptions=assumptions(question, timing, [p.pools[0] for s in series.values() for p in s]),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from planner.physics.arrays import BoolArray, FloatArray, IntArray
-from planner.solve.candidates import Candidates, Spans, spans_of
+from planner.solve.candidates import Candidates, Spans, points_of
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,7 @@ class Pieces:
 
     @classmethod
     def of(cls, candidates: Candidates, spans: Spans) -> Self:
-        widths = spans["last"] - spans["first"] + 1
-        starts = np.cumsum(widths) - widths
-        batch = np.arange(widths.sum()) + np.repeat(spans["first"] - starts, widths)
-        points = spans_of(np.repeat(spans["layout"], widths), batch, batch)
+        points, starts = points_of(spans)
         return cls(candidates.timed(points), starts)
 
     def __len__(self) -> int:

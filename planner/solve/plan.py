@@ -22,8 +22,8 @@ def cheapest_plan(question: Question, timing: Timing) -> Plan:
     except OutOfTimeError:
         plan = solver.empty_plan("unknown")
     shown = [plan, plan.next_best, plan.smallest]
-    used = [pool.gpu for costed in shown if costed for pool in costed.pools]
-    return plan.model_copy(update={"assumptions": assumptions(question, used)})
+    pools = [pool for costed in shown if costed for pool in costed.pools]
+    return plan.model_copy(update={"assumptions": assumptions(question, timing, pools)})
 
 
 def _with_alternatives(solver: Solver, best: Plan) -> Plan:

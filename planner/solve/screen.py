@@ -21,6 +21,8 @@ class Screen:
 
     def __init__(self, candidates: Candidates) -> None:
         self._candidates = candidates
+        # Where no time falls as the batch grows, a span's best times are those of its first batch.
+        self._times_rise = not candidates.timing.is_measured
         count = len(candidates.layouts)
         self._roots = np.arange(count)
         self._spans = spans_of(self._roots, np.ones(count, dtype=np.int64), candidates.batch_limit)
@@ -36,8 +38,9 @@ class Screen:
         best: list[float] | None = None
         while True:
             nodes, spans, last = self._timed(nodes, limits)
-            at_first = Bounds(candidates, limits, spans, spans["first"])
-            works = at_first.possible(spans["cycle"])
+            firsts = spans if self._times_rise else candidates.timed(spans.copy())
+            at_first = Bounds(candidates, limits, firsts, spans["first"])
+            works = at_first.possible(firsts["cycle"])
             if works.any():
                 if not goals:
                     witness = spans.take([works.argmax()])
@@ -68,14 +71,15 @@ class Screen:
             fits = spans["first"] <= last
             nodes, spans, last = nodes[fits], spans.compress(fits), last[fits]
         if len(new := np.flatnonzero(np.isinf(spans["cycle"]))):
-            timed = self._candidates.timed(spans.take(new))
+            timed = self._candidates.best_case(spans.take(new))
             spans.put(new, timed)
             self._spans.put(nodes[new], timed)
         return nodes, spans, last
 
     def _longest_cycle(self, nodes: IntArray, spans: Spans) -> FloatArray:
         following = self._following[nodes]
-        beyond = np.where(following < 0, np.inf, self._spans["cycle"][following])
+        known = (following >= 0) & self._times_rise
+        beyond = np.where(known, self._spans["cycle"][following], np.inf)
         return np.where(spans["first"] == spans["last"], spans["cycle"], beyond)
 
     def _halves(self, nodes: IntArray) -> IntArray:
@@ -87,6 +91,8 @@ class Screen:
         middle = np.clip(np.rint(np.sqrt(first * (last + 1))).astype(np.int64), first + 1, last)
         self._spans.put(left + 1, spans_of(spans["layout"], middle, last))
         spans["last"] = middle - 1
+        if not self._times_rise:
+            spans["cycle"] = np.inf
         self._spans.put(left, spans)
         self._following[left], self._following[left + 1] = left + 1, self._following[whole]
         self._left_half[whole] = left

@@ -7,7 +7,9 @@ import numpy as np
 
 from planner import engines
 from planner.physics.arrays import BoolArray
+from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
+from planner.physics.serving import Requests, serve
 from planner.solve import check
 from planner.solve.bounds import Bounds, Goal
 from planner.solve.candidates import Candidates, spans_of
@@ -31,10 +33,12 @@ class Solver:
         self.layouts = layouts_for(question)
         if not len(self.layouts):
             raise InputError(f"no layout has these settings: {_usual_refusal(question)}")
+        if timing.is_measured:
+            self.layouts = _measured(self.layouts, question, timing)
         self.search = Search(Candidates(question, self.layouts, timing))
         cost: Goal = "cost_per_hour" if self.limits.has_demand else "cost_per_token"
         self.cheapest: tuple[Goal, ...] = (cost, *_TIES)
-        self._timing = timing
+        self.timing = timing
 
     def plan(
         self,
@@ -81,7 +85,7 @@ class Solver:
     def _pool(self, choice: Choice, limits: Limits) -> Pool:
         role = self.question.service.workload.role
         deployment = self.layouts.deployment(choice.layout, role, choice.batch)
-        return check.evaluate(self.question, deployment, choice.replicas, limits.rate, self._timing)
+        return check.evaluate(self.question, deployment, choice.replicas, limits.rate, self.timing)
 
     def _tokens_per_second(self, pool: Pool) -> float:
         """The tokens that are sold: those of the demand, or with none, of a full replica."""
@@ -106,6 +110,19 @@ class Solver:
         if largest < searched:
             binds = check.broken(self._pool(replace(choice, batch=largest + 1), own), own)
         return largest, (*binds, "demand") if limits.has_demand else binds
+
+
+def _measured(layouts: Layouts, question: Question, timing: Timing) -> Layouts:
+    """The layouts that the tables have times for."""
+    requests = Requests.of(question.service.workload)
+    known = ~np.isnan(serve(timing(layouts), requests, 1.0).cycle)
+    if not known.any():
+        # The plainest layout shows best what the tables lack.
+        plain = np.argsort(layouts.tp * layouts.pp * layouts.expert_tp, kind="stable")[:1]
+        serve(operators := timing(layouts.take(plain)), requests, 1.0)
+        cause = f"no layout of {question.model.title} is in the tables: {operators.gaps[0]}."
+        raise InputError(cause, option="kernels")
+    return layouts.take(known)
 
 
 def _usual_refusal(question: Question) -> str | None:

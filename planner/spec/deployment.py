@@ -1,6 +1,6 @@
 """One replica's settings, and the figures that the equations give for them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from planner.spec.base import Spec
 from planner.spec.choices import Dtype, Engine, KvDtype, Overlap, Role
@@ -42,7 +42,7 @@ class Memory(Spec):
     max_batch: int
 
 
-class Estimate(Deployment):
+class Replica(Deployment):
     """A deployment at full load. A figure that its role does not have is None."""
 
     model: str
@@ -62,4 +62,31 @@ class Estimate(Deployment):
     """Where the time of one output token goes; for a prefill pool, that of the first token."""
     link_load: dict[str, float]
     """The share of time that the scale-up link and the network are busy."""
-    assumptions: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    """Where these times go beyond what was measured."""
+
+
+class Activity(Spec):
+    """One operator of a layer, on the GPU or on its links."""
+
+    operator: str
+    lane: Literal["compute", "links"]
+    start_us: float
+    end_us: float
+
+
+class Timeline(Spec):
+    """One of the model's most common layers, in a step that holds only this pool's phase."""
+
+    layers: int
+    duration_us: float
+    link_us: float
+    hidden_us: float
+    activities: tuple[Activity, ...]
+
+
+class Estimate(Replica):
+    """One given deployment."""
+
+    timeline: Timeline
+    assumptions: tuple[str, ...]

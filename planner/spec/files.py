@@ -62,7 +62,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(cause, place=str(path)) from None
 
 
-def from_file(kind: type[S], data: Mapping[str, Any], path: Path) -> S:
+def from_file(kind: type[S], data: Mapping[str, Any], path: Path | str) -> S:
     """Validate a file's content; an error names the file and the place in it."""
     try:
         return kind.model_validate(data)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from planner.spec.base import Spec
 from planner.spec.choices import Constraint
-from planner.spec.deployment import Estimate
+from planner.spec.deployment import Replica
 from planner.spec.workload import Workload
 
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
@@ -34,7 +34,7 @@ class ServiceSummary(Spec):
     targets: Targets
 
 
-class Pool(Estimate):
+class Pool(Replica):
     """Identical replicas. `ttft_ms` includes `waiting_ms`, the queue at the planned rate."""
 
     service: str

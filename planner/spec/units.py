@@ -14,6 +14,7 @@ GIGA = 1e9
 TERA = 1e12
 MILLION = 1e6
 MILLISECOND = 1e-3
+MICROSECOND = 1e-6
 HOUR = 3600.0
 
 _MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9, "ki": 2**10, "mi": 2**20}

@@ -7,7 +7,7 @@ import planner
 from planner import engines
 from planner.physics import overlap
 from planner.physics.coefficients import default_coefficients
-from planner.physics.datasheet import DatasheetOperators
+from planner.physics.datasheet import Datasheet
 from planner.physics.layouts import Layouts
 from planner.physics.links import Links
 from planner.physics.load import Load
@@ -34,7 +34,7 @@ def test_no_time_falls_as_the_batch_grows(question, gpu, seed):
     valid = np.flatnonzero(engines.accepted(layouts, workload.role))
     rows = np.random.default_rng(seed).choice(valid, 20)
     batch = np.tile(np.arange(1.0, 1025), len(rows))
-    s = serve(DatasheetOperators(layouts.take(np.repeat(rows, 1024))), Requests.of(workload), batch)
+    s = serve(Datasheet()(layouts.take(np.repeat(rows, 1024))), Requests.of(workload), batch)
     for time in (s.tpot, s.ttft, s.prefill, s.cycle, s.traffic.scale_up, s.traffic.network):
         curves = np.broadcast_to(time, batch.shape).reshape(len(rows), -1)
         assert (curves[:, 1:] >= curves[:, :-1] * (1 - 1e-12)).all()

@@ -4,7 +4,7 @@ import numpy as np
 
 from planner import engines
 from planner.physics.cache import sequence_bytes
-from planner.physics.datasheet import DatasheetOperators
+from planner.physics.datasheet import Datasheet
 from planner.physics.footprint import footprint
 from planner.physics.queueing import prompt_slot, waiting_time
 from planner.physics.serving import Requests, serve
@@ -13,7 +13,7 @@ from planner.solve.space import batch_limit, layouts_for
 CLOSE = 1 + 1e-9
 
 
-def best(question, timing=DatasheetOperators):
+def best(question, timing=None):
     """The least (cost, GPUs, replica size, latency), or None if nothing meets the targets."""
     workload, targets = question.service.workload, question.service.targets
     layouts = layouts_for(question)
@@ -29,7 +29,7 @@ def best(question, timing=DatasheetOperators):
     layouts, batch = layouts.take(fits), batch[fits]
 
     requests = Requests.of(workload)
-    serving = serve(timing(layouts), requests, batch.astype(float))
+    serving = serve((timing or Datasheet())(layouts), requests, batch.astype(float))
     busiest_link = np.maximum(serving.traffic.scale_up, serving.traffic.network)
     steady = busiest_link <= targets.link_load * serving.cycle
     if targets.speed:

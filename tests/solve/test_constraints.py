@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from planner.api.question import question_of
-from planner.physics.datasheet import DatasheetOperators
+from planner.physics.datasheet import Datasheet
 from planner.solve import check, constraints
 from planner.solve.candidates import spans_of
 from planner.solve.pieces import Pieces
@@ -25,15 +25,13 @@ BINDING = {
 
 def broken_by_cp_sat_alone(model, options):
     question = question_of(model, COMMON | options)
-    solver = Solver(question, DatasheetOperators)
+    solver = Solver(question, Datasheet())
     candidates = solver.search.candidates
     rows = np.flatnonzero(solver.layouts.size <= 8)
     spans = spans_of(rows, np.ones_like(rows), np.full_like(rows, 160))
     choice = optimise(candidates, Pieces.of(candidates, spans), solver.limits, solver.cheapest[:1])
     deployment = solver.layouts.deployment(choice.layout, "both", choice.batch)
-    pool = check.evaluate(
-        question, deployment, choice.replicas, solver.limits.rate, DatasheetOperators
-    )
+    pool = check.evaluate(question, deployment, choice.replicas, solver.limits.rate, Datasheet())
     return check.broken(pool, solver.limits)
 
 
@@ -49,6 +47,6 @@ def test_without_a_constraint_the_answer_breaks_it(constraint, monkeypatch):
 def test_an_answer_that_fails_the_check_is_never_shown(monkeypatch):
     others = tuple(c for c in constraints.CONSTRAINTS if c is not constraints.speed)
     monkeypatch.setattr(constraints, "CONSTRAINTS", others)
-    solver = Solver(question_of("llama-3.1-8b", {"gpu": "h200", "speed": 20}), DatasheetOperators)
+    solver = Solver(question_of("llama-3.1-8b", {"gpu": "h200", "speed": 20}), Datasheet())
     with pytest.raises(RuntimeError, match=r"fails the check of \('speed'"):
         solver.plan()

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import assume, given
 
 import planner
-from planner.physics.datasheet import DatasheetOperators
+from planner.physics.datasheet import Datasheet
 from planner.solve import pool
 from planner.solve.diagnosis import diagnose
 from planner.solve.relax import dial_of
@@ -12,7 +12,7 @@ from tests.strategies import questions
 
 @given(questions())
 def test_a_conflict_is_minimal_and_its_relaxations_are_the_nearest(question):
-    solver = Solver(question, DatasheetOperators)
+    solver = Solver(question, Datasheet())
     limits, has_plan = solver.limits, solver.search.has_plan
     assume(not has_plan(limits))
     plan = diagnose(solver)

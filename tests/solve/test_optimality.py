@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import event, given, settings
 
-from planner.physics.datasheet import DatasheetOperators
+from planner.physics.datasheet import Datasheet
 from planner.solve import space
 from planner.solve.candidates import spans_of
 from planner.solve.screen import Screen
@@ -14,7 +14,7 @@ from tests.solve import brute_force
 
 
 def assert_agrees_with_brute_force(question):
-    plan, expected = Solver(question, DatasheetOperators).plan(), brute_force.best(question)
+    plan, expected = Solver(question, Datasheet()).plan(), brute_force.best(question)
     event("no plan" if expected is None else "a plan")
     assert (plan is None) == (expected is None)
     if plan:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from planner.physics.datasheet import DatasheetOperators
+from planner.physics.datasheet import Datasheet
 from planner.solve import check
 from planner.solve.frontier import frontier
 from planner.solve.limits import Limits
@@ -19,13 +19,13 @@ CLOSE = 1 + 1e-8
 
 
 def cost(question):
-    plan = Solver(question, DatasheetOperators).plan()
+    plan = Solver(question, Datasheet()).plan()
     return plan.cost if plan else math.inf
 
 
 @given(questions())
 def test_every_plan_and_alternative_passes_the_independent_check(question):
-    plan = cheapest_plan(question, DatasheetOperators)
+    plan = cheapest_plan(question, Datasheet())
     assume(plan.pools)
     for shown in filter(None, [plan, plan.next_best, plan.smallest, plan.with_16_bit_kv]):
         assert check.broken(shown.pools[0], Limits.of(question)) == ()
@@ -69,15 +69,13 @@ def test_scaling_all_prices_scales_the_cost(question, factor):
 @settings(max_examples=settings().max_examples // 2)
 @given(questions())
 def test_the_same_question_gives_the_same_answer(question):
-    assert cheapest_plan(question, DatasheetOperators) == cheapest_plan(
-        question, DatasheetOperators
-    )
+    assert cheapest_plan(question, Datasheet()) == cheapest_plan(question, Datasheet())
 
 
 @settings(max_examples=settings().max_examples // 3)
 @given(questions(roles=("both", "decode")), st.data())
 def test_frontier_points_are_optimal_and_do_not_dominate_each_other(question, data):
-    answer = frontier(question, DatasheetOperators)
+    answer = frontier(question, Datasheet())
     assume(answer.points)
     for points in (answer.points, *answer.series.values()):
         for slower, faster in pairwise(points):

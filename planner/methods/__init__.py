@@ -1,0 +1,1 @@
+"""Three published methods, each on its own stated assumptions."""
