@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from planner.api.browsing import catalogue, show
     from planner.api.estimating import estimate
+    from planner.api.measuring import measure
     from planner.api.planning import frontier, plan
     from planner.spec.deployment import Estimate
     from planner.spec.errors import InputError
     from planner.spec.gpu import Gpu
     from planner.spec.listing import Catalogue, ModelFacts
+    from planner.spec.measurement import Measurement
     from planner.spec.plan import Frontier, Plan, Pool
 
 __version__ = "0.1.0"
@@ -24,12 +26,14 @@ __all__ = [
     "Frontier",
     "Gpu",
     "InputError",
+    "Measurement",
     "ModelFacts",
     "Plan",
     "Pool",
     "catalogue",
     "estimate",
     "frontier",
+    "measure",
     "plan",
     "show",
 ]
@@ -38,11 +42,13 @@ __all__ = [
 _HOMES = {
     "api.browsing": ("catalogue", "show"),
     "api.estimating": ("estimate",),
+    "api.measuring": ("measure",),
     "api.planning": ("frontier", "plan"),
     "spec.deployment": ("Estimate",),
     "spec.errors": ("InputError",),
     "spec.gpu": ("Gpu",),
     "spec.listing": ("Catalogue", "ModelFacts"),
+    "spec.measurement": ("Measurement",),
     "spec.plan": ("Frontier", "Plan", "Pool"),
 }
 

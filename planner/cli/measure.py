@@ -1,0 +1,63 @@
+"""`planner measure`."""
+
+from typing import Annotated
+
+import planner
+from planner.cli.options import Json, ModelName, option
+from planner.cli.output import explaining_errors, present, progress_bar
+
+
+def measure(
+    model: ModelName,
+    out: Annotated[str, option("DIR", "The folder to write the tables to.")],
+    gpu: Annotated[
+        str | None, option("NAME", "The name or GPU file to plan with. Default: the device's.")
+    ] = None,
+    device: Annotated[
+        str | None, option("NAME", "cpu, cuda or cuda:N. Default: cuda if there is one.")
+    ] = None,
+    tp: Annotated[
+        list[str] | None, option("A,B", "Default: 1, 2, 4 and 8, as heads allow.")
+    ] = None,
+    ep: Annotated[
+        list[str] | None, option("A,B", "Default: powers of two, up to one expert a GPU.")
+    ] = None,
+    batch: Annotated[
+        list[str] | None, option("A,B", "Sequences of one DP rank. Default: 1, 2, 4 to 256.")
+    ] = None,
+    context: Annotated[list[str] | None, option("A,B", "Mean contexts. Default: 4500.")] = None,
+    weights: Annotated[
+        str | None, option("DTYPE", "bf16, fp8, fp4 or int4. Default: as published.")
+    ] = None,
+    draft_tokens: Annotated[str, option("N", "Also time steps that verify N drafts.")] = "0",
+    as_json: Json = False,
+) -> None:
+    """Time a model's operators here, as tables for --kernels.
+
+    Needs PyTorch. Uses DeepGEMM and FlashMLA where they are installed.
+
+    \b
+    Example:
+      planner measure qwen3-8b --out kernels --tp 1,2 --context 2k,8k
+    """
+    from planner.report.measure import measure_page
+
+    with explaining_errors(), progress_bar("Timing") as progress:
+        answer = planner.measure(
+            model,
+            out=out,
+            gpu=gpu,
+            device=device,
+            tp=_joined(tp),
+            ep=_joined(ep),
+            batch=_joined(batch),
+            context=_joined(context),
+            weights=weights,
+            draft_tokens=draft_tokens,
+            progress=progress,
+        )
+    present(answer, measure_page, as_json)
+
+
+def _joined(values: list[str] | None) -> str | None:
+    return ",".join(values) if values else None
