@@ -10,13 +10,19 @@ if TYPE_CHECKING:
     from planner.api.browsing import catalogue, show
     from planner.api.estimating import estimate
     from planner.api.measuring import measure
+    from planner.api.napkins import napkin
     from planner.api.planning import frontier, plan
+    from planner.api.rooflines import roofline, score_roofline
+    from planner.api.sweeping import sweep
     from planner.spec.deployment import Estimate
     from planner.spec.errors import InputError
     from planner.spec.gpu import Gpu
     from planner.spec.listing import Catalogue, ModelFacts
     from planner.spec.measurement import Measurement
+    from planner.spec.napkin import Napkin
     from planner.spec.plan import Frontier, Plan, Pool
+    from planner.spec.roofline import Roofline, RooflineScore
+    from planner.spec.sweep import Sweep
 
 __version__ = "0.1.0"
 
@@ -28,28 +34,42 @@ __all__ = [
     "InputError",
     "Measurement",
     "ModelFacts",
+    "Napkin",
     "Plan",
     "Pool",
+    "Roofline",
+    "RooflineScore",
+    "Sweep",
     "catalogue",
     "estimate",
     "frontier",
     "measure",
+    "napkin",
     "plan",
+    "roofline",
+    "score_roofline",
     "show",
+    "sweep",
 ]
 
 # Names are imported on first use, so that `planner --help` loads neither numpy nor CP-SAT.
 _HOMES = {
     "api.browsing": ("catalogue", "show"),
     "api.estimating": ("estimate",),
+    "api.napkins": ("napkin",),
     "api.measuring": ("measure",),
     "api.planning": ("frontier", "plan"),
+    "api.rooflines": ("roofline", "score_roofline"),
+    "api.sweeping": ("sweep",),
     "spec.deployment": ("Estimate",),
     "spec.errors": ("InputError",),
     "spec.gpu": ("Gpu",),
     "spec.listing": ("Catalogue", "ModelFacts"),
+    "spec.napkin": ("Napkin",),
     "spec.measurement": ("Measurement",),
     "spec.plan": ("Frontier", "Plan", "Pool"),
+    "spec.roofline": ("Roofline", "RooflineScore"),
+    "spec.sweep": ("Sweep",),
 }
 
 if not TYPE_CHECKING:

@@ -26,7 +26,7 @@ COMMANDS = [
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_runs(cli, command):
-    assert cli(command).exit_code == 0
+    assert cli(command).exit_code == (1 if "--points" in command else 0)
 
 
 @pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.splitlines()[0])

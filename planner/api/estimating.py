@@ -77,7 +77,8 @@ def estimate(
     workload = workload_of(shape, deployment.role, service.input, service.output, service.context)
     given = from_options(_Conditions, {"accepted": accepted, "memory_fraction": memory_fraction})
     layouts = Layouts.of(shape, [device], [deployment])
-    if refusal := engines.first_refusal(layouts, workload.role):
+    refusal = engines.first_refusal(layouts, workload.role)
+    if refusal := refusal or engines.batch_refusal(layouts, workload.role, deployment.batch):
         raise InputError(refusal, place="invalid layout")
 
     timing = timing_of(kernels, [device])

@@ -1,7 +1,7 @@
 """Which GPU types a question may use, and at what price."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def offers_of(
     listed_in_file: Mapping[str, GpuTerms],
     file: Path | None,
     named: Reference | Sequence[Reference] | None,
-    prices: Mapping[str, Amount],
+    prices: Mapping[str, Amount] | str,
     basis: Basis,
 ) -> tuple[tuple[Offer, ...], bool]:
     """The offers, and whether they are an open search. Options override the file."""
@@ -64,7 +64,7 @@ def offers_of(
 
 def _named(named: Reference | Sequence[Reference], known: Mapping[str, Gpu]) -> dict[str, Gpu]:
     names = [named] if isinstance(named, os.PathLike) else split_commas(named)
-    if not isinstance(names, Sequence) or not names:
+    if not isinstance(names, Collection) or not names:
         raise InputError("name at least one GPU, such as h100.")
     return _distinct([known.get(catalogue.name_of(n)) or catalogue.find_gpu(n) for n in names])
 
@@ -77,10 +77,23 @@ def _distinct(gpus: Sequence[Gpu]) -> dict[str, Gpu]:
     return by_name
 
 
-def _own_prices(prices: Mapping[str, Amount], known: Mapping[str, Gpu]) -> dict[str, float | None]:
+def _pairs(prices: Mapping[str, Amount] | str) -> Iterator[tuple[str, Amount]]:
+    if isinstance(prices, Mapping):
+        yield from prices.items()
+        return
+    for pair in str(prices).split(","):
+        name, equals, price = pair.rpartition("=")
+        if not equals:
+            raise InputError(f'"{pair}" names no GPU. Write it like h200=3.20.', option="price")
+        yield name, price
+
+
+def _own_prices(
+    prices: Mapping[str, Amount] | str, known: Mapping[str, Gpu]
+) -> dict[str, float | None]:
     names = {name.casefold(): name for name in known}
     own = {}
-    for given, price in prices.items():
+    for given, price in _pairs(prices):
         name = catalogue.name_of(given)
         if name not in names and catalogue.is_path(given):
             name = catalogue.find_gpu(given).name.casefold()

@@ -28,7 +28,7 @@ class PlanOptions(TypedDict, total=False):
     kv: Names | None
     overlap: Names | None
     gpu: Reference | Sequence[Reference] | None
-    price: Mapping[str, Amount] | None
+    price: Mapping[str, Amount] | str | None
     prices: str | None
     max_gpus: Amount | None
     budget: Amount | None

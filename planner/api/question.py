@@ -68,13 +68,12 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
 
 
 def length_notes(service: Service, workload: Workload) -> Iterator[str]:
-    if service.context is None:
-        defaults = {"input": f"{workload.input:,} tokens in"}
-        if workload.role != "prefill":
-            defaults["output"] = f"{workload.output:,} tokens out"
-        if left_out := [name for name in defaults if getattr(service, name) is None]:
-            flags = listed(f"--{name}" for name in left_out)
-            yield f"{listed(defaults[name] for name in left_out)}. Set yours with {flags}."
+    defaults = {"input": f"{workload.input:,} tokens in"}
+    if workload.role != "prefill":
+        defaults["output"] = f"{workload.output:,} tokens out"
+    if left_out := [name for name in defaults if getattr(service, name) is None]:
+        flags = listed(f"--{name}" for name in left_out)
+        yield f"{listed(defaults[name] for name in left_out)}. Set yours with {flags}."
 
 
 def _folder(file: Path | None) -> Path:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import planner
-from planner.cli import browse, estimate, frontier, measure, plan
+from planner.cli import browse, estimate, frontier, measure, napkin, plan, roofline, sweep
 
 app = typer.Typer(
     help="The cheapest way to serve an LLM at a given speed, proven by CP-SAT.",
@@ -21,6 +21,9 @@ app = typer.Typer(
 app.command("plan")(plan.plan)
 app.command("frontier")(frontier.frontier)
 app.command("estimate")(estimate.estimate)
+app.command("sweep")(sweep.sweep)
+app.command("roofline")(roofline.roofline)
+app.command("napkin")(napkin.napkin)
 app.command("measure")(measure.measure)
 app.command("list")(browse.list_catalogue)
 app.command("show")(browse.show)

@@ -3,11 +3,11 @@
 from typing import Any
 
 import planner
-from planner.cli.options import Json, Source, question_options, takes_a_question
+from planner.cli.options import QUESTION, Json, Source, given, takes
 from planner.cli.output import explaining_errors, present, progress_bar
 
 
-@takes_a_question
+@takes(QUESTION)
 def frontier(model: Source, as_json: Json = False, **options: Any) -> None:
     """Draw the Pareto frontier of speed against cost.
 
@@ -20,5 +20,5 @@ def frontier(model: Source, as_json: Json = False, **options: Any) -> None:
     from planner.report.frontier import frontier_page
 
     with explaining_errors(), progress_bar("Solving") as progress:
-        answer = planner.frontier(model, progress=progress, **question_options(options))
+        answer = planner.frontier(model, progress=progress, **given(options))
     present(answer, frontier_page, as_json, good=answer.no_plan is None)

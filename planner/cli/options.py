@@ -6,8 +6,6 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from planner.spec.errors import InputError
-
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
@@ -22,6 +20,10 @@ ModelName = Annotated[
 Source = Annotated[
     str, typer.Argument(metavar="MODEL", help="A catalogue name, a model file or a scenario file.")
 ]
+Gpu = Annotated[str, option("NAME", "A catalogue name or a GPU file.")]
+Weights = Annotated[str | None, option("DTYPE", "bf16, fp8, fp4 or int4. Default: as published.")]
+Speed = Annotated[str | None, option("TOK/S", "Output tokens a second for each user.")]
+Tpot = Annotated[str | None, option("TIME", "Time per output token, such as 50ms.")]
 Input = Annotated[str | None, option("TOKENS", "Tokens in a prompt, such as 4k. Default: 4000.")]
 Output = Annotated[str | None, option("TOKENS", "Tokens in a reply. Default: 1000.")]
 Context = Annotated[str | None, option("TOKENS", "Mean context. Default: input + output/2.")]
@@ -30,9 +32,9 @@ Kernels = Annotated[
     str | None, option("DIR", "Time decode from the measured kernel tables in this folder.")
 ]
 
-_QUESTION: dict[str, Any] = {
-    "speed": Annotated[str | None, option("TOK/S", "Output tokens a second for each user.")],
-    "tpot": Annotated[str | None, option("TIME", "Time per output token, such as 50ms.")],
+QUESTION: dict[str, Any] = {
+    "speed": Speed,
+    "tpot": Tpot,
     "ttft": Annotated[str | None, option("TIME", "Time to the first token, such as 2s.")],
     "rate": Annotated[str | None, option("REQ/S", "Demand, in requests a second.")],
     "users": Annotated[str | None, option("N", "Demand, in requests that run at once.")],
@@ -67,36 +69,24 @@ _QUESTION: dict[str, Any] = {
 }
 
 
-def takes_a_question(command: Command) -> Command:
-    """Declare the options of `plan` for a command that takes them as keyword arguments."""
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    source, *own, _ = inspect.signature(command).parameters.values()
-    shared = [
-        inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in _QUESTION.items()
-    ]
-    parameters = [source, *shared, *(parameter.replace(kind=keyword) for parameter in own)]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
+def takes(options: dict[str, Any]) -> Callable[[Command], Command]:
+    """Declare options, each None unless given, for a command that takes them as keywords."""
+
+    def declare(command: Command) -> Command:
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        argument, *own, as_json, _ = inspect.signature(command).parameters.values()
+        more = [
+            inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in options.items()
+        ]
+        parameters = [argument, *(p.replace(kind=keyword) for p in [*own, *more, as_json])]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return declare
 
 
-def question_options(given: dict[str, Any]) -> dict[str, Any]:
-    """The API's options. A list may be given with commas, or by repeating its flag."""
-    options = {
-        k: ",".join(v) if isinstance(v, list) else v for k, v in given.items() if v is not None
-    }
-    if "price" in options:
-        options["price"] = dict(
-            _price(pair, options.get("gpu")) for pair in options["price"].split(",")
-        )
-    return options
-
-
-def _price(pair: str, gpus: str | None) -> tuple[str, str]:
-    name, equals, price = pair.rpartition("=")
-    if equals:
-        return name, price
-    raise InputError(
-        f'"{pair}" names no GPU. Write it like {(gpus or "h200").split(",")[0]}=3.20.',
-        option="price",
-    )
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were typed. A list may be given with commas, or by repeating its flag."""
+    typed = {name: value for name, value in options.items() if value is not None}
+    return {name: ",".join(v) if isinstance(v, list) else v for name, v in typed.items()}

@@ -3,11 +3,11 @@
 from typing import Any
 
 import planner
-from planner.cli.options import Json, Source, question_options, takes_a_question
+from planner.cli.options import QUESTION, Json, Source, given, takes
 from planner.cli.output import explaining_errors, present, progress_bar
 
 
-@takes_a_question
+@takes(QUESTION)
 def plan(model: Source, as_json: Json = False, **options: Any) -> None:
     """Find the cheapest deployment that meets the targets.
 
@@ -21,5 +21,5 @@ def plan(model: Source, as_json: Json = False, **options: Any) -> None:
     from planner.report.plan import plan_page
 
     with explaining_errors(), progress_bar("Solving"):
-        answer = planner.plan(model, **question_options(options))
+        answer = planner.plan(model, **given(options))
     present(answer, plan_page, as_json, good=bool(answer.pools))

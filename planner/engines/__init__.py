@@ -10,13 +10,15 @@ from planner.engines.rules import Refusal, physical_refusals
 from planner.physics.arrays import BoolArray, FloatArray
 from planner.physics.footprint import Footprint
 from planner.physics.layouts import Layouts
-from planner.spec.choices import Engine, Role
+from planner.spec.choices import ENGINES, Engine, Role
 
 
 class EngineModule(Protocol):
     """What each engine's module provides."""
 
     TITLE: str
+    DISPATCH_TOKENS: float
+    """The most tokens that a GPU can send to experts in a step of decode."""
 
     def refusals(self, layouts: Layouts, role: Role) -> Iterator[Refusal]:
         """The layouts that the engine would not start, were they all its own."""
@@ -65,6 +67,18 @@ def first_refusal(layouts: Layouts, role: Role, row: int = 0) -> str | None:
                 expert_tp=layouts.expert_tp[row],
             )
     return None
+
+
+def batch_refusal(layouts: Layouts, role: Role, batch: int) -> str | None:
+    """Why the engine of a single layout would not take this batch, if it would not."""
+    module = MODULES[ENGINES[layouts.engine[0]]]
+    tokens = (batch * (layouts.draft_tokens + 1) / (layouts.tp * layouts.pp))[0]
+    if role == "prefill" or not layouts.uses_all_to_all[0] or tokens <= module.DISPATCH_TOKENS:
+        return None
+    return (
+        f"on {module.TITLE}, a GPU sends at most {module.DISPATCH_TOKENS:,.0f} tokens to experts "
+        f"in a step, not {tokens:,.0f}. Lower --batch."
+    )
 
 
 def cache_room(

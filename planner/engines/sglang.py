@@ -12,6 +12,7 @@ from planner.spec.choices import Role
 from planner.spec.units import MIB
 
 TITLE = "SGLang"
+DISPATCH_TOKENS = 1024.0
 
 _TWO_MICROBATCH_ARCHITECTURES = (
     "deepseek_v2",
@@ -47,7 +48,9 @@ def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
 def cache_room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:
     """The fraction is of what is free before the weights load, and pays for weights and cache."""
     static = fraction or 1 - _reserve(layouts, held, role) / held.total
-    return np.asarray(static * (held.total - held.runtime) - held.weights)
+    # It would start with more, and run out of memory at the first full step.
+    most = held.total - held.resident - held.activations
+    return np.asarray(np.minimum(static * (held.total - held.runtime) - held.weights, most))
 
 
 def _reserve(layouts: Layouts, held: Footprint, role: Role) -> FloatArray:

@@ -1,5 +1,6 @@
 """TensorRT-LLM, the development tree after release 1.2."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,6 +18,7 @@ from planner.physics.layouts import Layouts
 from planner.spec.choices import Role
 
 TITLE = "TensorRT-LLM"
+DISPATCH_TOKENS = math.inf
 
 _DEFAULT_FRACTION = 0.9
 

@@ -1,5 +1,6 @@
 """vLLM 0.35."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from planner.spec.layers import Linear
 from planner.spec.units import GIB
 
 TITLE = "vLLM"
+DISPATCH_TOKENS = math.inf
 
 _GRAPH_BYTES = 1 * GIB
 

@@ -37,6 +37,25 @@ class AttentionShard:
     host_costs: tuple[str, ...] = ()
     """The coefficients of the small kernels that this kind adds to a layer."""
 
+    def decode_flops(self, context: Number) -> Number:
+        """FLOPs of one token at the end of `context`."""
+        attended = np.minimum(context, self.attended_tokens)
+        return self._flops(attended * self.decode_flops_per_pair, context)
+
+    def expanded_flops(self, context: Number) -> Number:
+        """The same, were it computed as prefill computes it."""
+        attended = np.minimum(context, self.attended_tokens)
+        return self._flops(attended * self.prefill_flops_per_pair, context)
+
+    def prefill_flops(self, length: Number) -> Number:
+        """Mean FLOPs of a token of a prompt, where each attends only to those before it."""
+        reach = np.minimum(length, self.attended_tokens)
+        attended = reach - reach**2 / (2 * length)
+        return self._flops(attended * self.prefill_flops_per_pair, length / 2)
+
+    def _flops(self, pairs: Number, context: Number) -> Number:
+        return pairs + context * self.index_flops_per_pair + self.state_flops_per_token
+
 
 def attention_shard(attention: Attention, hidden: int, tp: Number) -> AttentionShard:
     match attention:

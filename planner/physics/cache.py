@@ -53,10 +53,10 @@ def token_bytes(layouts: Layouts, context: Number) -> FloatArray:
     return np.rint(sequence_bytes(layouts, context) - sequence_bytes(layouts, context - 1))
 
 
-def unsharded_sequence_bytes(model: Model, tokens: float) -> float:
-    """What one sequence keeps over the whole model, with a 16-bit cache."""
+def unsharded_sequence_bytes(model: Model, tokens: float, value_bytes: float = 2) -> float:
+    """What one sequence keeps over the whole model, by default in 16 bits."""
     shards = ((attention_shard(a, model.hidden, 1), n) for a, n in model.attentions.items())
-    return sum(float(n * _layer_bytes(shard, tokens, stored_bytes("bf16"))) for shard, n in shards)
+    return sum(float(n * _layer_bytes(shard, tokens, value_bytes)) for shard, n in shards)
 
 
 def _layer_bytes(shard: AttentionShard, tokens: Number, value_bytes: Number) -> Number:

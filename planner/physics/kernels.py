@@ -41,16 +41,14 @@ class Kernels:
         attended = np.minimum(load.context, shard.attended_tokens)
         read = attended * shard.cache_values * kv_value_bytes(self._layouts)
         read = read + load.context * shard.index_bytes + 2 * shard.state_bytes
-        flops = attended * shard.decode_flops_per_pair + _other_flops(shard, load.context)
+        flops = shard.decode_flops(load.context)
         decode = c["launch_floor"] + self._smooth_max(
             load.sequences * read / (self._hbm * c["hbm_cache"]),
             load.decode_tokens * flops / (self._bf16 * c["compute_decode_attention"]),
         )
         if not load.has_prompt:
             return np.asarray(decode)
-        reach = np.minimum(load.prompt_length, shard.attended_tokens)
-        causal = reach - reach**2 / (2 * load.prompt_length)
-        flops = causal * shard.prefill_flops_per_pair + _other_flops(shard, load.prompt_length / 2)
+        flops = shard.prefill_flops(load.prompt_length)
         prompt = load.prompt_tokens * flops / (self._bf16 * c["compute_prefill_attention"])
         return np.asarray(decode + prompt)
 
@@ -112,8 +110,3 @@ class Kernels:
     def _bf16(self) -> FloatArray:
         peak: FloatArray = self._layouts.per_gpu(lambda gpu: gpu.tflops.bf16 * TERA)
         return peak * self._stack("rocm_compute")
-
-
-def _other_flops(shard: AttentionShard, context: Number) -> Number:
-    """FLOPs of one token in the indexer and the recurrent state."""
-    return context * shard.index_flops_per_pair + shard.state_flops_per_token

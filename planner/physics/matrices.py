@@ -12,7 +12,7 @@ from planner.spec.model import Model, Part
 
 ACTIVATION_BYTES = 2.0
 
-_VALUE_BYTES: dict[Dtype, float] = {"bf16": 2.0, "fp8": 1.0, "fp4": 0.5, "int4": 0.5}
+VALUE_BYTES: dict[Dtype, float] = {"bf16": 2.0, "fp8": 1.0, "fp4": 0.5, "int4": 0.5}
 # Bytes of one scale, and the weights that usually share it (NVFP4, and GPTQ or AWQ).
 _SCALES: dict[Dtype, tuple[int, int]] = {"fp4": (1, 16), "int4": (2, 128)}
 
@@ -49,7 +49,7 @@ def dtype_of(model: Model, part: Part | None, weights: Dtype) -> Dtype:
 def stored_bytes(dtype: Dtype, group: int | None = None) -> float:
     """Bytes of one value, with its share of the scale."""
     scale_bytes, usual_group = _SCALES.get(dtype, (0, 1))
-    return _VALUE_BYTES[dtype] + scale_bytes / (group or usual_group)
+    return VALUE_BYTES[dtype] + scale_bytes / (group or usual_group)
 
 
 def bytes_per_parameter(model: Model, part: Part | None, weights: Dtype) -> float:

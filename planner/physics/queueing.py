@@ -1,4 +1,4 @@
-"""Requests that arrive at random: the seats that they fill, and the wait before their prompt."""
+"""Requests that arrive at random: the seats that they fill, and their wait before the prompt."""
 
 import numpy as np
 
@@ -10,21 +10,25 @@ def seats_filled(rate: float, cycle: Number, headroom: float) -> Number:
     return rate / (1 - headroom) * cycle
 
 
-def prompt_slot(prefill: Number, cycle: Number, batch: Number, pp: Number) -> FloatArray:
-    """The time of a rank that one prompt takes from the next: stages and batches share it."""
-    return np.asarray(np.minimum(prefill / pp, cycle / batch))
+def queue_wait(use: Number, service: Number, servers: Number) -> FloatArray:
+    """The mean wait for one of `servers` that each take a fixed time; endless from full use up.
 
-
-def waiting_time(rank_rate: Number, slot: Number, prefill: Number) -> FloatArray:
-    """The mean wait in an M/D/1 queue (Pollaczek and Khinchine); endless from full use up."""
-    use = np.asarray(rank_rate * slot)
-    spare = 2 * (1 - use)
-    waiting = np.full(use.shape, np.inf)
-    np.divide(use * prefill, spare, out=waiting, where=spare > 0)
+    This is Sakasegawa's approximation of the M/D/c queue, which is exact for one server.
+    """
+    use = np.minimum(use, 1)
+    busy = use ** (np.sqrt(2 * (servers + 1)) - 1) * service
+    spare = 2 * servers * (1 - use)
+    waiting = np.full(np.broadcast(busy, spare).shape, np.inf)
+    np.divide(busy, spare, out=waiting, where=spare > 0)
     return waiting
 
 
-def rank_rate_within(wait: Number, slot: Number, prefill: Number) -> FloatArray:
-    """The inverse of `waiting_time`: the most requests a second that wait no longer."""
-    wait = np.maximum(wait, 0)
-    return np.asarray(2 * wait / (prefill + 2 * wait) / slot)
+def waiting_time(
+    rate: float, ranks: Number, batch: Number, pp: Number, prefill: Number, cycle: Number
+) -> FloatArray:
+    """A request waits for any free seat of the pool, and then for its rank's earlier prompts."""
+    seats = ranks * batch
+    for_seat = queue_wait(rate * cycle / seats, np.maximum(cycle - prefill, 0), seats)
+    # Pipeline stages, and the prompts of one batch, share a rank's time.
+    slot = np.minimum(prefill / pp, cycle / batch)
+    return for_seat + queue_wait(rate / ranks * slot, prefill, 1)

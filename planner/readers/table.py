@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
 
 from planner.spec.base import Spec
-from planner.spec.errors import InputError, listed
+from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import from_file, read_text
 
 S = TypeVar("S", bound=Spec)
@@ -21,15 +22,27 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
 _SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}\b)")
 
 
-def read_rows(path: Path, kind: type[S], *, may_be_empty: bool = False) -> list[S]:
-    """One record for each row. Columns match fields by name; others are passed over."""
-    needed = [name for name, field in kind.model_fields.items() if field.is_required()]
-    rows = [
-        from_file(
-            kind, {k: v for k, v in cells.items() if k in kind.model_fields}, f"{path}, line {line}"
-        )
-        for line, cells in _cells(path, needed)
+def read_rows(
+    path: Path,
+    kind: type[S],
+    *,
+    defaults: Mapping[str, object] | None = None,
+    exact: bool = False,
+    may_be_empty: bool = False,
+) -> list[S]:
+    """One record for each row. Columns match fields by name, and others are passed over; with
+    `exact`, one that looks like a misspelt field is an error."""
+    defaults, fields = defaults or {}, kind.model_fields
+    needed = [
+        name for name, field in fields.items() if field.is_required() and name not in defaults
     ]
+    rows = []
+    for line, cells in _cells(path, needed):
+        for name in cells.keys() - fields.keys() if exact else ():
+            if get_close_matches(name, fields, cutoff=0.75):
+                raise InputError(unknown("column", name, fields), place=str(path))
+        known = {name: cell for name, cell in cells.items() if name in fields}
+        rows.append(from_file(kind, {**defaults, **known}, f"{path}, line {line}"))
     if not rows and not may_be_empty:
         raise InputError("has no rows under its header.", place=str(path))
     return rows

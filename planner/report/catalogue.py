@@ -25,7 +25,10 @@ def catalogue_page(catalogue: Catalogue) -> RenderableType:
         Group(Text("Models", "bold"), models),
         Group(Text("GPUs, with dollars per GPU-hour", "bold"), gpus),
         Group(Text("Scenarios", "bold"), indented(Text(", ".join(catalogue.scenarios)))),
-        Text('"planner show NAME" gives more. Your own TOML file works wherever a name does.'),
+        Group(
+            Text('"planner show" gives more on a model or GPU; "planner plan" runs a scenario.'),
+            Text("Your own TOML file works wherever a name does."),
+        ),
     )
 
 

@@ -15,24 +15,20 @@ def frontier_page(frontier: Frontier) -> RenderableType:
     service = frontier.services[0]
     subject, *conditions = words.question(service, with_speed=False)
     heading = Phrases([f"Speed against cost for {subject}", *conditions])
-    if frontier.no_plan:
-        return page(heading, *no_plan(frontier.no_plan))
-    target = service.targets.speed
-    chosen = next((p for p in frontier.points if target and (p.speed or 0) >= target), None)
+    diagnosis = no_plan(frontier.no_plan) if frontier.no_plan else ()
+    if not frontier.points:
+        return page(heading, *diagnosis)
+    target, chosen = service.targets.speed, frontier.at_target
     return page(
         heading,
-        _at_target(frontier, chosen, target) if target else None,
+        *diagnosis,
+        Text(f"At {given(target)} tok/s: {words.bill(chosen)}", "bold green")
+        if chosen and target
+        else None,
         _chart(frontier, target),
         Group(Text("The cheapest plan at each speed", "bold"), _points(frontier, chosen)),
         bullets("Assumed", frontier.assumptions),
     )
-
-
-def _at_target(frontier: Frontier, chosen: Plan | None, target: float) -> Text:
-    if chosen:
-        return Text(f"At {given(target)} tok/s: {words.bill(chosen)}", "bold green")
-    fastest = figure(frontier.points[-1].speed or 0)
-    return Text(f"No plan reaches {given(target)} tok/s. The fastest gives {fastest}.", "bold red")
 
 
 def _chart(frontier: Frontier, target: float | None) -> Chart:
@@ -58,7 +54,7 @@ def _chart(frontier: Frontier, target: float | None) -> Chart:
 
 
 def _points(frontier: Frontier, chosen: Plan | None) -> RenderableType:
-    rows = [_cells(plan, plan is chosen) for plan in frontier.points]
+    rows = [_cells(plan, plan == chosen) for plan in frontier.points]
     return table(list(rows[0]), [list(row.values()) for row in rows])
 
 

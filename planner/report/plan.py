@@ -7,9 +7,9 @@ from rich.text import Text
 
 from planner.report import replica, words
 from planner.report.terminal import Phrases, bullets, facts, page, table
-from planner.report.words import duration, given, percent
+from planner.report.words import duration, percent
 from planner.spec.errors import listed
-from planner.spec.plan import Alternative, Plan, Pool, Relaxation, Targets
+from planner.spec.plan import Alternative, Plan, Pool, Targets
 
 
 def plan_page(plan: Plan) -> RenderableType:
@@ -36,27 +36,18 @@ def no_plan(plan: Plan) -> Iterator[RenderableType | None]:
         Text(f"No plan: {plan.reason}", "bold red"),
         Text(f"In conflict: {listed(_name(name) for name in plan.conflict)}."),
     )
-    singly = [_setting(r) for r in plan.relaxations if r.value is not None]
+    singly = [r.advice for r in plan.relaxations if r.advice]
     yield bullets("The nearest that gives a plan" + (", any one of" * (len(singly) > 1)), singly)
-    if plan.combined_relaxation and (len(plan.combined_relaxation) > 1 or not singly):
-        together = [_setting(r) for r in plan.combined_relaxation]
-        title = (
-            "Or these together" if singly else "Changing one limit is not enough. These together"
-        )
+    together = [r.advice for r in plan.combined_relaxation if r.advice]
+    if len(together) > 1:
+        title = "Or these together" if singly else "No one change is enough. These together"
         yield bullets(f"{title} give a plan", together)
+    elif not singly:
+        yield bullets("The nearest that gives a plan", together)
 
 
 def _name(constraint: str) -> str:
     return words.CONSTRAINT_NAMES.get(constraint, constraint)
-
-
-def _setting(relaxation: Relaxation) -> str:
-    if relaxation.value is None:
-        return f"no limit on {_name(relaxation.constraint)}"
-    value = given(relaxation.value).replace(",", "")
-    if relaxation.option == "stock":
-        return f"{value} GPUs: raise each lower stock, and --max-gpus, to that"
-    return f"{words.flag(relaxation.option)} {value}{'s' if relaxation.unit == 's' else ''}"
 
 
 def _layout(pool: Pool) -> RenderableType:
@@ -73,21 +64,14 @@ def _layout(pool: Pool) -> RenderableType:
 
 
 def _binds(plan: Plan, pool: Pool) -> Text:
-    caps = [_name(name) for name in plan.binds if name not in ("demand", "stock", "budget")]
-    batch = f"the batch at {plan.largest_batch:,}" + (" per DP rank" if pool.dp > 1 else "")
-    if caps:
-        sentences = [f"{listed(caps)} cap{'s' * (len(caps) == 1)} {batch}"]
-    else:
-        sentences = [f"no target; the search stops {batch}"]
-    if "demand" in plan.binds:
-        sentences.append(
-            f"the demand needs {pool.batch:,} on {words.plural(pool.replicas, 'replica')}"
-        )
-    if resources := [name for name in plan.binds if name in ("stock", "budget")]:
-        sentences.append(
-            f"{listed(resources)} rule{'s' * (len(resources) == 1)} out a cheaper plan"
-        )
-    return Text("; ".join(sentences), "yellow")
+    names = listed(map(_name, plan.binds)) if plan.binds else "no limit"
+    per_rank = " per DP rank" if pool.dp > 1 else ""
+    if pool.batch == plan.largest_batch:
+        why = "can go no higher" if plan.binds else "is the largest searched"
+        return Text.assemble((names, "yellow"), f"; the batch{per_rank} {why}")
+    return Text.assemble(
+        (names, "yellow"), f"; the batch could grow to {plan.largest_batch:,}{per_rank}"
+    )
 
 
 def _figures(pool: Pool, targets: Targets) -> Iterator[tuple[str, RenderableType | None]]:
@@ -107,11 +91,13 @@ def _figures(pool: Pool, targets: Targets) -> Iterator[tuple[str, RenderableType
 
 def _alternatives(plan: Plan, pool: Pool) -> RenderableType | None:
     def line(other: Alternative) -> str:
-        extra = f"{other.extra_cost:+.1%}" if other.extra_cost else "the same cost"
-        bill = words.bill(other).replace(
-            f"million {words.token_kind(pool.workload)} tokens", "million"
-        )
-        return f"{bill} ({extra})"
+        """The percentage stands beside the cost that it compares."""
+        extra = f"{other.extra_cost:+.1%}" if other.extra_cost else "the same"
+        gpus, *costs = words.bill_parts(other)
+        if plan.objective == "cost_per_hour":
+            costs = costs[:-1]
+        short = (cost.removesuffix(f" {words.token_kind(pool.workload)} tokens") for cost in costs)
+        return f"{', '.join([gpus, *short])} ({extra})"
 
     rows: list[tuple[str, str]] = []
     if plan.next_best:

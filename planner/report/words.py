@@ -91,6 +91,10 @@ def question(service: ServiceSummary, *, with_speed: bool = True) -> list[str]:
 
 
 def bill(plan: Costed) -> str:
+    return ", ".join(bill_parts(plan))
+
+
+def bill_parts(plan: Costed) -> list[str]:
     """The GPUs and what they cost."""
     pool = plan.pools[0]
     parts = [" + ".join(f"{each.gpus:,} × {each.gpu_title}" for each in plan.pools)]
@@ -100,4 +104,4 @@ def bill(plan: Costed) -> str:
         parts.append(f"{dollars(plan.cost_per_million_tokens)} {tokens}")
     elif plan.gpu_hours_per_million_tokens:
         parts.append(f"{figure(plan.gpu_hours_per_million_tokens)} GPU-hours {tokens}")
-    return ", ".join(parts)
+    return parts

@@ -18,6 +18,7 @@ def assumptions(question: Question, timing: Timing, pools: Sequence[Pool]) -> tu
     gpus = dict.fromkeys(pool.gpu for pool in pools)
     return (
         *_prices(question, [offers[name] for name in gpus]),
+        *_stock(question),
         *question.notes,
         _load(question),
         _space(question, timing),
@@ -52,6 +53,11 @@ def _price_list(offers: Iterable[Offer]) -> str:
     return ", ".join(f"{offer.gpu.title} ${offer.price:,.2f}" for offer in offers)
 
 
+def _stock(question: Question) -> Iterator[str]:
+    if stocks := [f"{o.stock:,} × {o.gpu.title}" for o in question.offers if o.stock is not None]:
+        yield f"In stock: {listed(stocks)}."
+
+
 def _load(question: Question) -> str:
     targets = question.service.targets
     if targets.rate:
@@ -67,7 +73,10 @@ def _load(question: Question) -> str:
 def _space(question: Question, timing: Timing) -> str:
     count = len(question.offers)
     gpus = f"all {count} priced GPU types" if question.open_search else "the GPUs named"
-    sizes = f"up to {MAX_REPLICA_GPUS} GPUs a replica and {MAX_BATCH:,} sequences a rank"
+    sizes = (
+        f"replicas that tile a node or take whole nodes, up to {MAX_REPLICA_GPUS} GPUs and "
+        f"{MAX_BATCH:,} sequences a rank"
+    )
     if timing.is_measured:
         sizes = "only the shapes and sizes that the tables cover"
     return (

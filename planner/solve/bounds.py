@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from planner.physics.arrays import BoolArray, FloatArray, IntArray
-from planner.physics.queueing import prompt_slot, rank_rate_within, seats_filled
+from planner.physics.queueing import seats_filled, waiting_time
 from planner.solve.candidates import Candidates, Spans
 from planner.solve.limits import TOLERANCE, Limits
 from planner.spec.units import MAX_GPUS
 
-Goal = Literal["cost_per_hour", "cost_per_token", "gpus", "size", "latency"]
+Goal = Literal["cost_per_hour", "cost_per_token", "gpus", "size", "latency", "tpot"]
 
 SLACK = 1 + TOLERANCE
 
@@ -25,7 +25,10 @@ class Bounds:
         self._candidates, self._limits, self._spans, self._last = candidates, limits, spans, last
         self._layout = np.ascontiguousarray(spans["layout"])
         self._dp = candidates.layouts.dp[self._layout]
-        self.replicas = self._fewest_replicas()
+        self._for_demand = np.ones(len(spans))
+        if limits.has_demand:
+            self._for_demand = np.ceil(seats_needed(limits, spans) / (self._dp * last) / SLACK)
+        self.replicas = self._with_short_queue(self._for_demand.copy())
 
     def goal(self, goal: Goal) -> FloatArray:
         candidates, spans, layout = self._candidates, self._spans, self._layout
@@ -40,7 +43,11 @@ class Bounds:
             case "size":
                 return candidates.layouts.size.take(layout).astype(float)
             case "latency":
-                return spans["ttft" if candidates.requests.role == "prefill" else "tpot"]
+                # More replicas would wait less, but they lose on an earlier goal.
+                waiting = self._waiting(np.arange(len(spans)), self.replicas)
+                return np.asarray(spans["cycle"] + waiting)
+            case "tpot":
+                return spans["tpot"]
 
     def possible(self, longest_cycle: FloatArray) -> BoolArray:
         """Whether the best case keeps the limits, given the cycle at the span's far end."""
@@ -56,23 +63,34 @@ class Bounds:
         return possible
 
     def replicas_for_queue(self) -> FloatArray:
-        """The replicas, in fractions, at which waiting uses up the first token's spare time."""
-        limits, spans = self._limits, self._spans
-        if not (limits.rate and limits.ttft):
-            return np.zeros(len(spans))
-        pp = self._candidates.layouts.pp[self._layout]
-        slot = prompt_slot(spans["prefill"], spans["cycle"], self._last, pp)
-        rate = rank_rate_within(limits.ttft * SLACK - spans["ttft"], slot, spans["prefill"])
-        with np.errstate(divide="ignore"):
-            return np.asarray(limits.rate / (rate * self._dp))
+        """The replicas that the first token needs, where that is more than the demand does."""
+        return np.where(self.replicas > self._for_demand, self.replicas, 0)
 
-    def _fewest_replicas(self) -> FloatArray:
-        limits = self._limits
-        if not limits.has_demand:
-            return np.ones(len(self._spans))
-        seats = seats_needed(limits, self._spans)
-        needed = np.maximum(seats / (self._dp * self._last), self.replicas_for_queue())
-        return np.asarray(np.ceil(needed / SLACK))
+    def _waiting(self, rows: IntArray, replicas: FloatArray) -> FloatArray:
+        if not self._limits.rate:
+            return np.zeros(len(rows))
+        pp = self._candidates.layouts.pp[self._layout[rows]]
+        prefill, cycle = self._spans["prefill"][rows], self._spans["cycle"][rows]
+        ranks = replicas * self._dp[rows]
+        return waiting_time(self._limits.rate, ranks, self._last[rows], pp, prefill, cycle)
+
+    def _with_short_queue(self, replicas: FloatArray) -> FloatArray:
+        """The fewest replicas, from these up, at which waiting keeps within the first token."""
+        if not (self._limits.rate and self._limits.ttft):
+            return replicas
+        spare = self._limits.ttft * SLACK - self._spans["ttft"]
+        rows = np.flatnonzero(spare >= 0)
+        rows = rows[self._waiting(rows, replicas[rows]) > spare[rows]]
+        # Double until there are enough, then bisect.
+        too_few, enough = replicas[rows], np.full(len(rows), MAX_GPUS + 1.0)
+        while len(rows):
+            tried = np.minimum(2 * too_few, np.floor((too_few + enough) / 2))
+            works = self._waiting(rows, tried) <= spare[rows]
+            too_few, enough = np.where(works, too_few, tried), np.where(works, tried, enough)
+            replicas[rows] = enough
+            unsettled = enough - too_few > 1
+            rows, too_few, enough = rows[unsettled], too_few[unsettled], enough[unsettled]
+        return replicas
 
 
 def seats_needed(limits: Limits, spans: Spans) -> FloatArray:

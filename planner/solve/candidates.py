@@ -39,12 +39,21 @@ class Candidates:
         self.overhead: FloatArray = held.total - held.weights - room
         self.cache = cache_line(layouts, workload.context, workload.longest)
         self.batch_limit = batch_limit(layouts, workload.role, workload.input)
+        self._every_point: tuple[Spans, IntArray] | None = None
         if timing.is_measured:
             self.batch_limit = self._largest_measured_batch()
+            whole = spans_of(np.arange(len(layouts)), np.ones_like(layouts.tp), self.batch_limit)
+            points, starts = points_of(whole)
+            self._every_point = self.timed(points), starts
         self.batch_that_fits: IntArray = self.cache.largest_batch(room).astype(np.int64)
 
     def timed(self, spans: Spans) -> Spans:
-        """Fill in the times of `spans`, and return them."""
+        """The spans with the times of their first batch. Those given may be overwritten."""
+        if self._every_point:
+            points, starts = self._every_point
+            found: Spans = points.take(starts[spans["layout"]] + spans["first"] - 1)
+            found["last"] = spans["last"]
+            return found
         for start in range(0, len(spans), _CHUNK):
             part = spans[start : start + _CHUNK]
             operators = self.timing(self.layouts.take(part["layout"].copy()))
@@ -55,11 +64,11 @@ class Candidates:
         return spans
 
     def best_case(self, spans: Spans) -> Spans:
-        """Fill in the least that each time takes over each of the spans, and return them."""
+        """The spans with the least that each time takes over them."""
         if not self.timing.is_measured:
             return self.timed(spans)
         points, starts = points_of(spans)
-        self.timed(points)
+        points = self.timed(points)
         for time in TIMES:
             spans[time] = np.minimum.reduceat(points[time], starts)
         return spans

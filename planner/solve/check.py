@@ -4,7 +4,7 @@ from planner import engines
 from planner.physics.arrays import one
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
-from planner.physics.queueing import prompt_slot, waiting_time
+from planner.physics.queueing import waiting_time
 from planner.physics.serving import Requests, serve
 from planner.solve.estimate import estimate
 from planner.solve.limits import Limits
@@ -31,8 +31,8 @@ def evaluate(
     waiting_ms = 0.0
     if rate and replica.ttft_ms:
         serving = serve(timing(layouts), Requests.of(workload), float(deployment.batch))
-        slot = prompt_slot(serving.prefill, serving.cycle, deployment.batch, deployment.pp)
-        waiting = waiting_time(rate / (replicas * deployment.dp), slot, serving.prefill)
+        ranks, batch = replicas * deployment.dp, deployment.batch
+        waiting = waiting_time(rate, ranks, batch, deployment.pp, serving.prefill, serving.cycle)
         waiting_ms = one(waiting) / MILLISECOND
     return Pool(
         **dict(replica) | {"ttft_ms": replica.ttft_ms and replica.ttft_ms + waiting_ms},

@@ -9,12 +9,12 @@ import numpy as np
 from planner.physics.weights import checkpoint_bytes
 from planner.solve.bounds import most_gpus
 from planner.solve.limits import Limits
-from planner.solve.relax import dial_of, nearest
+from planner.solve.relax import dial_of, loosest, nearest
 from planner.solve.solver import Solver
 from planner.spec.choices import Constraint
 from planner.spec.errors import listed
 from planner.spec.plan import Plan, Relaxation
-from planner.spec.units import GIB
+from planner.spec.units import GIB, MAX_GPUS
 
 Names = tuple[Constraint, ...]
 
@@ -30,18 +30,14 @@ def diagnose(solver: Solver) -> Plan:
         return solver.search.has_plan(limits.without(lifted))
 
     conflict = _minimal_conflict(limits.in_force, works_without)
-    relaxations = tuple(
-        _relaxation(limits, name, nearest(solver.search, limits, name))
-        for name in conflict
-        if name != "memory"
-    )
+    relaxations = tuple(_relaxation(solver, limits, name) for name in conflict if name != "memory")
     alone = all(relaxation.value is not None for relaxation in relaxations)
     return solver.empty_plan("infeasible").model_copy(
         update={
             "conflict": conflict,
             "reason": _reason(solver, conflict),
             "relaxations": relaxations,
-            "combined_relaxation": () if alone else _least_combination(solver, works_without),
+            "combined_relaxation": () if alone else _least_combination(solver),
         }
     )
 
@@ -68,25 +64,35 @@ def _minimal_conflict(
     raise RuntimeError("a question with no plan has no conflict")
 
 
-def _least_combination(
-    solver: Solver, works_without: Callable[[frozenset[Constraint]], bool]
-) -> tuple[Relaxation, ...]:
+def _least_combination(solver: Solver) -> tuple[Relaxation, ...]:
     """The fewest limits that give a plan together, each moved no further than it must."""
     limits = solver.limits
     movable = [name for name in _RESOURCES_FIRST if name in limits.in_force]
     subsets = (s for size in range(1, len(movable) + 1) for s in combinations(movable, size))
-    moved = next((subset for subset in subsets if works_without(frozenset(subset))), ())
+    moved = next((s for s in subsets if solver.search.has_plan(loosest(limits, s))), ())
     relaxations = []
     for done, name in enumerate(moved, start=1):
-        value = nearest(solver.search, limits.without(moved[done:]), name)
-        relaxations.append(_relaxation(limits, name, value))
-        limits = dial_of(limits, name).turn(limits, value) if value else limits.without([name])
+        relaxation = _relaxation(solver, loosest(limits, moved[done:]), name)
+        relaxations.append(relaxation)
+        dial = dial_of(limits, name)
+        limits = dial.turn(limits, relaxation.value or dial.loosest)
     return tuple(relaxations)
 
 
-def _relaxation(limits: Limits, name: Constraint, value: float | None) -> Relaxation:
-    dial = dial_of(limits, name)
-    return Relaxation(constraint=name, option=dial.option, value=value, unit=dial.unit)
+def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
+    dial, value = dial_of(limits, name), nearest(solver.search, limits, name)
+    option: str | None = dial.option
+    changes = []
+    if value and (name != "stock" or value > (limits.max_gpus or value)):
+        suffix = "s" if dial.unit == "s" else ""
+        changes.append(f"--{dial.option.replace('_', '-')} {value:.15g}{suffix}")
+    if value and name == "stock" and (choice := solver.search.best(dial.turn(limits, value), ())):
+        gpu = solver.layouts.gpus[solver.layouts.gpu[choice.layout]].name
+        if value > limits.stock.get(gpu, value):
+            option = None
+            changes.append(f"stock = {value:.0f} under [gpu.{gpu}]")
+    advice = listed(changes) if changes else None
+    return Relaxation(constraint=name, value=value, unit=dial.unit, option=option, advice=advice)
 
 
 def _reason(solver: Solver, conflict: Names) -> str:
@@ -97,7 +103,10 @@ def _reason(solver: Solver, conflict: Names) -> str:
     wishes = [dial.wish.format(dial.read(limits)) for dial in dials.values()]
     if "memory" in conflict:
         wishes.insert(0, "fits in memory")
-    return f"no deployment of {title} {listed(wishes)}."
+    unbounded = "demand" in conflict and not {"stock", "budget"} & set(conflict)
+    return (
+        f"no deployment of {title} {listed(wishes)}{f', on up to {MAX_GPUS:,} GPUs' * unbounded}."
+    )
 
 
 def _memory_reason(solver: Solver, conflict: Names) -> str:
@@ -107,8 +116,8 @@ def _memory_reason(solver: Solver, conflict: Names) -> str:
     )
     weights = min(checkpoint_bytes(question.model, dtype) for dtype in question.weight_dtypes)
     needs = f"{question.model.title} needs {weights / GIB:,.0f} GiB for weights"
-    allowed = layouts.size <= most_gpus(candidates, limits, np.arange(len(layouts)))
-    row = int(np.argmax(candidates.memory * layouts.size * allowed))
+    most = most_gpus(candidates, limits, np.arange(len(layouts)))
+    row = int(np.argmax(candidates.memory * layouts.size * (layouts.size <= most)))
     count, gpu = layouts.size[row], layouts.gpus[layouts.gpu[row]]
     held = candidates.memory[row] * count
     reason = f"{needs}, and {count} × {gpu.title} {'hold' if count > 1 else 'holds'} "
@@ -119,4 +128,6 @@ def _memory_reason(solver: Solver, conflict: Names) -> str:
     if conflict == ("memory",):
         cause = "" if gpu.nic_gb_s else ", since no NIC rate is known for it"
         reason += f". That is the largest replica{cause}. Try another --gpu or smaller --weights"
+    elif count + 1 <= most[row] < gpu.gpus_per_node:
+        reason += ". Only replicas that tile a node are searched"
     return reason + "."

@@ -16,6 +16,8 @@ from planner.spec.model import Model
 from planner.spec.units import GIB, MILLISECOND
 from planner.spec.workload import Workload
 
+_NOISE = 1e-12
+
 
 def estimate(
     model: Model,
@@ -55,7 +57,9 @@ def estimate(
         requests_per_s_per_replica=rate,
         memory=memory,
         remarks=tuple(operators.remarks),
-        time_ms={name: one(t) / MILLISECOND for name, t in serving.shares.items() if one(t) > 0},
+        time_ms={
+            name: one(t) / MILLISECOND for name, t in serving.shares.items() if one(t) > _NOISE
+        },
         link_load={
             "scale_up": one(serving.traffic.scale_up) / cycle,
             "network": one(serving.traffic.network) / cycle,

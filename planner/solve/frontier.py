@@ -8,6 +8,7 @@ import numpy as np
 from planner.physics.arrays import BoolArray
 from planner.physics.operators import Timing
 from planner.solve.assumptions import assumptions
+from planner.solve.bounds import SLACK
 from planner.solve.diagnosis import diagnose
 from planner.solve.limits import TOLERANCE
 from planner.solve.solver import Solver
@@ -30,7 +31,7 @@ def frontier(question: Question, timing: Timing, progress: Progress | None = Non
         raise InputError("a prefill pool has no speed, and so no frontier.", option="role")
     solver = Solver(question, timing)
     target = question.service.targets.speed
-    solver.limits = solver.limits.without(["speed"])
+    asked, solver.limits = solver.limits, solver.limits.without(["speed"])
     cheapest = solver.plan(explain=True)
     if cheapest is None:
         no_plan = diagnose(solver)
@@ -39,7 +40,9 @@ def frontier(question: Question, timing: Timing, progress: Progress | None = Non
     fastest = _fastest(solver, among=None)
     top = max(fastest, speed_of(cheapest))
     bottom = max(speed_of(cheapest), min(_SLOWEST_STEP, top / 2))
-    speeds = sorted({0.0, *_round_speeds(bottom, top), top, min(target or 0.0, top)})
+    # A step just above the cheapest plan's own speed would only repeat it.
+    steps = [speed for speed in _round_speeds(bottom, top) if speed > 1.1 * speed_of(cheapest)]
+    speeds = sorted({0.0, *steps, top, min(target or 0.0, top)})
     overall = _sweep(solver, speeds, among=None, known={0.0: cheapest})
 
     gpus = _series_gpus(solver, overall)
@@ -54,11 +57,18 @@ def frontier(question: Question, timing: Timing, progress: Progress | None = Non
         wanted = {*speeds[:: 2 if question.open_search else 1], *known}
         own_speeds = [speed for speed in sorted(wanted) if speed < own_top] + [own_top]
         series[gpu] = _undominated(_sweep(solver, own_speeds, among, known).values())
+    points = _undominated(overall.values())
+    at_target = next((p for p in points if target and speed_of(p) * SLACK >= target), None)
+    solver.limits = asked
+    absent = [f"No speed has a plan on {gpu}." for gpu, plans in series.items() if not plans]
+    pools = [plan.pools[0] for plans in series.values() for plan in plans]
     return Frontier(
         services=cheapest.services,
-        points=_undominated(overall.values()),
+        points=points,
+        at_target=at_target,
+        no_plan=diagnose(solver) if target and at_target is None else None,
         series={gpu: plans for gpu, plans in series.items() if plans},
-        assumptions=assumptions(question, timing, [p.pools[0] for s in series.values() for p in s]),
+        assumptions=(*absent, *assumptions(question, timing, pools)),
     )
 
 
@@ -68,7 +78,7 @@ def speed_of(plan: Plan) -> float:
 
 def _fastest(solver: Solver, among: BoolArray | None) -> float:
     """The highest speed of any plan; 0 if there is none."""
-    plan = solver.plan(goals=("latency",), among=among)
+    plan = solver.plan(goals=("tpot",), among=among)
     return speed_of(plan) if plan else 0.0
 
 

@@ -1,7 +1,6 @@
 """The cheapest plan, with what binds it and the plans that come next."""
 
 from planner.physics.operators import Timing
-from planner.solve import check
 from planner.solve.assumptions import assumptions
 from planner.solve.diagnosis import diagnose
 from planner.solve.limits import TOLERANCE
@@ -11,7 +10,7 @@ from planner.spec.choices import Constraint
 from planner.spec.plan import Alternative, Costed, Plan
 from planner.spec.question import Question
 
-_RESOURCES: tuple[Constraint, ...] = ("stock", "budget")
+_TRIED: tuple[Constraint, ...] = ("speed", "first_token", "stock", "budget")
 
 
 def cheapest_plan(question: Question, timing: Timing) -> Plan:
@@ -35,7 +34,7 @@ def _with_alternatives(solver: Solver, best: Plan) -> Plan:
         others["with_16_bit_kv"] = solver.plan(among=solver.layouts.has("kv_dtype", "bf16"))
     return best.model_copy(
         update={name: _alternative(other, best) for name, other in others.items() if other}
-        | {"binds": best.binds + _costly_resources(solver, best)}
+        | {"binds": _binds(solver, best)}
     )
 
 
@@ -44,10 +43,13 @@ def _alternative(other: Plan, best: Plan) -> Alternative:
     return Alternative(**figures, extra_cost=other.cost / best.cost - 1)
 
 
-def _costly_resources(solver: Solver, best: Plan) -> tuple[Constraint, ...]:
-    """The limits on GPUs and money without which there is a cheaper plan."""
-    given = [name for name in _RESOURCES if name in solver.limits.in_force]
-    free = solver.plan(solver.limits.without(given)) if given else None
-    if free is None or free.cost >= best.cost * (1 - TOLERANCE):
-        return ()
-    return tuple(name for name in check.broken(free.pools[0], solver.limits) if name in given)
+def _binds(solver: Solver, best: Plan) -> tuple[Constraint, ...]:
+    """What caps the plan's batch, and each limit without which there is a cheaper plan."""
+    limits = solver.limits
+    binds = {*best.binds, "demand"} if limits.has_demand else {*best.binds}
+    for name in _TRIED:
+        if name in limits.in_force and name not in binds:
+            free = solver.plan(limits.without([name]), goals=solver.cheapest[:1])
+            if free and free.cost < best.cost * (1 - TOLERANCE):
+                binds.add(name)
+    return tuple(name for name in limits.in_force if name in binds)

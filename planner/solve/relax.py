@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from planner.solve.limits import Limits
@@ -41,7 +41,7 @@ _DIALS: dict[Constraint, Dial] = {
     "speed": Dial(
         "speed",
         "tok/s",
-        "reaches {:,.6g} tok/s per user",
+        "reaches {:,.7g} tok/s per user",
         read=lambda limits: 1 / (limits.tpot or 1),
         turn=lambda limits, speed: replace(limits, tpot=1 / speed),
         loosest=1e-6,
@@ -49,7 +49,7 @@ _DIALS: dict[Constraint, Dial] = {
     "first_token": Dial(
         "ttft",
         "s",
-        "gives its first token within {:,.6g} s",
+        "gives its first token within {:,.7g} s",
         read=lambda limits: limits.ttft or 0,
         turn=lambda limits, ttft: replace(limits, ttft=ttft),
         loosest=1e6,
@@ -65,7 +65,7 @@ _DIALS: dict[Constraint, Dial] = {
     "demand": Dial(
         "rate",
         "req/s",
-        "carries {:,.6g} req/s",
+        "carries {:,.7g} req/s",
         read=lambda limits: limits.rate or 0,
         turn=lambda limits, rate: replace(limits, rate=rate),
         loosest=MIN_RATE,
@@ -103,8 +103,16 @@ def dial_of(limits: Limits, name: Constraint) -> Dial:
     if name == "demand" and limits.users:
         return _USERS
     if name == "stock" and limits.stock:
-        return replace(_DIALS[name], option="stock", wish="keeps within the GPUs in stock")
+        return replace(_DIALS[name], wish="keeps within the GPUs in stock")
     return _DIALS[name]
+
+
+def loosest(limits: Limits, names: Iterable[Constraint]) -> Limits:
+    """With these limits as loose as their options can set them."""
+    for name in names:
+        dial = dial_of(limits, name)
+        limits = dial.turn(limits, dial.loosest)
+    return limits
 
 
 def nearest(search: Search, limits: Limits, name: Constraint) -> float | None:

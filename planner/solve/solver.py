@@ -106,10 +106,14 @@ class Solver:
         points = candidates.timed(spans_of(np.full_like(batches, choice.layout), batches, batches))
         works = Bounds(candidates, own, points, batches).possible(points["cycle"])
         largest = int(batches[works].max(initial=choice.batch))
-        binds: tuple[Constraint, ...] = ()
-        if largest < searched:
-            binds = check.broken(self._pool(replace(choice, batch=largest + 1), own), own)
-        return largest, (*binds, "demand") if limits.has_demand else binds
+        if largest == searched:
+            return largest, ()
+        if limits.has_demand:
+            # A cap on the batch binds only where it is what keeps one replica from being saved.
+            fewer = replace(choice, batch=largest, replicas=choice.replicas - 1)
+            if not fewer.replicas or "demand" not in check.broken(self._pool(fewer, own), limits):
+                return largest, ()
+        return largest, check.broken(self._pool(replace(choice, batch=largest + 1), own), own)
 
 
 def _measured(layouts: Layouts, question: Question, timing: Timing) -> Layouts:

@@ -66,18 +66,25 @@ def find_scenario(reference: Reference) -> Path | None:
     """The scenario file that `reference` names, if it names one."""
     if not is_path(reference):
         return scenarios().get(name_of(reference))
-    path = Path(reference).expanduser()
-    if path.parent == Path("scenarios") and not path.exists():
-        path = scenarios().get(path.stem, path)
+    path = find_file(reference)
     return path if kind_of(read_toml(path)) == "scenario" else None
 
 
+def find_file(reference: Reference) -> Path:
+    """A user's file. The shipped `scenarios/...` are found from outside a checkout too."""
+    path = Path(reference).expanduser()
+    is_shipped = path.parent == Path("scenarios") and (_DATA / path).is_file()
+    return _DATA / path if is_shipped and not path.exists() else path
+
+
 def name_of(reference: Reference) -> str:
+    if not isinstance(reference, str | os.PathLike):
+        raise InputError(f"expected a name or a path, not a {type(reference).__name__}.")
     return os.fspath(reference).strip().casefold()
 
 
 def is_path(reference: Reference) -> bool:
-    return not isinstance(reference, str) or name_of(reference).endswith(".toml")
+    return name_of(reference).endswith(".toml") or not isinstance(reference, str)
 
 
 def kind_of(content: dict[str, Any]) -> FileKind | None:

@@ -1,8 +1,10 @@
 """Reading files, and turning what is wrong in them into one clear message."""
 
 import codecs
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,6 +51,18 @@ def read_text(path: Path) -> str:
     raise InputError("is not a text file. Save it as UTF-8.", place=str(path))
 
 
+def write_text(path: Path, text: str) -> None:
+    """Write a file whole or not at all."""
+    draft = path.parent / f".{path.name}.{os.getpid()}.tmp"
+    try:
+        draft.write_text(text, encoding="utf-8", newline="")
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise InputError(f"cannot be written: {error.strerror}.", place=str(path)) from None
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
@@ -79,7 +93,8 @@ def from_options(kind: type[S], options: Mapping[str, Any], **renamed: str) -> S
     except ValidationError as failure:
         error = failure.errors()[0]
         field = str(error["loc"][0]) if error["loc"] else None
-        raise InputError(_cause(error), option=field and renamed.get(field, field)) from None
+        cause = "is needed." if error["type"] == "missing" else _cause(error)
+        raise InputError(cause, option=field and renamed.get(field, field)) from None
 
 
 def _trail(location: Sequence[int | str], data: Any) -> list[str]:

@@ -1,15 +1,27 @@
 """An accelerator: its data sheet, its links and its dated prices."""
 
+from difflib import get_close_matches
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from planner.spec.base import FormatVersion, Keyword, Spec
 from planner.spec.choices import Basis, Dtype
+from planner.spec.errors import unknown
 from planner.spec.units import Price, number, whole
 
 Rate = Annotated[float, number(0.01, 1e7)]
 Count = Annotated[int, whole(1, 100_000)]
+
+
+# Those that an engine's rules know. Any other is taken to have every feature but an FP4 cache.
+_ARCHITECTURES = ("ampere", "ada", "hopper", "blackwell", "blackwell-sm120")
+
+
+def _not_misspelt(name: str) -> str:
+    if name not in _ARCHITECTURES and get_close_matches(name, _ARCHITECTURES, cutoff=0.8):
+        raise ValueError(unknown("architecture", name, _ARCHITECTURES))
+    return name
 
 
 class Tflops(Spec):
@@ -36,7 +48,7 @@ class Gpu(Spec):
     name: str
     title: str
     vendor: Keyword
-    architecture: Keyword | None = None
+    architecture: Annotated[Keyword, AfterValidator(_not_misspelt)] | None = None
     memory_mib: Annotated[float, number(1024, 1e8)]
     hbm_gb_s: Rate
     tflops: Tflops

@@ -65,9 +65,12 @@ class Relaxation(Spec):
     """The nearest value of one limit that gives a plan; None if no value does."""
 
     constraint: Constraint
-    option: str
     value: float | None
     unit: str
+    option: str | None
+    """The option that takes the value; None for a GPU type's stock, which a scenario sets."""
+    advice: str | None
+    """What to type."""
 
 
 class Plan(Costed):
@@ -103,6 +106,8 @@ class Frontier(Spec):
     services: tuple[ServiceSummary, ...]
     points: tuple[Plan, ...]
     series: dict[str, tuple[Plan, ...]]
+    at_target: Plan | None = None
+    """The point for the question's own speed, if it has one that can be reached."""
     no_plan: Plan | None = None
-    """The diagnosis, where no speed has a plan."""
+    """The diagnosis, where no speed or the question's own has no plan."""
     assumptions: tuple[str, ...] = ()

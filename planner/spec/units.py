@@ -17,8 +17,9 @@ MILLISECOND = 1e-3
 MICROSECOND = 1e-6
 HOUR = 3600.0
 
-_MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9, "ki": 2**10, "mi": 2**20}
+_MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20}
 _DURATIONS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0}
+_SIZES = {"mb": 1e6, "gb": 1e9, "tb": 1e12, "mib": MIB, "gib": GIB, "tib": 2**40}
 _QUANTITY = re.compile(
     r"(?P<number>[+-]?(?:[1-9]\d{0,2}(?:[,_]\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:e[+-]?\d+)?)"
     r"\s*(?P<unit>[^\d\s]*)"
@@ -43,7 +44,7 @@ def _quantity(value: object, units: Mapping[str, float], example: str) -> float:
 
 
 def _within(number: float, least: float, most: float, given: object, unit: str = "") -> float:
-    if number <= 0 < least:
+    if number <= 0 < least and not 0.01 <= least < 1:
         raise ValueError(f"must be above 0, not {given}.")
     if not least <= number <= most:
         side, edge = ("least", least) if number < least else ("most", most)
@@ -69,11 +70,11 @@ def whole(least: int, most: int) -> BeforeValidator:
 
 
 def duration(*, bare_below: float) -> BeforeValidator:
-    """Seconds. A bare number from `bare_below` up was probably meant as milliseconds: ask."""
+    """Seconds. A number typed bare, from `bare_below` up, was probably meant as milliseconds."""
 
     def parse(value: object) -> float:
         amount, unit = _split(value, "500ms or 2s")
-        if not unit and amount >= bare_below:
+        if not unit and amount >= bare_below and not isinstance(value, float):
             raise ValueError(f'{value} has no unit. Write "{value}ms" or "{value}s".')
         return _within(_quantity(value, _DURATIONS, "500ms or 2s"), 1e-6, 1e6, value, " s")
 
@@ -97,10 +98,20 @@ def dollars(most: float) -> BeforeValidator:
     return BeforeValidator(parse)
 
 
+def _size(value: object) -> float:
+    """Bytes. A small bare number is more likely gigabytes, of one kind or the other."""
+    amount, unit = _split(value, "80GiB or 141GB")
+    if not unit and 0 < amount < MILLION:
+        raise ValueError(f'{value} has no unit. Write "{value}GiB" or "{value}GB".')
+    return _within(_quantity(value, _SIZES, "80GiB or 141GB"), MILLION, 1e15, value, " bytes")
+
+
 MAX_GPUS = 1_000_000
 
 Tokens = Annotated[int, whole(1, 100_000_000)]
 GpuCount = Annotated[int, whole(1, MAX_GPUS)]
 Dimension = Annotated[int, whole(1, 10_000_000)]
 Price = Annotated[float, dollars(100_000)]
+Bytes = Annotated[float, BeforeValidator(_size)]
+Parameters = Annotated[float, number(1e6, 1e15)]
 Share = Annotated[float, share(0.001, 1)]

@@ -14,7 +14,7 @@ def test_each_scenario_has_a_plan_that_meets_its_targets(name):
     assert plan.status == "optimal"
     assert pool.fits
     assert (pool.speed or 0) >= (targets.speed or 0)
-    assert pool.ttft_ms <= (targets.ttft_ms or float("inf"))
+    assert (pool.ttft_ms or 0) <= (targets.ttft_ms or float("inf"))
     assert pool.replicas * pool.requests_per_s_per_replica > (targets.rate or 0)
     assert pool.replicas * pool.dp * pool.batch >= (targets.users or 0)
     assert plan.cost_per_hour <= (targets.budget or float("inf"))
@@ -146,3 +146,28 @@ def test_extreme_values_do_not_overflow_the_solver(options):
 def test_a_misspelt_option_is_refused():
     with pytest.raises(planner.InputError, match='Did you mean "speed"'):
         planner.plan("qwen3-8b", sped=20)
+
+
+def test_a_first_token_target_that_costs_replicas_binds():
+    question = {"gpu": "b200", "speed": 30, "input": "100k", "rate": 1}
+    tight, loose = (planner.plan("kimi-k2.5", ttft=ttft, **question) for ttft in ("10s", None))
+    assert tight.cost > loose.cost
+    assert "first_token" in tight.binds
+
+
+def test_too_little_stock_names_the_line_to_change(edited):
+    def plan(stock):
+        terms = f"output = 1000\n[gpu.h200]\nstock = {stock}"
+        return planner.plan(edited("scenarios/deepseek-chat.toml", "output = 1000", terms))
+
+    stock = next(r for r in plan(64).relaxations if r.constraint == "stock")
+    assert stock.advice == f"stock = {stock.value:.0f} under [gpu.h200]"
+    assert plan(int(stock.value)).gpus == stock.value
+
+
+@pytest.mark.parametrize(
+    ("model", "options"), [(3, {}), ("qwen3-8b", {"price": 3.2}), ("qwen3-8b", {"gpu": [1]})]
+)
+def test_a_value_of_the_wrong_type_is_an_input_error(model, options):
+    with pytest.raises(planner.InputError):
+        planner.plan(model, **options)

@@ -91,6 +91,18 @@ def test_a_deployment_that_does_not_fit_exits_1_with_every_figure(cli):
         ("estimate qwen3-8b --gpu h100 --kv int4", "--kv: unknown KV dtype"),
         ("estimate qwen3-8b --gpu h100 --accepted 2", "--accepted: "),
         ("estimate qwen3-8b --gpu h100 --memory-fraction 95", "--memory-fraction: "),
+        ("plan qwen3-8b --kernels absent", "absent: cannot be read as a folder"),
+        ("sweep qwen3-8b --gpu h100", "has none"),
+        ("sweep deepseek-v3 --gpu h800 --memory 80", '--memory: 80 has no unit. Write "80GiB"'),
+        ("sweep deepseek-v3 --gpu h800 --csv absent/rows.csv", "cannot be written"),
+        ("roofline deepseek-v3 --gpu h20 --context 4k", "--batch: is needed"),
+        ("roofline deepseek-v3 --gpu h20 --context 4k --batch 8 --accepted 2", "cannot yield 2"),
+        ("roofline deepseek-v3 --gpu h20 --context 4k --batch 8 --anchor 1e6", "times the roof"),
+        ("roofline deepseek-v3 --gpu h20 --context 4k --batch 8 --anchor gpu=h800", "--anchor: "),
+        ("roofline deepseek-v3 --gpu h20 --points scenarios/roofline-points.csv", "--gpu: "),
+        ("napkin --gpu h200 --rate 2", "name a model"),
+        ("napkin 8B --gpu h200 --rate 2 --mfu 50", "--mfu: must be at most 1"),
+        ("napkin 3B-A30B --gpu h200 --rate 2", "--active-parameters: "),
         ("show h1000", 'Did you mean "h100"'),
     ],
 )
@@ -123,3 +135,9 @@ def test_a_pipe_that_takes_only_ascii_still_gets_the_report():
     assert result.returncode == 0
     assert "1 x H100" in result.stdout
     assert "?" not in result.stdout
+
+
+def test_a_frontier_that_misses_its_target_is_drawn_and_exits_1(cli):
+    result = cli("frontier qwen3-8b --gpu h100,l4 --speed 5000 --budget 1")
+    assert result.exit_code == 1
+    assert all(text in result.stdout for text in ("No plan:", "┤", "No speed has a plan on h100"))

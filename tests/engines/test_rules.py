@@ -44,6 +44,8 @@ TWO, SINGLE = {"overlap": "two-microbatch"}, {"overlap": "single-batch"}
             "prefill",
         ),
         ("minimax-m2.5", "h200", {**WIDE, **TWO, "engine": "sglang"}, "architecture"),
+        ("deepseek-v3", "h200", {**WIDE, "batch": 2000, "engine": "sglang"}, "at most 1,024"),
+        ("qwen3-8b", "h100", {"input": 2000, "context": 100}, "shorter than the input"),
         ("kimi-k2.5", "h200", {**WIDE, **TWO}, "multimodal"),
         ("qwen3.5-397b-a17b", "h200", {"tp": 8, **TWO}, "linear attention"),
         ("gpt-oss-120b", "h100", {"engine": "trtllm"}, "FP4 weights need a Blackwell"),

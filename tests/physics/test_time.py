@@ -11,7 +11,7 @@ from planner.physics.datasheet import Datasheet
 from planner.physics.layouts import Layouts
 from planner.physics.links import Links
 from planner.physics.load import Load
-from planner.physics.queueing import rank_rate_within, waiting_time
+from planner.physics.queueing import queue_wait
 from planner.physics.routing import experts_hit
 from planner.physics.serving import Requests, serve
 from planner.solve.space import all_layouts
@@ -135,12 +135,18 @@ def test_the_parts_of_the_time_add_up():
     assert sum(estimate.time_ms.values()) == pytest.approx(estimate.tpot_ms)
 
 
-def test_waiting_is_that_of_a_simulated_queue():
-    gaps = np.random.default_rng(0).exponential(1 / 7, 200_000)
-    wait = total = 0.0
-    for gap in gaps:
-        wait = max(0, wait + 0.1 - gap)
-        total += wait
-    expected = waiting_time(7, 0.1, 0.1)
-    assert expected == pytest.approx(total / len(gaps), rel=0.03)
-    assert rank_rate_within(expected, 0.1, 0.1) == pytest.approx(7)
+@pytest.mark.parametrize(
+    ("seats", "use", "error"), [(1, 0.7, 0.03), (4, 0.85, 0.05), (30, 0.85, 0.3)]
+)
+def test_waiting_is_that_of_a_simulated_queue(seats, use, error):
+    arrivals = np.random.default_rng(0).exponential(1 / (use * seats), 300_000).cumsum()
+    starts = arrivals.tolist()
+    for i in range(seats, len(starts)):
+        starts[i] = max(starts[i], starts[i - seats] + 1)
+    assert queue_wait(use, 1, seats) == pytest.approx(np.mean(starts - arrivals), rel=error)
+
+
+def test_a_request_waits_for_a_seat_as_well_as_for_prompts():
+    """One seat, held about 20 s a request, would queue for a minute at this rate."""
+    (pool,) = planner.plan("llama-3.1-8b", gpu="rtx-4090", speed=50, rate=0.043, ttft="1s").pools
+    assert pool.replicas * pool.batch > 2

@@ -6,7 +6,7 @@ from planner import engines
 from planner.physics.cache import sequence_bytes
 from planner.physics.datasheet import Datasheet
 from planner.physics.footprint import footprint
-from planner.physics.queueing import prompt_slot, waiting_time
+from planner.physics.queueing import waiting_time
 from planner.physics.serving import Requests, serve
 from planner.solve.space import batch_limit, layouts_for
 
@@ -14,7 +14,7 @@ CLOSE = 1 + 1e-9
 
 
 def best(question, timing=None):
-    """The least (cost, GPUs, replica size, latency), or None if nothing meets the targets."""
+    """The least cost, GPUs and replica size, with the batches of least latency; or None."""
     workload, targets = question.service.workload, question.service.targets
     layouts = layouts_for(question)
     most = batch_limit(layouts, workload.role, workload.input)
@@ -37,7 +37,6 @@ def best(question, timing=None):
     price = np.array([offer.price for offer in question.offers])[layouts.gpu]
     stock = np.array([o.stock or np.inf for o in question.offers])[layouts.gpu]
     rate_each = layouts.dp * batch / serving.cycle
-    latency = serving.ttft if workload.role == "prefill" else serving.tpot
 
     found = []
     has_demand = targets.rate or targets.users
@@ -47,19 +46,19 @@ def best(question, timing=None):
         works &= gpus * price <= (targets.budget or np.inf) * CLOSE
         works &= replicas * layouts.dp * batch >= (targets.users or 0)
         works &= replicas * rate_each * (1 - targets.headroom) >= (targets.rate or 0)
-        if targets.ttft_ms:
-            slot = prompt_slot(serving.prefill, serving.cycle, batch, layouts.pp)
-            arrivals = (targets.rate or 0) / (replicas * layouts.dp)
-            waiting = waiting_time(arrivals, slot, serving.prefill)
-            works &= (serving.ttft + waiting) * 1000 <= targets.ttft_ms
+        queue = (replicas * layouts.dp, batch, layouts.pp, serving.prefill, serving.cycle)
+        waiting = waiting_time(targets.rate or 0, *queue)
+        works &= (serving.ttft + waiting) * 1000 <= (targets.ttft_ms or np.inf)
         cost = gpus * price
         if not has_demand:
             cost = cost / (rate_each * requests.billed_tokens * 3600) * 1e6
-        found.append(np.column_stack([cost, gpus, layouts.size, latency])[works])
+        found.append(
+            np.column_stack([cost, gpus, layouts.size, serving.cycle + waiting, batch])[works]
+        )
 
     rows = np.concatenate(found)
     if not len(rows):
         return None
     for column in range(4):
         rows = rows[rows[:, column] <= rows[:, column].min() * CLOSE]
-    return tuple(rows[0])
+    return (*rows[0, :3], set(rows[:, 4]))

@@ -56,6 +56,7 @@ def test_of_two_conflicts_memory_comes_first_and_a_combination_mends_both():
     plan = planner.plan("deepseek-v3", gpu="h200", max_gpus=2, speed=5000)
     assert plan.conflict == ("memory", "stock")
     assert [relaxation.value for relaxation in plan.relaxations] == [None]
+    assert plan.combined_relaxation[0].advice == "--max-gpus 8"
     mended = {relaxation.option: relaxation.value for relaxation in plan.combined_relaxation}
     assert mended.keys() == {"max_gpus", "speed"}
     assert planner.plan("deepseek-v3", gpu="h200", **mended).status == "optimal"

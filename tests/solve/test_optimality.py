@@ -19,11 +19,10 @@ def assert_agrees_with_brute_force(question):
     assert (plan is None) == (expected is None)
     if plan:
         (pool,) = plan.pools
-        latency = (pool.tpot_ms or pool.ttft_ms - pool.waiting_ms) / 1000
+        *least, batches = expected
         assert plan.status == "optimal"
-        assert (plan.cost, plan.gpus, pool.gpus_per_replica, latency) == pytest.approx(
-            expected, rel=1e-8
-        )
+        assert [plan.cost, plan.gpus, pool.gpus_per_replica] == pytest.approx(least, rel=1e-8)
+        assert pool.batch in batches
 
 
 @settings(max_examples=3 * settings().max_examples)

@@ -28,7 +28,8 @@ CHAT, QWEN, H100 = "scenarios/deepseek-chat.toml", "models/qwen3-8b.toml", "hard
         (QWEN, "count = 36\n", "", 'layers 1: the key "count" is missing'),
         (QWEN, "grouped-query", "grouped_querry", 'Did you mean "grouped-query"'),
         (QWEN, "kv_heads = 8", "kv_heads = 5", "attention: kv_heads (5) must divide heads (32)"),
-        (H100, "hbm_gb_s = 3350", "hbm_gb_s = 0", "hbm_gb_s: must be above 0"),
+        (H100, "hbm_gb_s = 3350", "hbm_gb_s = 0", "hbm_gb_s: must be at least 0.01"),
+        (H100, '"hopper"', '"hoper"', 'Did you mean "hopper"?'),
         (H100, "prices.owned", "prices.owed", 'unknown price basis "owed"'),
     ],
 )

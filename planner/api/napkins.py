@@ -1,0 +1,178 @@
+"""`napkin`."""
+
+import re
+from typing import Annotated, Any
+
+from planner.api.offers import blaming
+from planner.api.options import Amount
+from planner.api.planning import plan
+from planner.api.question import length_notes
+from planner.methods import comparison
+from planner.methods import napkin as method
+from planner.physics import weights as counts
+from planner.physics.cache import unsharded_sequence_bytes
+from planner.physics.matrices import VALUE_BYTES
+from planner.spec import catalogue
+from planner.spec.base import Spec
+from planner.spec.catalogue import Reference
+from planner.spec.choices import Dtype, KvDtype
+from planner.spec.errors import InputError, listed
+from planner.spec.files import from_options
+from planner.spec.model import Model
+from planner.spec.napkin import Napkin, NapkinInputs
+from planner.spec.plan import Plan
+from planner.spec.scenario import Service
+from planner.spec.units import GIGA, MIB, TERA, Bytes, Dimension, Parameters, Share, number
+from planner.spec.workload import DEFAULT_INPUT, DEFAULT_OUTPUT, Workload, workload_of
+
+_BARE = re.compile(r"(?P<parameters>[\d.]+(?:[bmt]|e\d+)?)(?:-a(?P<active_parameters>[\d.]+[bm]))?")
+
+
+class _Options(Spec):
+    parameters: Parameters | None = None
+    active_parameters: Parameters | None = None
+    layers: Dimension | None = None
+    hidden: Dimension | None = None
+    kv_bytes: Annotated[float, number(1, 1e9)] | None = None
+    weights: Dtype | None = None
+    kv: KvDtype = "bf16"
+    memory: Bytes | None = None
+    mfu: Share = 0.5
+    mbu: Share = 0.6
+    overhead: Annotated[float, number(1, 10)] = 1.15
+
+
+def napkin(
+    model: Reference | None = None,
+    *,
+    gpu: Reference,
+    rate: Amount,
+    tpot: Amount | None = None,
+    speed: Amount | None = None,
+    input: Amount | None = None,
+    output: Amount | None = None,
+    weights: str | None = None,
+    kv: str = "bf16",
+    mfu: Amount = 0.5,
+    mbu: Amount = 0.6,
+    overhead: Amount = 1.15,
+    memory: Amount | None = None,
+    parameters: Amount | None = None,
+    active_parameters: Amount | None = None,
+    layers: Amount | None = None,
+    hidden: Amount | None = None,
+    kv_bytes: Amount | None = None,
+) -> Napkin:
+    """The three bills in GPUs, and the solver's own plan beside them.
+
+    `model` may be a bare size, such as "8B" or "30B-A3B". The last five options replace the
+    figures of a model, or stand in for one.
+    """
+    sizes: dict[str, Any] = {"parameters": parameters, "active_parameters": active_parameters}
+    shape = None
+    if model is not None and (bare := _BARE.fullmatch(catalogue.name_of(model))):
+        sizes = {name: value or bare[name] for name, value in sizes.items()}
+    elif model is not None:
+        shape = catalogue.find_model(model)
+    sizes |= {"layers": layers, "hidden": hidden, "kv_bytes": kv_bytes}
+    factors = {"mfu": mfu, "mbu": mbu, "overhead": overhead, "memory": memory}
+    given = from_options(_Options, sizes | factors | {"weights": weights, "kv": kv})
+    traffic = {"rate": rate, "tpot": tpot, "speed": speed, "input": input, "output": output}
+    service = from_options(Service, {"model": "", **traffic})
+    with blaming(option="gpu"):
+        device = catalogue.find_gpu(gpu)
+
+    workload = _workload(shape, service)
+    figures, guessed = _model_figures(shape, given, workload.context)
+    dtype = given.weights or (shape.weights.dtype if shape else "bf16")
+    inputs = NapkinInputs(
+        **figures,
+        weight_bytes=figures["parameters"] * VALUE_BYTES[dtype],
+        memory=given.memory or device.memory_mib * MIB,
+        bandwidth=device.hbm_gb_s * GIGA,
+        flops=getattr(device.tflops, device.math_dtype(dtype)) * TERA,
+        rate=service.rate,
+        input=workload.input,
+        output=workload.output,
+        tpot=service.tpot or 1 / (service.speed or 20),
+        mfu=given.mfu,
+        mbu=given.mbu,
+        overhead=given.overhead,
+    )
+    notes = [*length_notes(service, workload), *guessed]
+    if not (service.tpot or service.speed):
+        notes.append("50 ms a token. Set yours with --tpot or --speed.")
+    answer = Napkin(
+        **dict(method.bills(inputs)),
+        model_title=shape.title if shape else f"A {figures['parameters'] / GIGA:.3g} B model",
+        gpu_title=device.title,
+        inputs=inputs,
+        assumptions=(
+            *notes,
+            f"{dtype} weights and a {given.kv} cache; MFU {given.mfu:g}, MBU {given.mbu:g} and "
+            f"{given.overhead - 1:.0%} of memory overhead.",
+            "The bill is a floor: its author finds real deployments 20 to 30% higher.",
+        ),
+    )
+    if model is None or shape is None:
+        return answer
+    lengths: dict[str, Any] = {"input": inputs.input, "output": inputs.output, "rate": inputs.rate}
+    return _beside(
+        answer, plan(model, gpu=gpu, tpot=inputs.tpot, weights=dtype, kv=given.kv, **lengths)
+    )
+
+
+def _workload(shape: Model | None, service: Service) -> Workload:
+    if shape:
+        return workload_of(shape, "both", service.input, service.output, None)
+    return Workload.of_lengths(
+        "both", service.input or DEFAULT_INPUT, service.output or DEFAULT_OUTPUT
+    )
+
+
+def _model_figures(
+    shape: Model | None, given: _Options, context: float
+) -> tuple[dict[str, Any], list[str]]:
+    """The model's part of the inputs, and a note of those that had to be guessed."""
+    value_bytes = VALUE_BYTES[given.kv]
+    if shape:
+        total = given.parameters or counts.parameters(shape)
+        active = total * counts.active_parameters(shape) / counts.parameters(shape)
+        usual = method.Shape(shape.layer_count, shape.hidden)
+        per_token = unsharded_sequence_bytes(shape, context, value_bytes) / context
+    elif given.parameters:
+        total = active = given.parameters
+        usual = method.usual_shape(given.active_parameters or total)
+        per_token = (given.layers or usual.layers) * method.RULE_KV_VALUES_PER_LAYER * value_bytes
+    else:
+        raise InputError('name a model, or give its size, as in "8B" or --parameters 8B.')
+    if (given.active_parameters or 0) > total:
+        raise InputError("cannot exceed the parameters in all.", option="active_parameters")
+    guesses = {
+        "--layers": given.layers or f"{usual.layers} layers",
+        "--hidden": given.hidden or f"a hidden size of {usual.hidden:,}",
+        "--kv-bytes": given.kv_bytes or f"{per_token:,.0f} bytes of cache a token",
+    }
+    guessed = {
+        flag: guess for flag, guess in guesses.items() if isinstance(guess, str) and not shape
+    }
+    figures = {
+        "parameters": total,
+        "active_parameters": given.active_parameters or active,
+        "layers": given.layers or usual.layers,
+        "hidden": given.hidden or usual.hidden,
+        "kv_bytes_per_token": given.kv_bytes or per_token,
+    }
+    if not guessed:
+        return figures, []
+    return figures, [
+        f"By rule of thumb, {listed(guessed.values())}. Set yours with {listed(guessed)}."
+    ]
+
+
+def _beside(answer: Napkin, solved: Plan) -> Napkin:
+    if not solved.pools:
+        return answer.model_copy(update={"plan": solved})
+    spent = comparison.gpus_spent(solved, answer.inputs.rate)
+    reasons = tuple(comparison.differences(answer, answer.inputs, solved.pools[0], spent))
+    return answer.model_copy(update={"plan": solved, "solver_gpus": spent, "differences": reasons})

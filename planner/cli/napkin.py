@@ -1,0 +1,51 @@
+"""`planner napkin`."""
+
+from typing import Annotated, Any
+
+import typer
+
+import planner
+from planner.cli.options import Gpu, Input, Json, Output, Speed, Tpot, Weights, given, option, takes
+from planner.cli.output import explaining_errors, present
+
+_OPTIONS: dict[str, Any] = {
+    "tpot": Tpot,
+    "speed": Speed,
+    "input": Input,
+    "output": Output,
+    "weights": Weights,
+    "kv": Annotated[str | None, option("DTYPE", "bf16 (default), fp8 or fp4.")],
+    "mfu": Annotated[str | None, option("SHARE", "Of peak compute in prefill. Default: 0.5.")],
+    "mbu": Annotated[str | None, option("SHARE", "Of peak bandwidth in decode. Default: 0.6.")],
+    "overhead": Annotated[str | None, option("X", "Factor on memory. Default: 1.15.")],
+    "memory": Annotated[str | None, option("SIZE", "Memory of a GPU, such as 141GB.")],
+    "parameters": Annotated[str | None, option("N", "Parameters in all, such as 8B.")],
+    "active_parameters": Annotated[str | None, option("N", "Parameters that a token passes.")],
+    "layers": Annotated[str | None, option("N", "Layers.")],
+    "hidden": Annotated[str | None, option("N", "Hidden size.")],
+    "kv_bytes": Annotated[str | None, option("N", "Bytes of KV cache a token, such as 144Ki.")],
+}
+
+
+@takes(_OPTIONS)
+def napkin(
+    model: Annotated[
+        str | None, typer.Argument(metavar="MODEL", help="A name, a file, or a size: 8B, 30B-A3B.")
+    ] = None,
+    *,
+    gpu: Gpu,
+    rate: Annotated[str, option("REQ/S", "Demand, in requests a second.")],
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Count GPUs on a napkin: to fit, for prefill and for decode.
+
+    \b
+    Example:
+      planner napkin qwen3-8b --gpu h200 --rate 2 --tpot 50ms
+    """
+    from planner.report.napkin import napkin_page
+
+    with explaining_errors():
+        answer = planner.napkin(model, gpu=gpu, rate=rate, **given(options))
+    present(answer, napkin_page, as_json)

@@ -1,0 +1,142 @@
+"""The roofline diagnostic: the longest of three least times, over one shared efficiency η."""
+
+from collections.abc import Sequence
+from statistics import geometric_mean
+from typing import Literal
+
+from planner.physics.arrays import one
+from planner.physics.attention import attention_shard
+from planner.physics.cache import unsharded_sequence_bytes
+from planner.physics.feed_forward import feed_forward_shard
+from planner.physics.matrices import ACTIVATION_BYTES, VALUE_BYTES, vocabulary_matrix
+from planner.physics.routing import experts_hit
+from planner.physics.weights import active_parameters
+from planner.spec.errors import InputError
+from planner.spec.gpu import Gpu
+from planner.spec.layers import Experts
+from planner.spec.model import Model
+from planner.spec.roofline import (
+    MeasuredPoint,
+    OperatingPoint,
+    Phase,
+    Platform,
+    Roofline,
+    ScoredPoint,
+)
+from planner.spec.units import GIGA, MILLISECOND, TERA
+
+# The article's fits to DeepSeek's production figures on H800.
+ETA: dict[Phase, float] = {"decode": 0.30965, "prefill": 0.1713}
+GATE = 0.25
+
+Measurement = tuple[Gpu, MeasuredPoint]
+
+
+def roofline(model: Model, gpu: Gpu, point: OperatingPoint, eta: float) -> Roofline:
+    is_prefill = point.role == "prefill"
+    tokens = point.batch * (point.context if is_prefill else point.positions)
+    weights = point.weights or model.weights.dtype
+    active = point.active_parameters or multiplied_parameters(model)
+    flops = tokens * (2 * active + _attention_flops(model, point))
+
+    read = (
+        point.weight_bytes or (active + _more_experts(model, point, tokens)) * VALUE_BYTES[weights]
+    )
+    # Each verified position scans the cache; a prompt writes it once.
+    scans = point.batch * (1 if is_prefill else point.positions)
+    read += scans * unsharded_sequence_bytes(model, point.context, VALUE_BYTES[point.kv])
+
+    seconds: dict[Literal["compute", "memory", "network"], float] = {
+        "compute": flops / (getattr(gpu.tflops, gpu.math_dtype(weights)) * TERA),
+        "memory": read / (gpu.hbm_gb_s * GIGA),
+        "network": _network_time(model, gpu, point, tokens),
+    }
+    roof = max(seconds, key=seconds.__getitem__)
+    step = seconds[roof] / eta
+    return Roofline(
+        model=model.name,
+        model_title=model.title,
+        gpu_title=gpu.title,
+        point=OperatingPoint.model_construct(**point.model_dump(exclude={"measured"})),
+        compute_ms=seconds["compute"] / MILLISECOND,
+        memory_ms=seconds["memory"] / MILLISECOND,
+        network_ms=seconds["network"] / MILLISECOND,
+        roof=roof,
+        eta=eta,
+        step_ms=step / MILLISECOND,
+        tokens_per_s_per_gpu=(tokens if is_prefill else point.batch * point.accepted) / step,
+        tpot_ms=None if is_prefill else step / point.accepted / MILLISECOND,
+    )
+
+
+def multiplied_parameters(model: Model) -> float:
+    """The active parameters less the embedding table, of which a token only looks up one row."""
+    table = 0 if model.tied_embeddings else one(vocabulary_matrix(model, 1).parameters)
+    return active_parameters(model) - table
+
+
+def fit_eta(model: Model, anchors: Sequence[Measurement]) -> float:
+    """The η that makes the anchors' relative errors cancel."""
+    return geometric_mean(
+        point.measured / roofline(model, gpu, point, eta=1).tokens_per_s_per_gpu
+        for gpu, point in anchors
+    )
+
+
+def score(
+    model: Model, measurements: Sequence[Measurement], fitted_on: str, eta: float, margin: float
+) -> tuple[list[ScoredPoint], list[Platform]]:
+    """Cost goes as 1 / throughput, so an error e moves a predicted margin M by (1 − M) e."""
+    rows = []
+    errors: dict[str, list[float]] = {}
+    for gpu, point in measurements:
+        predicted = roofline(model, gpu, point, eta)
+        error = predicted.tokens_per_s_per_gpu / point.measured - 1
+        errors.setdefault(gpu.name, []).append(error)
+        rows.append(
+            ScoredPoint(
+                **dict(predicted),
+                measured=point.measured,
+                error=error,
+                margin_points=100 * (1 - margin) * error,
+                fitted=gpu.name == fitted_on,
+            )
+        )
+    worst = {name: max(own, key=abs) for name, own in errors.items() if name != fitted_on}
+    return rows, [Platform(gpu=n, worst_error=e, passes=abs(e) <= GATE) for n, e in worst.items()]
+
+
+def _attention_flops(model: Model, point: OperatingPoint) -> float:
+    """The method counts attention in its expanded form, in decode too."""
+    total = 0.0
+    for attention, count in model.attentions.items():
+        shard = attention_shard(attention, model.hidden, 1)
+        flops = shard.prefill_flops if point.role == "prefill" else shard.expanded_flops
+        total += count * one(flops(point.context))
+    return total
+
+
+def _more_experts(model: Model, point: OperatingPoint, tokens: int) -> float:
+    """Parameters of the distinct experts that one GPU reads, less those of a single token."""
+    more, gpus = 0.0, point.distinct_experts
+    for group in model.layers:
+        if gpus and isinstance(layer := group.feed_forward, Experts):
+            expert = sum(one(m.parameters) for m in feed_forward_shard(layer, model.hidden).expert)
+            hit = one(experts_hit(layer.experts, layer.top_k, tokens * gpus)) / gpus
+            more += group.count * expert * (hit - layer.top_k)
+    return more
+
+
+def _network_time(model: Model, gpu: Gpu, point: OperatingPoint, tokens: int) -> float:
+    """Dispatch and combine in 16 bits, over the links' rates in both directions."""
+    routed = [
+        (g.count, g.feed_forward.top_k) for g in model.layers if isinstance(g.feed_forward, Experts)
+    ]
+    copies = tokens * sum(count * top_k for count, top_k in routed)
+    sent = 2 * copies * model.hidden * ACTIVATION_BYTES * point.dispatch_scale
+    per_byte = (1 - point.remote_share) / (2 * gpu.scale_up_gb_s * GIGA)
+    if point.remote_share:
+        if gpu.nic_gb_s is None:
+            raise InputError(f"a remote share needs a NIC rate, and {gpu.name} has none.")
+        per_byte += point.remote_share / (2 * gpu.nic_gb_s * GIGA)
+    return sum(count for count, _ in routed) * (point.link_latency or 0) + sent * per_byte
