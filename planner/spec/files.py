@@ -31,15 +31,15 @@ _EXPECTED = {
 }
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a file, in any of the encodings that editors and spreadsheets save."""
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
+            raw = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.", place=str(path)) from None
-    if len(raw) > MAX_FILE_BYTES:
-        raise InputError(f"is larger than {MAX_FILE_BYTES // MIB} MiB.", place=str(path))
+    if len(raw) > limit:
+        raise InputError(f"is larger than {limit // MIB} MiB.", place=str(path))
     is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ("utf-16",) if is_utf16 else ("utf-8-sig", "cp1252"):
         try:
@@ -64,7 +64,8 @@ def write_text(path: Path, text: str) -> None:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    # Text pasted from a web page often has no-break spaces, which TOML does not allow.
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
     try:
         return tomllib.loads(text)
     except RecursionError:
