@@ -1,0 +1,91 @@
+"""AIPerf's and genai-perf's CSV, turned into the metrics of their JSON."""
+
+import csv
+import io
+import math
+import re
+
+from planner.readers.benchmarks.records import Record, as_float
+from planner.spec.errors import InputError
+
+_HEAD_CHARACTERS = 10_000
+_DELIMITERS = ",;\t|"
+_DECIMAL_COMMA = re.compile(r"[\d.]+,(\d{1,2}|\d{4,})")
+_SPACES = re.compile(r"[\s']")
+_STATISTICS = {"avg": "avg", "value": "avg", "p50": "p50", "p99": "p99"}
+_USED = (
+    "time_to_first_token",
+    "inter_token_latency",
+    "inter_chunk_latency",
+    "request_latency",
+    "input_sequence_length",
+    "output_sequence_length",
+    "output_token_throughput",
+    "request_throughput",
+    "request_count",
+    "error_request_count",
+    "benchmark_duration",
+)
+
+Rows = list[tuple[int, list[str]]]
+
+
+def read(text: str, place: str) -> Record | None:
+    """None where the text has no table of these tools'."""
+    for line in text[:_HEAD_CHARACTERS].casefold().split("\n"):
+        delimiter = max(_DELIMITERS, key=line.count)
+        names = {cell.strip(' "') for cell in line.split(delimiter)}
+        if "config name" in names and any(name.startswith("p99 ") for name in names):
+            raise InputError(
+                "is a summary of genai-perf analyze, which has p99 latencies only. Give the "
+                "*_genai_perf.json of each run.",
+                place=place,
+            )
+        if "metric" in names and names & _STATISTICS.keys():
+            metrics = _metrics(_rows(text, delimiter, place), place)
+            return Record({**metrics, "input_config": {}}, place) if metrics else None
+    return None
+
+
+def _rows(text: str, delimiter: str, place: str) -> Rows:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise InputError(f"{error}.", place=f"{place}, line {reader.line_num}") from None
+
+
+def _metrics(rows: Rows, place: str) -> dict[str, dict[str, object]]:
+    commas = any(_DECIMAL_COMMA.fullmatch(cell) for _, row in rows for cell in row)
+    metrics: dict[str, dict[str, object]] = {}
+    header: list[str] = []
+    for line, row in rows:
+        here, names = f"{place}, line {line}", [cell.casefold() for cell in row]
+        if "metric" in names:
+            header = names
+            continue
+        cells = dict(zip(header, row, strict=False))
+        title, _, unit = cells.get("metric", "").partition("(")
+        name = "_".join(title.casefold().split())
+        if name not in _USED:
+            continue
+        if any(row[len(header) :]) or any(header[len(row) :]):
+            raise InputError(f"has {len(row)} cells, and its header has {len(header)}.", place=here)
+        metric: dict[str, object] = {"unit": unit.rstrip(") ")}
+        for column, statistic in _STATISTICS.items():
+            if (cell := cells.get(column, "")).casefold() not in ("", "n/a"):
+                metric[statistic] = amount = _number(cell, commas)
+                if not math.isfinite(amount):
+                    raise InputError(f'the column "{column}" must hold a number.', place=here)
+        if metrics.setdefault(name, metric) != metric:
+            raise InputError("repeats a metric. Keep each run in a file of its own.", place=here)
+    return metrics
+
+
+def _number(cell: str, decimal_commas: bool) -> float:
+    cell = _SPACES.sub("", cell)
+    if decimal_commas and "." in cell and "," not in cell:
+        return math.nan
+    if decimal_commas:
+        return as_float(cell.replace(".", "").replace(",", "."))
+    return as_float(cell.replace(",", ""))
