@@ -161,7 +161,7 @@ def test_a_csv_has_no_concurrency_so_littles_law_gives_it(one, tool, text):
     found = one(text)
     assert figures(found) == pytest.approx((300, 101, 8, 90, 18, 404))
     assert (found.tool, found.is_closed_loop) == (tool, False)
-    assert "throughput × latency" in found.remarks[0]
+    assert "mean in flight" in found.remarks[0]
 
 
 def test_a_csv_may_have_decimal_commas(one):
@@ -223,6 +223,10 @@ def test_a_ttft_that_measures_a_queue_is_left_out(one, content, sign):
 def test_a_mean_stands_in_for_a_median_with_a_remark(one):
     found = one(without(VLLM, "median_tpot_ms"))
     assert (found.tpot_ms, found.remarks) == (19, ("TPOT is a mean: the file has no median.",))
+
+
+def test_a_missing_ttft_is_remarked_on(one):
+    assert one(AIPERF | {"time_to_first_token": None}).remarks == ("The file has no TTFT.",)
 
 
 def test_sglang_of_2024_takes_tpot_from_latency_and_not_from_itl(one):

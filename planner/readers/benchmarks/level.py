@@ -111,7 +111,9 @@ def to_benchmark(level: Level) -> Benchmark:
         remarks.append(f"A mean of {level.seen:,.1f} were in flight, of {level.cap:,.0f} allowed.")
 
     ttft = level.ttft
-    if queue := queueing(level):
+    if ttft.typical is None:
+        remarks.append("The file has no TTFT.")
+    elif queue := queueing(level):
         ttft = Times()
         remarks.append(f"TTFT is left out, as it mostly measures a queue: {queue}.")
     tpot = level.tpot if level.output_tokens >= 2 else Times()

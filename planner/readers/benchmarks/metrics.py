@@ -27,7 +27,7 @@ def metrics_level(metrics: Record, tool: str) -> Level:
 
 
 def load_remarks(cap: float | None, rate: float | None) -> tuple[str, ...]:
-    unknown = "The file does not say how load was sent, so concurrency is throughput × latency."
+    unknown = "The file does not say how load was sent, so concurrency is the mean in flight."
     return () if cap or rate else (unknown,)
 
 
