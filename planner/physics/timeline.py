@@ -43,7 +43,14 @@ def layer_timeline(operators: Operators, load: Load) -> Timeline:
                 at += micros[name]
             clock = max(clock, at)
     return Timeline(
-        layers=group.count,
+        kind=f"{group.attention.kind} attention, {group.feed_forward.kind}",
+        layers=sum(
+            other.count
+            for other in layouts.model.layers
+            if (other.attention, other.feed_forward) == (group.attention, group.feed_forward)
+        ),
+        total_layers=layouts.model.layer_count,
+        microbatches=parts,
         duration_us=clock,
         link_us=parts * sum(micros[name] for name in transfers),
         hidden_us=max(sum(a.end_us - a.start_us for a in activities) - clock, 0),

@@ -26,12 +26,19 @@ _PENS = {
 
 def timeline_block(estimate: Estimate) -> Group:
     timeline = estimate.timeline
-    title = f"One layer of {timeline.layers}: {figure(timeline.duration_us)} µs"
+    title = f"One layer: {figure(timeline.duration_us)} µs"
     if estimate.role == "both":
         title += " with no prompt"
     if estimate.overlap != "none":
         hidden, links = figure(timeline.hidden_us), figure(timeline.link_us)
         title += f"; overlap hides {hidden} of {links} µs on links"
+    notes = [
+        f"{timeline.layers} of the {timeline.total_layers} layers are like it: {timeline.kind}."
+    ]
+    if timeline.microbatches > 1:
+        notes.append(
+            "The legend sums both microbatches. As one computes, the links carry the other."
+        )
     spent: dict[tuple[str, str, str], float] = {}
     for activity in timeline.activities:
         pen = _PENS[activity.operator]
@@ -44,6 +51,7 @@ def timeline_block(estimate: Estimate) -> Group:
         Text(title, "bold"),
         facts([(lane, _lane(timeline, lane)) for lane in ("compute", "links")]),
         indented(Phrases(keys)),
+        *(indented(Text(note, "dim")) for note in notes),
     )
 
 

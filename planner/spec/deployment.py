@@ -42,6 +42,10 @@ class Memory(Spec):
     max_batch: int
 
 
+Range = tuple[float, float]
+"""The least and the most between which 80% of measurements are expected."""
+
+
 class Replica(Deployment):
     """A deployment at full load. A figure that its role does not have is None."""
 
@@ -62,6 +66,10 @@ class Replica(Deployment):
     """Where the time of one output token goes; for a prefill pool, that of the first token."""
     link_load: dict[str, float]
     """The share of time that the scale-up link and the network are busy."""
+    ranges: dict[str, Range]
+    """For each of `speed`, `tpot_ms`, `ttft_ms` and `tokens_per_s_per_gpu` that it has."""
+    unmeasured: tuple[str, ...]
+    """What widens the ranges: any of GPU, model, vendor, architecture and regime."""
     remarks: tuple[str, ...] = ()
     """Where these times go beyond what was measured."""
 
@@ -78,7 +86,10 @@ class Activity(Spec):
 class Timeline(Spec):
     """One of the model's most common layers, in a step that holds only this pool's phase."""
 
+    kind: str
     layers: int
+    total_layers: int
+    microbatches: int
     duration_us: float
     link_us: float
     hidden_us: float
