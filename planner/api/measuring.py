@@ -35,11 +35,13 @@ def measure(
     context: Amounts | None = None,
     weights: str | None = None,
     draft_tokens: Amount = 0,
+    overwrite: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Measurement:
     """Time the model's decode operators on this machine, and write kernel tables to `out`.
 
     It needs PyTorch. `progress` is told the steps that are done, and the steps in all.
+    Tables that it did not write are replaced only with `overwrite`.
     """
     shape = catalogue.find_model(model)
     lists = {"tp": tp, "ep": ep, "batch": batch, "context": context}
@@ -51,7 +53,7 @@ def measure(
     bench = open_bench(_device(device))
     found = gpu_name(bench.title, bench.memory_mib, catalogue.gpus().values())
     name = name or found
-    files = Files.reserve(folder, name)
+    files = Files.reserve(folder, name, overwrite=overwrite)
 
     timed, remarks = time_jobs(bench, jobs, progress or (lambda done, total: None))
     if not timed:

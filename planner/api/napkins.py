@@ -7,7 +7,7 @@ from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.planning import plan
 from planner.api.question import length_notes
-from planner.methods import comparison
+from planner.methods import comparison, defaults
 from planner.methods import napkin as method
 from planner.physics import weights as counts
 from planner.physics.cache import unsharded_sequence_bytes
@@ -20,12 +20,12 @@ from planner.spec.errors import InputError, listed
 from planner.spec.files import from_options
 from planner.spec.model import Model
 from planner.spec.napkin import Napkin, NapkinInputs
-from planner.spec.plan import Plan
 from planner.spec.scenario import Service
 from planner.spec.units import GIGA, MIB, TERA, Bytes, Dimension, Parameters, Share, number
 from planner.spec.workload import DEFAULT_INPUT, DEFAULT_OUTPUT, Workload, workload_of
 
 _BARE = re.compile(r"(?P<parameters>[\d.]+(?:[bmt]|e\d+)?)(?:-a(?P<active_parameters>[\d.]+[bm]))?")
+_OVERRIDES = ("parameters", "active_parameters", "layers", "hidden", "kv_bytes", "memory")
 
 
 class _Options(Spec):
@@ -37,9 +37,9 @@ class _Options(Spec):
     weights: Dtype | None = None
     kv: KvDtype = "bf16"
     memory: Bytes | None = None
-    mfu: Share = 0.5
-    mbu: Share = 0.6
-    overhead: Annotated[float, number(1, 10)] = 1.15
+    mfu: Share = defaults.MFU
+    mbu: Share = defaults.MBU
+    overhead: Annotated[float, number(1, 10)] = defaults.OVERHEAD
 
 
 def napkin(
@@ -53,9 +53,9 @@ def napkin(
     output: Amount | None = None,
     weights: str | None = None,
     kv: str = "bf16",
-    mfu: Amount = 0.5,
-    mbu: Amount = 0.6,
-    overhead: Amount = 1.15,
+    mfu: Amount | None = None,
+    mbu: Amount | None = None,
+    overhead: Amount | None = None,
     memory: Amount | None = None,
     parameters: Amount | None = None,
     active_parameters: Amount | None = None,
@@ -102,24 +102,27 @@ def napkin(
     notes = [*length_notes(service, workload), *guessed]
     if not (service.tpot or service.speed):
         notes.append("50 ms a token. Set yours with --tpot or --speed.")
+    bills = method.bills(inputs)
     answer = Napkin(
-        **dict(method.bills(inputs)),
+        **dict(bills),
+        caution=method.caution(bills),
         model_title=shape.title if shape else f"A {figures['parameters'] / GIGA:.3g} B model",
         gpu_title=device.title,
         inputs=inputs,
         assumptions=(
             *notes,
-            f"{dtype} weights and a {given.kv} cache; MFU {given.mfu:g}, MBU {given.mbu:g} and "
+            f"{dtype} weights and {given.kv} KV; MFU {given.mfu:g}, MBU {given.mbu:g} and "
             f"{given.overhead - 1:.0%} of memory overhead.",
-            "The bill is a floor: its author finds real deployments 20 to 30% higher.",
         ),
     )
     if model is None or shape is None:
-        return answer
-    lengths: dict[str, Any] = {"input": inputs.input, "output": inputs.output, "rate": inputs.rate}
-    return _beside(
-        answer, plan(model, gpu=gpu, tpot=inputs.tpot, weights=dtype, kv=given.kv, **lengths)
-    )
+        beside: dict[str, Any] = {"not_compared": "it needs a model's name or file, not a size."}
+    elif own := [f"--{name.replace('_', '-')}" for name in _OVERRIDES if getattr(given, name)]:
+        beside = {"not_compared": f"it cannot take {listed(own)}. Give a model or GPU file."}
+    else:
+        beside = _solved(answer, model, gpu, dtype, given.kv)
+    answer = answer.model_copy(update=beside)
+    return answer.model_copy(update={"assumptions": (*answer.assumptions, *_floor_note(answer))})
 
 
 def _workload(shape: Model | None, service: Service) -> Workload:
@@ -170,9 +173,26 @@ def _model_figures(
     ]
 
 
-def _beside(answer: Napkin, solved: Plan) -> Napkin:
+def _solved(
+    answer: Napkin, model: Reference, gpu: Reference, weights: str, kv: str
+) -> dict[str, Any]:
+    """The solver's fields of the answer. The bills stand even where it refuses the question."""
+    x = answer.inputs
+    traffic: dict[str, Any] = {"input": x.input, "output": x.output, "rate": x.rate, "tpot": x.tpot}
+    try:
+        solved = plan(model, gpu=gpu, weights=weights, kv=kv, **traffic)
+    except InputError as error:
+        return {"not_compared": error.cause}
     if not solved.pools:
-        return answer.model_copy(update={"plan": solved})
-    spent = comparison.gpus_spent(solved, answer.inputs.rate)
-    reasons = tuple(comparison.differences(answer, answer.inputs, solved.pools[0], spent))
-    return answer.model_copy(update={"plan": solved, "solver_gpus": spent, "differences": reasons})
+        return {"plan": solved}
+    spent = comparison.gpus_spent(solved, x.rate)
+    reasons = tuple(comparison.differences(answer, x, solved.pools[0], spent))
+    return {"plan": solved, "solver_gpus": spent, "differences": reasons}
+
+
+def _floor_note(answer: Napkin) -> list[str]:
+    if answer.gpus is None or answer.caution:
+        return []
+    if answer.plan and any(pool.gpus < answer.gpus for pool in answer.plan.pools):
+        return ["Its author calls the bill a floor, but here the solver needs fewer GPUs."]
+    return ["The bill is a floor: its author finds real deployments 20 to 30% higher."]

@@ -6,17 +6,20 @@ from typing import Annotated, TypedDict, Unpack
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.methods import roofline as method
-from planner.readers.table import read_rows
+from planner.methods.defaults import ETA, MARGIN
+from planner.readers.table import ignored_columns, read_rows
 from planner.spec import catalogue
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
-from planner.spec.errors import InputError, unknown
+from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import from_options
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.roofline import MeasuredPoint, OperatingPoint, Roofline, RooflineScore
 from planner.spec.units import GIGA, Share, share
 
+# A tenth of the article's fit.
+_LEAST_LIKELY_ETA = 0.03
 _DIAGNOSTIC = (
     "This is a diagnostic of what binds, not a forecast: its one η has missed other platforms by "
     '40%. Use "planner estimate" to predict.'
@@ -43,7 +46,7 @@ class PointOptions(TypedDict, total=False):
 
 class _Fit(Spec):
     eta: Share | None = None
-    margin: Annotated[float, share(0, 0.999)] = 0.8
+    margin: Annotated[float, share(0, 0.999)] = MARGIN
 
 
 def roofline(
@@ -63,7 +66,7 @@ def roofline(
     with blaming(option="gpu"):
         device = catalogue.find_gpu(gpu)
     point = from_options(OperatingPoint, {"gpu": device.name, **options})
-    _check_context(shape, point)
+    _check(shape, point)
     given = from_options(_Fit, {"eta": eta}).eta
     if anchor is not None and given is not None:
         raise InputError("give eta or anchor, not both.")
@@ -71,15 +74,16 @@ def roofline(
         efficiency = _fitted(shape, [_anchor(shape, anchor, device, point)])
         origin = "η is fitted to the anchor."
     else:
-        efficiency = given or method.ETA[point.role]
+        efficiency = given or ETA[point.role]
         origin = (
             "η is yours."
             if given
             else "η is the article's fit on H800. Set yours with --eta or --anchor."
         )
     notes = (_DIAGNOSTIC, origin, _weights_note(shape, point))
+    caution = None if anchor is None else _doubt(efficiency)
     return method.roofline(shape, device, point, efficiency).model_copy(
-        update={"assumptions": notes}
+        update={"assumptions": notes, "caution": caution}
     )
 
 
@@ -88,7 +92,7 @@ def score_roofline(
     points: Reference,
     *,
     fit_on: str | None = None,
-    margin: Amount = 0.8,
+    margin: Amount | None = None,
     **options: Unpack[PointOptions],
 ) -> RooflineScore:
     """Fit η to one GPU type's rows of a CSV, by default the first's, and score the others.
@@ -97,7 +101,13 @@ def score_roofline(
     """
     shape, path = catalogue.find_model(model), catalogue.find_file(points)
     defaults = {name: value for name, value in options.items() if value is not None}
-    from_options(OperatingPoint, {"gpu": "", "batch": 1, "context": 1, "positions": 17} | defaults)
+    any_row = {
+        "gpu": "",
+        "batch": 1,
+        "context": 1,
+        "positions": 17 if "accepted" in defaults else 1,
+    }
+    _check(shape, from_options(OperatingPoint, any_row | defaults))
     with blaming(place=str(path)):
         rows = read_rows(path, MeasuredPoint, defaults=defaults, exact=True)
         measurements = [(catalogue.find_gpu(row.gpu, path.parent), row) for row in rows]
@@ -106,6 +116,15 @@ def score_roofline(
             raise InputError("has one GPU type: a second is needed to score the fit on.")
         if len({row.role for row in rows}) > 1:
             raise InputError("mixes decode and prefill, and each has an η of its own.")
+    for row in rows:
+        try:
+            _check(shape, row)
+        except InputError as error:
+            place = f"{path}, {row.gpu} at batch {row.batch:,}, {error.option}"
+            raise InputError(error.cause, place=place) from None
+    notes = [_DIAGNOSTIC, *dict.fromkeys(_weights_note(shape, row) for row in rows)]
+    if ignored := ignored_columns(path, MeasuredPoint, defaults):
+        notes.append(f"Columns that were not read: {listed(ignored)}.")
     fitted_on = catalogue.name_of(fit_on) if fit_on else names[0]
     if fitted_on not in names:
         raise InputError(unknown("GPU of the file", fit_on, names), option="fit_on")
@@ -122,7 +141,8 @@ def score_roofline(
         passes=all(platform.passes for platform in platforms),
         rows=tuple(scored),
         platforms=tuple(platforms),
-        assumptions=(_DIAGNOSTIC, *dict.fromkeys(_weights_note(shape, row) for row in rows)),
+        caution=_doubt(eta),
+        assumptions=tuple(notes),
     )
 
 
@@ -135,10 +155,30 @@ def _fitted(model: Model, anchors: list[method.Measurement]) -> float:
     return eta
 
 
-def _check_context(model: Model, point: OperatingPoint) -> None:
+def _doubt(eta: float) -> str | None:
+    if eta >= _LEAST_LIKELY_ETA:
+        return None
+    return (
+        f"The measurement is only {eta:.2g} of the roof, where the article finds "
+        f"{min(ETA.values()):.2f} to {max(ETA.values()):.2f}. Is it tokens a second per GPU, and "
+        "not per user?"
+    )
+
+
+def _check(model: Model, point: OperatingPoint) -> None:
     if point.context > model.max_context:
+        cause = f"{model.title} takes at most {model.max_context:,} tokens, not {point.context:,}."
+        raise InputError(cause, option="context")
+    if not point.distinct_experts:
+        return
+    if not model.expert_layers:
+        raise InputError(f"{model.title} has no experts.", option="distinct_experts")
+    routed = method.routed_parameters(model)
+    if point.active_parameters and point.active_parameters < routed:
         raise InputError(
-            f"{model.title} takes at most {model.max_context:,} tokens.", option="context"
+            f"must be at least the {routed / GIGA:.3g} B of a token's routed experts, which the "
+            "distinct experts replace.",
+            option="active_parameters",
         )
 
 
@@ -152,6 +192,7 @@ def _anchor(
             return gpu, from_options(MeasuredPoint, {**dict(point), "measured": anchor})
         same_model = {"role": point.role, "active_parameters": point.active_parameters}
         other = from_options(MeasuredPoint, {**same_model, **anchor})
+        _check(model, other)
         return catalogue.find_gpu(other.gpu), other
     except InputError as error:
         raise InputError(str(error), option="anchor") from None

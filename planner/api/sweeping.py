@@ -1,13 +1,11 @@
 """`sweep`."""
 
-import math
 from typing import Annotated
 
 from planner.api.offers import blaming
 from planner.api.options import Amount, Names
 from planner.api.timing import timing_of
 from planner.methods import sweep as method
-from planner.solve.space import REDUNDANT_SHARE
 from planner.spec import catalogue
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
@@ -50,7 +48,7 @@ def sweep(
     given = from_options(
         _Options, {"weights": weights, "memory": memory, "redundant_experts": redundant_experts}
     )
-    usual = math.ceil(max(layer.experts for layer in shape.expert_layers) * REDUNDANT_SHARE)
+    usual = method.usual_redundant_experts(shape, device)
     setup = method.Setup(
         model=shape,
         gpu=device,
@@ -62,7 +60,7 @@ def sweep(
         redundant_experts=usual if given.redundant_experts is None else given.redundant_experts,
     )
     timing = timing_of(kernels, [device], strict=True)
-    rows, limits, remarks = method.sweep(setup, timing)
+    rows, limits, remarks, reason = method.sweep(setup, timing)
     return Sweep(
         model=shape.name,
         model_title=shape.title,
@@ -74,11 +72,14 @@ def sweep(
         redundant_experts=setup.redundant_experts,
         rows=tuple(rows),
         limits=tuple(limits),
+        reason=reason,
         assumptions=(
             f"All {setup.memory / GIB:.4g} GiB are usable (--memory), every weight is "
             f"{setup.weights}, and there are no activations. Rows fill at most {method.FILL:.0%} "
             'of the largest batch. "planner plan" counts memory as the engines do.',
-            f"EP spans all GPUs, with {setup.redundant_experts} redundant experts.",
+            f"EP spans all GPUs, with {setup.redundant_experts} redundant "
+            f"expert{'s' * (setup.redundant_experts != 1)}. The GPU counts are those that divide "
+            "all the experts: --redundant-experts gives others.",
             *timing.describe([device.name]),
             *remarks,
         ),

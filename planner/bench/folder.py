@@ -46,7 +46,7 @@ class Files:
     replaces_tables: bool
 
     @classmethod
-    def reserve(cls, folder: Path, gpu: str) -> Self:
+    def reserve(cls, folder: Path, gpu: str, *, overwrite: bool) -> Self:
         """Names are read in any letter case, so a file that is there keeps its spelling."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,15 @@ class Files:
         tables = {kind: path_of(f"{gpu}_{kind}.csv") for kind in KINDS}
         note = path_of(gpu + NOTE_SUFFIX)
         earlier = from_file(Note, read_toml(note), note) if note.exists() else Note()
-        return cls(tables, note, earlier, any(path.exists() for path in tables.values()))
+        present = [path for path in tables.values() if path.exists()]
+        # A note with link rates alone may stand beside anyone's tables.
+        if present and not (earlier.ran or overwrite):
+            raise InputError(
+                f"{present[0]} is there, and no note says that measure wrote it. Choose another "
+                "folder, or give --overwrite.",
+                option="out",
+            )
+        return cls(tables, note, earlier, bool(present))
 
     def write(self, device: str, timed: Sequence[Timed]) -> tuple[MeasuredTable, ...]:
         written = []

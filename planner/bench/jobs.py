@@ -22,9 +22,7 @@ class Product:
 
     @property
     def table(self) -> str:
-        if self.routed:
-            return "group_gemm"
-        return "batch_gemm" if self.shape.batch > 1 else "dense_gemm"
+        return self.shape.table(routed=self.routed)
 
     def flops(self, rows: int) -> float:
         n, k, batch = self.shape
@@ -35,8 +33,7 @@ class Product:
         return batch * ((n + rows) * k * stored_bytes(dtype) + rows * n * ACTIVATION_BYTES)
 
     def __str__(self) -> str:
-        n, k, batch = self.shape
-        return f"the {f'{batch} × ' * (batch > 1)}{n} × {k} product"
+        return f"the {self.shape.label}"
 
 
 @dataclass(frozen=True)

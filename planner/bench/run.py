@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from planner.bench.jobs import Bench, Job, Kernel
 from planner.spec.choices import Dtype
 from planner.spec.tables import Curve
+
+# Tile boundaries make real kernels a little faster at a larger size, but not by this factor.
+_NOISY_FALL = 1.5
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,9 @@ def time_jobs(
             break
         done += len(job.sizes)
     progress(total, total)
-    return timed, list(dict.fromkeys([*_substitutes(timed), *bench.remarks, *remarks]))
+    return timed, list(
+        dict.fromkeys([*_substitutes(timed), *_noise(timed), *bench.remarks, *remarks])
+    )
 
 
 def first_line(error: Exception) -> str:
@@ -77,6 +83,22 @@ def _cut_short(job: Job, curve: Curve, cause: str) -> str:
     if not curve:
         return f"{cause} on {job}: the tables lack it."
     return f"{cause} on {job} at size {job.sizes[len(curve)]:,}: it stops at {max(curve):,}."
+
+
+def _noise(timed: Sequence[Timed]) -> Iterator[str]:
+    falls = [
+        (each.curve[small] / each.curve[large], small, large, each.job)
+        for each in timed
+        for small, large in combinations(sorted(each.curve), 2)
+        if each.curve[small] > _NOISY_FALL * each.curve[large] > 0
+    ]
+    if falls:
+        factor, small, large, job = max(falls, key=lambda fall: fall[0])
+        yield (
+            f"Time falls as the size grows on {len({fall[-1] for fall in falls})} of {len(timed)} "
+            f"curves: {job} took {factor:.1f} times as long at size {small:,} as at {large:,}. "
+            "The machine may be busy: measure again when it is idle."
+        )
 
 
 def _substitutes(timed: Sequence[Timed]) -> Iterator[str]:

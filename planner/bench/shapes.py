@@ -6,7 +6,12 @@ from planner.bench.jobs import Decode, Job, Product
 from planner.physics.attention import attention_shard
 from planner.physics.feed_forward import feed_forward_shard
 from planner.physics.matrices import Matrix, dtype_of
-from planner.physics.measured import attention_shape, product_shape, rows_per_expert
+from planner.physics.measured import (
+    attention_shape,
+    product_shape,
+    rows_per_expert,
+    unrouted_matrices,
+)
 from planner.spec.choices import Dtype
 from planner.spec.errors import InputError
 from planner.spec.layers import Experts
@@ -48,12 +53,8 @@ def _unrouted(model: Model, tp: int) -> Iterator[Matrix]:
     for attention in model.attentions:
         shard = attention_shard(attention, model.hidden, tp)
         yield from (*shard.inputs, *shard.outputs)
-    # The method keeps a shared expert whole, and times dense layers beside experts as experts.
-    for layer in model.expert_layers:
-        yield from feed_forward_shard(layer, model.hidden).unrouted
-    if not model.expert_layers:
-        for group in model.layers:
-            yield from feed_forward_shard(group.feed_forward, model.hidden, tp).unrouted
+    for group in model.layers:
+        yield from unrouted_matrices(model, group.feed_forward, tp)
 
 
 def _attention(
@@ -105,6 +106,12 @@ def _refuse_what_cannot_be_timed(model: Model, sizes: Sizes) -> None:
             raise InputError(cause, option="tp")
     if sizes.ep and sizes.ep[-1] > 1 and not model.expert_layers:
         raise InputError("EP needs a model with experts, and this one is dense.", option="ep")
+    experts = max((layer.experts for layer in model.expert_layers), default=1)
+    if sizes.ep and sizes.ep[-1] > experts:
+        cause = (
+            f"EP {sizes.ep[-1]} is more than the {experts} experts. EP {experts} times one a GPU."
+        )
+        raise InputError(cause, option="ep")
     if sizes.draft_tokens and not model.draft_layers:
         cause = "draft tokens need multi-token prediction layers, and this model has none."
         raise InputError(cause, option="draft_tokens")

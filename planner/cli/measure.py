@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import typer
+
 import planner
 from planner.cli.options import Json, ModelName, option
 from planner.cli.output import explaining_errors, present, progress_bar
@@ -30,6 +32,9 @@ def measure(
         str | None, option("DTYPE", "bf16, fp8, fp4 or int4. Default: as published.")
     ] = None,
     draft_tokens: Annotated[str, option("N", "Also time steps that verify N drafts.")] = "0",
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace tables that measure did not write.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Time a model's operators here, as tables for --kernels.
@@ -54,6 +59,7 @@ def measure(
             context=_joined(context),
             weights=weights,
             draft_tokens=draft_tokens,
+            overwrite=overwrite,
             progress=progress,
         )
     present(answer, measure_page, as_json)

@@ -7,6 +7,7 @@ import typer
 import planner
 from planner.cli.options import Gpu, Input, Json, Output, Speed, Tpot, Weights, given, option, takes
 from planner.cli.output import explaining_errors, present
+from planner.methods.defaults import MBU, MFU, OVERHEAD
 
 _OPTIONS: dict[str, Any] = {
     "tpot": Tpot,
@@ -15,9 +16,9 @@ _OPTIONS: dict[str, Any] = {
     "output": Output,
     "weights": Weights,
     "kv": Annotated[str | None, option("DTYPE", "bf16 (default), fp8 or fp4.")],
-    "mfu": Annotated[str | None, option("SHARE", "Of peak compute in prefill. Default: 0.5.")],
-    "mbu": Annotated[str | None, option("SHARE", "Of peak bandwidth in decode. Default: 0.6.")],
-    "overhead": Annotated[str | None, option("X", "Factor on memory. Default: 1.15.")],
+    "mfu": Annotated[str | None, option("SHARE", f"Of peak compute in prefill. Default: {MFU}.")],
+    "mbu": Annotated[str | None, option("SHARE", f"Of peak bandwidth in decode. Default: {MBU}.")],
+    "overhead": Annotated[str | None, option("X", f"Factor on memory. Default: {OVERHEAD}.")],
     "memory": Annotated[str | None, option("SIZE", "Memory of a GPU, such as 141GB.")],
     "parameters": Annotated[str | None, option("N", "Parameters in all, such as 8B.")],
     "active_parameters": Annotated[str | None, option("N", "Parameters that a token passes.")],

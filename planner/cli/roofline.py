@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import planner
 from planner.cli.options import Json, ModelName, Weights, option, takes
 from planner.cli.output import explaining_errors, present
+from planner.methods.defaults import ETA, MARGIN
 from planner.spec.errors import InputError
 
 _POINT: dict[str, Any] = {
@@ -32,7 +33,9 @@ _POINT: dict[str, Any] = {
 def roofline(
     model: ModelName,
     gpu: Annotated[str | None, option("NAME", "A catalogue name or a GPU file.")] = None,
-    eta: Annotated[str | None, option("SHARE", "Default: 0.30965, or 0.1713 in prefill.")] = None,
+    eta: Annotated[
+        str | None, option("SHARE", f"Default: {ETA['decode']}, or {ETA['prefill']} in prefill.")
+    ] = None,
     anchor: Annotated[
         str | None,
         option(
@@ -44,7 +47,7 @@ def roofline(
         str | None, option("FILE", "A CSV of measured points to fit and score.")
     ] = None,
     fit_on: Annotated[str | None, option("GPU", "With --points. Default: the first row's.")] = None,
-    margin: Annotated[str | None, option("SHARE", "With --points. Default: 0.8.")] = None,
+    margin: Annotated[str | None, option("SHARE", f"With --points. Default: {MARGIN}.")] = None,
     as_json: Json = False,
     **point: Any,
 ) -> None:
@@ -69,9 +72,7 @@ def roofline(
                 f"does not go {'with' if points else 'without'} --points.", option=name
             )
         if points:
-            score = planner.score_roofline(
-                model, points, fit_on=fit_on, margin=margin or 0.8, **point
-            )
+            score = planner.score_roofline(model, points, fit_on=fit_on, margin=margin, **point)
             present(score, score_page, as_json, good=score.passes)
         elif gpu:
             answer = planner.roofline(model, gpu=gpu, eta=eta, anchor=anchor, **point)

@@ -19,7 +19,9 @@ def sweep(
     kv: Annotated[str, option("A,B", "KV dtypes. Default: fp8,bf16.")] = "fp8,bf16",
     weights: Weights = None,
     memory: Annotated[str | None, option("SIZE", "Usable memory of a GPU, such as 80GiB.")] = None,
-    redundant_experts: Annotated[str | None, option("N", "Default: an eighth more.")] = None,
+    redundant_experts: Annotated[
+        str | None, option("N", "Default: 32 beside 256 experts, else what fills a node.")
+    ] = None,
     kernels: Kernels = None,
     csv: Annotated[
         str | None, option("FILE", "Write the rows as CSV; - for standard output.")
@@ -53,6 +55,8 @@ def sweep(
         )
         if csv == "-":
             typer.echo(sweep_csv(answer), nl=False)
+            if answer.reason:
+                typer.echo(f"No row: {answer.reason}", err=True)
             raise typer.Exit(0 if answer.rows else NO_PLAN)
         if csv:
             write_text(Path(csv), sweep_csv(answer))

@@ -31,9 +31,13 @@ def differences(
     bills: Bills, x: NapkinInputs, pool: Pool, spent: dict[str, float]
 ) -> Iterator[str]:
     mfu = x.mfu * bills.prefill / spent["prefill"]
-    yield f"Prefill comes out at an MFU of {mfu:.2f}, where the napkin takes {x.mfu:g}."
+    if mfu <= 1:
+        yield f"Prefill comes out at an MFU of {mfu:.2f}, where the napkin takes {x.mfu:g}."
+    else:
+        yield "Prefill has fewer FLOPs than the napkin's, where each token attends to all others."
+    sharing = f"{pool.batch:,} sequences to share" if pool.batch > 1 else "1 sequence for"
     yield (
-        f"Decode runs at {pool.tpot_ms or 0:.3g} ms a token with {pool.batch:,} sequences to share "
+        f"Decode runs at {pool.tpot_ms or 0:.3g} ms a token with {sharing} "
         f"each read of the weights. The napkin takes the whole {x.tpot / MILLISECOND:.3g} ms, "
         f"at an MBU of {x.mbu:g}."
     )

@@ -12,6 +12,7 @@ _RULE_PARAMETERS = (0.6e9, 8e9, 32e9, 72e9)
 _RULE_LAYERS = (28, 36, 64, 80)
 RULE_KV_VALUES_PER_LAYER = 2048
 _PARAMETERS_PER_HIDDEN_SQUARED = 12
+_MOSTLY_WEIGHTS = 0.5
 
 
 class Shape(NamedTuple):
@@ -45,6 +46,18 @@ def bills(x: NapkinInputs) -> Bills:
         gpus=math.ceil(bill) if bill else None,
         bottleneck=bottleneck,
         least_split=math.floor(for_weights / usable) + 1,
+        weights_share=for_weights / usable,
+    )
+
+
+def caution(bills: Bills) -> str | None:
+    """The decode bill has a pole where the weights take all the bandwidth."""
+    if bills.decode is None or bills.weights_share <= _MOSTLY_WEIGHTS:
+        return None
+    return (
+        f"Reading the weights once a token takes {bills.weights_share:.0%} of a GPU's usable "
+        f"bandwidth, which multiplies the decode bill by {1 / (1 - bills.weights_share):,.1f}. "
+        "GPUs that split the model share that read, so far fewer may do."
     )
 
 

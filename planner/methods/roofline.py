@@ -1,6 +1,6 @@
 """The roofline diagnostic: the longest of three least times, over one shared efficiency η."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import Literal
 
@@ -18,15 +18,12 @@ from planner.spec.model import Model
 from planner.spec.roofline import (
     MeasuredPoint,
     OperatingPoint,
-    Phase,
     Platform,
     Roofline,
     ScoredPoint,
 )
 from planner.spec.units import GIGA, MILLISECOND, TERA
 
-# The article's fits to DeepSeek's production figures on H800.
-ETA: dict[Phase, float] = {"decode": 0.30965, "prefill": 0.1713}
 GATE = 0.25
 
 Measurement = tuple[Gpu, MeasuredPoint]
@@ -53,11 +50,13 @@ def roofline(model: Model, gpu: Gpu, point: OperatingPoint, eta: float) -> Roofl
     }
     roof = max(seconds, key=seconds.__getitem__)
     step = seconds[roof] / eta
+    settings = point.model_dump(exclude={"measured"})
+    settings["weights"] = weights
     return Roofline(
         model=model.name,
         model_title=model.title,
         gpu_title=gpu.title,
-        point=OperatingPoint.model_construct(**point.model_dump(exclude={"measured"})),
+        point=OperatingPoint.model_construct(**settings),
         compute_ms=seconds["compute"] / MILLISECOND,
         memory_ms=seconds["memory"] / MILLISECOND,
         network_ms=seconds["network"] / MILLISECOND,
@@ -73,6 +72,11 @@ def multiplied_parameters(model: Model) -> float:
     """The active parameters less the embedding table, of which a token only looks up one row."""
     table = 0 if model.tied_embeddings else one(vocabulary_matrix(model, 1).parameters)
     return active_parameters(model) - table
+
+
+def routed_parameters(model: Model) -> float:
+    """Those of the routed experts that one token passes."""
+    return sum(count * layer.top_k * expert for count, layer, expert in _expert_layers(model))
 
 
 def fit_eta(model: Model, anchors: Sequence[Measurement]) -> float:
@@ -96,6 +100,7 @@ def score(
         rows.append(
             ScoredPoint(
                 **dict(predicted),
+                platform=gpu.name,
                 measured=point.measured,
                 error=error,
                 margin_points=100 * (1 - margin) * error,
@@ -118,13 +123,21 @@ def _attention_flops(model: Model, point: OperatingPoint) -> float:
 
 def _more_experts(model: Model, point: OperatingPoint, tokens: int) -> float:
     """Parameters of the distinct experts that one GPU reads, less those of a single token."""
-    more, gpus = 0.0, point.distinct_experts
-    for group in model.layers:
-        if gpus and isinstance(layer := group.feed_forward, Experts):
-            expert = sum(one(m.parameters) for m in feed_forward_shard(layer, model.hidden).expert)
-            hit = one(experts_hit(layer.experts, layer.top_k, tokens * gpus)) / gpus
-            more += group.count * expert * (hit - layer.top_k)
+    more = 0.0
+    if gpus := point.distinct_experts:
+        for count, layer, expert in _expert_layers(model):
+            # On more GPUs than experts, each still reads a whole one.
+            hit = max(one(experts_hit(layer.experts, layer.top_k, tokens * gpus)) / gpus, 1)
+            more += count * expert * (hit - layer.top_k)
     return more
+
+
+def _expert_layers(model: Model) -> Iterator[tuple[int, Experts, float]]:
+    """Each kind, with its count and the parameters of one expert."""
+    for group in model.layers:
+        if isinstance(layer := group.feed_forward, Experts):
+            matrices = feed_forward_shard(layer, model.hidden).expert
+            yield group.count, layer, sum(one(matrix.parameters) for matrix in matrices)
 
 
 def _network_time(model: Model, gpu: Gpu, point: OperatingPoint, tokens: int) -> float:

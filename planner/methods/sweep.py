@@ -7,11 +7,12 @@ attention alone, and there are no activations.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from planner import engines
-from planner.physics.arrays import FloatArray
+from planner.physics.arrays import BoolArray, FloatArray
 from planner.physics.attention import attention_shard
 from planner.physics.cache import sequence_bytes
 from planner.physics.feed_forward import feed_forward_shard
@@ -23,7 +24,7 @@ from planner.physics.serving import Requests, serve
 from planner.physics.weights import parameters
 from planner.spec.choices import Dtype, KvDtype, Overlap
 from planner.spec.deployment import Deployment
-from planner.spec.errors import InputError
+from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
 from planner.spec.layers import Experts
 from planner.spec.model import Model
@@ -34,6 +35,7 @@ FILL = 0.9
 """Rows keep their batch within this share of the largest, which leaves room for activations."""
 
 _MICROBATCHES = 2 ** np.arange(3, 11)
+_ARTICLE_EXPERTS, _ARTICLE_REDUNDANT = 256, 32
 _TP = (1, 2, 4, 8)
 _OVERLAPS: tuple[Overlap, ...] = ("two-microbatch", "single-batch")
 
@@ -52,13 +54,35 @@ class Setup:
     redundant_experts: int
 
 
-def sweep(setup: Setup, timing: Timing) -> tuple[list[SweepRow], list[SweepLimit], list[str]]:
-    """The rows, the limits on their batch, and remarks on their times."""
+class Table(NamedTuple):
+    """The rows, the limits on their batch, remarks on their times, and why there are no rows."""
+
+    rows: Sequence[SweepRow] = ()
+    limits: Sequence[SweepLimit] = ()
+    remarks: Sequence[str] = ()
+    reason: str | None = None
+
+
+def usual_redundant_experts(model: Model, gpu: Gpu) -> int:
+    """The article's for its number of experts. Otherwise only what fills a node, since more
+    would rule out the GPU counts that divide the experts themselves."""
+    experts = _experts(model)
+    if experts == _ARTICLE_EXPERTS:
+        return _ARTICLE_REDUNDANT
+    node = gpu.gpus_per_node
+    return 0 if node % experts == 0 else -experts % node
+
+
+def sweep(setup: Setup, timing: Timing) -> Table:
     deployments = list(_deployments(setup))
     if not deployments:
-        return [], [], []
+        return Table(reason=_indivisible(setup))
     layouts = Layouts.of(setup.model, [setup.gpu], deployments)
-    layouts = layouts.take(engines.accepted(layouts, "decode"))
+    accepted = engines.accepted(layouts, "decode")
+    if not accepted.any():
+        return Table(reason=engines.first_refusal(layouts, "decode"))
+    no_room = _no_room(setup, layouts, accepted)
+    layouts = layouts.take(accepted)
     largest = _largest_batch(setup, layouts)
     layouts, largest = layouts.take(largest > 0), largest[largest > 0]
     ceiling = _compute_ceiling(setup, layouts)
@@ -74,12 +98,37 @@ def sweep(setup: Setup, timing: Timing) -> tuple[list[SweepRow], list[SweepLimit
         for row in np.flatnonzero(layouts.overlaps(_OVERLAPS[0])).tolist()
     ]
     rows, remarks = _rows(setup, layouts, largest, timing)
-    return _marked(rows, setup.speed), limits, remarks
+    return Table(_marked(rows, setup.speed), limits, remarks, None if rows else no_room)
+
+
+def _experts(model: Model) -> int:
+    return max(layer.experts for layer in model.expert_layers)
+
+
+def _indivisible(setup: Setup) -> str:
+    experts, usual = _experts(setup.model), usual_redundant_experts(setup.model, setup.gpu)
+    return (
+        f"{experts} experts and {setup.redundant_experts} redundant make "
+        f"{experts + setup.redundant_experts}, which no number of GPUs divides in whole nodes of "
+        f"{setup.gpu.gpus_per_node} or in an even part of one."
+    ) + f" Try --redundant-experts {usual}." * (usual != setup.redundant_experts)
+
+
+def _no_room(setup: Setup, layouts: Layouts, accepted: BoolArray) -> str:
+    most = layouts.size[accepted].max()
+    larger = np.flatnonzero(layouts.size > most)
+    limit = (
+        engines.first_refusal(layouts, "decode", int(larger[0]))
+        if len(larger)
+        else f"No larger count divides the {_experts(setup.model) + setup.redundant_experts} "
+        "experts (--redundant-experts)."
+    )
+    return f"on up to {most} GPUs, memory has no room for a batch of {_MICROBATCHES[0]}. {limit}"
 
 
 def _deployments(setup: Setup) -> Iterator[Deployment]:
     """Every GPU count over which the experts divide evenly."""
-    slots = max(layer.experts for layer in setup.model.expert_layers) + setup.redundant_experts
+    slots = _experts(setup.model) + setup.redundant_experts
     node = setup.gpu.gpus_per_node
     counts = [n for n in range(2, slots + 1) if slots % n == 0 and (n % node == 0 or node % n == 0)]
     for kv, overlap, tp, gpus in product(setup.kv_dtypes, _OVERLAPS, _TP, counts):
@@ -142,9 +191,12 @@ def _rows(
     layouts, batch = layouts.take(row), batches[row, column]
     requests = Requests("decode", input=0, output=1, context=setup.context)
     operators = timing(layouts)
-    tpot = np.asarray(serve(operators, requests, batch.astype(float)).tpot)
+    serving = serve(operators, requests, batch.astype(float))
+    tpot = np.asarray(serving.tpot)
+    throughput = layouts.dp * batch * requests.billed_tokens / (serving.cycle * layouts.size)
     if np.isnan(tpot).all():
-        raise InputError(f"no row is in the tables: {operators.gaps[0]}.", option="kernels")
+        cause = f"no row is in the tables: {listed(operators.gaps[:3])}."
+        raise InputError(cause, option="kernels")
     left_out = ["Rows with sizes that were not measured are left out."] if operators.gaps else []
     rows = [
         SweepRow(
@@ -154,7 +206,7 @@ def _rows(
             gpus=layouts.size[i],
             microbatch=_MICROBATCHES[column[i]],
             tpot_ms=tpot[i] / MILLISECOND,
-            tokens_per_s_per_gpu=batch[i] / (layouts.tp[i] * tpot[i]),
+            tokens_per_s_per_gpu=throughput[i],
         )
         for i in np.flatnonzero(~np.isnan(tpot)).tolist()
     ]

@@ -9,22 +9,22 @@ from planner.spec.tables import Curve
 
 
 def on_curve(curve: Curve, size: Number) -> FloatArray:
-    """Linear between sizes, flat below the smallest, and in proportion above the largest."""
+    """Linear between sizes, and flat beyond them."""
     sizes = sorted(curve)
-    seconds = np.interp(size, sizes, [curve[measured] for measured in sizes])
-    return np.asarray(seconds * np.maximum(size / sizes[-1], 1))
+    return np.asarray(np.interp(size, sizes, [curve[measured] for measured in sizes]))
 
 
 def between_curves(
     curves: Mapping[int, Curve], key: Number, size: Number
-) -> tuple[FloatArray, FloatArray]:
-    """The time at `size`, linear between the two curves around `key`, and the largest size
-    that both of them have."""
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The time at `size`, linear between the two curves around `key`, and the smallest and the
+    largest size that both of them cover."""
     keys = sorted(curves)
-    seconds, largest = np.zeros(()), np.full((), np.inf)
+    seconds, least, most = np.zeros(()), np.zeros(()), np.full((), np.inf)
     for measured, alone in zip(keys, np.eye(len(keys)), strict=True):
-        weight = np.interp(key, keys, alone)
+        weight, curve = np.interp(key, keys, alone), curves[measured]
         if np.any(weight):
-            seconds = seconds + weight * on_curve(curves[measured], size)
-            largest = np.where(weight > 0, np.minimum(largest, max(curves[measured])), largest)
-    return seconds, largest
+            seconds = seconds + weight * on_curve(curve, size)
+            least = np.where(weight > 0, np.maximum(least, min(curve)), least)
+            most = np.where(weight > 0, np.minimum(most, max(curve)), most)
+    return seconds, least, most

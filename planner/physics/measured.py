@@ -16,16 +16,21 @@ from planner.physics.interpolation import between_curves, on_curve
 from planner.physics.layouts import Layouts
 from planner.physics.links import Transfer, ring_bytes
 from planner.physics.load import Load
-from planner.physics.matrices import ACTIVATION_BYTES, Matrix
-from planner.physics.operators import Ends, Seconds, Transfers
+from planner.physics.matrices import ACTIVATION_BYTES, Matrix, dtype_of
+from planner.physics.operators import Ends, Scheduling, Seconds, Transfers
+from planner.physics.uncertainty import Uncertainty, default_uncertainty
 from planner.physics.weights import feed_forward_on
+from planner.spec.choices import DTYPES, KV_DTYPES, Dtype
 from planner.spec.errors import listed
 from planner.spec.layers import Attention, Dense, Experts, FeedForward, LayerGroup
-from planner.spec.tables import AttentionShape, Curve, KernelTables, ProductShape
+from planner.spec.model import Model
+from planner.spec.tables import AttentionShape, KernelTables, ProductShape
 from planner.spec.units import GIB
 
 LINK_FLOOR = 5e-6
 _DISPATCH_BYTES = 1.0
+_PUBLISHED_PRODUCTS = "fp8"
+_MEASURED_CACHE = "bf16"
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,10 @@ class Measured:
     tables: Mapping[str, KernelTables]
     strict: bool = False
     is_measured = True
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return default_uncertainty()
 
     def __call__(self, layouts: Layouts) -> "MeasuredOperators":
         return MeasuredOperators(layouts, self)
@@ -81,6 +90,18 @@ def attention_shape(
     )
 
 
+def timed_as(model: Model, feed_forward: FeedForward) -> FeedForward:
+    """The method times the few dense layers of an expert model as expert layers."""
+    experts = model.expert_layers
+    return experts[0] if experts and isinstance(feed_forward, Dense) else feed_forward
+
+
+def unrouted_matrices(model: Model, feed_forward: FeedForward, tp: int) -> tuple[Matrix, ...]:
+    """The method shards a dense feed-forward, and keeps a shared expert whole on every GPU."""
+    kind = timed_as(model, feed_forward)
+    return feed_forward_shard(kind, model.hidden, tp if isinstance(kind, Dense) else 1).unrouted
+
+
 def rows_per_expert(tokens: Number, layer: Experts, redundant: Number) -> FloatArray:
     """An even share of the tokens, padded to a power of two as the grouped kernel is run."""
     even = tokens * layer.top_k / (layer.experts + redundant)
@@ -89,8 +110,6 @@ def rows_per_expert(tokens: Number, layer: Experts, redundant: Number) -> FloatA
 
 class MeasuredOperators:
     """Implements `Operators`."""
-
-    prompt_slowdown = 1.0
 
     def __init__(self, layouts: Layouts, source: Measured) -> None:
         self.layouts, self._strict = layouts, source.strict
@@ -103,6 +122,8 @@ class MeasuredOperators:
             )
             for rows in (np.flatnonzero(key == value) for value in np.unique(key))
         ]
+        self._weights: list[Dtype] = [DTYPES[i] for i in np.unique(layouts.weight_dtype)]
+        self._caches = [KV_DTYPES[i] for i in np.unique(layouts.kv_dtype)]
         self._network = layouts.per_gpu(lambda gpu: source.tables[gpu.name].network_rate)
         self._scale_up = layouts.per_gpu(lambda gpu: source.tables[gpu.name].all_reduce_rate)
 
@@ -120,15 +141,9 @@ class MeasuredOperators:
         return {"qkv": projections("inputs"), "attention": core, "output": projections("outputs")}
 
     def feed_forward(self, feed_forward: FeedForward, load: Load) -> Seconds:
-        hidden = self.layouts.model.hidden
-        kind = self._timed_as(feed_forward)
-        # The method keeps a shared expert whole on every GPU.
-        sharded = isinstance(kind, Dense)
-        shared = self._each(
-            lambda g: self._products(
-                g, feed_forward_shard(kind, hidden, g.tp if sharded else 1).unrouted, load
-            )
-        )
+        model, hidden = self.layouts.model, self.layouts.model.hidden
+        kind = timed_as(model, feed_forward)
+        shared = self._each(lambda g: self._products(g, unrouted_matrices(model, kind, g.tp), load))
         if isinstance(kind, Dense):
             return {"shared": shared}
         up, down = (self._experts(kind, m, load) for m in feed_forward_shard(kind, hidden).expert)
@@ -138,7 +153,7 @@ class MeasuredOperators:
         layouts, hidden = self.layouts, self.layouts.model.hidden
         busy = ring_bytes(2 * load.tokens * hidden * ACTIVATION_BYTES, layouts.tp) / self._scale_up
         reduce = Transfer(np.maximum(busy, LINK_FLOOR) * (layouts.tp > 1), scale_up=busy)
-        timed_as_dense = isinstance(self._timed_as(feed_forward), Dense)
+        timed_as_dense = isinstance(timed_as(layouts.model, feed_forward), Dense)
         transfers = {
             "attention_reduce": reduce,
             "feed_forward_reduce": reduce * ((layouts.dp == 1) | timed_as_dense),
@@ -163,13 +178,14 @@ class MeasuredOperators:
         )
         return Ends(compute={"head": outside}, pipeline=Transfer())
 
+    def eager_time(self) -> Number:
+        return 0
+
+    def scheduling(self) -> Scheduling:
+        return Scheduling()
+
     def cache_transfer(self, sent: Number) -> Transfer:
         return Transfer(sent / self._network, network=sent / self._network)
-
-    def _timed_as(self, feed_forward: FeedForward) -> FeedForward:
-        """The method times the few dense layers of an expert model as expert layers."""
-        experts = self.layouts.model.expert_layers
-        return experts[0] if experts and isinstance(feed_forward, Dense) else feed_forward
 
     def _each(self, time: Callable[[_Alike], Number]) -> FloatArray:
         seconds = np.empty(len(self.layouts))
@@ -179,12 +195,14 @@ class MeasuredOperators:
 
     def _products(self, group: _Alike, matrices: Iterable[Matrix], load: Load) -> Number:
         total: Number = 0
-        for shape in map(product_shape, matrices):
-            what = f"{f'{shape.batch} × ' * (shape.batch > 1)}{shape.n} × {shape.k} product"
+        for matrix in matrices:
+            shape = product_shape(matrix)
             if (curve := group.tables.products.get(shape)) is None:
-                return self._gap(f"they have no {what}")
+                return self._gap(f"they have no {shape.label}")
+            self._note_other_weights(group.tables, matrix, routed=False)
             rows = group.of(load.tokens)
-            total = total + on_curve(curve, rows) + self._outside([curve], rows, "tokens")
+            outside = self._outside(rows, min(curve), max(curve), "tokens")
+            total = total + on_curve(curve, rows) + outside
         return total
 
     def _experts(self, layer: Experts, matrix: Matrix, load: Load) -> FloatArray:
@@ -194,18 +212,15 @@ class MeasuredOperators:
 
         def time(g: _Alike) -> Number:
             if (curves := g.tables.experts.get(shape)) is None:
-                return self._gap(f"they have no grouped {shape.n} × {shape.k} product")
+                return self._gap(f"they have no grouped {shape.label}")
+            self._note_other_weights(g.tables, matrix, routed=True)
             held, each = g.of(slots), g.of(rows)
-            seconds, longest = between_curves(curves, held, each)
+            seconds, least, longest = between_curves(curves, held, each)
             fewest, most = min(curves), max(curves)
             unmeasured = self._gap_where(
                 (held < fewest) | (held > most), f"they have {fewest} to {most} experts on a GPU"
             )
-            return (
-                seconds
-                + unmeasured
-                + self._outside(curves.values(), each, "rows an expert", longest)
-            )
+            return seconds + unmeasured + self._outside(each, least, longest, "rows an expert")
 
         spread = self._gap_where(layouts.expert_tp > 1, "the method needs EP over all GPUs")
         return np.asarray(self._each(time) + spread)
@@ -221,31 +236,60 @@ class MeasuredOperators:
             drafts = f" with {positions} positions" * (positions > 1)
             return self._gap(f"they have no attention for {heads}{drafts}")
         context = float(np.minimum(np.max(load.context), shard.attended_tokens))
-        sequences = group.of(load.sequences)
         nearest = min(max(context, min(curves)), max(curves))
+        # At another context, the measured batch with as many tokens in its cache stands in.
+        sequences = group.of(load.sequences) * context / nearest
+        seconds, least, most = between_curves(curves, nearest, sequences)
+        unit = "sequences"
         if nearest != context:
+            unit = f"sequences' worth of cache at a context of {nearest:,.0f}"
+            if np.any(sequences >= least):
+                self._note(
+                    self.remarks,
+                    f"Attention was measured at a context of {nearest:,.0f}, not {context:,.0f}: "
+                    "its time is that of the batch with as many tokens in the cache.",
+                )
+        if others := [kv for kv in self._caches if kv != _MEASURED_CACHE]:
             self._note(
                 self.remarks,
-                f"Attention was measured at a context of {nearest:,.0f}, not {context:,.0f}: its "
-                "time is scaled by the tokens in the cache.",
+                f"Attention was measured on a {_MEASURED_CACHE} cache: {listed(others, 'or')} "
+                "takes the same time here, and saves only memory.",
             )
-        seconds, longest = between_curves(curves, nearest, sequences * context / nearest)
-        return seconds + self._outside(curves.values(), sequences, "sequences", longest)
+        # A batch that stands in is an estimate already, so even `strict` takes the smallest.
+        return seconds + self._outside(sequences, least, most, unit, lenient=nearest != context)
+
+    def _note_other_weights(self, tables: KernelTables, matrix: Matrix, *, routed: bool) -> None:
+        noted = tables.dtypes.get(product_shape(matrix).table(routed=routed))
+        ran = noted or (_PUBLISHED_PRODUCTS,)
+        for weights in self._weights:
+            if (wanted := dtype_of(self.layouts.model, matrix.part, weights)) not in ran:
+                source = (
+                    f"The tables' note says that products ran in {listed(ran)}"
+                    if noted
+                    else f"Tables with no note of their dtype are taken as {ran[0]} products, "
+                    "like the published ones"
+                )
+                self._note(
+                    self.remarks,
+                    f"{source}: {wanted} weights take the same times here, and change only memory.",
+                )
 
     def _outside(
-        self, curves: Iterable[Curve], size: Number, unit: str, most: Number | None = None
+        self, size: Number, least: Number, most: Number, unit: str, *, lenient: bool = False
     ) -> Number:
         """0 within the measured sizes and NaN above them."""
-        sizes = [measured for curve in curves for measured in curve]
-        least, most = min(sizes), max(sizes) if most is None else most
-        if self._strict:
-            most = np.where(size < least, 0, most)
-        elif np.any(size < least):
+        outside = self._gap_where(
+            np.asarray(size > most), f"they go up to {np.max(most):,.0f} {unit}"
+        )
+        if np.any(below := np.asarray(size < least)):
+            start = f"{np.max(least * below):,.0f}"
+            if self._strict and not lenient:
+                return outside + self._gap_where(below, f"they start at {start} {unit}")
             self._note(
                 self.remarks,
-                f"Fewer than {least} {unit} were not measured: the time is that of {least}.",
+                f"Fewer than {start} {unit} were not measured: the time is that of {start}.",
             )
-        return self._gap_where(np.asarray(size > most), f"they go up to {np.max(most):,.0f} {unit}")
+        return outside
 
     def _gap_where(self, outside: Number, reason: str) -> Number:
         return np.where(outside, self._gap(reason), 0) if np.any(outside) else 0

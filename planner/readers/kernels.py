@@ -1,5 +1,6 @@
 """A folder of kernel tables, in the format of shenh10/DeepSeek_Simulator."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, TypeVar
 
 from planner.readers.table import read_rows
 from planner.spec.base import FormatVersion, Spec
+from planner.spec.choices import DTYPES
 from planner.spec.errors import InputError
 from planner.spec.files import from_file, read_toml
 from planner.spec.tables import AttentionShape, Curve, KernelTables, ProductShape
@@ -19,6 +21,9 @@ NOTE_SUFFIX = "_note.toml"
 Time = Annotated[float, number(1e-6, 1e9)]
 LinkRate = Annotated[float, number(0.01, 1e6)]
 K = TypeVar("K")
+
+# In "bf16 in place of fp8 with PyTorch and fp8 with DeepGEMM", the dtypes that ran.
+_RAN = re.compile(rf"(?<!in place of )\b({'|'.join(DTYPES)})\b")
 
 
 class _Product(Spec):
@@ -96,6 +101,10 @@ def read_tables(folder: Path, gpu: str) -> KernelTables:
         experts=_nested(experts),
         attention=_nested(_attention_curves(read_rows(attention, _Attention))),
         measured_on="; ".join(filter(None, how)) or None,
+        dtypes={
+            kind: tuple(dict.fromkeys(_RAN.findall(ran.casefold())))
+            for kind, ran in (note.ran or {}).items()
+        },
         **{name: rate * GIB for name, rate in rates.items() if rate},
     )
 
@@ -110,7 +119,7 @@ def _files(folder: Path) -> dict[str, Path]:
 
 
 def _attention_curves(rows: list[_Attention]) -> dict[tuple[AttentionShape, int], Curve]:
-    """Real batches mix lengths, so rows measured that way replace the others."""
+    """Real batches mix lengths, so a size that was measured both ways takes that time."""
 
     def curves(varlen: bool) -> dict[tuple[AttentionShape, int], Curve]:
         return _curves(
@@ -123,7 +132,8 @@ def _attention_curves(rows: list[_Attention]) -> dict[tuple[AttentionShape, int]
             if r.varlen == varlen
         )
 
-    return curves(varlen=False) | curves(varlen=True)
+    even, mixed = curves(varlen=False), curves(varlen=True)
+    return {key: even.get(key, {}) | mixed.get(key, {}) for key in even | mixed}
 
 
 def _curves(points: Iterable[tuple[K, int, float]]) -> dict[K, Curve]:

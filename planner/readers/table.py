@@ -16,9 +16,17 @@ S = TypeVar("S", bound=Spec)
 
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 20
-_DECIMAL_COMMA = re.compile(r"[+-]?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][+-]?\d+)?")
-_DECIMAL_POINT = re.compile(r"[+-]?\d*\.(\d{1,2}|\d{4,})")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
+_NUMBER = re.compile(r"[+-]?(?P<digits>[\d.,]*\d)(?P<rest>([eE][+-]?\d+)?\s*[^\d\s.,]*)")
+_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# Numbers as they are written with each decimal mark.
+_WRITTEN = {
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"),
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
+}
+_BOOLEANS = {
+    **dict.fromkeys(("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), "true"),
+    **dict.fromkeys(("falsch", "faux", "falso", "onwaar"), "false"),
+}
 _SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}\b)")
 
 
@@ -31,27 +39,45 @@ def read_rows(
     may_be_empty: bool = False,
 ) -> list[S]:
     """One record for each row. Columns match fields by name, and others are passed over; with
-    `exact`, one that looks like a misspelt field is an error."""
+    `exact`, one that looks like a misspelt field is an error. A kind's `COLUMN_ALIASES` gives
+    other names of its fields."""
     defaults, fields = defaults or {}, kind.model_fields
-    needed = [
-        name for name, field in fields.items() if field.is_required() and name not in defaults
-    ]
+    lines = read_text(path).split("\n")
+    start, delimiter, header = _header(path, lines, kind, defaults)
+    for name in header if exact else ():
+        if name not in fields and get_close_matches(name, fields, cutoff=0.75):
+            raise InputError(unknown("column", name, fields), place=str(path))
+    table = dict(_cells(path, lines, start, delimiter, header, fields))
+    mark = _decimal_mark([cell for cells in table.values() for cell in cells.values()], delimiter)
     rows = []
-    for line, cells in _cells(path, needed):
-        for name in cells.keys() - fields.keys() if exact else ():
-            if get_close_matches(name, fields, cutoff=0.75):
-                raise InputError(unknown("column", name, fields), place=str(path))
-        known = {name: cell for name, cell in cells.items() if name in fields}
-        rows.append(from_file(kind, {**defaults, **known}, f"{path}, line {line}"))
+    for line, cells in table.items():
+        place, values = f"{path}, line {line}", dict(defaults)
+        for name, cell in cells.items():
+            if fields[name].annotation is bool:
+                values[name] = _BOOLEANS.get(cell.casefold(), cell)
+            else:
+                values[name] = _plain(cell, mark, f"{place}, {name}")
+        rows.append(from_file(kind, values, place))
     if not rows and not may_be_empty:
         raise InputError("has no rows under its header.", place=str(path))
     return rows
 
 
-def _cells(path: Path, needed: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's line number and its cells that are not empty."""
-    lines = read_text(path).split("\n")
-    start, delimiter, header = _header(path, lines, needed)
+def ignored_columns(path: Path, kind: type[Spec], defaults: Collection[str] = ()) -> list[str]:
+    """The named columns that `read_rows` passes over."""
+    *_, header = _header(path, read_text(path).split("\n"), kind, defaults)
+    return [name for name in header if name and name not in kind.model_fields]
+
+
+def _cells(
+    path: Path,
+    lines: list[str],
+    start: int,
+    delimiter: str,
+    header: list[str],
+    fields: Collection[str],
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's line number and its filled cells of `fields`. A row with none is empty."""
     reader = csv.reader(
         io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True
     )
@@ -59,25 +85,33 @@ def _cells(path: Path, needed: Collection[str]) -> Iterator[tuple[int, dict[str,
         rows = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise InputError(f"{error}.", place=f"{path}, line {start + reader.line_num}") from None
-    rows = [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
-    commas = _has_decimal_commas([cell for _, row in rows for cell in row], delimiter)
+    titles = [_name(cell) for cell in lines[start - 1].split(delimiter)]
     for line, row in rows:
+        if not row or row[0].startswith("#"):
+            continue
         if any(row[len(header) :]):
             cause = f"has {len(row)} cells, and the header has {len(header)}."
             raise InputError(cause, place=f"{path}, line {line}")
-        if list(map(_name, row)) != header:
-            yield (
-                line,
-                {n: _plain(cell, commas) for n, cell in zip(header, row, strict=False) if cell},
-            )
+        known = [
+            (n, t, c) for n, t, c in zip(header, titles, row, strict=False) if n in fields and c
+        ]
+        # Files that were joined repeat their header.
+        if any(_name(cell) != title for _, title, cell in known):
+            yield line, {name: _SPACE_IN_NUMBER.sub("", cell) for name, _, cell in known}
 
 
-def _header(path: Path, lines: list[str], needed: Collection[str]) -> tuple[int, str, list[str]]:
+def _header(
+    path: Path, lines: list[str], kind: type[Spec], defaults: Collection[str]
+) -> tuple[int, str, list[str]]:
     """The line after the header, its delimiter and its names. Titles may stand above it."""
-    missing = list(needed)
+    aliases: Mapping[str, str] = getattr(kind, "COLUMN_ALIASES", {})
+    needed = [
+        n for n, field in kind.model_fields.items() if field.is_required() and n not in defaults
+    ]
+    missing = needed
     for number, line in enumerate(lines[:_LINES_BEFORE_HEADER], start=1):
         for delimiter in _DELIMITERS:
-            names = [_name(cell) for cell in line.split(delimiter)]
+            names = [aliases.get(name, name) for name in map(_name, line.split(delimiter))]
             absent = [name for name in needed if name not in names]
             if twice := [name for name in names if name and names.count(name) > 1 and not absent]:
                 raise InputError(f'has two columns called "{twice[0]}".', place=str(path))
@@ -92,15 +126,26 @@ def _name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip()).casefold()
 
 
-def _has_decimal_commas(cells: list[str], delimiter: str) -> bool:
-    """A number such as 1,234 can be read both ways, so the other numbers of the file decide."""
-    if any(_DECIMAL_COMMA.fullmatch(cell) and not _GROUPED.fullmatch(cell) for cell in cells):
-        return not any(_DECIMAL_POINT.fullmatch(cell) for cell in cells)
-    return delimiter == ";" and not any(re.fullmatch(r"[\d,]*\.\d+", cell) for cell in cells)
+def _decimal_mark(cells: list[str], delimiter: str) -> str | None:
+    """1.850 and 1,850 can be read both ways, so the other numbers decide, if they agree."""
+    numbers = {match["digits"] for cell in cells if (match := _NUMBER.fullmatch(cell))}
+    readings = ([m for m, form in _WRITTEN.items() if form.fullmatch(n)] for n in numbers)
+    marks = {reading[0] for reading in readings if len(reading) == 1}
+    if not marks and delimiter == ",":
+        return "."
+    return marks.pop() if len(marks) == 1 else None
 
 
-def _plain(cell: str, decimal_commas: bool) -> str:
-    cell = _SPACE_IN_NUMBER.sub("", cell)
-    if decimal_commas and (_DECIMAL_COMMA.fullmatch(cell) or _GROUPED.fullmatch(cell)):
+def _plain(cell: str, mark: str | None, place: str) -> str:
+    if not (number := _NUMBER.fullmatch(cell)):
+        return cell
+    digits, rest = number["digits"], number["rest"]
+    if mark is None and _EITHER_WAY.fullmatch(digits):
+        raise InputError(
+            f'"{cell}" may have a decimal or a thousands mark, and the other numbers do not settle '
+            f"which. Write {re.sub('[.,]', '', digits)}{rest} or {digits}0{rest}.",
+            place=place,
+        )
+    if mark == "," and _WRITTEN[mark].fullmatch(digits):
         return cell.replace(".", "").replace(",", ".")
     return cell

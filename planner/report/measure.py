@@ -31,8 +31,8 @@ def _way_on(m: Measurement) -> Group:
     if m.gpu_file_needed:
         lead = (
             f"The catalogue has no {m.gpu}. To plan with these tables, write the GPU file "
-            f"{m.gpu_file_needed} with vendor, memory_mib, hbm_gb_s, tflops.bf16 and "
-            "scale_up_gb_s, or copy one from hardware/ to that name. Then:"
+            f"{m.gpu_file_needed} with this device's title, vendor, memory_mib, hbm_gb_s, "
+            "tflops.bf16 and scale_up_gb_s. Then:"
         )
     # Broken only between options, and with backslashes, so that it can be pasted.
     words = shlex.split(m.command)

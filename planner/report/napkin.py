@@ -1,5 +1,7 @@
 """The napkin's bills, with the solver's answer beside them."""
 
+import math
+
 from rich.console import RenderableType
 from rich.text import Text
 
@@ -23,6 +25,7 @@ def napkin_page(napkin: Napkin) -> RenderableType:
     return page(
         Phrases(heading),
         Text("\n").join([_verdict(napkin), _solver(napkin)]),
+        Text(napkin.caution, "yellow") if napkin.caution else None,
         _bills(napkin),
         bullets("Why they differ", napkin.differences),
         bullets("Assumed", napkin.assumptions),
@@ -32,9 +35,11 @@ def napkin_page(napkin: Napkin) -> RenderableType:
 def _verdict(napkin: Napkin) -> Text:
     if napkin.gpus is None:
         weights = figure(napkin.inputs.weight_bytes / GIGA)
+        least = math.ceil(max(napkin.fit, napkin.prefill, napkin.least_split))
         return Text(
-            f"Napkin: the model must be split over at least {napkin.least_split} GPUs. One cannot "
-            f"read {weights} GB of weights within the TPOT, so there is no decode bill.",
+            f"Napkin: at least {least:,} × {napkin.gpu_title}. One cannot read {weights} GB of "
+            f"weights within the TPOT, so there is no decode bill: {napkin.least_split:,} or more "
+            "must share each read.",
             "bold yellow",
         )
     bound = _BOTTLENECKS[napkin.bottleneck]
@@ -46,7 +51,7 @@ def _verdict(napkin: Napkin) -> Text:
 def _solver(napkin: Napkin) -> Text:
     plan = napkin.plan
     if plan is None:
-        return Text("Solver: needs a model's name or file, not just its size")
+        return Text(f"Solver: not compared, as {napkin.not_compared}")
     if not plan.pools:
         return Text(f"Solver: no plan, as {plan.reason}", "bold red")
     (pool,) = plan.pools

@@ -11,7 +11,8 @@ from planner.spec.roofline import Roofline, RooflineScore, ScoredPoint
 def roofline_page(answer: Roofline) -> RenderableType:
     point = answer.point
     heading = [f"Roofline of {answer.model_title} {point.role} on {answer.gpu_title}"]
-    heading += [f"batch {point.batch:,} per GPU", f"context {point.context:,}", f"{point.kv} KV"]
+    heading += [f"batch {point.batch:,} per GPU", f"context {point.context:,}"]
+    heading += [f"{point.weights} weights", f"{point.kv} KV"]
     if point.positions > 1:
         heading.append(f"{point.accepted:g} of {point.positions} positions accepted")
     times = {"compute": answer.compute_ms, "memory": answer.memory_ms, "network": answer.network_ms}
@@ -23,6 +24,7 @@ def roofline_page(answer: Roofline) -> RenderableType:
     return page(
         Phrases(heading),
         Text(result, "bold green"),
+        _caution(answer.caution),
         table(
             ["least time", ">ms", ""],
             [(name, f"{ms:,.2f}", bar(ms / top)) for name, ms in times.items()],
@@ -39,15 +41,17 @@ def score_page(score: RooflineScore) -> RenderableType:
         f"platform is {worst.gpu}, at {worst.worst_error:+.1%}."
     )
     columns = ["GPU", ">batch", ">context", "roof", ">predicted", ">measured", ">error", ">margin"]
-    platforms = [
-        (p.gpu, f"{p.worst_error:+.1%}", "passes" if p.passes else "fails") for p in score.platforms
-    ]
+    scores = {score.fitted_on: ("fitted", "")} | {
+        p.gpu: (f"{p.worst_error:+.1%}", "passes" if p.passes else "fails") for p in score.platforms
+    }
+    platforms = [(gpu, *_dtypes(score, gpu), *cells) for gpu, cells in scores.items()]
     return page(
         Text(
             f"Roofline of {score.model_title}, with η = {score.eta:.5g} fitted on {score.fitted_on}"
         ),
         Text(verdict, "bold green" if score.passes else "bold red"),
-        table(["platform", ">worst row", "gate"], platforms),
+        _caution(score.caution),
+        table(["platform", "weights", "KV", ">worst row", "gate"], platforms),
         Group(
             Text(
                 f"Tok/s per GPU, and the points by which a margin of {percent(score.margin)} moves",
@@ -57,6 +61,16 @@ def score_page(score: RooflineScore) -> RenderableType:
         ),
         bullets("Assumed", score.assumptions),
     )
+
+
+def _caution(text: str | None) -> Text | None:
+    return Text(text, "yellow") if text else None
+
+
+def _dtypes(score: RooflineScore, gpu: str) -> list[str]:
+    """The weights and the KV dtypes of one platform's rows."""
+    dtypes = [(str(row.point.weights), row.point.kv) for row in score.rows if row.platform == gpu]
+    return [", ".join(dict.fromkeys(column)) for column in zip(*dtypes, strict=True)]
 
 
 def _row(row: ScoredPoint) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterator
 from itertools import groupby
 
 from rich.console import Group, RenderableType
@@ -10,9 +11,14 @@ from rich.text import Text
 from planner.report.terminal import Phrases, bullets, page, table
 from planner.report.words import figure, given, percent
 from planner.spec.sweep import Sweep, SweepRow
+from planner.spec.units import MILLISECOND
 
 _MARKS = {"online": "*", "offline": "^"}
 _COLUMNS = 6
+_BLANK = (
+    "A blank cell is a batch that memory has no room for, a TP that needs more GPUs, or a size "
+    "outside the kernel tables."
+)
 
 
 def sweep_page(sweep: Sweep) -> RenderableType:
@@ -20,7 +26,7 @@ def sweep_page(sweep: Sweep) -> RenderableType:
         [f"{sweep.model_title} decode on {sweep.gpu_title}", f"context {sweep.context:,}"]
     )
     if not sweep.rows:
-        nothing = Text("No row: at no GPU count is there room for a batch of 8.", "bold red")
+        nothing = Text(f"No row: {sweep.reason}", "bold red")
         return page(heading, nothing, bullets("Assumed", sweep.assumptions))
     grids = groupby(sweep.rows, key=lambda row: (row.kv_dtype, row.overlap))
     return page(
@@ -28,6 +34,7 @@ def sweep_page(sweep: Sweep) -> RenderableType:
         _best(sweep),
         _limits(sweep),
         *(_grid(list(rows)) for _, rows in grids),
+        Text(_BLANK),
         bullets("Assumed", sweep.assumptions),
     )
 
@@ -60,7 +67,18 @@ def _best(sweep: Sweep) -> Group:
     title = (
         f"The best rows: online at {given(sweep.speed)} tok/s per user, and offline at any speed"
     )
-    return Group(Text(title, "bold"), table(columns, rows))
+    return Group(Text(title, "bold"), table(columns, rows), *_not_online(sweep))
+
+
+def _not_online(sweep: Sweep) -> Iterator[Text]:
+    for kv in dict.fromkeys(row.kv_dtype for row in sweep.rows):
+        own = [row for row in sweep.rows if row.kv_dtype == kv]
+        if not any("online" in row.best for row in own):
+            fastest = 1 / (min(row.tpot_ms for row in own) * MILLISECOND)
+            yield Text(
+                f"No row with {kv} KV is online: the fastest gives {figure(fastest)} tok/s.",
+                "yellow",
+            )
 
 
 def _limits(sweep: Sweep) -> Group:

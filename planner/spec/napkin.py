@@ -38,6 +38,8 @@ class Bills(Spec):
     gpus: int | None
     bottleneck: Literal["fit", "prefill", "decode"]
     least_split: int
+    weights_share: float
+    """Of one GPU's usable bandwidth, what reading the weights once a token takes."""
 
 
 class Napkin(Bills):
@@ -46,7 +48,10 @@ class Napkin(Bills):
     model_title: str
     gpu_title: str
     inputs: NapkinInputs
+    caution: str | None = None
     plan: Plan | None = None
+    not_compared: str | None = None
+    """Why there is no `plan`."""
     solver_gpus: dict[str, float] | None = None
     """What the plan's GPUs are spent on. The parts add up to them."""
     differences: tuple[str, ...] = ()

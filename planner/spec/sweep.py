@@ -48,4 +48,6 @@ class Sweep(Spec):
     redundant_experts: int
     rows: tuple[SweepRow, ...]
     limits: tuple[SweepLimit, ...]
+    reason: str | None = None
+    """Why there are no rows."""
     assumptions: tuple[str, ...]

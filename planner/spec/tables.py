@@ -1,6 +1,6 @@
 """Measured operator times of one GPU, by matrix shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from planner.spec.units import GIB
@@ -15,6 +15,13 @@ class ProductShape(NamedTuple):
     n: int
     k: int
     batch: int = 1
+
+    @property
+    def label(self) -> str:
+        return f"{f'{self.batch} × ' * (self.batch > 1)}{self.n} × {self.k} product"
+
+    def table(self, *, routed: bool) -> str:
+        return "group_gemm" if routed else "batch_gemm" if self.batch > 1 else "dense_gemm"
 
 
 class AttentionShape(NamedTuple):
@@ -41,3 +48,5 @@ class KernelTables:
     network_rate: float = 39 * GIB
     all_reduce_rate: float = 180 * GIB
     measured_on: str | None = None
+    dtypes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """What each table ran in, where a note says so."""

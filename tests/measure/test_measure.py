@@ -136,7 +136,8 @@ def test_a_run_that_times_nothing_keeps_the_tables_that_were_there(bench, tmp_pa
 
 def test_a_second_run_replaces_the_tables_and_keeps_the_link_rates(bench, tmp_path):
     planner.measure("qwen3-8b", out=tmp_path, gpu="H800", batch=1)
-    (tmp_path / "H800_note.toml").write_text("network_gib_s = 20")
+    note = tmp_path / "H800_note.toml"
+    note.write_text("network_gib_s = 20\n" + note.read_text())
     answer = planner.measure("qwen3-8b", out=tmp_path, batch=2)
     tables = read_tables(tmp_path, "h800")
     assert len(list(tmp_path.iterdir())) == 5
@@ -190,6 +191,7 @@ def test_a_device_takes_a_catalogue_name_only_if_it_is_that_gpu(title, memory_mi
         ("qwen3-8b --tp 3", "--tp: TP 3 does not split"),
         ("qwen3-8b --tp ,", "--tp: must not be empty"),
         ("qwen3-8b --ep 2", "--ep: EP needs a model with experts"),
+        ("mixtral-8x7b --ep 16", "--ep: EP 16 is more than the 8 experts"),
         ("qwen3-8b --batch 8,0", "--batch: must be above 0"),
         ("qwen3-8b --context 1m", "--context: Qwen3-8B takes at most"),
         ("qwen3-8b --weights fp7", "--weights: unknown dtype"),
@@ -220,3 +222,23 @@ def test_without_pytorch_it_says_how_to_get_it(cli, tmp_path, monkeypatch):
     assert result.exit_code == 2
     assert all(text in result.stderr for text in ("needs PyTorch", "[measure]"))
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("note", [None, "network_gib_s = 20"])
+def test_other_peoples_tables_are_replaced_only_when_asked(bench, cli, tmp_path, note):
+    theirs = tmp_path / "H800_mla.csv"
+    theirs.write_text("theirs")
+    if note:
+        (tmp_path / "H800_note.toml").write_text(note)
+    line = f"measure qwen3-8b --out {tmp_path} --batch 1"
+    assert (cli(line).exit_code, bench.calls, theirs.read_text()) == (2, 0, "theirs")
+    assert cli(f"{line} --overwrite").exit_code == 0
+    assert theirs.read_text() != "theirs"
+
+
+@pytest.mark.parametrize(("at_two", "is_noisy"), [(3e-6, True), (1.2e-6, False)])
+def test_a_time_that_falls_a_lot_is_put_down_to_noise(bench, tmp_path, at_two, is_noisy):
+    bench.seconds = lambda job, kernel, size: at_two if size == 2 else 1e-6
+    answer = planner.measure("qwen3-8b", out=tmp_path, tp=1, batch="1,2,4")
+    assert any("3.0 times as long at size 2 as at 4" in r for r in answer.remarks) == is_noisy
+    assert len(answer.remarks) == is_noisy

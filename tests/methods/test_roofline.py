@@ -85,3 +85,53 @@ def test_remote_traffic_and_latency_add_to_the_network_time():
 def test_a_misspelt_column_is_not_passed_over(edited):
     with pytest.raises(planner.InputError, match='Did you mean "positions"'):
         planner.score_roofline("deepseek-v3", edited(POINTS, "positions", "position", name="p.csv"))
+
+
+def test_the_dtype_columns_of_our_own_output_are_read_and_others_are_listed(cli, edited):
+    names = (
+        "kv,weights,dispatch_scale,measured",
+        "kv_dtype,weight_dtype,dispatch_scale,measured,by",
+    )
+    points = edited(POINTS, *names, name="p.csv")
+    score = planner.score_roofline("deepseek-v3", points, **ARTICLE)
+    assert score.eta == pytest.approx(0.30965, rel=0.001)
+    assert "Columns that were not read: by." in score.assumptions
+    assert "gb200 fp4 fp8" in " ".join(
+        cli(f"roofline deepseek-v3 --points {points}").stdout.split()
+    )
+
+
+def test_a_gpu_reads_at_least_one_whole_expert():
+    less = roofline(**H800).memory_ms - roofline(**H800, distinct_experts=4096).memory_ms
+    assert less / 1000 * 3352e9 == pytest.approx(58 * (8 - 1) * 3 * 7168 * 2048)
+
+
+@pytest.mark.parametrize("zero", [0, "0", "0us", "0.0 ms"])
+def test_a_link_latency_of_zero_is_the_default(zero):
+    assert roofline(**H800, link_latency=zero).network_ms == pytest.approx(3.193, rel=0.003)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"distinct_experts": 4096, "active_parameters": "1B"}, "at least the 20.4 B"),
+        ({"link_latency": "40"}, 'Write "40us"'),
+        ({"link_latency": "0.5"}, "has no unit"),
+        ({"role": "prefill", "positions": 3, "accepted": 2}, "prefill verifies no drafts"),
+        ({"anchor": "gpu=h20,batch=1,context=9m,measured=1"}, "takes at most"),
+    ],
+)
+def test_a_point_that_makes_no_sense_is_refused(options, message):
+    with pytest.raises(planner.InputError, match=message):
+        roofline(**H800, **options)
+
+
+def test_a_row_beyond_the_models_context_is_refused(edited):
+    with pytest.raises(planner.InputError, match=r"h800 at batch 96, context: .* at most"):
+        planner.score_roofline("deepseek-v3", edited(POINTS, "4989", "4989000", name="p.csv"))
+
+
+def test_a_speed_per_user_given_as_a_throughput_is_questioned(edited):
+    assert "per user" in roofline(**H800, anchor=20).caution
+    assert planner.score_roofline("deepseek-v3", edited(POINTS, "1850", "20", name="p.csv")).caution
+    assert roofline(**H800, anchor=1850).caution is None

@@ -105,3 +105,53 @@ def test_the_solver_does_at_least_as_well_as_the_article(shared_data):
     (pool,) = planner.plan("h800-decode", kernels=shared_data / "kernels").pools
     assert pool.tokens_per_s_per_gpu >= 2885
     assert pool.speed >= 20
+
+
+def said(result):
+    return " ".join(result.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("model", "redundant", "counts"),
+    [
+        ("deepseek-v3", 32, COUNTS),
+        ("mixtral-8x7b", 0, (2, 4, 8)),
+        ("gpt-oss-20b", 0, (2, 4, 8, 16, 32)),
+        ("qwen3-30b-a3b", 0, (2, 4, 8, 16, 32, 64, 128)),
+    ],
+)
+def test_the_default_keeps_the_usual_gpu_counts(model, redundant, counts):
+    answer = planner.sweep(model, gpu="h100")
+    assert answer.redundant_experts == redundant
+    assert {row.gpus for row in answer.rows} == set(counts)
+
+
+def test_an_odd_number_of_experts_is_padded_to_a_node(edited):
+    model = edited("models/mixtral-8x7b.toml", "experts = 8", "experts = 7")
+    assert planner.sweep(model, gpu="h100").redundant_experts == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("deepseek-v3 --gpu h100 --redundant-experts 1", "make 257, which no number of GPUs"),
+        ("mixtral-8x7b --gpu h100 --redundant-experts 1", "with 1 redundant expert."),
+        ("mixtral-8x7b --gpu h100 --memory 1GB", "on up to 8 GPUs, memory has no room"),
+    ],
+)
+def test_no_rows_have_their_own_cause(cli, line, cause):
+    result = cli(f"sweep {line}")
+    assert result.exit_code == 1
+    assert cause in said(result)
+
+
+def test_a_speed_that_no_row_reaches_and_blank_cells_are_explained(cli):
+    text = said(cli("sweep deepseek-v3 --gpu h800 --speed 500"))
+    assert "No row with fp8 KV is online" in text
+    assert "A blank cell is" in text
+
+
+def test_a_short_context_takes_the_smallest_measured_attention(shared_data):
+    answer = planner.sweep("deepseek-v3", gpu="h800", context=128, kernels=shared_data / "kernels")
+    assert answer.rows
+    assert any("Fewer than 8 sequences' worth" in note for note in answer.assumptions)

@@ -170,3 +170,50 @@ def test_the_plan_is_optimal_even_where_times_fall_as_the_batch_grows(
     expected = brute_force.best(question, timing_of(folder, [planner.show("h800")]))
     assert planner.plan("deepseek-v3", **options).cost == pytest.approx(expected[0])
     assert planner.frontier("deepseek-v3", **options).points
+
+
+def remarks(kernels, **options):
+    return " ".join(planner.estimate("deepseek-v3", kernels=kernels, **WIDE | options).remarks)
+
+
+def test_attention_is_checked_at_the_size_that_it_is_looked_up_at(tables):
+    assert part_us(tables, "attention", batch=64, context=128) == pytest.approx(4 * 32)
+    short = remarks(tables, batch=64, context=128)
+    assert "the time is that of 32" in short
+    assert "as many tokens" not in short
+    with pytest.raises(planner.InputError, match="up to 64 sequences' worth"):
+        tpot_us(tables, batch=32, context=100_000)
+
+
+def test_many_short_sequences_are_within_the_attention_table(tmp_path):
+    mla = (write(tmp_path, round_times) / "H800_mla.csv").read_text(encoding="utf-8")
+    write(tmp_path, round_times, sizes=(32, 512))
+    (tmp_path / "H800_mla.csv").write_text(mla, encoding="utf-8")
+    assert part_us(tmp_path, "attention", batch=120, context=2000) == pytest.approx(4 * 48)
+
+
+def test_a_dtype_that_was_not_measured_is_said_plainly(tables):
+    assert remarks(tables, batch=64, kv="bf16") == ""
+    assert "measured on a bf16 cache: fp8 takes the same time" in remarks(tables, batch=64)
+    assert "fp8 products, like the published ones: bf16" in remarks(tables, weights="bf16")
+    ran = (f'{kind}_gemm = "bf16 in place of fp8 with X"' for kind in ("dense", "group", "batch"))
+    (tables / "H800_note.toml").write_text("\n".join(["[ran]", *ran]), encoding="utf-8")
+    assert "ran in bf16: fp8 weights" in remarks(tables)
+    assert remarks(tables, batch=64, kv="bf16", weights="bf16") == ""
+
+
+def test_a_row_of_mixed_lengths_replaces_only_its_own_size(tables):
+    rows = [(32, 0.1, False), (64, 0.2, False), (64, 0.3, True)]
+    lines = [f"1,5000,128,1,576,512,{b},{ms},{varlen}" for b, ms, varlen in rows]
+    text = "\n".join(["s_q,mean_sk,h_q,h_kv,d,dv,b,latency,varlen", *lines])
+    (tables / "H800_mla.csv").write_text(text, encoding="utf-8")
+    times = [part_us(tables, "attention", batch=batch) for batch in (32, 64)]
+    assert times == pytest.approx([100, 300])
+
+
+def test_the_timeline_names_its_layer_and_its_microbatches(cli):
+    line = "estimate gpt-oss-120b --gpu h200 --engine custom --dp 8 --ep 8 --batch 16"
+    text = " ".join(cli(f"{line} --overlap two-microbatch").stdout.split())
+    assert "18 of the 36 layers are like it: grouped-query attention, experts." in text
+    assert "The legend sums both microbatches" in text
+    assert "microbatches" not in cli(line).stdout
