@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from planner.api.browsing import catalogue, show
+    from planner.api.calibrating import calibrate
     from planner.api.estimating import estimate
     from planner.api.measuring import measure
     from planner.api.napkins import napkin
     from planner.api.planning import frontier, plan
     from planner.api.rooflines import roofline, score_roofline
     from planner.api.sweeping import sweep
+    from planner.api.validating import validate
+    from planner.spec.calibration import Calibrated
     from planner.spec.deployment import Estimate
     from planner.spec.errors import InputError
     from planner.spec.gpu import Gpu
@@ -23,10 +26,12 @@ if TYPE_CHECKING:
     from planner.spec.plan import Frontier, Plan, Pool
     from planner.spec.roofline import Roofline, RooflineScore
     from planner.spec.sweep import Sweep
+    from planner.spec.validation import Validation
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Calibrated",
     "Catalogue",
     "Estimate",
     "Frontier",
@@ -40,6 +45,8 @@ __all__ = [
     "Roofline",
     "RooflineScore",
     "Sweep",
+    "Validation",
+    "calibrate",
     "catalogue",
     "estimate",
     "frontier",
@@ -50,26 +57,31 @@ __all__ = [
     "score_roofline",
     "show",
     "sweep",
+    "validate",
 ]
 
 # Names are imported on first use, so that `planner --help` loads neither numpy nor CP-SAT.
 _HOMES = {
     "api.browsing": ("catalogue", "show"),
+    "api.calibrating": ("calibrate",),
     "api.estimating": ("estimate",),
-    "api.napkins": ("napkin",),
     "api.measuring": ("measure",),
+    "api.napkins": ("napkin",),
     "api.planning": ("frontier", "plan"),
     "api.rooflines": ("roofline", "score_roofline"),
     "api.sweeping": ("sweep",),
+    "api.validating": ("validate",),
+    "spec.calibration": ("Calibrated",),
     "spec.deployment": ("Estimate",),
     "spec.errors": ("InputError",),
     "spec.gpu": ("Gpu",),
     "spec.listing": ("Catalogue", "ModelFacts"),
-    "spec.napkin": ("Napkin",),
     "spec.measurement": ("Measurement",),
+    "spec.napkin": ("Napkin",),
     "spec.plan": ("Frontier", "Plan", "Pool"),
     "spec.roofline": ("Roofline", "RooflineScore"),
     "spec.sweep": ("Sweep",),
+    "spec.validation": ("Validation",),
 }
 
 if not TYPE_CHECKING:

@@ -8,6 +8,8 @@ from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.question import length_notes
 from planner.api.timing import DECODE_ONLY, role_with, timing_of
+from planner.physics.arrays import one
+from planner.physics.coefficients import default_coefficients
 from planner.physics.layouts import Layouts
 from planner.physics.serving import Requests, expected_yield, plain_load
 from planner.physics.timeline import layer_timeline
@@ -51,6 +53,7 @@ def estimate(
     accepted: Amount | None = None,
     memory_fraction: Amount | None = None,
     kernels: Reference | None = None,
+    calibration: Reference | None = None,
 ) -> Estimate:
     """Memory and time of one deployment at full load. One that does not fit has every figure."""
     shape = catalogue.find_model(model)
@@ -81,7 +84,7 @@ def estimate(
     if refusal := refusal or engines.batch_refusal(layouts, workload.role, deployment.batch):
         raise InputError(refusal, place="invalid layout")
 
-    timing = timing_of(kernels, [device])
+    timing = timing_of(kernels, [device], calibration)
     figures = exact.estimate(
         shape,
         device,
@@ -107,7 +110,7 @@ def estimate(
 
 def _accepted(draft_tokens: int, given: float | None) -> float:
     if given is None:
-        return expected_yield(draft_tokens)
+        return one(expected_yield(draft_tokens, default_coefficients()["draft_acceptance"]))
     if given > draft_tokens + 1:
         raise InputError(
             f"a step with {draft_tokens} draft tokens yields at most {draft_tokens + 1}, "

@@ -34,4 +34,6 @@ class PlanOptions(TypedDict, total=False):
     budget: Amount | None
     link_load: Amount | None
     headroom: Amount | None
+    confidence: Amount | None
+    calibration: Reference | None
     kernels: Reference | None

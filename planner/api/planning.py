@@ -6,8 +6,10 @@ from typing import Unpack
 from planner.api.options import PlanOptions
 from planner.api.question import question_of
 from planner.api.timing import timing_of
+from planner.physics.operators import Timing
 from planner.spec.catalogue import Reference
 from planner.spec.plan import Frontier, Plan
+from planner.spec.question import Question
 
 
 def plan(model: Reference, **options: Unpack[PlanOptions]) -> Plan:
@@ -16,7 +18,7 @@ def plan(model: Reference, **options: Unpack[PlanOptions]) -> Plan:
     Where nothing meets the targets, the plan's status is "infeasible" and it says why.
     """
     question = question_of(model, options)
-    timing = timing_of(options.get("kernels"), (offer.gpu for offer in question.offers))
+    timing = _timing(question, options)
     from planner.solve.plan import cheapest_plan
 
     return cheapest_plan(question, timing)
@@ -33,7 +35,12 @@ def frontier(
     `progress` is told the steps that are done, and the steps in all.
     """
     question = question_of(model, options)
-    timing = timing_of(options.get("kernels"), (offer.gpu for offer in question.offers))
+    timing = _timing(question, options)
     from planner.solve.frontier import frontier as pareto_frontier
 
     return pareto_frontier(question, timing, progress)
+
+
+def _timing(question: Question, options: PlanOptions) -> Timing:
+    gpus = [offer.gpu for offer in question.offers]
+    return timing_of(options.get("kernels"), gpus, options.get("calibration"))

@@ -124,6 +124,7 @@ def _targets(service: Service, settings: Settings) -> Targets:
         users=service.users,
         max_gpus=settings.max_gpus,
         budget=settings.budget,
+        confidence=settings.confidence,
         link_load=settings.link_load,
         headroom=settings.headroom,
     )

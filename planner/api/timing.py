@@ -8,16 +8,41 @@ from planner.physics.measured import Measured
 from planner.physics.operators import Timing
 from planner.readers.kernels import gpus_with_tables, read_tables
 from planner.spec import catalogue
+from planner.spec.calibration import Calibration
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed
+from planner.spec.files import from_file, read_toml
 from planner.spec.gpu import Gpu
 
 DECODE_ONLY = "Kernel tables time decode only, so this is a decode pool."
 
 
-def timing_of(kernels: Reference | None, gpus: Iterable[Gpu], *, strict: bool = False) -> Timing:
-    if kernels is None:
+def datasheet_with(calibration: Reference | None) -> Datasheet:
+    if calibration is None:
         return Datasheet()
+    path = Path(calibration).expanduser()
+    return Datasheet(calibration=from_file(Calibration, read_toml(path), path))
+
+
+def timing_of(
+    kernels: Reference | None,
+    gpus: Iterable[Gpu],
+    calibration: Reference | None = None,
+    *,
+    strict: bool = False,
+) -> Timing:
+    if kernels is None:
+        timing = datasheet_with(calibration)
+        own = timing.calibration
+        if own and own.gpu.casefold() not in [gpu.name.casefold() for gpu in gpus]:
+            raise InputError(
+                f"is for {own.gpu}, which is not among the GPUs.", option="calibration"
+            )
+        return timing
+    if calibration is not None:
+        raise InputError(
+            "adjusts the default times, which --kernels replaces.", option="calibration"
+        )
     folder = Path(kernels).expanduser()
     found = gpus_with_tables(folder)
     tables = {}

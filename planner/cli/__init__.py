@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 import planner
-from planner.cli import browse, estimate, frontier, measure, napkin, plan, roofline, sweep
+from planner.cli import (
+    browse,
+    calibrate,
+    estimate,
+    frontier,
+    measure,
+    napkin,
+    plan,
+    roofline,
+    sweep,
+    validate,
+)
 
 app = typer.Typer(
     help="The cheapest way to serve an LLM at a given speed, proven by CP-SAT.",
@@ -25,6 +36,9 @@ app.command("sweep")(sweep.sweep)
 app.command("roofline")(roofline.roofline)
 app.command("napkin")(napkin.napkin)
 app.command("measure")(measure.measure)
+app.command("validate")(validate.validate)
+app.command("calibrate")(calibrate.calibrate)
+app.command("fit")(validate.fit)
 app.command("list")(browse.list_catalogue)
 app.command("show")(browse.show)
 

@@ -6,6 +6,8 @@ import typer
 
 import planner
 from planner.cli.options import (
+    WAYS,
+    CalibrationFile,
     Context,
     Gpu,
     Input,
@@ -22,10 +24,7 @@ from planner.cli.options import (
 from planner.cli.output import explaining_errors, present
 
 _OPTIONS: dict[str, Any] = {
-    "tp": Annotated[str | None, option("N", "Ways in which attention is sharded. Default: 1.")],
-    "dp": Annotated[str | None, option("N", "Attention groups of --tp GPUs each. Default: 1.")],
-    "ep": Annotated[str | None, option("N", "Ways in which experts are spread. Default: 1.")],
-    "pp": Annotated[str | None, option("N", "Pipeline stages. Default: 1.")],
+    **WAYS,
     "batch": Annotated[str | None, option("N", "Sequences of one DP rank. Default: 1.")],
     "input": Input,
     "output": Output,
@@ -46,6 +45,7 @@ _OPTIONS: dict[str, Any] = {
     "memory_fraction": Annotated[
         str | None, option("SHARE", "The engine's memory flag, in its own meaning.")
     ],
+    "calibration": CalibrationFile,
     "kernels": Kernels,
 }
 

@@ -31,6 +31,14 @@ Role = Annotated[str | None, option("NAME", "both, decode or prefill. Default: b
 Kernels = Annotated[
     str | None, option("DIR", "Time decode from the measured kernel tables in this folder.")
 ]
+CalibrationFile = Annotated[str | None, option("FILE", "A file written by calibrate.")]
+
+WAYS: dict[str, Any] = {
+    "tp": Annotated[str | None, option("N", "Ways in which attention is sharded. Default: 1.")],
+    "dp": Annotated[str | None, option("N", "Attention groups of --tp GPUs each. Default: 1.")],
+    "ep": Annotated[str | None, option("N", "Ways in which experts are spread. Default: 1.")],
+    "pp": Annotated[str | None, option("N", "Pipeline stages. Default: 1.")],
+}
 
 QUESTION: dict[str, Any] = {
     "speed": Speed,
@@ -65,6 +73,10 @@ QUESTION: dict[str, Any] = {
     "headroom": Annotated[
         str | None, option("SHARE", "Capacity kept spare at --rate. Default: 0.15.")
     ],
+    "confidence": Annotated[
+        str | None, option("SHARE", "The chance that each target holds, such as 0.9. Default: 0.5.")
+    ],
+    "calibration": CalibrationFile,
     "kernels": Kernels,
 }
 

@@ -10,6 +10,7 @@ from planner.physics.arrays import Number
 from planner.physics.matrices import ACTIVATION_BYTES, Matrix
 from planner.spec.layers import Attention, GroupedQuery, Latent, Linear, Sliding, SparseLatent
 
+_LATENT_TILE_HEADS = 64
 _STATE_BYTES = 4
 _INDEX_SCALE_BYTES = 4
 
@@ -23,6 +24,8 @@ class AttentionShard:
     heads: Number
     kernel: tuple[Number, int, int] | None = None
     """The KV heads, key size and value size of its decode kernel, if that is a plain one."""
+    tile_heads: Number = 0
+    """The query heads that its decode kernel computes, however few there are."""
     cache_values: Number = 0
     """Values of the KV dtype that each token keeps."""
     kept_tokens: float = math.inf
@@ -106,6 +109,7 @@ def _latent(a: Latent | SparseLatent, hidden: int, tp: Number) -> AttentionShard
         ),
         heads=heads,
         kernel=(1, latent, a.kv_rank),
+        tile_heads=_LATENT_TILE_HEADS,
         cache_values=latent,
         decode_flops_per_pair=2 * heads * (latent + a.kv_rank),
         prefill_flops_per_pair=2 * heads * (a.nope_dim + a.rope_dim + a.value_dim),

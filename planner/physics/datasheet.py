@@ -4,17 +4,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from planner.physics.arrays import Number
 from planner.physics.attention import attention_shard
+from planner.physics.calibrated import calibrated
 from planner.physics.coefficients import Coefficients, default_coefficients
 from planner.physics.kernels import Kernels
 from planner.physics.layouts import Layouts
 from planner.physics.links import Links, Transfer
 from planner.physics.load import Load
 from planner.physics.matrices import ACTIVATION_BYTES, stored_bytes, vocabulary_matrix
-from planner.physics.operators import Ends, Seconds, Transfers
+from planner.physics.operators import Ends, Scheduling, Seconds, Transfers
 from planner.physics.routing import busiest_rank
+from planner.physics.uncertainty import Uncertainty, default_uncertainty
 from planner.physics.weights import feed_forward_on
+from planner.spec.calibration import Calibration
+from planner.spec.errors import listed
 from planner.spec.layers import Attention, Experts, FeedForward, LayerGroup
 
 
@@ -23,13 +29,31 @@ class Datasheet:
     """Implements `Timing` for any model on any GPU."""
 
     coefficients: Coefficients = field(default_factory=default_coefficients)
+    calibration: Calibration | None = None
     is_measured = False
 
     def __call__(self, layouts: Layouts) -> "DatasheetOperators":
-        return DatasheetOperators(layouts, self.coefficients)
+        if self.calibration is None:
+            return DatasheetOperators(layouts, self.coefficients)
+        return DatasheetOperators(layouts, calibrated(self.coefficients, self.calibration, layouts))
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        own = self.calibration
+        return (
+            default_uncertainty().with_measured(own.gpu, own.model)
+            if own
+            else default_uncertainty()
+        )
 
     def describe(self, gpus: Iterable[str]) -> list[str]:
-        return ["Times come from data sheets and shared coefficients, not from a benchmark."]
+        notes = ["Times come from data sheets and fitted coefficients. Ranges hold 80% of runs."]
+        if own := self.calibration:
+            notes.append(
+                f"The calibration, from runs of {own.model}, applies only to {own.gpu} with "
+                f"{listed(own.engines, 'or')}."
+            )
+        return notes
 
 
 class DatasheetOperators:
@@ -40,10 +64,10 @@ class DatasheetOperators:
         self.gaps: list[str] = []
         self.remarks: list[str] = []
         self._kernels = Kernels(layouts, self._c)
-        self._links = Links(layouts, self._c)
+        self._rates = self._kernels.rates
+        self._links = Links(layouts, self._c, self._rates.stack("latency"))
         model = layouts.model
         self._shards = {a: attention_shard(a, model.hidden, layouts.tp) for a in model.attentions}
-        self.prompt_slowdown = self._c["prompt_step"]
 
     def attention(self, attention: Attention, load: Load) -> Seconds:
         shard = self._shards[attention]
@@ -52,18 +76,29 @@ class DatasheetOperators:
             "qkv": sum(products[: len(shard.inputs)]),
             "attention": self._kernels.attention(shard, load),
             "output": sum(products[len(shard.inputs) :]),
-            "elementwise": self._kernels.elementwise(load.tokens),
         }
 
     def feed_forward(self, feed_forward: FeedForward, load: Load) -> Seconds:
+        c, hidden = self._c, self.layouts.model.hidden
         shard = feed_forward_on(self.layouts, feed_forward)
         unrouted = self._kernels.products(shard.unrouted + shard.router, load.tokens)
         seconds: Seconds = {"shared": sum(unrouted)}
+        # Norms and residuals are whole on each TP rank, while activations are sharded.
+        moved = load.tokens * hidden * self._rates.engine("traffic")
+        moved = moved + load.tokens * c["width_bytes"] * sum(down.k for down in shard.unrouted[1:])
         if isinstance(feed_forward, Experts):
-            reads, rows = busiest_rank(self.layouts, feed_forward, shard.slots, load, self._c)
+            reads, rows = busiest_rank(self.layouts, feed_forward, shard.slots, load, c)
             seconds["up"], seconds["down"] = self._kernels.expert_products(
-                shard.expert, reads, rows
+                shard.expert,
+                reads,
+                rows + reads * c["ragged_rows"],
+                rows * hidden * c["gather_bytes"],
             )
+            # Each row's result is read once more, to be summed into its token.
+            moved = moved + rows * (
+                hidden * ACTIVATION_BYTES + c["width_bytes"] * shard.expert[1].k
+            )
+        seconds["elementwise"] = self._kernels.elementwise(moved)
         return seconds
 
     def transfers(self, feed_forward: FeedForward, load: Load) -> Transfers:
@@ -84,26 +119,51 @@ class DatasheetOperators:
         }
 
     def host(self, group: LayerGroup) -> Number:
-        costs = ["host_layer", *self._shards[group.attention].host_costs]
+        costs = [*self._shards[group.attention].host_costs]
         if isinstance(group.feed_forward, Experts):
             costs.append("host_experts")
-        return sum(self._c[cost] for cost in costs) * self._kernels.host_factor
+        plain = self._rates.engine("host") + sum(self._c[cost] for cost in costs)
+        return np.asarray(plain + self._quantising + self._rates.on_rocm * self._c["rocm_layer"])
 
     def ends(self, load: Load) -> Ends:
         layouts = self.layouts
         prompts = load.prompt_tokens / load.prompt_length
         head = vocabulary_matrix(layouts.model, layouts.tp)
-        host = self._c["host_step"] + self._c["host_sequence"] * (load.sequences + prompts)
+        host = self._c["host_step"] + self._rates.engine("sequence") * (load.sequences + prompts)
         return Ends(
             compute={
                 "head": sum(self._kernels.products([head], load.decode_tokens + prompts)),
-                "host": host * self._kernels.host_factor,
+                "host": host,
             },
             pipeline=self._links.pipeline_hop(load.tokens) * (layouts.pp - 1),
         )
 
+    def eager_time(self) -> Number:
+        """A step with a prompt runs outside a CUDA graph, and the host launches each kernel."""
+        model = self.layouts.model
+        routed = sum(g.count for g in model.layers if isinstance(g.feed_forward, Experts))
+        layers = model.layer_count + self._c["eager_experts"] * routed
+        return layers * self._rates.engine("eager")
+
+    def scheduling(self) -> Scheduling:
+        c = self._c
+        return Scheduling(
+            window=np.where(self.layouts.in_step > 1, c["window_dp"], c["window"]),
+            front_end=c["front_end"],
+            per_token=c["front_end_token"],
+            handover=c["handover"],
+            steps=c["first_token_steps"],
+        )
+
     def cache_transfer(self, sent: Number) -> Transfer:
         return self._links.cache_transfer(sent)
+
+    @cached_property
+    def _quantising(self) -> Number:
+        blocks = self.layouts.has("weight_dtype", "fp8") & (
+            self.layouts.model.weights.fp8_block > 1
+        )
+        return blocks * self._c["host_block_fp8"]
 
     @cached_property
     def _dispatch_bytes(self) -> Number:

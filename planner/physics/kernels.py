@@ -1,112 +1,79 @@
 """The time of one kernel: a launch floor, plus a smooth maximum of HBM time and compute time."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
-from planner.physics.arrays import BoolArray, FloatArray, Number
+from planner.physics.arrays import FloatArray, Number
 from planner.physics.attention import AttentionShard
 from planner.physics.cache import kv_value_bytes
 from planner.physics.coefficients import Coefficients
 from planner.physics.layouts import Layouts
 from planner.physics.load import Load
-from planner.physics.matrices import Matrix, bytes_per_parameter, dtype_of
-from planner.spec.choices import ENGINES, Dtype
-from planner.spec.gpu import Gpu
-from planner.spec.model import Part
-from planner.spec.units import GIGA, TERA
+from planner.physics.matrices import Matrix
+from planner.physics.rates import Rates
+
+
+def smooth_max(a: Number, b: Number, power: Number) -> FloatArray:
+    return np.asarray((a**power + b**power) ** (1 / power))
 
 
 class Kernels:
-    """Kernel times on each layout's GPU, from its data sheet and the shared coefficients."""
+    """Kernel times on each layout's GPU."""
 
     def __init__(self, layouts: Layouts, coefficients: Coefficients) -> None:
         self._layouts, self._c = layouts, coefficients
-        self._parts: dict[Part | None, tuple[FloatArray, FloatArray]] = {}
+        self.rates = Rates(layouts, coefficients)
 
     def products(self, matrices: Sequence[Matrix], rows: Number) -> list[Number]:
         """`rows` tokens through each of the matrices."""
-        return self._products(matrices, 1, rows, self._c["hbm_dense"])
+        return self._products(matrices, 1, rows, self._c["hbm_dense"], 0)
 
     def expert_products(
-        self, matrices: Sequence[Matrix], experts: Number, rows: Number
+        self, matrices: Sequence[Matrix], experts: Number, rows: Number, gathered: Number = 0
     ) -> list[Number]:
-        """`rows` tokens in all through each matrix of `experts` experts."""
-        return self._products(matrices, experts, rows, self._c["hbm_experts"])
+        """`rows` tokens in all through each matrix of `experts` experts, while each product
+        moves `gathered` bytes of them."""
+        return self._products(matrices, experts, rows, self._c["hbm_experts"], gathered)
 
     def attention(self, shard: AttentionShard, load: Load) -> FloatArray:
-        """The cache is read once for all the positions of a sequence."""
-        c = self._c
+        c, rates = self._c, self.rates
         attended = np.minimum(load.context, shard.attended_tokens)
+        # The cache is read once for all the positions of a sequence.
         read = attended * shard.cache_values * kv_value_bytes(self._layouts)
-        read = read + load.context * shard.index_bytes + 2 * shard.state_bytes
-        flops = shard.decode_flops(load.context)
-        decode = c["launch_floor"] + self._smooth_max(
-            load.sequences * read / (self._hbm * c["hbm_cache"]),
-            load.decode_tokens * flops / (self._bf16 * c["compute_decode_attention"]),
+        read = read + load.context * shard.index_bytes + (1 + load.positions) * shard.state_bytes
+        # The queries that share a KV head are the rows of a tile, which is computed whole.
+        padding = np.maximum(shard.tile_heads / (shard.heads * load.positions), 1)
+        flops = load.decode_tokens * shard.decode_flops(load.context) * padding
+        decode = c["attention_floor"] + smooth_max(
+            load.sequences * read / (rates.hbm * c["hbm_cache"] * rates.stack("cache")),
+            flops / (rates.attention * c["compute_decode_attention"]),
+            c["smooth_max_power"],
         )
         if not load.has_prompt:
             return np.asarray(decode)
-        flops = shard.prefill_flops(load.prompt_length)
-        prompt = load.prompt_tokens * flops / (self._bf16 * c["compute_prefill_attention"])
-        return np.asarray(decode + prompt)
+        flops = load.prompt_tokens * shard.prefill_flops(load.prompt_length)
+        rate = rates.attention * c["compute_prefill_attention"] * rates.stack("compute")
+        return np.asarray(decode + flops / rate)
 
-    def elementwise(self, tokens: Number) -> FloatArray:
-        """Norms, residuals, rotations and activations of one layer."""
-        traffic = tokens * self._c["elementwise_bytes"] * self._layouts.model.hidden
-        return np.asarray(self._c["launch_floor"] + traffic / (self._hbm * self._c["hbm_dense"]))
-
-    @cached_property
-    def host_factor(self) -> FloatArray:
-        """The engine's and the software stack's host time, over TensorRT-LLM's on CUDA."""
-        factors = {"vllm": self._c["host_vllm"], "sglang": self._c["host_sglang"], "trtllm": 1.0}
-        by_engine = np.array([factors.get(engine, min(factors.values())) for engine in ENGINES])
-        return np.asarray(by_engine[self._layouts.engine] * self._stack("rocm_host"))
+    def elementwise(self, size: Number) -> FloatArray:
+        """Small kernels that do no more than move `size` bytes."""
+        return np.asarray(size / (self.rates.hbm * self._c["hbm_dense"]))
 
     def _products(
-        self, matrices: Sequence[Matrix], copies: Number, rows: Number, hbm: float
+        self, matrices: Sequence[Matrix], copies: Number, rows: Number, hbm: Number, moved: Number
     ) -> list[Number]:
-        """Both times grow with a matrix's size, so one smooth maximum serves a whole part."""
-        padded = rows + copies * self._c["padding_rows"]
-        each = {}
-        for part in {matrix.part for matrix in matrices}:
-            read_seconds, row_seconds = self._per_parameter(part)
-            each[part] = self._smooth_max(copies / hbm * read_seconds, padded * row_seconds)
-        return [self._c["launch_floor"] + m.parameters * each[m.part] for m in matrices]
-
-    def _smooth_max(self, memory: Number, compute: Number) -> FloatArray:
-        p = self._c["smooth_max_power"]
-        return np.asarray((memory**p + compute**p) ** (1 / p))
-
-    def _per_parameter(self, part: Part | None) -> tuple[FloatArray, FloatArray]:
-        """Seconds to read one parameter of `part` at peak, and to multiply one row by it."""
-        if part not in self._parts:
-            layouts, model = self._layouts, self._layouts.model
-            size = layouts.per_weight_dtype(lambda w: bytes_per_parameter(model, part, w))
-            flops = layouts.per_gpu_and_weights(
-                lambda g, w: self._flops(g, dtype_of(model, part, w))
-            )
-            self._parts[part] = size / self._hbm, 2 / (flops * self._stack("rocm_compute"))
-        return self._parts[part]
-
-    def _flops(self, gpu: Gpu, weights: Dtype) -> float:
-        dtype = gpu.math_dtype(weights)
-        return float(getattr(gpu.tflops, dtype) * TERA * self._c[f"compute_{dtype}"])
-
-    def _stack(self, coefficient: str) -> FloatArray:
-        return np.where(self._on_rocm, self._c[coefficient], 1.0)
-
-    @cached_property
-    def _on_rocm(self) -> BoolArray:
-        return self._layouts.per_gpu(lambda gpu: gpu.on_rocm)
-
-    @cached_property
-    def _hbm(self) -> FloatArray:
-        peak: FloatArray = self._layouts.per_gpu(lambda gpu: gpu.hbm_gb_s * GIGA)
-        return peak * self._stack("rocm_hbm")
-
-    @cached_property
-    def _bf16(self) -> FloatArray:
-        peak: FloatArray = self._layouts.per_gpu(lambda gpu: gpu.tflops.bf16 * TERA)
-        return peak * self._stack("rocm_compute")
+        """Each copy computes at least a tile of rows, and a tile takes time to fill and drain."""
+        c = self._c
+        seconds: list[Number] = []
+        for matrix in matrices:
+            read, multiply = self.rates.per_parameter(matrix.part)
+            # Small batched products, like 16-bit ones, run on kernels that have narrow tiles too.
+            wide = self.rates.is_quantised(matrix.part) & (matrix.groups == 1)
+            tile = copies * np.where(wide, c["tile_rows"], c["tile_rows_narrow"])
+            padded = np.sqrt(np.sqrt((rows * rows) ** 2 + (tile * tile) ** 2))
+            compute = padded * (1 + c["tile_depth"] / matrix.k) * multiply
+            memory = (copies * matrix.parameters * read + moved / self.rates.hbm) / hbm
+            busy = smooth_max(memory, matrix.parameters * compute, c["smooth_max_power"])
+            seconds.append(c["launch_floor"] + busy)
+        return seconds

@@ -105,6 +105,11 @@ class Layouts:
         return np.asarray(np.maximum(self.stage_gpus // self.ep, 1))
 
     @cached_property
+    def in_step(self) -> IntArray:
+        """The DP ranks that take each step together, because they share their experts."""
+        return self.dp if self.model.expert_layers else np.ones_like(self.dp)
+
+    @cached_property
     def island(self) -> IntArray:
         return self.per_gpu(lambda gpu: gpu.island)
 

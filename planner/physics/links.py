@@ -38,14 +38,20 @@ def ring_bytes(size: Number, gpus: Number) -> Number:
 class Links:
     """Transfer times between the GPUs of each layout."""
 
-    def __init__(self, layouts: Layouts, coefficients: Coefficients) -> None:
+    def __init__(self, layouts: Layouts, coefficients: Coefficients, stack: Number = 1) -> None:
+        """`stack` is the factor of the vendor's software on a collective's latency."""
         self._layouts, self._c = layouts, coefficients
         self._scale_up: FloatArray = layouts.per_gpu(lambda g: g.scale_up_gb_s) * GIGA
-        self._scale_up *= coefficients["link_scale_up"]
+        over_pcie = layouts.per_gpu(lambda g: g.scale_up_domain == 1)
+        self._scale_up *= np.where(
+            over_pcie, coefficients["link_pcie"], coefficients["link_scale_up"]
+        )
         # No valid layout leaves its island without a NIC, so that rate is then never used.
         self._network = layouts.per_gpu(lambda g: g.nic_gb_s or np.inf) * GIGA
         self._network *= coefficients["link_network"]
         self._is_mesh: BoolArray = layouts.per_gpu(lambda g: g.scale_up_mesh)
+        self._latency = coefficients["all_reduce_latency"] * stack
+        self._latency = self._latency * np.where(over_pcie, coefficients["pcie_latency"], 1)
         self._token_bytes = layouts.model.hidden * ACTIVATION_BYTES
 
     def all_reduce(self, tokens: Number, gpus: IntArray) -> Transfer:
@@ -76,7 +82,7 @@ class Links:
         """Each GPU sends its slice of the activations to the next stage."""
         layouts = self._layouts
         sent = tokens * self._token_bytes / layouts.tp
-        return self._send(sent, 2, layouts.size > layouts.island, self._c["all_reduce_latency"])
+        return self._send(sent, 2, layouts.size > layouts.island, self._latency)
 
     def cache_transfer(self, sent: Number) -> Transfer:
         """A prompt's cache, from or to another pool: over the network where there is one."""
@@ -84,7 +90,7 @@ class Links:
 
     def _ring(self, size: Number, gpus: IntArray) -> Transfer:
         """A ring runs at the speed of its slowest link."""
-        latency = self._c["all_reduce_latency"] * np.sqrt(np.log2(gpus))
+        latency = self._latency * np.sqrt(np.log2(gpus))
         return self._send(ring_bytes(size, gpus), gpus, gpus > self._layouts.island, latency)
 
     def _send(self, sent: Number, gpus: Number, far: BoolArray, latency: Number) -> Transfer:
@@ -102,5 +108,5 @@ class Links:
         return np.asarray(self._scale_up * used)
 
     @property
-    def _one_way_latency(self) -> float:
+    def _one_way_latency(self) -> Number:
         return self._c["all_to_all_latency"] / 2

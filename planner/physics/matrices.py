@@ -32,7 +32,7 @@ class Matrix:
         return self.n * self.k * self.groups
 
 
-def gated(part: Part, hidden: int, width: Number) -> tuple[Matrix, Matrix]:
+def gated(part: Part, hidden: Number, width: Number) -> tuple[Matrix, Matrix]:
     """A gated feed-forward: gate and up in one product, then down."""
     return Matrix(part, 2 * width, hidden), Matrix(part, hidden, width)
 

@@ -8,6 +8,7 @@ from planner.physics.arrays import Number
 from planner.physics.layouts import Layouts
 from planner.physics.links import Transfer
 from planner.physics.load import Load
+from planner.physics.uncertainty import Uncertainty
 from planner.spec.layers import Attention, FeedForward, LayerGroup
 
 Seconds = dict[str, Number]
@@ -24,11 +25,25 @@ class Ends:
     pipeline: Transfer
 
 
+@dataclass(frozen=True)
+class Scheduling:
+    """How an engine takes in prompts."""
+
+    window: Number = 1
+    """The steps over which it gathers prompts, to run them together."""
+    front_end: Number = 0
+    per_token: Number = 0
+    """Seconds outside the GPUs, for each request and for each token of its prompt."""
+    handover: Number = 0
+    """Seconds to pass a request from a prefill pool to a decode pool, besides its cache."""
+    steps: Number = 0
+    """Running steps that pass between a prompt's arrival and its first token."""
+
+
 class Operators(Protocol):
     """Operator times of each of some layouts. All but `ends` are for one layer."""
 
     layouts: Layouts
-    prompt_slowdown: float
     gaps: list[str]
     """Why times that were asked for are NaN."""
     remarks: list[str]
@@ -44,6 +59,11 @@ class Operators(Protocol):
 
     def ends(self, load: Load) -> Ends: ...
 
+    def eager_time(self) -> Number:
+        """The least time of a step that holds a prompt."""
+
+    def scheduling(self) -> Scheduling: ...
+
     def cache_transfer(self, sent: Number) -> Transfer: ...
 
 
@@ -53,6 +73,9 @@ class Timing(Protocol):
     @property
     def is_measured(self) -> bool:
         """Measured times have gaps, and may fall as the batch grows."""
+
+    @property
+    def uncertainty(self) -> Uncertainty: ...
 
     def __call__(self, layouts: Layouts) -> Operators: ...
 

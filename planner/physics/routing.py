@@ -8,6 +8,11 @@ from planner.physics.layouts import Layouts
 from planner.physics.load import Load
 from planner.spec.layers import Experts
 
+# DeepSeek serves its 256 experts with 32 more, and Huawei with up to twice that.
+REDUNDANT_SHARE = 1 / 8
+# What such a share leaves of the difference in popularity between ranks.
+_POPULARITY_LEFT = 0.1
+
 
 def experts_hit(experts: Number, top_k: int, tokens: Number) -> FloatArray:
     """Expected distinct experts that `tokens` tokens route to; each is read from HBM once."""
@@ -21,13 +26,15 @@ def busiest_rank(
 
     The largest of ep near-normal loads lies about √(ln ep) deviations above their mean.
     """
-    ep, tokens = layouts.ep, load.mean_tokens * layouts.dp
+    ep, tokens = layouts.ep, np.maximum(load.mean_tokens * layouts.dp, 1)
     routed = tokens * layer.top_k
-    hit = experts_hit(layer.experts + layouts.redundant_experts, layer.top_k, tokens)
-    spread = 0 if load.balanced else c["imbalance"] * np.sqrt(ep * np.log(ep))
+    # Tokens favour the same experts, so they hit only as many as fewer independent ones would.
+    independent = tokens if load.balanced else tokens ** c["routing_independence"]
+    hit = experts_hit(layer.experts + layouts.redundant_experts, layer.top_k, independent)
+    spread = 0 if load.balanced else np.sqrt(ep * np.log(ep))
     # Redundant experts even out the popular ones, but not the luck of a small batch.
-    relief = np.minimum(layouts.redundant_experts / (c["redundancy_needed"] * layer.experts), 1)
-    popularity = 1 - (1 - c["imbalance_left"]) * relief
-    reads = np.clip((hit + spread * np.sqrt(hit)) / ep, 1, slots)
+    relief = np.minimum(layouts.redundant_experts / (REDUNDANT_SHARE * layer.experts), 1)
+    popularity = c["popularity"] * (1 - (1 - _POPULARITY_LEFT) * relief)
+    reads = np.clip((hit + c["imbalance"] * spread * np.sqrt(hit)) / ep, 1, slots)
     rows = routed / ep * (1 + spread * np.sqrt(1 / routed + popularity**2 / layer.experts))
     return reads, np.maximum(rows, 1)

@@ -14,9 +14,6 @@ from planner.physics.step import Step, step_time
 from planner.spec.choices import Role
 from planner.spec.workload import Workload
 
-# DeepSeek reports 85 to 90% for the first draft token; later ones are accepted less often.
-USUAL_ACCEPTANCE = 0.8
-
 _EPSILON = 1e-15
 
 
@@ -58,9 +55,9 @@ class Serving:
     """The parts of `tpot`; of `ttft` for a prefill pool."""
 
 
-def expected_yield(draft_tokens: int, acceptance: float = USUAL_ACCEPTANCE) -> float:
+def expected_yield(draft_tokens: Number, acceptance: Number) -> Number:
     """Tokens that a step yields, if each draft is accepted only after all those before it."""
-    return sum(acceptance**position for position in range(draft_tokens + 1))
+    return (1 - acceptance ** (draft_tokens + 1)) / (1 - acceptance)
 
 
 def serve(operators: Operators, requests: Requests, batch: Number) -> Serving:
@@ -102,7 +99,10 @@ def _decode(operators: Operators, requests: Requests, batch: Number) -> Serving:
 def _prefill(operators: Operators, requests: Requests, batch: Number) -> Serving:
     step = step_time(operators, plain_load(operators.layouts, requests, batch))
     traffic = _per_gpu(operators, step.traffic, batch) + _handover(operators, requests, batch)
-    return Serving(0, step.time, step.time, step.time, traffic, dict(step.shares))
+    scheduling = operators.scheduling()
+    front_end = scheduling.front_end + scheduling.per_token * requests.input
+    shares = {**step.shares, "host": step.shares["host"] + front_end}
+    return Serving(0, front_end + step.time, step.time, step.time, traffic, shares)
 
 
 def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
@@ -112,29 +112,36 @@ def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
     any of these lanes stalls them all.
     """
     layouts = operators.layouts
-    ranks = layouts.dp if layouts.model.expert_layers else np.ones_like(layouts.dp)
+    ranks = layouts.in_step
     steps = np.maximum(requests.output - 1, 1) / requests.accepted
     chunks = np.ceil(requests.input / layouts.step_tokens("both"))
-    # While one request decodes, each of the others sends one prompt.
-    arrivals = (batch - 1 / ranks) / layouts.pp * chunks / steps
-    occupied = np.clip(arrivals, _EPSILON, 1 - _EPSILON)
-    stalled = _any_of(ranks * layouts.pp, occupied)
+    scheduling = operators.scheduling()
+    # While one request decodes, each of the others sends one prompt. These are chunks a step.
+    arrivals = np.maximum((batch - 1 / ranks) / layouts.pp * chunks / steps, _EPSILON)
+    chunk, window = requests.input / chunks, scheduling.window
+    gathered = arrivals * window / -np.expm1(-arrivals * window)
+    together = np.maximum(np.minimum(gathered, layouts.step_tokens("both") / chunk), arrivals)
+    occupied = arrivals / together
+    stalled = _share_of_steps(ranks * layouts.pp, occupied, window)
 
     decode_load = plain_load(operators.layouts, requests, batch)
+    apart = layouts.runs("sglang")
     mixed_load = replace(
         decode_load,
-        prompt_tokens=requests.input / chunks * np.maximum(arrivals, 1),
+        sequences=decode_load.sequences * ~apart,
+        prompt_tokens=chunk * together,
         prompt_length=requests.input,
-        prompt_share=occupied / _any_of(ranks, occupied),
+        prompt_share=occupied / _share_of_steps(ranks, occupied, window),
     )
     plain, mixed = step_time(operators, decode_load), step_time(operators, mixed_load)
 
-    stall = stalled * (mixed.time - plain.time)
+    stall = stalled * (mixed.time - plain.time * ~apart)
     mean_step = plain.time + stall
     prefill = chunks * mixed.time
-    # A prompt arrives, on average, halfway through a step, if anything else is running.
-    ttft = prefill + (batch * ranks > 1) * mean_step / 2
-    mean_traffic = plain.traffic * (1 - stalled) + mixed.traffic * stalled
+    others = 1 - 1 / (batch * ranks)
+    ttft = scheduling.front_end + scheduling.per_token * requests.input + prefill
+    ttft = ttft + (scheduling.steps + others * window / 2) * plain.time
+    mean_traffic = plain.traffic * (1 - stalled * ~apart) + mixed.traffic * stalled
     return Serving(
         tpot=mean_step / requests.accepted,
         ttft=ttft,
@@ -143,6 +150,12 @@ def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
         traffic=_per_gpu(operators, mean_traffic * steps + mixed.traffic * chunks, batch),
         shares=_per_token(plain, stall, requests.accepted),
     )
+
+
+def _share_of_steps(lanes: Number, occupied: Number, window: Number) -> FloatArray:
+    """The share of steps in which any lane has a chunk. Within a window, lanes go together."""
+    in_window = np.minimum(occupied * window, 1 - _EPSILON)
+    return np.maximum(_any_of(lanes, in_window) / window, occupied)
 
 
 def _any_of(lanes: Number, chance: Number) -> FloatArray:

@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
+from planner.physics.kernels import smooth_max
 from planner.physics.links import Transfer
 from planner.physics.load import Load
 from planner.physics.operators import Operators
@@ -51,14 +52,17 @@ def step_time(operators: Operators, load: Load) -> Step:
         drafts = _time_of_drafts(step, operators, draft)
         step.shares["drafts"] = drafts
     if load.has_prompt:
-        step.shares = {name: t * operators.prompt_slowdown for name, t in step.shares.items()}
+        # The host launches kernels while the GPU runs them, so the slower of the two decides.
+        on_gpu = step.time
+        step.shares["host"] += smooth_max(on_gpu, operators.eager_time(), 4) - on_gpu
     return step
 
 
 def _time_of_drafts(step: Step, operators: Operators, load: Load) -> FloatArray:
     """Each draft token takes one more pass, through one layer and the head."""
     layouts, drafts = operators.layouts, Step()
-    _add_pass(drafts, operators, load, [(layouts.model.draft_layer, 1)], layouts.draft_tokens)
+    passes = layouts.draft_tokens * (load.sequences > 0)
+    _add_pass(drafts, operators, load, [(layouts.model.draft_layer, 1)], passes)
     step.traffic += drafts.traffic
     return drafts.time
 

@@ -1,6 +1,7 @@
 """Parameter counts, and the bytes of weights on the fullest GPU."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,10 +9,19 @@ from planner.physics.arrays import FloatArray, Number
 from planner.physics.attention import attention_shard
 from planner.physics.feed_forward import FeedForwardShard, feed_forward_shard
 from planner.physics.layouts import Layouts
-from planner.physics.matrices import Matrix, bytes_per_parameter, matrix_bytes, vocabulary_matrix
+from planner.physics.matrices import (
+    Matrix,
+    bytes_per_parameter,
+    gated,
+    matrix_bytes,
+    vocabulary_matrix,
+)
 from planner.spec.choices import Dtype
 from planner.spec.layers import Experts, FeedForward, LayerGroup
 from planner.spec.model import Model
+
+# FP4 experts are padded to whole tiles as they load: in the hidden size, and in a shard's width.
+_FP4_TILE = (256, 128)
 
 
 def parameters(model: Model) -> int:
@@ -52,14 +62,24 @@ def draft_layers(layouts: Layouts) -> FloatArray:
 
 
 def feed_forward_on(layouts: Layouts, feed_forward: FeedForward) -> FeedForwardShard:
-    return feed_forward_shard(
+    model = layouts.model
+    shard = feed_forward_shard(
         feed_forward,
-        layouts.model.hidden,
+        model.hidden,
         layouts.tp,
         layouts.ep,
         layouts.expert_tp,
         layouts.redundant_experts,
     )
+    in_fp4 = layouts.per_weight_dtype(lambda weights: model.dtype_of("experts", weights) == "fp4")
+    if not (shard.expert and in_fp4.any()):
+        return shard
+    sizes = (model.hidden, shard.expert[1].k)
+    padded = (
+        np.where(in_fp4, np.ceil(n / tile) * tile, n)
+        for n, tile in zip(sizes, _FP4_TILE, strict=True)
+    )
+    return replace(shard, expert=gated("experts", *padded))
 
 
 def _layer(

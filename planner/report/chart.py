@@ -52,9 +52,13 @@ class Chart:
     y_title: str
     y_label: Callable[[float], str]
     marked_x: float | None = None
+    scatter: bool = False
+    """Points are not joined, both axes have one range, and dots mark where x equals y."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         xs, ys = zip(*(point for _, points in self.series for point in points), strict=True)
+        if self.scatter:
+            xs = ys = xs + ys
         y = _LogAxis(min(ys), max(ys), _ROWS)
         labels = {row: self.y_label(value) for row, value in y.ticks(apart=2).items()}
         margin = max(map(len, labels.values())) + 2
@@ -85,7 +89,9 @@ class Chart:
         markers: dict[Cell, tuple[str, str]] = {}
         for index, (_, points) in reversed(list(enumerate(self.series))):
             cells = [(x.cell(px), y.cell(py)) for px, py in points]
-            for start, end in pairwise(cells):
+            for start, end in (
+                [((0, 0), (x.cells - 1, _ROWS - 1))] if self.scatter else pairwise(cells)
+            ):
                 canvas |= dict.fromkeys(_between(start, end), ("·", _pen(index)[1]))
             markers |= dict.fromkeys(cells, _pen(index))
         return canvas | markers

@@ -6,14 +6,14 @@ from rich.text import Text
 from planner.report import replica, words
 from planner.report.terminal import Phrases, bar, bullets, facts, page, table
 from planner.report.timeline import timeline_block
-from planner.report.words import duration, figure, percent
+from planner.report.words import figure, percent
 from planner.spec.deployment import Estimate
 
 _MEANINGS = {
     "attention": "over the KV cache",
     "projections": "into and out of attention",
     "dense": "dense and shared feed-forward",
-    "experts": "routed, on the busiest GPU",
+    "experts": "routed feed-forward",
     "links": "that no compute hides",
     "host": "the engine's own time",
     "other": "output head, element-wise",
@@ -32,11 +32,12 @@ def estimate_page(estimate: Estimate) -> RenderableType:
         facts(
             [
                 ("speed", replica.speed(e)),
-                ("first token", duration(e.ttft_ms) if e.ttft_ms else None),
+                ("first token", replica.first_token(e)),
                 ("capacity", replica.throughput(e)),
                 ("memory", replica.memory(e)),
                 ("KV cache", f"{e.memory.kv_bytes_per_token:,.0f} bytes a token per GPU\n{cache}"),
                 ("links", replica.links(e)),
+                ("ranges", replica.doubt(e)),
             ]
         ),
         _time(e),
@@ -53,7 +54,7 @@ def _settings(e: Estimate) -> Phrases:
         f"{e.weight_dtype} weights",
         f"{e.kv_dtype} KV",
         e.overlap != "none" and f"{e.overlap} overlap",
-        e.redundant_experts and f"{e.redundant_experts} redundant experts",
+        e.redundant_experts and words.plural(e.redundant_experts, "redundant expert"),
         e.draft_tokens and words.plural(e.draft_tokens, "draft token"),
     ]
     return Phrases([part for part in parts if part])

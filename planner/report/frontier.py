@@ -8,6 +8,7 @@ from planner.report.chart import Chart
 from planner.report.plan import no_plan
 from planner.report.terminal import Phrases, bullets, page, table
 from planner.report.words import figure, given
+from planner.spec.errors import listed
 from planner.spec.plan import Frontier, Plan
 
 
@@ -27,6 +28,7 @@ def frontier_page(frontier: Frontier) -> RenderableType:
         else None,
         _chart(frontier, target),
         Group(Text("The cheapest plan at each speed", "bold"), _points(frontier, chosen)),
+        _ranges(frontier),
         bullets("Assumed", frontier.assumptions),
     )
 
@@ -50,6 +52,24 @@ def _chart(frontier: Frontier, target: float | None) -> Chart:
             f"{'$' * priced}{value:,.0f}" if value >= 100 else f"{'$' * priced}{value:.3g}"
         ),
         marked_x=target,
+    )
+
+
+def _ranges(frontier: Frontier) -> RenderableType | None:
+    """Ranges are multiples that neighbouring points share, so each is given once."""
+    speeds: dict[str, list[str]] = {}
+    for plan in frontier.points:
+        (pool,) = plan.pools
+        low, high = (end / (pool.speed or 1) - 1 for end in pool.ranges["speed"])
+        middle = plan.gpu_hours_per_million_tokens or 1
+        least, most = (end / middle - 1 for end in plan.ranges["gpu_hours_per_million_tokens"])
+        wider = f" (unmeasured {listed(pool.unmeasured)})" if pool.unmeasured else ""
+        text = f"speed {low:+.0%} to {high:+.0%}, cost {least:+.0%} to {most:+.0%}{wider}"
+        speeds.setdefault(text, []).append(figure(plan.speed or 0))
+    if len(speeds) == 1:
+        return bullets("80% ranges", list(speeds))
+    return bullets(
+        "80% ranges", [f"At {listed(own)} tok/s: {text}" for text, own in speeds.items()]
     )
 
 

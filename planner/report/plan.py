@@ -7,7 +7,7 @@ from rich.text import Text
 
 from planner.report import replica, words
 from planner.report.terminal import Phrases, bullets, facts, page, table
-from planner.report.words import duration, percent
+from planner.report.words import duration, figure, percent
 from planner.spec.errors import listed
 from planner.spec.plan import Alternative, Plan, Pool, Targets
 
@@ -22,7 +22,7 @@ def plan_page(plan: Plan) -> RenderableType:
         heading,
         Text.assemble((f"Cheapest: {words.bill(plan)}", "bold green"), f" ({plan.status})"),
         _layout(pool),
-        facts([("binds", _binds(plan, pool)), *_figures(pool, targets)]),
+        facts([("binds", _binds(plan, pool)), ("cost", _cost(plan)), *_figures(pool, targets)]),
         _alternatives(plan, pool),
         bullets("Assumed", plan.assumptions),
     )
@@ -78,7 +78,14 @@ def _figures(pool: Pool, targets: Targets) -> Iterator[tuple[str, RenderableType
     yield "speed", replica.speed(pool)
     if pool.ttft_ms:
         waiting = f", of which {duration(pool.waiting_ms)} waiting" if pool.waiting_ms else ""
-        yield "first token", duration(pool.ttft_ms) + waiting
+        yield "first token", f"{replica.first_token(pool)}{waiting}"
+    if targets.confidence:
+        sure = pool.assured
+        edges = [
+            sure.tpot_ms and f"at most {duration(sure.tpot_ms)} a token",
+            sure.ttft_ms and f"first token within {duration(sure.ttft_ms)}",
+        ]
+        yield f"at {percent(targets.confidence)}", Phrases([edge for edge in edges if edge])
     yield "capacity", replica.throughput(pool)
     yield "memory", replica.memory(pool)
     if pool.redundant_experts:
@@ -87,6 +94,18 @@ def _figures(pool: Pool, targets: Targets) -> Iterator[tuple[str, RenderableType
     yield "step time", Phrases(shares)
     links = replica.links(pool)
     yield "links", links and f"{links}; limit {percent(targets.link_load)}"
+    yield "ranges", replica.doubt(pool)
+
+
+def _cost(plan: Plan) -> str:
+    """The range of what the plan minimised."""
+    if plan.objective not in plan.ranges:
+        low, high = plan.ranges["gpu_hours_per_million_tokens"]
+        return f"{figure(low)} to {figure(high)} GPU-hours per million tokens"
+    low, high = plan.ranges[plan.objective]
+    if plan.objective == "cost_per_hour":
+        return f"{words.hourly(low)} to {words.hourly(high)} an hour for this demand"
+    return f"{words.dollars(low)} to {words.dollars(high)} per million tokens"
 
 
 def _alternatives(plan: Plan, pool: Pool) -> RenderableType | None:
@@ -101,10 +120,13 @@ def _alternatives(plan: Plan, pool: Pool) -> RenderableType | None:
 
     rows: list[tuple[str, str]] = []
     if plan.next_best:
-        rows.append(("next best GPU", line(plan.next_best)))
+        close = "\nwithin the model's error: benchmark both" * plan.next_best.within_error
+        rows.append(("next best GPU", line(plan.next_best) + close))
     if plan.smallest:
         same = plan.smallest.pools == plan.pools
         rows.append(("smallest", "the plan above" if same else line(plan.smallest)))
     if plan.with_16_bit_kv:
         rows.append(("16-bit KV cache", line(plan.with_16_bit_kv)))
+    if plan.without_confidence:
+        rows.append(("at even odds", line(plan.without_confidence)))
     return Group(Text("Alternatives", "bold"), facts(rows)) if rows else None

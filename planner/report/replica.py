@@ -1,24 +1,46 @@
 """The figures of one replica, as a plan and an estimate both show them."""
 
+from collections.abc import Callable
+
 from rich.text import Text
 
 from planner.report import words
-from planner.report.terminal import bar
+from planner.report.terminal import Phrases, bar
 from planner.report.words import duration, figure, percent
 from planner.spec.deployment import Replica
+from planner.spec.errors import listed
+
+
+def span(replica: Replica, name: str, words_for: Callable[[float], str] = figure) -> str:
+    low, high = replica.ranges[name]
+    return f"({words_for(low)} to {words_for(high)})"
 
 
 def speed(replica: Replica) -> str | None:
     if not (replica.speed and replica.tpot_ms):
         return None
-    return f"{figure(replica.speed)} tok/s per user, {duration(replica.tpot_ms)} a token"
+    per_user = f"{figure(replica.speed)} tok/s {span(replica, 'speed')}"
+    return f"{per_user}, {figure(replica.tpot_ms)} ms a token {span(replica, 'tpot_ms')}"
 
 
-def throughput(replica: Replica) -> str:
-    return (
+def first_token(replica: Replica) -> str | None:
+    if not replica.ttft_ms:
+        return None
+    return f"{duration(replica.ttft_ms)} {span(replica, 'ttft_ms', duration)}"
+
+
+def throughput(replica: Replica) -> Phrases:
+    per_gpu = (
         f"{figure(replica.tokens_per_s_per_gpu)} {words.token_kind(replica.workload)} tok/s per GPU"
-        f", {figure(replica.requests_per_s_per_replica)} req/s per replica"
     )
+    per_replica = f"{figure(replica.requests_per_s_per_replica)} req/s per replica"
+    return Phrases([f"{per_gpu} {span(replica, 'tokens_per_s_per_gpu')}", per_replica])
+
+
+def doubt(replica: Replica) -> str:
+    if not replica.unmeasured:
+        return "80%; runs of this GPU and this model were fitted"
+    return f"80%, widened: no fitted run has this {listed(replica.unmeasured, 'or')}"
 
 
 def memory(replica: Replica) -> Text:

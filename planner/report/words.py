@@ -84,6 +84,7 @@ def question(service: ServiceSummary, *, with_speed: bool = True) -> list[str]:
         targets.rate and f"{given(targets.rate)} req/s",
         targets.users and plural(targets.users, "user"),
         lengths(workload),
+        targets.confidence and f"with {percent(targets.confidence)} confidence",
         targets.max_gpus and f"at most {plural(targets.max_gpus, 'GPU')}",
         targets.budget and f"at most {hourly(targets.budget)} an hour",
     ]

@@ -10,6 +10,7 @@ from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.physics.serving import Requests, serve
+from planner.solve.confidence import margins_for
 from planner.solve.space import batch_limit
 from planner.spec.question import Question
 
@@ -32,6 +33,15 @@ class Candidates:
         self.requests = Requests.of(workload)
         self.prices: FloatArray = np.array([offer.price or 1.0 for offer in question.offers])
         self.replica_price: FloatArray = self.prices[layouts.gpu] * layouts.size
+
+        self._margins: dict[str, FloatArray] = {}
+        if question.service.targets.confidence:
+            m = margins_for(question, layouts, timing)
+            # A link's share of the time is no less sure for the time being unsure.
+            each = (m.tpot, m.ttft, m.ttft, m.cycle, m.cycle, m.cycle)
+            self._margins = {
+                t: np.broadcast_to(v, len(layouts)) for t, v in zip(TIMES, each, strict=True)
+            }
 
         held = footprint(layouts, workload.role)
         self.memory, self.weights = held.total, held.weights
@@ -61,6 +71,8 @@ class Candidates:
             part["tpot"], part["ttft"] = serving.tpot, serving.ttft
             part["prefill"], part["cycle"] = serving.prefill, serving.cycle
             part["scale_up"], part["network"] = serving.traffic.scale_up, serving.traffic.network
+            for time, margin in self._margins.items():
+                part[time] *= margin[part["layout"]]
         return spans
 
     def best_case(self, spans: Spans) -> Spans:

@@ -6,11 +6,13 @@ from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.physics.queueing import waiting_time
 from planner.physics.serving import Requests, serve
+from planner.physics.uncertainty import Margins
+from planner.solve.confidence import margins_for
 from planner.solve.estimate import estimate
 from planner.solve.limits import Limits
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment
-from planner.spec.plan import Pool
+from planner.spec.plan import Assured, Pool
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
 
@@ -28,30 +30,45 @@ def evaluate(
         raise RuntimeError(f"the solver chose a layout that would not start: {refusal}")
     replica = estimate(question.model, offer.gpu, deployment, workload, timing)
 
-    waiting_ms = 0.0
-    if rate and replica.ttft_ms:
-        serving = serve(timing(layouts), Requests.of(workload), float(deployment.batch))
-        ranks, batch = replicas * deployment.dp, deployment.batch
-        waiting = waiting_time(rate, ranks, batch, deployment.pp, serving.prefill, serving.cycle)
-        waiting_ms = one(waiting) / MILLISECOND
+    serving = serve(timing(layouts), Requests.of(workload), float(deployment.batch))
+
+    def waiting_ms(margin: Margins) -> float:
+        if not (rate and replica.ttft_ms):
+            return 0.0
+        queue = replicas * deployment.dp, deployment.batch, deployment.pp
+        times = serving.prefill * margin.ttft, serving.cycle * margin.cycle
+        return one(waiting_time(rate, *queue, *times)) / MILLISECOND
+
+    waiting, margin = waiting_ms(Margins()), margins_for(question, layouts, timing)
+    with_waiting: dict[str, object] = {}
+    if replica.ttft_ms:
+        low, high = replica.ranges["ttft_ms"]
+        longer = 1 + waiting / replica.ttft_ms
+        ranges = replica.ranges | {"ttft_ms": (low * longer, high * longer)}
+        with_waiting = {"ttft_ms": replica.ttft_ms + waiting, "ranges": ranges}
     return Pool(
-        **dict(replica) | {"ttft_ms": replica.ttft_ms and replica.ttft_ms + waiting_ms},
+        **dict(replica) | with_waiting,
         service=question.service.name,
         replicas=replicas,
         gpus=replicas * replica.gpus_per_replica,
         price=offer.price,
-        waiting_ms=waiting_ms,
+        waiting_ms=waiting,
+        assured=Assured(
+            tpot_ms=replica.tpot_ms and replica.tpot_ms * one(margin.tpot),
+            ttft_ms=replica.ttft_ms and replica.ttft_ms * one(margin.ttft) + waiting_ms(margin),
+            requests_per_s_per_replica=replica.requests_per_s_per_replica / one(margin.cycle),
+        ),
     )
 
 
 def broken(pool: Pool, limits: Limits) -> tuple[Constraint, ...]:
     """The constraints that the pool breaks."""
-    capacity = pool.replicas * pool.requests_per_s_per_replica * (1 - limits.headroom)
+    capacity = pool.replicas * pool.assured.requests_per_s_per_replica * (1 - limits.headroom)
     seats = pool.replicas * pool.dp * pool.batch
     breaks: dict[Constraint, bool] = {
         "memory": limits.memory and _over(pool.memory.used_gib, pool.memory.total_gib),
-        "speed": _over((pool.tpot_ms or 0) * MILLISECOND, limits.tpot),
-        "first_token": _over((pool.ttft_ms or 0) * MILLISECOND, limits.ttft),
+        "speed": _over((pool.assured.tpot_ms or 0) * MILLISECOND, limits.tpot),
+        "first_token": _over((pool.assured.ttft_ms or 0) * MILLISECOND, limits.ttft),
         "bandwidth": _over(max(pool.link_load.values()), limits.link_load),
         "demand": _over(limits.rate or 0, capacity) or (limits.users or 0) > seats,
         "stock": pool.gpus > limits.most_gpus(pool.gpu),

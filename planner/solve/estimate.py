@@ -9,7 +9,8 @@ from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.physics.serving import Requests, serve
-from planner.spec.deployment import Deployment, Memory, Replica
+from planner.physics.uncertainty import RANGE, Quantity
+from planner.spec.deployment import Deployment, Memory, Range, Replica
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
@@ -41,6 +42,24 @@ def estimate(
     tpot, ttft, cycle = one(serving.tpot), one(serving.ttft), one(serving.cycle)
     size = int(layouts.size[0])
     rate = deployment.dp * deployment.batch / cycle
+    throughput = rate * one(requests.billed_tokens) / size
+    uncertainty = timing.uncertainty
+    causes = uncertainty.causes(layouts, workload.context, timing.is_measured)
+
+    def around(value: float, quantity: Quantity) -> Range:
+        width = uncertainty.width(causes)
+        low, high = (value * one(uncertainty.factor(layouts, width, quantity, p)) for p in RANGE)
+        return low, high
+
+    ranges = {"tokens_per_s_per_gpu": around(throughput, "throughput")}
+    if tpot:
+        fast, slow = around(tpot, "tpot")
+        ranges |= {
+            "speed": (1 / slow, 1 / fast),
+            "tpot_ms": (fast / MILLISECOND, slow / MILLISECOND),
+        }
+    if ttft:
+        ranges["ttft_ms"] = around(ttft / MILLISECOND, "ttft")
     return Replica(
         **dict(deployment),
         model=model.name,
@@ -53,9 +72,11 @@ def estimate(
         speed=1 / tpot if tpot else None,
         tpot_ms=tpot / MILLISECOND or None,
         ttft_ms=ttft / MILLISECOND or None,
-        tokens_per_s_per_gpu=rate * one(requests.billed_tokens) / size,
+        tokens_per_s_per_gpu=throughput,
         requests_per_s_per_replica=rate,
         memory=memory,
+        ranges=ranges,
+        unmeasured=tuple(cause for cause, applies in causes.items() if applies[0]),
         remarks=tuple(operators.remarks),
         time_ms={
             name: one(t) / MILLISECOND for name, t in serving.shares.items() if one(t) > _NOISE

@@ -32,6 +32,8 @@ def _with_alternatives(solver: Solver, best: Plan) -> Plan:
         others["smallest"] = solver.plan(goals=("gpus", "cost_per_hour", "cost_per_token"))
     if pool.kv_dtype != "bf16":
         others["with_16_bit_kv"] = solver.plan(among=solver.layouts.has("kv_dtype", "bf16"))
+    if solver.question.service.targets.confidence:
+        others["without_confidence"] = Solver(_at_even_odds(solver.question), solver.timing).plan()
     return best.model_copy(
         update={name: _alternative(other, best) for name, other in others.items() if other}
         | {"binds": _binds(solver, best)}
@@ -40,7 +42,16 @@ def _with_alternatives(solver: Solver, best: Plan) -> Plan:
 
 def _alternative(other: Plan, best: Plan) -> Alternative:
     figures = {name: getattr(other, name) for name in Costed.model_fields}
-    return Alternative(**figures, extra_cost=other.cost / best.cost - 1)
+    low, high = best.ranges["gpu_hours_per_million_tokens"]
+    ratio = other.cost / best.cost
+    within = low <= ratio * (best.gpu_hours_per_million_tokens or 0) <= high
+    return Alternative(**figures, extra_cost=ratio - 1, within_error=within)
+
+
+def _at_even_odds(question: Question) -> Question:
+    targets = question.service.targets.model_copy(update={"confidence": None})
+    service = question.service.model_copy(update={"targets": targets})
+    return question.model_copy(update={"service": service})
 
 
 def _binds(solver: Solver, best: Plan) -> tuple[Constraint, ...]:

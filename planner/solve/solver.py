@@ -17,10 +17,11 @@ from planner.solve.limits import Limits
 from planner.solve.search import Choice, Search
 from planner.solve.space import all_layouts, layouts_for
 from planner.spec.choices import Constraint
+from planner.spec.deployment import Range
 from planner.spec.errors import InputError
 from planner.spec.plan import Plan, Pool, Status
 from planner.spec.question import Question
-from planner.spec.units import HOUR, MILLION
+from planner.spec.units import HOUR, MILLION, MILLISECOND
 
 _TIES: tuple[Goal, ...] = ("gpus", "size", "latency")
 
@@ -59,13 +60,18 @@ class Solver:
         tokens_per_hour = self._tokens_per_second(pool) * HOUR
         gpu_hours = pool.gpus / tokens_per_hour * MILLION
         largest_batch, binds = self._ceiling(choice, limits) if explain else (None, ())
+        costs = {
+            "cost_per_hour": pool.price and round(pool.price * pool.gpus, 10),
+            "cost_per_million_tokens": pool.price and pool.price * gpu_hours,
+            "gpu_hours_per_million_tokens": gpu_hours,
+        }
+        tpot_ms = pool.assured.tpot_ms
         return self.empty_plan("optimal" if choice.proven else "feasible").model_copy(
             update={
+                **costs,
                 "gpus": pool.gpus,
-                "cost_per_hour": pool.price and round(pool.price * pool.gpus, 10),
-                "cost_per_million_tokens": pool.price and pool.price * gpu_hours,
-                "gpu_hours_per_million_tokens": gpu_hours,
-                "speed": pool.speed,
+                "speed": tpot_ms and 1 / (tpot_ms * MILLISECOND),
+                "ranges": _cost_ranges(costs, pool, limits),
                 "pools": (pool,),
                 "largest_batch": largest_batch,
                 "binds": binds,
@@ -114,6 +120,18 @@ class Solver:
             if not fewer.replicas or "demand" not in check.broken(self._pool(fewer, own), limits):
                 return largest, ()
         return largest, check.broken(self._pool(replace(choice, batch=largest + 1), own), own)
+
+
+def _cost_ranges(costs: dict[str, float | None], pool: Pool, limits: Limits) -> dict[str, Range]:
+    """What the same work would cost were throughput at either end of its range."""
+    least, most = (
+        pool.tokens_per_s_per_gpu / end for end in reversed(pool.ranges["tokens_per_s_per_gpu"])
+    )
+    return {
+        name: (cost * least, cost * most)
+        for name, cost in costs.items()
+        if cost and (limits.has_demand or name != "cost_per_hour")
+    }
 
 
 def _measured(layouts: Layouts, question: Question, timing: Timing) -> Layouts:

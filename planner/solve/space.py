@@ -10,6 +10,7 @@ import numpy as np
 from planner import engines
 from planner.physics.arrays import IntArray
 from planner.physics.layouts import NAMED, Layouts
+from planner.physics.routing import REDUNDANT_SHARE
 from planner.spec.choices import Role
 from planner.spec.gpu import Gpu
 from planner.spec.question import Question
@@ -18,8 +19,6 @@ MAX_REPLICA_GPUS = 320
 MAX_BATCH = 1024
 MAX_TP = 32
 MAX_PP = 8
-# DeepSeek serves its 256 experts with 32 more.
-REDUNDANT_SHARE = 1 / 8
 
 _SHAPE = ("tp", "dp", "ep", "pp", "redundant_experts")
 

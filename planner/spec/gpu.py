@@ -73,6 +73,10 @@ class Gpu(Spec):
     def on_rocm(self) -> bool:
         return self.vendor == "amd"
 
+    def speedup(self, weights: Dtype) -> float:
+        """The peak rate for such weights, over that for BF16."""
+        return float(getattr(self.tflops, self.math_dtype(weights)) / self.tflops.bf16)
+
     def math_dtype(self, weights: Dtype) -> Dtype:
         """The dtype in which this GPU multiplies such weights."""
         return weights if getattr(self.tflops, weights, None) else "bf16"

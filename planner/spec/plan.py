@@ -3,9 +3,11 @@
 import math
 from typing import Literal
 
+from pydantic import Field
+
 from planner.spec.base import Spec
 from planner.spec.choices import Constraint
-from planner.spec.deployment import Replica
+from planner.spec.deployment import Range, Replica
 from planner.spec.workload import Workload
 
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
@@ -20,6 +22,7 @@ class Targets(Spec):
     users: int | None = None
     max_gpus: int | None = None
     budget: float | None = None
+    confidence: float | None = None
     link_load: float
     headroom: float
 
@@ -34,6 +37,14 @@ class ServiceSummary(Spec):
     targets: Targets
 
 
+class Assured(Spec):
+    """A pool's figures at the edge that the confidence sets; with none, the predictions."""
+
+    tpot_ms: float | None
+    ttft_ms: float | None
+    requests_per_s_per_replica: float
+
+
 class Pool(Replica):
     """Identical replicas. `ttft_ms` includes `waiting_ms`, the queue at the planned rate."""
 
@@ -41,7 +52,8 @@ class Pool(Replica):
     replicas: int
     gpus: int
     price: float | None
-    waiting_ms: float = 0.0
+    waiting_ms: float
+    assured: Assured
 
 
 class Costed(Spec):
@@ -52,6 +64,9 @@ class Costed(Spec):
     cost_per_million_tokens: float | None = None
     gpu_hours_per_million_tokens: float | None = None
     speed: float | None = None
+    """The speed reached, at the confidence if one was asked for."""
+    ranges: dict[str, Range] = Field(default_factory=dict)
+    """For each cost that depends on the predicted throughput."""
     pools: tuple[Pool, ...] = ()
 
 
@@ -59,6 +74,8 @@ class Alternative(Costed):
     """The best plan under one more restriction. `extra_cost` is 0.06 for 6% dearer."""
 
     extra_cost: float | None = None
+    within_error: bool = False
+    """Whether the difference is smaller than the error of the plan's own cost."""
 
 
 class Relaxation(Spec):
@@ -85,6 +102,7 @@ class Plan(Costed):
     next_best: Alternative | None = None
     smallest: Alternative | None = None
     with_16_bit_kv: Alternative | None = None
+    without_confidence: Alternative | None = None
     conflict: tuple[Constraint, ...] = ()
     reason: str | None = None
     relaxations: tuple[Relaxation, ...] = ()

@@ -66,6 +66,7 @@ class Settings(Spec):
     prices: Basis = "on-demand"
     max_gpus: GpuCount | None = None
     budget: Annotated[float, dollars(1e9)] | None = None
+    confidence: Annotated[float, share(0.5, 0.99)] | None = None
     link_load: Share = 0.8
     headroom: Annotated[float, share(0.01, 0.99)] = 0.15
 

@@ -1,0 +1,163 @@
+"""`calibrate`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from planner.api.evidence import read_cases
+from planner.api.offers import blaming
+from planner.api.options import Amount
+from planner.evidence.calibrate import cross_validate, factors_for
+from planner.evidence.predict import Case
+from planner.evidence.shipping import toml_lines
+from planner.physics.coefficients import default_coefficients
+from planner.readers.benchmarks import read_benchmarks
+from planner.spec import catalogue
+from planner.spec.calibration import Calibrated, Calibration
+from planner.spec.catalogue import Reference
+from planner.spec.errors import InputError, listed
+from planner.spec.files import from_options, write_text
+from planner.spec.gpu import Gpu
+from planner.spec.model import Model
+from planner.spec.runs import Benchmark, Observation, Run
+from planner.spec.units import MILLISECOND
+
+_HEADER = '# Written by "planner calibrate". A factor above 1 makes its kind of time longer.'
+# A factor beyond this says more about a wrong layout or GPU than about a build.
+_SUSPECT = 3
+
+
+class LayoutOptions(TypedDict, total=False):
+    """How the benchmarked server was run. A runs file says this in each row."""
+
+    engine: str | None
+    weights: str | None
+    kv: str | None
+    tp: Amount | None
+    dp: Amount | None
+    ep: Amount | None
+    pp: Amount | None
+    replicas: Amount | None
+    draft_tokens: Amount | None
+    prefill_tp: Amount | None
+    prefill_dp: Amount | None
+    prefill_ep: Amount | None
+    prefill_replicas: Amount | None
+
+
+def calibrate(
+    files: Reference | Sequence[Reference],
+    *,
+    model: Reference,
+    gpu: Reference,
+    out: Reference | None = None,
+    **layout: Unpack[LayoutOptions],
+) -> Calibrated:
+    """Fit a few factors to benchmark results or runs files, and write them to `out` if given."""
+    paths = [
+        Path(f).expanduser() for f in ([files] if isinstance(files, str | os.PathLike) else files)
+    ]
+    with blaming(option="model"):
+        shape = catalogue.find_model(model)
+    with blaming(option="gpu"):
+        device = catalogue.find_gpu(gpu)
+    if out is not None and Path(out).resolve() in [path.resolve() for path in paths]:
+        raise InputError("is one of the files to read.", option="out")
+    server = _server(shape, device, layout)
+    cases: list[Case] = []
+    remarks: list[str] = []
+    for path in dict.fromkeys(paths):
+        own, said = _read(path, shape, device, server, layout)
+        cases, remarks = cases + own, remarks + said
+    cases = [c for c in cases if c.run.tpot_ms or c.run.ttft_ms or c.run.output_tok_s]
+    if not cases:
+        raise InputError("no run has a TPOT, a TTFT or a throughput to fit to.")
+
+    defaults = default_coefficients()
+    calibration = Calibration(
+        model=shape.name,
+        gpu=device.name,
+        engines=tuple(dict.fromkeys(case.run.engine for case in cases)),
+        runs=len(cases),
+        factors=factors_for(cases, defaults),
+    )
+    if odd := [name for name, f in calibration.factors.items() if max(f, 1 / f) > _SUSPECT]:
+        remarks.append(f"Far from 1: {listed(odd)}. Check the model, the GPU and the layout.")
+    errors = cross_validate(cases, defaults)
+    if out is not None:
+        write_text(
+            Path(out).expanduser(), "\n".join([_HEADER, *toml_lines(calibration.model_dump()), ""])
+        )
+    return Calibrated(
+        calibration=calibration,
+        file=out and os.fspath(out),
+        errors=errors,
+        remarks=tuple(dict.fromkeys(remarks)),
+    )
+
+
+def _server(model: Model, gpu: Gpu, layout: LayoutOptions) -> Run:
+    """The layout, as a run with no load yet."""
+    given: dict[str, Any] = {name: value for name, value in layout.items() if value is not None}
+    given["weight_dtype"] = given.pop("weights", model.weights.dtype)
+    given["kv_dtype"] = given.pop("kv", "bf16")
+    if any(name.startswith("prefill_") for name in given):
+        given = {f"prefill_{name}": 1 for name in ("tp", "dp", "ep", "replicas")} | given
+    unloaded = {"input_tokens": 1, "output_tokens": 1, "concurrency": 1, "engine": "vllm"}
+    names = {"model": model.name, "gpu": gpu.name}
+    return from_options(Run, unloaded | names | given, weight_dtype="weights", kv_dtype="kv")
+
+
+def _read(
+    path: Path, model: Model, gpu: Gpu, server: Run, layout: LayoutOptions
+) -> tuple[list[Case], list[str]]:
+    reading = read_benchmarks(path)
+    if reading is None:
+        return _own_rows(path, model, gpu, server, layout)
+    if layout.get("engine") is None and reading.benchmarks[0].tool.casefold() == "sglang":
+        server = server.model_copy(update={"engine": "sglang"})
+    if not server.draft_tokens and any((b.accepted or 1) > 1 for b in reading.benchmarks):
+        raise InputError(
+            "was run with speculative decoding. Give its --draft-tokens.", place=str(path)
+        )
+    cases = [Case(server.model_copy(update=_load(b)), model, gpu) for b in reading.benchmarks]
+    ways = " ".join(f"{w.upper()}{getattr(server, w)}" for w in ("tp", "dp", "ep", "pp"))
+    remarks = [
+        f"The server is taken to be {server.replicas} × {ways} on {server.engine}, with "
+        f"{server.weight_dtype} weights and a {server.kv_dtype} cache.",
+        *(f"{path.name}: {remark}" for b in reading.benchmarks for remark in b.remarks),
+        *(f"Left out: {reason}" for reason in reading.skipped),
+    ]
+    return cases, remarks
+
+
+def _load(benchmark: Benchmark) -> dict[str, Any]:
+    """Away from a closed loop, throughput is only the rate offered, and some requests only wait.
+    Little's law then gives those that decode."""
+    load = benchmark.model_dump(include=set(Observation.model_fields))
+    if not benchmark.is_closed_loop and benchmark.output_tok_s and benchmark.tpot_ms:
+        decoding = benchmark.output_tok_s * benchmark.tpot_ms * MILLISECOND
+        load |= {"concurrency": max(min(decoding, benchmark.concurrency), 1), "output_tok_s": None}
+    return load
+
+
+def _own_rows(
+    path: Path, model: Model, gpu: Gpu, server: Run, layout: LayoutOptions
+) -> tuple[list[Case], list[str]]:
+    """The rows of a runs file that are of this model and GPU, and of the engine if one is given."""
+    rows = read_cases(path)
+    own = [
+        Case(case.run, model, gpu)
+        for case in rows
+        if (case.model.name, case.gpu.name) == (model.name, gpu.name)
+        and (layout.get("engine") is None or case.run.engine == server.engine)
+    ]
+    if not own:
+        raise InputError(
+            f"has no run of {model.name} on {gpu.name} with that engine.", place=str(path)
+        )
+    others = len(rows) - len(own)
+    return own, [f"{path.name}: {others:,} rows are of another model, GPU or engine."] * (
+        others > 0
+    )

@@ -1,0 +1,53 @@
+"""Files of measurements, read into what a fit takes."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from planner.api.offers import blaming
+from planner.evidence.corpus import Corpus
+from planner.evidence.predict import Case
+from planner.evidence.terms import deepep_term, kernel_terms
+from planner.readers.kernels import gpus_with_tables, read_tables
+from planner.readers.table import read_rows
+from planner.spec import catalogue
+from planner.spec.runs import Run
+
+# Whose operators the published kernel tables time, and where DeepEP's table was measured.
+_TIMED_MODEL, _DEEPEP_GPU = "deepseek-v3", "h800"
+_FIRST_TOKEN_ONLY = "runs_first_token.csv"
+
+
+def read_cases(path: Path) -> list[Case]:
+    with blaming(place=str(path)):
+        return cases_of(read_rows(path, Run, exact=True), path.parent)
+
+
+def cases_of(runs: Iterable[Run], folder: Path) -> list[Case]:
+    model_of = cache(partial(catalogue.find_model, folder=folder))
+    gpu_of = cache(partial(catalogue.find_gpu, folder=folder))
+    return [Case(run, model_of(run.model), gpu_of(run.gpu)) for run in runs]
+
+
+def corpus_around(path: Path) -> tuple[Corpus, list[str]]:
+    """The runs of `path` with the `runs_*.csv` and `kernels/` beside it, and what those are."""
+    runs = read_cases(path)
+    others = [other for other in sorted(path.parent.glob("runs_*.csv")) if other.name != path.name]
+    more = [case for other in others for case in _usable(read_cases(other), other)]
+    model = catalogue.find_model(_TIMED_MODEL)
+    operators = [deepep_term(model, catalogue.find_gpu(_DEEPEP_GPU))]
+    used = [other.name for other in others]
+    if (kernels := path.parent / "kernels").is_dir():
+        used.append("kernels/")
+        for name in gpus_with_tables(kernels):
+            operators += kernel_terms(model, catalogue.find_gpu(name), read_tables(kernels, name))
+    return Corpus(runs, more, operators), [*used, "DeepEP's table"]
+
+
+def _usable(cases: list[Case], path: Path) -> list[Case]:
+    """Those are older builds of runs that stand elsewhere too, and add only their TTFT."""
+    if path.name != _FIRST_TOKEN_ONLY:
+        return cases
+    unknown = {"tpot_ms": None, "output_tok_s": None}
+    return [replace(case, run=case.run.model_copy(update=unknown)) for case in cases]

@@ -1,0 +1,88 @@
+"""`validate`, and the fit that makes the shipped coefficients."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from planner.api.evidence import corpus_around, read_cases
+from planner.api.timing import datasheet_with
+from planner.evidence import scores
+from planner.evidence.hold_out import KEYS, Folds
+from planner.evidence.predict import Predictor, as_trials
+from planner.evidence.ranges import fit_with_ranges
+from planner.evidence.shipping import coefficients_text, uncertainty_text
+from planner.physics import coefficients, uncertainty
+from planner.spec.base import Spec, one_of
+from planner.spec.catalogue import Reference
+from planner.spec.errors import InputError, listed
+from planner.spec.files import from_options, write_text
+from planner.spec.validation import Validation
+
+_HoldOut = Literal["gpu", "model"]
+
+_UNSTATED = (
+    "Where a row does not say: the cache is FP8 if the GPU multiplies its weights in 8 bits or "
+    "fewer, MTP drafts the fastest of 1 to 3 tokens, and the engine keeps its default memory."
+)
+
+
+class _Options(Spec):
+    hold_out: Annotated[_HoldOut, one_of("group", _HoldOut)] | None = None
+
+
+def validate(
+    runs: Reference,
+    *,
+    hold_out: str | None = None,
+    calibration: Reference | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Validation:
+    """Predict each row of a runs file. `hold_out` refits without each "gpu" or "model" in turn."""
+    path, group = Path(runs).expanduser(), from_options(_Options, {"hold_out": hold_out}).hold_out
+    timing = datasheet_with(calibration)
+    if group is None:
+        cases = read_cases(path)
+        predictor = Predictor(cases, timing.calibration)
+        predicted = {q: v[0] for q, v in predictor(as_trials(timing.coefficients)).items()}
+        method = [
+            f"Predicted by the shipped coefficients{' and the calibration' * bool(calibration)}."
+        ]
+    elif calibration is not None:
+        raise InputError("refits the coefficients, so it takes no calibration.", option="hold_out")
+    else:
+        corpus, also = corpus_around(path)
+        cases, folds = list(corpus.runs), Folds(corpus, KEYS[group])
+        if len(folds.groups) < 2:
+            raise InputError(f"needs runs of more than one {group}.", option="hold_out")
+        predicted = folds.predict(corpus.fit_each(folds.left_out, progress))
+        method = [f"Each {group}'s rows come from a fit to the other rows, with {listed(also)}."]
+    unseen: dict[str | None, uncertainty.Cause] = {"gpu": "GPU", "model": "model"}
+    rows = scores.predictions(cases, predicted, timing.uncertainty, unseen.get(group))
+    return Validation(
+        hold_out=group,
+        overall=scores.errors_of(rows),
+        groups=scores.errors_by_group(rows),
+        rows=tuple(rows),
+        assumptions=(*method, _UNSTATED),
+    )
+
+
+def fit(runs: Reference, out: Reference | None, progress: Callable[[int, int], None]) -> list[Path]:
+    """Refit the coefficients and their ranges, and write both files, by default in the package."""
+    folder = Path(out) if out else coefficients.SHIPPED.parent
+    if not folder.is_dir():
+        raise InputError("is not a folder.", place=str(folder))
+    corpus, _ = corpus_around(Path(runs).expanduser())
+    if len({case.gpu.on_rocm for case in corpus.runs}) < 2:
+        raise InputError(
+            'needs runs on both CUDA and ROCm. For your own, use "planner calibrate".',
+            place=str(runs),
+        )
+    values, ranges = fit_with_ranges(corpus, progress)
+    texts = {
+        folder / coefficients.SHIPPED.name: coefficients_text(values),
+        folder / uncertainty.SHIPPED.name: uncertainty_text(ranges),
+    }
+    for path, text in texts.items():
+        write_text(path, text)
+    return list(texts)

@@ -1,0 +1,1 @@
+"""Predictions against measurements: fitting the coefficients, and measuring their error."""

@@ -1,0 +1,63 @@
+"""Everything that the shared coefficients are fitted to."""
+
+import os
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from math import log
+
+from planner.evidence.fit import Prior, fit
+from planner.evidence.predict import Case
+from planner.evidence.terms import Term, runs_term
+from planner.physics.coefficients import BASE_UNITS, SHIPPED
+
+# Runs of one build share their errors, so the priors count for more than one run each.
+_PULL = 4.0
+_SPREADS_BETWEEN_BOUNDS = 4
+
+LeftOut = Callable[[Case], bool]
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`runs` are scored as well as fitted to; `more_runs` and `operators` are only fitted to."""
+
+    runs: Sequence[Case]
+    more_runs: Sequence[Case]
+    operators: Sequence[Term]
+
+    def fit(self, left_out: LeftOut = lambda case: False) -> dict[str, float]:
+        """From the priors, so that nothing of the runs left out comes in by the shipped values."""
+        cases = [case for case in (*self.runs, *self.more_runs) if not left_out(case)]
+        terms = [runs_term(cases)] if cases else []
+        return fit([*terms, *self.operators], priors(), {}, _PULL)
+
+    def fit_each(
+        self, folds: Sequence[LeftOut], progress: Progress | None
+    ) -> list[dict[str, float]]:
+        fitted = []
+        # numpy releases the interpreter's lock on arrays this large.
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+        try:
+            for coefficients in pool.map(self.fit, folds):
+                fitted.append(coefficients)
+                if progress:
+                    progress(len(fitted), len(folds))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return fitted
+
+
+@cache
+def priors() -> Mapping[str, Prior]:
+    found = {}
+    for name, entry in tomllib.loads(SHIPPED.read_text(encoding="utf-8")).items():
+        unit = BASE_UNITS.get(entry["unit"], 1)
+        low, high = (bound * unit for bound in entry["bounds"])
+        found[name] = Prior(
+            entry["prior"] * unit, low, high, log(high / low) / _SPREADS_BETWEEN_BOUNDS
+        )
+    return found

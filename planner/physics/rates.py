@@ -1,0 +1,86 @@
+"""What each layout's GPU and software sustain, from the data sheet and the coefficients."""
+
+from functools import cached_property
+
+import numpy as np
+
+from planner.physics.arrays import BoolArray, FloatArray, Number
+from planner.physics.coefficients import Coefficients
+from planner.physics.layouts import Layouts
+from planner.physics.matrices import VALUE_BYTES, bytes_per_parameter, dtype_of
+from planner.spec.choices import Engine
+from planner.spec.model import Part
+from planner.spec.units import GIGA, TERA
+
+# What a GPU with no stated power limit is taken to have: that of most data-centre modules.
+USUAL_WATTS = 700
+
+_ENGINES: tuple[Engine, ...] = ("vllm", "sglang", "trtllm")
+
+
+class Rates:
+    """Bytes and FLOPs a second, before the efficiency of any one kernel."""
+
+    def __init__(self, layouts: Layouts, coefficients: Coefficients) -> None:
+        self._layouts, self._c = layouts, coefficients
+        self.on_rocm = layouts.per_gpu(lambda gpu: gpu.on_rocm)
+        self._parts: dict[Part | None, tuple[FloatArray, FloatArray]] = {}
+
+    def stack(self, kind: str) -> FloatArray:
+        """The factor of the vendor's software on this kind of work; 1 on CUDA."""
+        return np.where(self.on_rocm, self._c[f"rocm_{kind}"], 1.0)
+
+    def engine(self, kind: str) -> FloatArray:
+        """The engine's own coefficient of this kind. A custom engine has the least of them."""
+        own = [self._c[f"{kind}_{engine}"] for engine in _ENGINES]
+        least = np.minimum(np.minimum(own[0], own[1]), own[2])
+        return np.select([self._layouts.runs(engine) for engine in _ENGINES], own, least)
+
+    @cached_property
+    def hbm(self) -> FloatArray:
+        return self._layouts.per_gpu(lambda gpu: gpu.hbm_gb_s * GIGA)
+
+    @cached_property
+    def bf16(self) -> FloatArray:
+        """Each FLOP also takes energy, so a GPU with many FLOPS to the watt must slow its clock."""
+        peak = self._layouts.per_gpu(lambda gpu: gpu.tflops.bf16 * TERA)
+        watts = self._layouts.per_gpu(lambda gpu: gpu.tdp_w or USUAL_WATTS)
+        return np.asarray(1 / (1 / peak + self._c["flop_energy"] / watts))
+
+    @cached_property
+    def attention(self) -> FloatArray:
+        """With an 8-bit cache, part of attention is multiplied in FP8."""
+        gain = self._layouts.per_gpu(lambda gpu: gpu.speedup("fp8") - 1)
+        gain = gain * ~self._layouts.has("kv_dtype", "bf16") * self._c["compute_fp8_attention"]
+        return np.asarray(self.bf16 * (1 + gain))
+
+    def is_quantised(self, part: Part | None) -> BoolArray:
+        """Whether `part` is multiplied in fewer than 16 bits."""
+        layouts, model = self._layouts, self._layouts.model
+        return (
+            layouts.per_gpu_and_weights(
+                lambda g, w: g.math_dtype(dtype_of(model, part, w)) != "bf16"
+            )
+            > 0
+        )
+
+    def per_parameter(self, part: Part | None) -> tuple[FloatArray, FloatArray]:
+        """Seconds to read one parameter of `part`, and to multiply one row by it."""
+        if part not in self._parts:
+            layouts, model, c = self._layouts, self._layouts.model, self._c
+            size = layouts.per_weight_dtype(lambda w: bytes_per_parameter(model, part, w))
+            stored = layouts.per_weight_dtype(lambda w: VALUE_BYTES[dtype_of(model, part, w)])
+            multiplied = layouts.per_gpu_and_weights(
+                lambda gpu, w: VALUE_BYTES[gpu.math_dtype(dtype_of(model, part, w))]
+            )
+            speedup = layouts.per_gpu_and_weights(
+                lambda gpu, w: gpu.speedup(dtype_of(model, part, w))
+            )
+            efficiency: Number = np.select(
+                [multiplied > stored, multiplied == 1, multiplied < 1],
+                [c["compute_unpacking"], c["compute_fp8"], c["compute_fp4"]],
+                c["compute_bf16"],
+            )
+            flops = self.bf16 * speedup * efficiency * self.stack("compute")
+            self._parts[part] = size / self.hbm, 2 / flops
+        return self._parts[part]

@@ -1,0 +1,18 @@
+"""The margins that make a question's targets hold with its confidence."""
+
+from dataclasses import replace
+
+from planner.physics.layouts import Layouts
+from planner.physics.operators import Timing
+from planner.physics.uncertainty import Margins, margins
+from planner.spec.question import Question
+
+
+def margins_for(question: Question, layouts: Layouts, timing: Timing) -> Margins:
+    targets, uncertainty = question.service.targets, timing.uncertainty
+    if targets.confidence is None:
+        return Margins()
+    causes = uncertainty.causes(layouts, question.service.workload.context, timing.is_measured)
+    needed = margins(uncertainty, layouts, uncertainty.width(causes), targets.confidence)
+    # Throughput is a target only at a rate. Otherwise it is a cost, which is taken as predicted.
+    return needed if targets.rate else replace(needed, cycle=1)

@@ -1,0 +1,41 @@
+"""Coefficients adjusted to a user's own benchmarks."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from planner.spec.base import FormatVersion, Spec, one_of
+from planner.spec.choices import Engine
+from planner.spec.units import number
+
+_Factor = Literal["latency", "sequence", "launch", "memory", "compute"]
+Factor = Annotated[_Factor, one_of("factor", _Factor)]
+
+
+class Calibration(Spec):
+    """The content of a calibration file. A factor above 1 makes its kind of time longer."""
+
+    format: FormatVersion = 1
+    model: str
+    gpu: str
+    engines: Annotated[tuple[Engine, ...], Field(min_length=1)]
+    runs: int = 0
+    factors: dict[Factor, Annotated[float, number(0.01, 100)]]
+
+
+class ErrorChange(Spec):
+    """The median error on runs that were left out of the fit."""
+
+    runs: int
+    before: float
+    after: float
+
+
+class Calibrated(Spec):
+    """A calibration, and how much it helps."""
+
+    calibration: Calibration
+    file: str | None
+    errors: dict[str, ErrorChange]
+    """For `tpot`, `ttft` and `throughput`, where there are runs enough to leave some out."""
+    remarks: tuple[str, ...]

@@ -1,0 +1,46 @@
+"""Predictions beside measured runs."""
+
+from typing import Literal
+
+from planner.spec.base import Spec
+from planner.spec.runs import Run
+
+
+class Prediction(Spec):
+    """All but `run` is predicted. `tpot_low_ms` to `tpot_high_ms` is the 80% range."""
+
+    tpot_ms: float
+    tpot_low_ms: float
+    tpot_high_ms: float
+    ttft_ms: float
+    output_tok_s: float
+    queues_for_memory: bool
+    run: Run
+
+
+class Errors(Spec):
+    """Of predicted / measured − 1: the median, and the median and 90th percentile of its size."""
+
+    runs: int
+    bias: float
+    median: float
+    p90: float
+
+
+class GroupErrors(Spec):
+    """`ttft` is over runs in one pool where nothing queues for memory."""
+
+    tpot: Errors | None
+    ttft: Errors | None
+    throughput: Errors | None
+    inside_range: float | None
+
+
+class Validation(Spec):
+    """`rows` are in the file's order. `groups` is by GPU, model, engine, MTP and pools."""
+
+    hold_out: Literal["gpu", "model"] | None
+    overall: GroupErrors
+    groups: dict[str, dict[str, GroupErrors]]
+    rows: tuple[Prediction, ...]
+    assumptions: tuple[str, ...]
