@@ -91,6 +91,7 @@ def questions(draw, roles=("both", "decode", "prefill")):
         users=draw(st.integers(1, 2000)) if demand == "users" else None,
         max_gpus=draw(pick([64, 64, 12, 3])),
         budget=draw(maybe(st.floats(3, 200))),
+        confidence=draw(pick([None, None, 0.9])),
         link_load=draw(pick([0.8, 0.3, 0.05])),
         headroom=draw(pick([0.15, 0.4])),
     )

@@ -47,6 +47,7 @@ class Uncertainty:
             ~layouts.overlaps("none"),
             layouts.has("kv_dtype", "fp4"),
         ]
+        beyond.append(layouts.redundant_experts > 0)
         beyond.append((layouts.size > 1) & layouts.per_gpu(lambda gpu: gpu.scale_up_domain == 1))
         return {
             "GPU": layouts.per_gpu(lambda gpu: gpu.name not in self.gpus),

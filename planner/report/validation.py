@@ -9,7 +9,7 @@ from planner.report.words import given, percent, plural
 from planner.spec.validation import Errors, GroupErrors, Validation
 
 _TITLES = {"gpu": "GPU", "mtp": "MTP"}
-_COLUMNS = [">runs", ">TPOT", ">p90", ">bias", ">in range", ">TTFT", ">throughput"]
+_COLUMNS = [">runs", ">TPOT", ">p90", ">bias", ">in range", ">TTFT", ">tok/s"]
 
 
 def validation_page(validation: Validation) -> RenderableType:

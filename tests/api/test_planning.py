@@ -149,8 +149,8 @@ def test_a_misspelt_option_is_refused():
 
 
 def test_a_first_token_target_that_costs_replicas_binds():
-    question = {"gpu": "b200", "speed": 30, "input": "100k", "rate": 1}
-    tight, loose = (planner.plan("kimi-k2.5", ttft=ttft, **question) for ttft in ("10s", None))
+    question = {"gpu": "h100", "speed": 10, "input": "30k", "rate": 2}
+    tight, loose = (planner.plan("qwen3-32b", ttft=ttft, **question) for ttft in ("2s", None))
     assert tight.cost > loose.cost
     assert "first_token" in tight.binds
 

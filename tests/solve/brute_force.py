@@ -8,6 +8,7 @@ from planner.physics.datasheet import Datasheet
 from planner.physics.footprint import footprint
 from planner.physics.queueing import waiting_time
 from planner.physics.serving import Requests, serve
+from planner.solve.confidence import margins_for
 from planner.solve.space import batch_limit, layouts_for
 
 CLOSE = 1 + 1e-9
@@ -29,14 +30,17 @@ def best(question, timing=None):
     layouts, batch = layouts.take(fits), batch[fits]
 
     requests = Requests.of(workload)
-    serving = serve((timing or Datasheet())(layouts), requests, batch.astype(float))
+    timing = timing or Datasheet()
+    serving = serve(timing(layouts), requests, batch.astype(float))
+    sure = margins_for(question, layouts, timing)
+    prefill, cycle = serving.prefill * sure.ttft, serving.cycle * sure.cycle
     busiest_link = np.maximum(serving.traffic.scale_up, serving.traffic.network)
     steady = busiest_link <= targets.link_load * serving.cycle
     if targets.speed:
-        steady &= serving.tpot <= CLOSE / targets.speed
+        steady &= serving.tpot * sure.tpot <= CLOSE / targets.speed
     price = np.array([offer.price for offer in question.offers])[layouts.gpu]
     stock = np.array([o.stock or np.inf for o in question.offers])[layouts.gpu]
-    rate_each = layouts.dp * batch / serving.cycle
+    rate_each = layouts.dp * batch / cycle
 
     found = []
     has_demand = targets.rate or targets.users
@@ -46,15 +50,13 @@ def best(question, timing=None):
         works &= gpus * price <= (targets.budget or np.inf) * CLOSE
         works &= replicas * layouts.dp * batch >= (targets.users or 0)
         works &= replicas * rate_each * (1 - targets.headroom) >= (targets.rate or 0)
-        queue = (replicas * layouts.dp, batch, layouts.pp, serving.prefill, serving.cycle)
+        queue = (replicas * layouts.dp, batch, layouts.pp, prefill, cycle)
         waiting = waiting_time(targets.rate or 0, *queue)
-        works &= (serving.ttft + waiting) * 1000 <= (targets.ttft_ms or np.inf)
+        works &= (serving.ttft * sure.ttft + waiting) * 1000 <= (targets.ttft_ms or np.inf)
         cost = gpus * price
         if not has_demand:
             cost = cost / (rate_each * requests.billed_tokens * 3600) * 1e6
-        found.append(
-            np.column_stack([cost, gpus, layouts.size, serving.cycle + waiting, batch])[works]
-        )
+        found.append(np.column_stack([cost, gpus, layouts.size, cycle + waiting, batch])[works])
 
     rows = np.concatenate(found)
     if not len(rows):

@@ -1,0 +1,49 @@
+"""The figures of docs/accuracy.md that `planner validate` does not print.
+
+python benchmarks/accuracy.py DATA
+"""
+
+import sys
+from pathlib import Path
+
+import checks
+import numpy as np
+
+import planner
+from planner.api.evidence import corpus_around
+from planner.evidence.hold_out import KEYS, Folds
+from planner.evidence.scores import predictions
+from planner.physics.uncertainty import default_uncertainty
+
+
+def print_choices(label, rows):
+    edges = {"the prediction": lambda r: r.tpot_ms, "90% confidence": lambda r: r.tpot_high_ms}
+    for edge, tpot_of in edges.items():
+        loss, misses = checks.choices(rows, tpot_of)
+        print(f"Choosing, {label}, by {edge}: p90 loss {loss:.1%}, {misses:.1%} miss their speed")
+
+
+def main(data):
+    for name, error in checks.published_errors(checks.PUBLISHED | checks.UNCLEAR).items():
+        print(f"{name}: {error:+.0%}")
+    weights, room = checks.memory_errors(data).T
+    print(f"Weights, {len(weights)} logs: {weights.min():+.1%} to {weights.max():+.1%}")
+    print(f"KV room: {room.min():+.2f} to {room.max():+.2f} GiB")
+    print_choices("shipped", planner.validate(data / "runs.csv").rows)
+
+    corpus, _ = corpus_around(data / "runs.csv")
+    folds = Folds(corpus, KEYS["gpu"])
+    fitted = corpus.fit_each(
+        folds.left_out, lambda done, total: print(f"fit {done} of {total}", file=sys.stderr)
+    )
+    rows = predictions(corpus.runs, folds.predict(fitted), default_uncertainty(), "GPU")
+    print_choices("GPU left out", rows)
+    before, after, ratios = checks.calibration_gain(
+        corpus.runs, dict(zip(folds.groups, fitted, strict=True))
+    )
+    print(f"Calibrating on 5 runs of a GPU left out: {before:.1%} before, {after:.1%} after")
+    print(f"  {len(ratios)} groups; their median cut is {1 - np.median(ratios):.0%}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

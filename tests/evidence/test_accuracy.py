@@ -1,0 +1,49 @@
+"""The shipped coefficients must not get worse. The limits are today's figures, rounded up."""
+
+import pytest
+
+import planner
+from benchmarks import checks
+
+
+@pytest.fixture(scope="module")
+def runs(shared_data):
+    return planner.validate(shared_data / "runs.csv")
+
+
+def test_every_run_is_predicted_and_errors_stay_where_they_are(runs):
+    errors = runs.overall
+    assert errors.tpot.runs == 2328
+    assert errors.tpot.median < 0.078
+    assert errors.tpot.p90 < 0.27
+    assert errors.throughput.median < 0.082
+    assert errors.ttft.median < 0.16
+    assert 0.75 < errors.inside_range < 0.88
+    assert max(group.tpot.median for group in runs.groups["gpu"].values()) < 0.11
+
+
+def test_choosing_loses_little(runs):
+    loss, misses = checks.choices(runs.rows)
+    assert loss < 0.15
+    assert misses < 0.09
+
+
+def test_one_stream_on_older_and_consumer_cards(shared_data):
+    assert planner.validate(shared_data / "runs_one_stream.csv").overall.tpot.median < 0.11
+
+
+def test_first_tokens_of_earlier_builds(shared_data):
+    assert planner.validate(shared_data / "runs_first_token.csv").overall.ttft.median < 0.2
+
+
+def test_memory_agrees_with_vllms_logs(shared_data):
+    weights, room = checks.memory_errors(shared_data).T
+    assert len(weights) >= 12
+    assert abs(weights).max() < 0.02
+    assert room.min() > -2.5
+    assert room.max() < 1
+
+
+@pytest.mark.parametrize(("name", "error"), checks.published_errors(checks.PUBLISHED).items())
+def test_published_deployments_that_were_not_fitted(name, error):
+    assert abs(error) < (0.28 if name == "Ant Group, H20 prefill" else 0.25)

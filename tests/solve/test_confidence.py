@@ -1,0 +1,46 @@
+import pytest
+
+import planner
+
+
+def width(model, gpu, **options):
+    estimate = planner.estimate(model, gpu=gpu, **options)
+    low, high = estimate.ranges["tpot_ms"]
+    assert low < estimate.tpot_ms < high
+    return high / low, estimate.unmeasured
+
+
+def test_what_nobody_has_measured_gets_a_plan_with_a_wider_range(edited):
+    hybrid = edited("models/llama-3.1-70b.toml", '"grouped-query"', '"sliding", window = 512')
+    ladder = [
+        width("llama-3.1-70b", "h200", tp=4),
+        width("llama-3.1-70b", "b300", tp=4),
+        width("qwen3-32b", "b300", tp=4),
+        width(hybrid, "b300", tp=4),
+        width(hybrid, "ascend-910c", tp=4),
+        width(hybrid, "ascend-910c", tp=4, pp=2),
+    ]
+    assert [w for w, _ in ladder] == sorted({w for w, _ in ladder})
+    assert [len(causes) for _, causes in ladder] == [0, 1, 2, 3, 4, 5]
+
+
+def test_at_90_percent_the_slow_end_of_the_range_meets_the_target():
+    question = {"gpu": "h100,mi300x", "speed": 40, "ttft": "3s", "rate": 30}
+    even, sure = (planner.plan("llama-3.1-70b", confidence=c, **question) for c in (None, 0.9))
+    (pool,) = sure.pools
+    assert (
+        even.pools[0].ranges["speed"][0]
+        < 40
+        <= pool.ranges["speed"][0]
+        == pytest.approx(sure.speed)
+    )
+    assert pool.ranges["tokens_per_s_per_gpu"][0] * pool.gpus * 0.85 >= 30 * 1000
+    assert sure.without_confidence.cost_per_hour == even.cost_per_hour < sure.cost_per_hour
+    assert planner.plan("llama-3.1-70b", confidence=0.5, **question).gpus == even.gpus
+
+
+@pytest.mark.parametrize(("price", "close"), [(4.7, True), (9, False)])
+def test_a_runner_up_within_the_error_is_pointed_out(cli, edited, price, close):
+    twin = edited("hardware/h200.toml", name="twin.toml")
+    text = cli(f"plan qwen3-32b --speed 30 --gpu h200,{twin} --price twin={price}").stdout
+    assert ("within the model's error" in text) == close
