@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import checks
-import numpy as np
 
 import planner
 from planner.api.evidence import corpus_around
 from planner.evidence.hold_out import KEYS, Folds
+from planner.evidence.predict import build_of
 from planner.evidence.scores import predictions
 from planner.physics.uncertainty import default_uncertainty
 
@@ -38,11 +38,14 @@ def main(data):
     )
     rows = predictions(corpus.runs, folds.predict(fitted), default_uncertainty(), "GPU")
     print_choices("GPU left out", rows)
-    before, after, ratios = checks.calibration_gain(
-        corpus.runs, dict(zip(folds.groups, fitted, strict=True))
-    )
-    print(f"Calibrating on 5 runs of a GPU left out: {before:.1%} before, {after:.1%} after")
-    print(f"  {len(ratios)} groups; their median cut is {1 - np.median(ratios):.0%}")
+    by_gpu = dict(zip(folds.groups, fitted, strict=True))
+    for label, alike, runs in [
+        ("5 runs of a model and engine", lambda case: build_of(case)[:3], 5),
+        ("5 runs of a model, engine and dtype", build_of, 5),
+        ("all runs of a model and engine", lambda case: build_of(case)[:3], None),
+    ]:
+        before, after = checks.calibration_gain(corpus.runs, by_gpu, alike, runs)
+        print(f"Calibrating a GPU left out on {label}: {before:.1%} before, {after:.1%} after")
 
 
 if __name__ == "__main__":

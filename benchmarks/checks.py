@@ -96,18 +96,17 @@ def choices(rows, tpot_of=lambda row: row.tpot_ms):
     return float(np.quantile(losses, 0.9)), float(np.mean(misses))
 
 
-def calibration_gain(cases, coefficients_of_gpu):
-    """Calibrate on 5 random runs of each GPU, model and engine that has at least 15. Gives the
-    median TPOT error of the other runs before and after, and each group's ratio of the two."""
+def calibration_gain(cases, coefficients_of_gpu, alike, runs=5):
+    """Calibrate on random runs of each group of 15 or more. Gives the median TPOT error of the
+    other runs, before and after. With `runs` None, all runs are both fitted and scored."""
     groups = defaultdict(list)
     for case in cases:
-        groups[case.gpu.name, case.model.name, case.run.engine].append(case)
+        groups[alike(case)].append(case)
     random, pairs = np.random.default_rng(0), []
-    for (gpu, *_), group in groups.items():
+    for group in groups.values():
         if len(group) >= 15:
             shuffled = [group[row] for row in random.permutation(len(group))]
-            base = coefficients_of_gpu[gpu]
-            factors = factors_for(shuffled[:5], base)
-            pairs.append([errors_under(shuffled[5:], base, f)["tpot"] for f in ({}, factors)])
-    before, after = (float(np.median(np.concatenate(each))) for each in zip(*pairs, strict=True))
-    return before, after, [np.median(b) / np.median(a) for a, b in pairs]
+            base = coefficients_of_gpu[group[0].gpu.name]
+            factors = factors_for(shuffled[:runs], base)
+            pairs.append([errors_under(shuffled[runs:], base, f)["tpot"] for f in ({}, factors)])
+    return [float(np.median(np.concatenate(each))) for each in zip(*pairs, strict=True)]

@@ -20,7 +20,7 @@ _SPREADS: dict[Factor, float] = {
     "memory": 0.15,
     "compute": 0.2,
 }
-_PULL = 0.15
+_PULL = 0.5
 _MOST_FOLDS = 6
 
 
