@@ -38,6 +38,7 @@ def main(data):
     )
     rows = predictions(corpus.runs, folds.predict(fitted), default_uncertainty(), "GPU")
     print_choices("GPU left out", rows)
+    print(f"Inside a range from the other GPUs' errors alone: {checks.coverage(rows):.0%}")
     by_gpu = dict(zip(folds.groups, fitted, strict=True))
     for label, alike, runs in [
         ("5 runs of a model and engine", lambda case: build_of(case)[:3], 5),

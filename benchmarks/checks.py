@@ -96,6 +96,18 @@ def choices(rows, tpot_of=lambda row: row.tpot_ms):
     return float(np.quantile(losses, 0.9)), float(np.mean(misses))
 
 
+def coverage(rows):
+    """The share of TPOTs inside an 80% range that is made from the other GPUs' errors alone."""
+    errors = np.log([row.run.tpot_ms / row.tpot_ms for row in rows])
+    gpus = np.array([row.run.gpu for row in rows])
+    inside = 0
+    for gpu in set(gpus):
+        alike = [g for g in set(gpus) - {gpu} if planner.show(g).vendor == planner.show(gpu).vendor]
+        low, high = np.quantile(errors[np.isin(gpus, alike)], [0.1, 0.9])
+        inside += ((gpus == gpu) & (low <= errors) & (errors <= high)).sum()
+    return inside / len(rows)
+
+
 def calibration_gain(cases, coefficients_of_gpu, alike, runs=5):
     """Calibrate on random runs of each group of 15 or more. Gives the median TPOT error of the
     other runs, before and after. With `runs` None, all runs are both fitted and scored."""

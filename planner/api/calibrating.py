@@ -1,23 +1,25 @@
 """`calibrate`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from planner.api.evidence import read_cases
+from planner import engines
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.evidence.calibrate import cross_validate, factors_for
-from planner.evidence.predict import Case
+from planner.evidence.predict import Case, layouts_of
 from planner.evidence.shipping import toml_lines
 from planner.physics.coefficients import default_coefficients
+from planner.physics.footprint import footprint
 from planner.readers.benchmarks import read_benchmarks
+from planner.readers.table import read_rows
 from planner.spec import catalogue
 from planner.spec.calibration import Calibrated, Calibration
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed
-from planner.spec.files import from_options, write_text
+from planner.spec.files import from_options, read_toml, write_text
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.runs import Benchmark, Observation, Run
@@ -62,8 +64,9 @@ def calibrate(
         shape = catalogue.find_model(model)
     with blaming(option="gpu"):
         device = catalogue.find_gpu(gpu)
-    if out is not None and Path(out).resolve() in [path.resolve() for path in paths]:
-        raise InputError("is one of the files to read.", option="out")
+    target = None if out is None else Path(out).expanduser()
+    if target and target.exists() and not _is_calibration(target):
+        raise InputError(f"{target} exists and is no calibration. Name another file.", option="out")
     server = _server(shape, device, layout)
     cases: list[Case] = []
     remarks: list[str] = []
@@ -74,6 +77,7 @@ def calibrate(
     if not cases:
         raise InputError("no run has a TPOT, a TTFT or a throughput to fit to.")
 
+    doubts = [doubt for case in cases for doubt in _doubts(case)]
     defaults = default_coefficients()
     calibration = Calibration(
         model=shape.name,
@@ -83,18 +87,34 @@ def calibrate(
         factors=factors_for(cases, defaults),
     )
     if odd := [name for name, f in calibration.factors.items() if max(f, 1 / f) > _SUSPECT]:
-        remarks.append(f"Far from 1: {listed(odd)}. Check the model, the GPU and the layout.")
+        doubts.append(f"Factors far from 1: {listed(odd)}.")
     errors = cross_validate(cases, defaults)
-    if out is not None:
-        write_text(
-            Path(out).expanduser(), "\n".join([_HEADER, *toml_lines(calibration.model_dump()), ""])
-        )
+    if target:
+        write_text(target, "\n".join([_HEADER, *toml_lines(calibration.model_dump()), ""]))
     return Calibrated(
         calibration=calibration,
         file=out and os.fspath(out),
         errors=errors,
+        doubts=tuple(dict.fromkeys(doubts)),
         remarks=tuple(dict.fromkeys(remarks)),
     )
+
+
+def _is_calibration(path: Path) -> bool:
+    try:
+        return "factors" in read_toml(path)
+    except InputError:
+        return False
+
+
+def _doubts(case: Case) -> Iterator[str]:
+    """Signs that the server was not run as described."""
+    layouts = layouts_of([case])
+    if refusal := engines.first_refusal(layouts, "both"):
+        yield f"This layout would not start: {refusal}"
+    held = footprint(layouts, "both")
+    if held.weights[0] > held.total[0]:
+        yield f"The weights do not fit {layouts.size[0]} × {case.gpu.title}."
 
 
 def _server(model: Model, gpu: Gpu, layout: LayoutOptions) -> Run:
@@ -117,10 +137,10 @@ def _read(
         return _own_rows(path, model, gpu, server, layout)
     if layout.get("engine") is None and reading.benchmarks[0].tool.casefold() == "sglang":
         server = server.model_copy(update={"engine": "sglang"})
-    if not server.draft_tokens and any((b.accepted or 1) > 1 for b in reading.benchmarks):
-        raise InputError(
-            "was run with speculative decoding. Give its --draft-tokens.", place=str(path)
-        )
+    yielded = max(b.accepted or 1 for b in reading.benchmarks)
+    if yielded > (server.draft_tokens or 0) + 1:
+        cause = f"was run with drafts, at {yielded:.3g} tokens a step. Give its --draft-tokens."
+        raise InputError(cause, place=str(path))
     cases = [Case(server.model_copy(update=_load(b)), model, gpu) for b in reading.benchmarks]
     ways = " ".join(f"{w.upper()}{getattr(server, w)}" for w in ("tp", "dp", "ep", "pp"))
     remarks = [
@@ -146,18 +166,26 @@ def _own_rows(
     path: Path, model: Model, gpu: Gpu, server: Run, layout: LayoutOptions
 ) -> tuple[list[Case], list[str]]:
     """The rows of a runs file that are of this model and GPU, and of the engine if one is given."""
-    rows = read_cases(path)
+    rows = read_rows(path, Run, exact=True)
     own = [
-        Case(case.run, model, gpu)
-        for case in rows
-        if (case.model.name, case.gpu.name) == (model.name, gpu.name)
-        and (layout.get("engine") is None or case.run.engine == server.engine)
+        Case(run, model, gpu)
+        for run in rows
+        if _is_named(run.model, model.name, *model.aliases)
+        and _is_named(run.gpu, gpu.name)
+        and (layout.get("engine") is None or run.engine == server.engine)
     ]
     if not own:
-        raise InputError(
-            f"has no run of {model.name} on {gpu.name} with that engine.", place=str(path)
+        engine = f" with {server.engine}" if layout.get("engine") else ""
+        raise InputError(f"has no run of {model.name} on {gpu.name}{engine}.", place=str(path))
+    remarks = []
+    if len(own) < len(rows):
+        remarks.append(f"{path.name}: {len(own):,} of {len(rows):,} rows are of this server.")
+    if any(value is not None for name, value in layout.items() if name != "engine"):
+        remarks.append(
+            f"{path.name}: each row has its own layout, which the options do not change."
         )
-    others = len(rows) - len(own)
-    return own, [f"{path.name}: {others:,} rows are of another model, GPU or engine."] * (
-        others > 0
-    )
+    return own, remarks
+
+
+def _is_named(cell: str, *names: str) -> bool:
+    return Path(catalogue.name_of(cell)).name.removesuffix(".toml") in map(str.casefold, names)

@@ -25,9 +25,14 @@ def read_cases(path: Path) -> list[Case]:
 
 
 def cases_of(runs: Iterable[Run], folder: Path) -> list[Case]:
+    """Each run takes the catalogue's spelling of its names."""
     model_of = cache(partial(catalogue.find_model, folder=folder))
     gpu_of = cache(partial(catalogue.find_gpu, folder=folder))
-    return [Case(run, model_of(run.model), gpu_of(run.gpu)) for run in runs]
+    found = ((run, model_of(run.model), gpu_of(run.gpu)) for run in runs)
+    return [
+        Case(run.model_copy(update={"model": model.name, "gpu": gpu.name}), model, gpu)
+        for run, model, gpu in found
+    ]
 
 
 def corpus_around(path: Path) -> tuple[Corpus, list[str]]:

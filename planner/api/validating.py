@@ -40,6 +40,7 @@ def validate(
     """Predict each row of a runs file. `hold_out` refits without each "gpu" or "model" in turn."""
     path, group = Path(runs).expanduser(), from_options(_Options, {"hold_out": hold_out}).hold_out
     timing = datasheet_with(calibration)
+    unseen: dict[str | None, uncertainty.Cause] = {"gpu": "GPU", "model": "model"}
     if group is None:
         cases = read_cases(path)
         predictor = Predictor(cases, timing.calibration)
@@ -55,8 +56,9 @@ def validate(
         if len(folds.groups) < 2:
             raise InputError(f"needs runs of more than one {group}.", option="hold_out")
         predicted = folds.predict(corpus.fit_each(folds.left_out, progress))
-        method = [f"Each {group}'s rows come from a fit to the other rows, with {listed(also)}."]
-    unseen: dict[str | None, uncertainty.Cause] = {"gpu": "GPU", "model": "model"}
+        method = [
+            f"Each {unseen[group]}'s rows come from a fit to the other rows, with {listed(also)}."
+        ]
     rows = scores.predictions(cases, predicted, timing.uncertainty, unseen.get(group))
     return Validation(
         hold_out=group,

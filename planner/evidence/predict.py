@@ -19,12 +19,11 @@ from planner.spec.choices import KvDtype, Role
 from planner.spec.deployment import Deployment
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
-from planner.spec.runs import Run
+from planner.spec.runs import USUAL_DRAFT_TOKENS, Run
 
 Trials = Mapping[str, FloatArray]
 """Several sets of coefficients: each name has one value for each set."""
 
-USUAL_DRAFT_TOKENS = (1, 2, 3)
 QUANTITIES = ("tpot", "ttft", "throughput", "queued")
 
 
@@ -53,7 +52,7 @@ def _variants(case: Case) -> list[Case]:
     run = case.run
     if run.draft_tokens is not None:
         return [case]
-    lengths = USUAL_DRAFT_TOKENS if run.mtp else (0,)
+    lengths = [n for n in USUAL_DRAFT_TOKENS if n + 1 >= (run.accepted or 1)] if run.mtp else [0]
     return [replace(case, run=run.model_copy(update={"draft_tokens": n})) for n in lengths]
 
 
@@ -136,12 +135,13 @@ class _Group:
         return {name: np.asarray(value) for name, value in zip(QUANTITIES, values, strict=True)}
 
     def _seats_of(self, role: Role) -> FloatArray:
-        """A run that was measured did fit: where we find no room, we do not know its room."""
-        layouts = self._layouts
-        room = engines.cache_room(layouts, footprint(layouts, role), role)
+        """A run that was measured did fit. Where the engine's defaults leave it no room, it has
+        all that the weights leave; where those overflow too, its room is unknown."""
+        layouts, held = self._layouts, footprint(self._layouts, role)
         line = cache_line(layouts, self._input + self._output / 2, self._input + self._output)
-        seats = line.largest_batch(room)
-        return np.where(seats > 0, seats, np.inf)
+        usual = line.largest_batch(engines.cache_room(layouts, held, role))
+        utmost = np.maximum(line.largest_batch(held.total - held.resident), 1)
+        return np.select([usual > 0, held.weights < held.total], [usual, utmost], np.inf)
 
 
 def layouts_of(cases: Sequence[Case], pool: str = "") -> Layouts:

@@ -18,6 +18,7 @@ from planner.physics.uncertainty import RANGE, Cause, Uncertainty, layer_kinds
 PROBABILITIES = [0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99]
 
 _BUILD_FOLDS = 4
+_RUNS_FOR_QUANTILES = 50
 # A few folds cannot show that something unmeasured is as safe as something measured.
 _LEAST_WIDENING = 1.1
 # No run can be left out to measure these two, so they are a judgement.
@@ -54,12 +55,20 @@ def fit_with_ranges(
         "architecture": _ASSUMED_WIDENING,
         "regime": _ASSUMED_WIDENING,
     }
+    by_stack = {
+        stack: {name: _quantiles(values[rows]) for name, values in base.items()}
+        for stack, rows in (("cuda", ~on_rocm), ("rocm", on_rocm))
+    }
+    timed = np.isfinite(base["ttft"])
+    engines = np.array([case.run.engine for case in runs])
+    by_engine = {
+        str(engine): {"ttft": _quantiles(base["ttft"][engines == engine])}
+        for engine in np.unique(engines)
+        if timed[engines == engine].sum() >= _RUNS_FOR_QUANTILES
+    }
     return whole, Uncertainty(
         probabilities=PROBABILITIES,
-        quantiles={
-            stack: {name: _quantiles(values[rows]) for name, values in base.items()}
-            for stack, rows in (("cuda", ~on_rocm), ("rocm", on_rocm))
-        },
+        quantiles=by_stack | by_engine,
         widening={
             cause: round(max(ratio, _LEAST_WIDENING), 2) for cause, ratio in widening.items()
         },
@@ -69,8 +78,9 @@ def fit_with_ranges(
         layers=sorted({kind for case in runs for kind in layer_kinds(case.model)}),
         largest={
             **{ways: max(getattr(case.run, ways) for case in runs) for ways in ("tp", "dp", "pp")},
-            "context": max(case.run.input_tokens + case.run.output_tokens for case in runs),
+            "tokens": max(case.run.input_tokens + case.run.output_tokens for case in runs),
         },
+        shortest_output=min(case.run.output_tokens for case in (*runs, *corpus.more_runs)),
     )
 
 

@@ -36,8 +36,8 @@ def predictions(
     for name in {case.run.model for case in cases}:
         rows = [row for row, case in enumerate(cases) if case.run.model == name]
         layouts = layouts_of([cases[row] for row in rows])
-        context = np.array([cases[row].run.input_tokens for row in rows])
-        causes = uncertainty.causes(layouts, context, idealised=False)
+        lengths = np.array([(cases[r].run.input_tokens, cases[r].run.output_tokens) for r in rows])
+        causes = uncertainty.causes(layouts, lengths[:, 0], lengths[:, 1])
         if unseen:
             causes[unseen] = np.ones(len(rows), dtype=bool)
         width = uncertainty.width(causes)

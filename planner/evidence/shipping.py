@@ -26,7 +26,8 @@ def uncertainty_text(uncertainty: Uncertainty) -> str:
     header = (
         '# Errors on runs that were left out, and what the runs cover. "planner fit" writes this.'
     )
-    return "\n".join([header, *toml_lines(asdict(uncertainty)), ""])
+    content = {key: value for key, value in asdict(uncertainty).items() if value is not None}
+    return "\n".join([header, *toml_lines(content), ""])
 
 
 def toml_lines(table: Mapping[str, Any], path: str = "") -> Iterator[str]:

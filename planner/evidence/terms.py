@@ -112,7 +112,8 @@ def kernel_terms(model: Model, gpu: Gpu, tables: KernelTables) -> list[Term]:
         for context, curve in curves.items()
         for b, t in curve.items()
     ]
-    timed = [(sized, products), (grouped, experts), (attended, attention)]
+    single, batched = ([row for row in sized if (row[2] > 1) == many] for many in (False, True))
+    timed = [(single, products), (batched, products), (grouped, experts), (attended, attention)]
     return [
         _operator_term(model, gpu, np.array(rows), [1] * len(rows), KERNEL_WEIGHT, time)
         for rows, time in timed

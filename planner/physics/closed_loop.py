@@ -58,14 +58,27 @@ def split_pools(prefill: Server, decode: Server, requests: Requests, clients: Nu
     moved = prefill.operators.cache_transfer(sequence_bytes(layouts, requests.input)).time
     capacity = np.minimum(prefill.ranks * together / full.cycle, prefill.ranks / moved)
 
-    batch = np.minimum(clients / decode.ranks, decode.seats)
+    outside = alone.ttft + moved + decode.operators.scheduling().handover
+    most = np.minimum(clients / decode.ranks, decode.seats)
+    batch, before = most, None
     for _ in range(_ROUNDS):
         serving = serve(decode.operators, replies, np.maximum(batch, 1))
-        elsewhere = alone.ttft + moved + decode.operators.scheduling().handover + serving.cycle
-        unseated = _rate(clients, elsewhere, capacity, alone.prefill * (1 - 1 / clients) / 2)
+        unseated = _rate(
+            clients, outside + serving.cycle, capacity, alone.prefill * (1 - 1 / clients) / 2
+        )
         rate = np.minimum(unseated, decode.ranks * decode.seats / serving.cycle)
-        batch = rate * serving.cycle / decode.ranks
+        filled = rate * serving.cycle / decode.ranks
+        batch, before = np.clip(_secant(batch, filled, before), most / 1e6, most), (batch, filled)
     return Loop(serving.tpot, clients / rate - serving.cycle, rate, 1 - rate / unseated)
+
+
+def _secant(tried: Number, got: Number, before: tuple[Number, Number] | None) -> Number:
+    """The next guess at where `got` equals `tried`. Just repeating `got` converges too slowly."""
+    if before is None:
+        return got
+    moved = tried - before[0]
+    slope = np.clip((got - before[1]) * moved / (moved**2 + 1e-18), 0, 0.95)
+    return np.asarray(tried + (got - tried) / (1 - slope))
 
 
 def _rate(clients: Number, elsewhere: Number, capacity: Number, residual: Number) -> FloatArray:

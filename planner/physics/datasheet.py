@@ -1,7 +1,7 @@
 """The default source of operator times: a GPU's data sheet and the shared coefficients."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,12 +39,7 @@ class Datasheet:
 
     @property
     def uncertainty(self) -> Uncertainty:
-        own = self.calibration
-        return (
-            default_uncertainty().with_measured(own.gpu, own.model)
-            if own
-            else default_uncertainty()
-        )
+        return replace(default_uncertainty(), calibration=self.calibration)
 
     def describe(self, gpus: Iterable[str]) -> list[str]:
         notes = ["Times come from data sheets and fitted coefficients. Ranges hold 80% of runs."]

@@ -12,10 +12,17 @@ from planner.physics.layouts import Layouts
 from planner.physics.load import Load
 from planner.physics.matrices import Matrix
 from planner.physics.rates import Rates
+from planner.spec.model import Part
 
 
 def smooth_max(a: Number, b: Number, power: Number) -> FloatArray:
     return np.asarray((a**power + b**power) ** (1 / power))
+
+
+def rounded_max(a: Number, b: Number) -> FloatArray:
+    """`smooth_max` to the fourth power, which needs no call of pow."""
+    a, b = a * a, b * b
+    return np.asarray(np.sqrt(np.sqrt(a * a + b * b)))
 
 
 class Kernels:
@@ -65,15 +72,17 @@ class Kernels:
     ) -> list[Number]:
         """Each copy computes at least a tile of rows, and a tile takes time to fill and drain."""
         c = self._c
+        padded: dict[tuple[Part | None, bool], Number] = {}
+        moving = moved / self.rates.hbm
         seconds: list[Number] = []
         for matrix in matrices:
-            read, multiply = self.rates.per_parameter(matrix.part)
-            # Small batched products, like 16-bit ones, run on kernels that have narrow tiles too.
-            wide = self.rates.is_quantised(matrix.part) & (matrix.groups == 1)
-            tile = copies * np.where(wide, c["tile_rows"], c["tile_rows_narrow"])
-            padded = np.sqrt(np.sqrt((rows * rows) ** 2 + (tile * tile) ** 2))
-            compute = padded * (1 + c["tile_depth"] / matrix.k) * multiply
-            memory = (copies * matrix.parameters * read + moved / self.rates.hbm) / hbm
+            rates, batched = self.rates.of_part(matrix.part), bool(np.any(matrix.groups != 1))
+            if (matrix.part, batched) not in padded:
+                # Small batched products, like 16-bit ones, run on kernels with narrow tiles too.
+                tile = c["tile_rows_narrow"] if batched else rates.tile_rows
+                padded[matrix.part, batched] = rounded_max(rows, copies * tile) * rates.multiply
+            compute = padded[matrix.part, batched] * (1 + c["tile_depth"] / matrix.k)
+            memory = (copies * matrix.parameters * rates.read + moving) / hbm
             busy = smooth_max(memory, matrix.parameters * compute, c["smooth_max_power"])
             seconds.append(c["launch_floor"] + busy)
         return seconds

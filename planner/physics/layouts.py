@@ -110,6 +110,11 @@ class Layouts:
         return self.dp if self.model.expert_layers else np.ones_like(self.dp)
 
     @cached_property
+    def prefills_apart(self) -> BoolArray:
+        """Whether prompts get steps of their own, rather than joining one that decodes."""
+        return self.runs("sglang")
+
+    @cached_property
     def island(self) -> IntArray:
         return self.per_gpu(lambda gpu: gpu.island)
 

@@ -39,6 +39,9 @@ class Scheduling:
     steps: Number = 0
     """Running steps that pass between a prompt's arrival and its first token."""
 
+    def outside(self, prompt_tokens: Number) -> Number:
+        return self.front_end + self.per_token * prompt_tokens
+
 
 class Operators(Protocol):
     """Operator times of each of some layouts. All but `ends` are for one layer."""

@@ -1,14 +1,15 @@
 """What each layout's GPU and software sustain, from the data sheet and the coefficients."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from planner.physics.arrays import BoolArray, FloatArray, Number
+from planner.physics.arrays import FloatArray, Number
 from planner.physics.coefficients import Coefficients
 from planner.physics.layouts import Layouts
 from planner.physics.matrices import VALUE_BYTES, bytes_per_parameter, dtype_of
-from planner.spec.choices import Engine
+from planner.spec.choices import DTYPES, Engine
 from planner.spec.model import Part
 from planner.spec.units import GIGA, TERA
 
@@ -18,13 +19,22 @@ USUAL_WATTS = 700
 _ENGINES: tuple[Engine, ...] = ("vllm", "sglang", "trtllm")
 
 
+class PartRates(NamedTuple):
+    """Seconds to read one parameter and to multiply one row by it, and the rows of a tile."""
+
+    read: FloatArray
+    multiply: FloatArray
+    tile_rows: FloatArray
+
+
 class Rates:
     """Bytes and FLOPs a second, before the efficiency of any one kernel."""
 
     def __init__(self, layouts: Layouts, coefficients: Coefficients) -> None:
         self._layouts, self._c = layouts, coefficients
         self.on_rocm = layouts.per_gpu(lambda gpu: gpu.on_rocm)
-        self._parts: dict[Part | None, tuple[FloatArray, FloatArray]] = {}
+        self._parts: dict[Part | None, PartRates] = {}
+        self._runs = [layouts.runs(engine) for engine in _ENGINES]
 
     def stack(self, kind: str) -> FloatArray:
         """The factor of the vendor's software on this kind of work; 1 on CUDA."""
@@ -33,8 +43,10 @@ class Rates:
     def engine(self, kind: str) -> FloatArray:
         """The engine's own coefficient of this kind. A custom engine has the least of them."""
         own = [self._c[f"{kind}_{engine}"] for engine in _ENGINES]
-        least = np.minimum(np.minimum(own[0], own[1]), own[2])
-        return np.select([self._layouts.runs(engine) for engine in _ENGINES], own, least)
+        chosen: Number = np.minimum(np.minimum(own[0], own[1]), own[2])
+        for runs, value in zip(self._runs, own, strict=True):
+            chosen = np.where(runs, value, chosen)
+        return np.asarray(chosen)
 
     @cached_property
     def hbm(self) -> FloatArray:
@@ -50,37 +62,24 @@ class Rates:
     @cached_property
     def attention(self) -> FloatArray:
         """With an 8-bit cache, part of attention is multiplied in FP8."""
-        gain = self._layouts.per_gpu(lambda gpu: gpu.speedup("fp8") - 1)
+        gain = self._layouts.per_gpu(lambda gpu: gpu.speedup("fp8", absent=1) - 1)
         gain = gain * ~self._layouts.has("kv_dtype", "bf16") * self._c["compute_fp8_attention"]
         return np.asarray(self.bf16 * (1 + gain))
 
-    def is_quantised(self, part: Part | None) -> BoolArray:
-        """Whether `part` is multiplied in fewer than 16 bits."""
-        layouts, model = self._layouts, self._layouts.model
-        return (
-            layouts.per_gpu_and_weights(
-                lambda g, w: g.math_dtype(dtype_of(model, part, w)) != "bf16"
-            )
-            > 0
-        )
-
-    def per_parameter(self, part: Part | None) -> tuple[FloatArray, FloatArray]:
-        """Seconds to read one parameter of `part`, and to multiply one row by it."""
+    def of_part(self, part: Part | None) -> PartRates:
         if part not in self._parts:
             layouts, model, c = self._layouts, self._layouts.model, self._c
+            dtypes = {weights: dtype_of(model, part, weights) for weights in DTYPES}
             size = layouts.per_weight_dtype(lambda w: bytes_per_parameter(model, part, w))
-            stored = layouts.per_weight_dtype(lambda w: VALUE_BYTES[dtype_of(model, part, w)])
-            multiplied = layouts.per_gpu_and_weights(
-                lambda gpu, w: VALUE_BYTES[gpu.math_dtype(dtype_of(model, part, w))]
+            stored = layouts.per_weight_dtype(lambda w: VALUE_BYTES[dtypes[w]])
+            speedup = layouts.per_gpu_and_weights(lambda gpu, w: gpu.speedup(dtypes[w], absent=0))
+            native = speedup > 0
+            efficiency = np.where(stored == 1, c["compute_fp8"], c["compute_fp4"])
+            efficiency = np.where(native, efficiency * speedup, c["compute_unpacking"])
+            efficiency = np.where(stored == 2, c["compute_bf16"], efficiency)
+            self._parts[part] = PartRates(
+                read=size / self.hbm,
+                multiply=2 / (self.bf16 * efficiency * self.stack("compute")),
+                tile_rows=np.where(native & (stored < 2), c["tile_rows"], c["tile_rows_narrow"]),
             )
-            speedup = layouts.per_gpu_and_weights(
-                lambda gpu, w: gpu.speedup(dtype_of(model, part, w))
-            )
-            efficiency: Number = np.select(
-                [multiplied > stored, multiplied == 1, multiplied < 1],
-                [c["compute_unpacking"], c["compute_fp8"], c["compute_fp4"]],
-                c["compute_bf16"],
-            )
-            flops = self.bf16 * speedup * efficiency * self.stack("compute")
-            self._parts[part] = size / self.hbm, 2 / flops
         return self._parts[part]

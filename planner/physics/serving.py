@@ -99,33 +99,55 @@ def _decode(operators: Operators, requests: Requests, batch: Number) -> Serving:
 def _prefill(operators: Operators, requests: Requests, batch: Number) -> Serving:
     step = step_time(operators, plain_load(operators.layouts, requests, batch))
     traffic = _per_gpu(operators, step.traffic, batch) + _handover(operators, requests, batch)
-    scheduling = operators.scheduling()
-    front_end = scheduling.front_end + scheduling.per_token * requests.input
+    front_end = operators.scheduling().outside(requests.input)
     shares = {**step.shares, "host": step.shares["host"] + front_end}
     return Serving(0, front_end + step.time, step.time, step.time, traffic, shares)
 
 
+def saturating_batch(layouts: Layouts, requests: Requests) -> FloatArray:
+    """The batch of a shared pool whose prompts fill every step's token budget."""
+    steps, chunks = _steps_and_chunks(layouts, requests)
+    budget = layouts.step_tokens("both") * layouts.pp
+    return np.asarray(budget * (steps + chunks) / requests.input + 1 / layouts.in_step)
+
+
+def _steps_and_chunks(layouts: Layouts, requests: Requests) -> tuple[FloatArray, FloatArray]:
+    """The steps in which a request decodes, and those that its prompt takes."""
+    steps = np.maximum(requests.output - 1, 1) / requests.accepted
+    return np.asarray(steps), np.ceil(requests.input / layouts.step_tokens("both"))
+
+
 def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
+    """Requests beyond those that saturate the token budget only wait for their first token."""
+    running = np.minimum(batch, saturating_batch(operators.layouts, requests))
+    serving, turns = _sharing(operators, requests, running), batch / running
+    return replace(
+        serving,
+        ttft=serving.ttft + (turns - 1) * serving.cycle,
+        cycle=turns * serving.cycle,
+        traffic=serving.traffic * turns,
+    )
+
+
+def _sharing(operators: Operators, requests: Requests, batch: Number) -> Serving:
     """Some steps also hold a chunk of a prompt, and every running sequence waits for those.
 
     Experts keep DP ranks in step and pipeline microbatches follow each other, so a prompt in
     any of these lanes stalls them all.
     """
-    layouts = operators.layouts
+    layouts, scheduling = operators.layouts, operators.scheduling()
     ranks = layouts.in_step
-    steps = np.maximum(requests.output - 1, 1) / requests.accepted
-    chunks = np.ceil(requests.input / layouts.step_tokens("both"))
-    scheduling = operators.scheduling()
-    # While one request decodes, each of the others sends one prompt. These are chunks a step.
-    arrivals = np.maximum((batch - 1 / ranks) / layouts.pp * chunks / steps, _EPSILON)
+    steps, chunks = _steps_and_chunks(layouts, requests)
+    # In the steps of one request, each of the others sends one prompt. These are chunks a step.
+    arrivals = np.maximum((batch - 1 / ranks) / layouts.pp * chunks / (steps + chunks), _EPSILON)
     chunk, window = requests.input / chunks, scheduling.window
     gathered = arrivals * window / -np.expm1(-arrivals * window)
-    together = np.maximum(np.minimum(gathered, layouts.step_tokens("both") / chunk), arrivals)
+    together = np.minimum(gathered, layouts.step_tokens("both") / chunk)
     occupied = arrivals / together
     stalled = _share_of_steps(ranks * layouts.pp, occupied, window)
 
-    decode_load = plain_load(operators.layouts, requests, batch)
-    apart = layouts.runs("sglang")
+    decode_load = plain_load(layouts, requests, batch)
+    apart = layouts.prefills_apart
     mixed_load = replace(
         decode_load,
         sequences=decode_load.sequences * ~apart,
@@ -138,9 +160,11 @@ def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
     stall = stalled * (mixed.time - plain.time * ~apart)
     mean_step = plain.time + stall
     prefill = chunks * mixed.time
-    others = 1 - 1 / (batch * ranks)
-    ttft = scheduling.front_end + scheduling.per_token * requests.input + prefill
-    ttft = ttft + (scheduling.steps + others * window / 2) * plain.time
+    # Half a window passes before a prompt's turn, unless nothing else is running.
+    gathering = (1 - 1 / (batch * ranks)) * window / 2
+    ttft = (
+        scheduling.outside(requests.input) + (gathering + scheduling.steps) * plain.time + prefill
+    )
     mean_traffic = plain.traffic * (1 - stalled * ~apart) + mixed.traffic * stalled
     return Serving(
         tpot=mean_step / requests.accepted,

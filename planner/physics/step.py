@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
-from planner.physics.kernels import smooth_max
+from planner.physics.kernels import rounded_max
 from planner.physics.links import Transfer
 from planner.physics.load import Load
 from planner.physics.operators import Operators
@@ -54,7 +54,7 @@ def step_time(operators: Operators, load: Load) -> Step:
     if load.has_prompt:
         # The host launches kernels while the GPU runs them, so the slower of the two decides.
         on_gpu = step.time
-        step.shares["host"] += smooth_max(on_gpu, operators.eager_time(), 4) - on_gpu
+        step.shares["host"] += rounded_max(on_gpu, operators.eager_time()) - on_gpu
     return step
 
 

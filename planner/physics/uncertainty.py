@@ -1,15 +1,18 @@
 """How far a prediction may be off, from the errors on runs that its fit did not see."""
 
 import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
 from planner.physics.arrays import BoolArray, FloatArray, Number
+from planner.physics.calibrated import covered
 from planner.physics.layouts import Layouts
+from planner.spec.calibration import Calibration
+from planner.spec.choices import ENGINES
 from planner.spec.model import Model
 
 SHIPPED = Path(__file__).with_name("uncertainty.toml")
@@ -19,6 +22,8 @@ Cause = Literal["GPU", "model", "vendor", "architecture", "regime"]
 
 RANGE = (0.1, 0.9)
 
+_RUNS_THAT_VOUCH = 3
+
 
 @dataclass(frozen=True)
 class Uncertainty:
@@ -26,32 +31,39 @@ class Uncertainty:
 
     probabilities: list[float]
     quantiles: dict[str, dict[str, list[float]]]
-    """Of log(measured / predicted), by software stack and quantity, where all was measured."""
+    """Of log(measured / predicted), where all was measured: by software stack, and for TTFT, which
+    turns on the scheduler, by engine."""
     widening: dict[Cause, float]
     gpus: list[str]
     vendors: list[str]
     models: list[str]
     layers: list[str]
     largest: dict[str, float]
+    shortest_output: float
+    calibration: Calibration | None = None
+    """Not of the file: a user's own runs, which vouch for their GPU, engines and model."""
 
-    def with_measured(self, gpu: str, model: str) -> Self:
-        return replace(self, gpus=[*self.gpus, gpu], models=[*self.models, model])
-
-    def causes(self, layouts: Layouts, context: Number, idealised: bool) -> dict[Cause, BoolArray]:
+    def causes(
+        self, layouts: Layouts, input: Number, output: Number, idealised: bool = False
+    ) -> dict[Cause, BoolArray]:
         """What no run has covered, of each layout. `idealised` times are not an engine's."""
         model, everywhere = layouts.model, np.ones(len(layouts), dtype=bool)
-        beyond = [getattr(layouts, ways) > self.largest[ways] for ways in ("tp", "dp", "pp")]
-        beyond += [everywhere & (context > self.largest["context"]), everywhere & idealised]
-        beyond += [
-            layouts.runs("custom"),
+        own = self.calibration
+        vouched = covered(own, layouts) if own and own.runs >= _RUNS_THAT_VOUCH else ~everywhere
+        beyond = [
+            *(getattr(layouts, ways) > self.largest[ways] for ways in ("tp", "dp", "pp")),
+            everywhere & (input + output > self.largest["tokens"]),
+            everywhere & (output < self.shortest_output),
+            layouts.runs("custom") | idealised,
             ~layouts.overlaps("none"),
+            layouts.redundant_experts > 0,
             layouts.has("kv_dtype", "fp4"),
+            (layouts.size > 1) & layouts.per_gpu(lambda gpu: gpu.scale_up_domain == 1),
         ]
-        beyond.append(layouts.redundant_experts > 0)
-        beyond.append((layouts.size > 1) & layouts.per_gpu(lambda gpu: gpu.scale_up_domain == 1))
+        model_vouched = vouched & (own is not None and own.model == model.name)
         return {
-            "GPU": layouts.per_gpu(lambda gpu: gpu.name not in self.gpus),
-            "model": everywhere & (model.name not in self.models),
+            "GPU": layouts.per_gpu(lambda gpu: gpu.name not in self.gpus) & ~vouched,
+            "model": (model.name not in self.models) & ~model_vouched,
             "vendor": layouts.per_gpu(lambda gpu: gpu.vendor not in self.vendors),
             "architecture": everywhere & (not layer_kinds(model) <= set(self.layers)),
             "regime": np.any(beyond, axis=0),
@@ -66,13 +78,14 @@ class Uncertainty:
         self, layouts: Layouts, width: Number, quantity: Quantity, chance: float
     ) -> FloatArray:
         """The multiple of a prediction below which a measurement falls with this chance."""
-        quantile = layouts.per_gpu(
-            lambda gpu: np.interp(
-                chance,
-                self.probabilities,
-                self.quantiles["rocm" if gpu.on_rocm else "cuda"][quantity],
-            )
-        )
+
+        def of(group: str) -> float:
+            return float(np.interp(chance, self.probabilities, self.quantiles[group][quantity]))
+
+        quantile = np.where(layouts.per_gpu(lambda gpu: gpu.on_rocm), of("rocm"), of("cuda"))
+        for engine in ENGINES:
+            if quantity in self.quantiles.get(engine, ()):
+                quantile = np.where(layouts.runs(engine), of(engine), quantile)
         return np.asarray(np.exp(quantile * width))
 
 

@@ -39,6 +39,9 @@ def calibration_page(answer: Calibrated) -> RenderableType:
             ["factor", ">times", "on the"],
             [(n, f"{f:.2f}", _MEANINGS[n]) for n, f in c.factors.items()],
         ),
-        Text(f"Use it with: --calibration {answer.file}", "bold green") if answer.file else None,
+        bullets("Check the model, the GPU and the layout before you use it", answer.doubts),
+        Text(f"Use it with: --calibration {answer.file}", "" if answer.doubts else "bold green")
+        if answer.file
+        else None,
         bullets("Remarks", [*no_help * bool(tpot and tpot.after >= tpot.before), *answer.remarks]),
     )

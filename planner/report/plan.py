@@ -36,6 +36,8 @@ def no_plan(plan: Plan) -> Iterator[RenderableType | None]:
         Text(f"No plan: {plan.reason}", "bold red"),
         Text(f"In conflict: {listed(_name(name) for name in plan.conflict)}."),
     )
+    if plan.without_confidence:
+        yield Text(f"Without --confidence there is one: {words.bill(plan.without_confidence)}")
     singly = [r.advice for r in plan.relaxations if r.advice]
     yield bullets("The nearest that gives a plan" + (", any one of" * (len(singly) > 1)), singly)
     together = [r.advice for r in plan.combined_relaxation if r.advice]

@@ -1,13 +1,16 @@
 """Predicted against measured: the errors, a plot, and the errors by group."""
 
+import math
+
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from planner.report.chart import Chart
 from planner.report.terminal import bullets, facts, page, table
-from planner.report.words import given, percent, plural
+from planner.report.words import figure, given, percent, plural
 from planner.spec.validation import Errors, GroupErrors, Validation
 
+_ROWS_SHOWN, _WORST_SHOWN = 20, 5
 _TITLES = {"gpu": "GPU", "mtp": "MTP"}
 _COLUMNS = [">runs", ">TPOT", ">p90", ">bias", ">in range", ">TTFT", ">tok/s"]
 
@@ -41,7 +44,10 @@ def validation_page(validation: Validation) -> RenderableType:
             ]
         ),
         _plot(validation),
-        Group(Text("Median errors by group", "bold"), table(["", "", *_COLUMNS], rows)),
+        Group(Text("Median errors by group", "bold"), table(["", "", *_COLUMNS], rows))
+        if overall.tpot or overall.ttft or overall.throughput
+        else None,
+        _rows(validation),
         bullets("Assumed", validation.assumptions),
     )
 
@@ -60,6 +66,32 @@ def _cells(errors: GroupErrors) -> list[str]:
         own = [f"{tpot.runs:,}", f"{tpot.median:.1%}", f"{tpot.p90:.0%}", f"{tpot.bias:+.0%}"]
         own.append(f"{errors.inside_range:.0%}")
     return [*own, *(f"{e.median:.1%}" if e else "" for e in (errors.ttft, errors.throughput))]
+
+
+def _rows(validation: Validation) -> Group:
+    """A short file whole; of a long one, the rows whose TPOT is furthest off."""
+    numbered, title = list(enumerate(validation.rows, start=1)), "TPOT in ms, row by row"
+    if len(numbered) > _ROWS_SHOWN:
+        numbered.sort(
+            key=lambda n: -abs(math.log(n[1].tpot_ms / (n[1].run.tpot_ms or n[1].tpot_ms)))
+        )
+        numbered, title = (
+            numbered[:_WORST_SHOWN],
+            "TPOT in ms of the worst rows; --json has them all",
+        )
+    lines = [
+        (
+            str(number),
+            row.run.model,
+            f"{row.run.gpus} × {row.run.gpu}",
+            given(row.run.concurrency),
+            figure(row.tpot_ms),
+            figure(row.run.tpot_ms) if row.run.tpot_ms else "",
+        )
+        for number, row in numbered
+    ]
+    columns = [">row", "model", "GPUs", ">clients", ">predicted", ">measured"]
+    return Group(Text(title, "bold"), table(columns, lines))
 
 
 def _plot(validation: Validation) -> Chart | None:

@@ -79,7 +79,8 @@ class Bounds:
         if not (self._limits.rate and self._limits.ttft):
             return replicas
         spare = self._limits.ttft * SLACK - self._spans["ttft"]
-        rows = np.flatnonzero(spare >= 0)
+        fast = self._spans["tpot"] <= (self._limits.tpot or np.inf) * SLACK
+        rows = np.flatnonzero(fast & (spare >= 0))
         rows = rows[self._waiting(rows, replicas[rows]) > spare[rows]]
         # Double until there are enough, then bisect.
         too_few, enough = replicas[rows], np.full(len(rows), MAX_GPUS + 1.0)

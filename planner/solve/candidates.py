@@ -48,7 +48,7 @@ class Candidates:
         room = engines.cache_room(layouts, held, workload.role)
         self.overhead: FloatArray = held.total - held.weights - room
         self.cache = cache_line(layouts, workload.context, workload.longest)
-        self.batch_limit = batch_limit(layouts, workload.role, workload.input)
+        self.batch_limit = batch_limit(layouts, workload)
         self._every_point: tuple[Spans, IntArray] | None = None
         if timing.is_measured:
             self.batch_limit = self._largest_measured_batch()

@@ -5,7 +5,6 @@ from planner.physics.arrays import one
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.physics.queueing import waiting_time
-from planner.physics.serving import Requests, serve
 from planner.physics.uncertainty import Margins
 from planner.solve.confidence import margins_for
 from planner.solve.estimate import estimate
@@ -30,13 +29,12 @@ def evaluate(
         raise RuntimeError(f"the solver chose a layout that would not start: {refusal}")
     replica = estimate(question.model, offer.gpu, deployment, workload, timing)
 
-    serving = serve(timing(layouts), Requests.of(workload), float(deployment.batch))
-
     def waiting_ms(margin: Margins) -> float:
         if not (rate and replica.ttft_ms):
             return 0.0
         queue = replicas * deployment.dp, deployment.batch, deployment.pp
-        times = serving.prefill * margin.ttft, serving.cycle * margin.cycle
+        cycle = deployment.dp * deployment.batch / replica.requests_per_s_per_replica
+        times = replica.prefill_ms * MILLISECOND * margin.ttft, cycle * margin.cycle
         return one(waiting_time(rate, *queue, *times)) / MILLISECOND
 
     waiting, margin = waiting_ms(Margins()), margins_for(question, layouts, timing)

@@ -12,7 +12,8 @@ def margins_for(question: Question, layouts: Layouts, timing: Timing) -> Margins
     targets, uncertainty = question.service.targets, timing.uncertainty
     if targets.confidence is None:
         return Margins()
-    causes = uncertainty.causes(layouts, question.service.workload.context, timing.is_measured)
+    workload = question.service.workload
+    causes = uncertainty.causes(layouts, workload.input, workload.output, timing.is_measured)
     needed = margins(uncertainty, layouts, uncertainty.width(causes), targets.confidence)
     # Throughput is a target only at a rate. Otherwise it is a cost, which is taken as predicted.
     return needed if targets.rate else replace(needed, cycle=1)

@@ -44,7 +44,7 @@ def estimate(
     rate = deployment.dp * deployment.batch / cycle
     throughput = rate * one(requests.billed_tokens) / size
     uncertainty = timing.uncertainty
-    causes = uncertainty.causes(layouts, workload.context, timing.is_measured)
+    causes = uncertainty.causes(layouts, workload.input, workload.output, timing.is_measured)
 
     def around(value: float, quantity: Quantity) -> Range:
         width = uncertainty.width(causes)
@@ -72,6 +72,7 @@ def estimate(
         speed=1 / tpot if tpot else None,
         tpot_ms=tpot / MILLISECOND or None,
         ttft_ms=ttft / MILLISECOND or None,
+        prefill_ms=one(serving.prefill) / MILLISECOND,
         tokens_per_s_per_gpu=throughput,
         requests_per_s_per_replica=rate,
         memory=memory,

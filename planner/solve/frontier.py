@@ -17,7 +17,7 @@ from planner.spec.plan import Frontier, Plan
 from planner.spec.question import Question
 
 SPEEDS = 11
-SERIES_OF_OPEN_SEARCH = 4
+SERIES_OF_OPEN_SEARCH = 3
 # Below about this many tokens a second nobody is reading along; one point covers all of that.
 _SLOWEST_STEP = 10.0
 

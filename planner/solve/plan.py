@@ -18,6 +18,8 @@ def cheapest_plan(question: Question, timing: Timing) -> Plan:
     try:
         best = solver.plan(explain=True)
         plan = diagnose(solver) if best is None else _with_alternatives(solver, best)
+        if question.service.targets.confidence:
+            plan = _beside_even_odds(plan, Solver(_at_even_odds(question), timing).plan())
     except OutOfTimeError:
         plan = solver.empty_plan("unknown")
     shown = [plan, plan.next_best, plan.smallest]
@@ -32,8 +34,6 @@ def _with_alternatives(solver: Solver, best: Plan) -> Plan:
         others["smallest"] = solver.plan(goals=("gpus", "cost_per_hour", "cost_per_token"))
     if pool.kv_dtype != "bf16":
         others["with_16_bit_kv"] = solver.plan(among=solver.layouts.has("kv_dtype", "bf16"))
-    if solver.question.service.targets.confidence:
-        others["without_confidence"] = Solver(_at_even_odds(solver.question), solver.timing).plan()
     return best.model_copy(
         update={name: _alternative(other, best) for name, other in others.items() if other}
         | {"binds": _binds(solver, best)}
@@ -46,6 +46,16 @@ def _alternative(other: Plan, best: Plan) -> Alternative:
     ratio = other.cost / best.cost
     within = low <= ratio * (best.gpu_hours_per_million_tokens or 0) <= high
     return Alternative(**figures, extra_cost=ratio - 1, within_error=within)
+
+
+def _beside_even_odds(plan: Plan, even: Plan | None) -> Plan:
+    if even is None:
+        return plan
+    if plan.pools:
+        return plan.model_copy(update={"without_confidence": _alternative(even, plan)})
+    figures = {name: getattr(even, name) for name in Costed.model_fields}
+    reason = f"at this confidence, {plan.reason}"
+    return plan.model_copy(update={"without_confidence": Alternative(**figures), "reason": reason})
 
 
 def _at_even_odds(question: Question) -> Question:

@@ -11,9 +11,10 @@ from planner import engines
 from planner.physics.arrays import IntArray
 from planner.physics.layouts import NAMED, Layouts
 from planner.physics.routing import REDUNDANT_SHARE
-from planner.spec.choices import Role
+from planner.physics.serving import Requests, saturating_batch
 from planner.spec.gpu import Gpu
 from planner.spec.question import Question
+from planner.spec.workload import Workload
 
 MAX_REPLICA_GPUS = 320
 MAX_BATCH = 1024
@@ -52,12 +53,14 @@ def all_layouts(question: Question) -> Layouts:
     return Layouts(model, gpus, gpu=gpu, draft_tokens=np.zeros_like(gpu), **columns)
 
 
-def batch_limit(layouts: Layouts, role: Role, input: int) -> IntArray:
-    """The largest batch searched. A prefill step takes the prompts that fill its token budget."""
-    if role != "prefill":
-        return np.full(len(layouts), MAX_BATCH)
-    prompts: IntArray = np.maximum(layouts.step_tokens(role) // input, 1) * layouts.pp
-    return np.minimum(prompts, MAX_BATCH)
+def batch_limit(layouts: Layouts, workload: Workload) -> IntArray:
+    """The largest batch searched: no more prompts than fill the steps' token budget."""
+    most = np.full(len(layouts), float(MAX_BATCH))
+    if workload.role == "prefill":
+        most = np.maximum(layouts.step_tokens("prefill") // workload.input, 1) * layouts.pp
+    elif workload.role == "both":
+        most = saturating_batch(layouts, Requests.of(workload))
+    return np.asarray(np.clip(most, 1, MAX_BATCH), dtype=np.int64)
 
 
 def _replica_sizes(gpu: Gpu) -> tuple[int, ...]:

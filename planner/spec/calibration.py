@@ -38,4 +38,6 @@ class Calibrated(Spec):
     file: str | None
     errors: dict[str, ErrorChange]
     """For `tpot`, `ttft` and `throughput`, where there are runs enough to leave some out."""
+    doubts: tuple[str, ...]
+    """Signs that the model, the GPU or the layout was not the one benchmarked."""
     remarks: tuple[str, ...]

@@ -59,6 +59,8 @@ class Replica(Deployment):
     speed: float | None
     tpot_ms: float | None
     ttft_ms: float | None
+    prefill_ms: float
+    """The part of the first token's time in which its prompt is being computed."""
     tokens_per_s_per_gpu: float
     requests_per_s_per_replica: float
     memory: Memory

@@ -73,9 +73,10 @@ class Gpu(Spec):
     def on_rocm(self) -> bool:
         return self.vendor == "amd"
 
-    def speedup(self, weights: Dtype) -> float:
-        """The peak rate for such weights, over that for BF16."""
-        return float(getattr(self.tflops, self.math_dtype(weights)) / self.tflops.bf16)
+    def speedup(self, dtype: Dtype, *, absent: float) -> float:
+        """The peak rate in `dtype` over that in BF16, or `absent` if it has none."""
+        rate: float | None = getattr(self.tflops, dtype, None)
+        return rate / self.tflops.bf16 if rate else absent
 
     def math_dtype(self, weights: Dtype) -> Dtype:
         """The dtype in which this GPU multiplies such weights."""

@@ -9,6 +9,8 @@ from planner.spec.choices import Dtype, Engine, KvDtype
 from planner.spec.deployment import Ways
 from planner.spec.units import number, share, whole
 
+USUAL_DRAFT_TOKENS = (1, 2, 3)
+
 Length = Annotated[float, number(1, 1e8)]
 Measure = Annotated[float, number(1e-6, 1e10)]
 NoneOrWays = Annotated[int, whole(0, 4096)]
@@ -64,6 +66,15 @@ class Run(Observation):
         pool = (self.prefill_tp, self.prefill_dp, self.prefill_ep, self.prefill_replicas)
         if any(pool) and not all(pool):
             raise ValueError("the four prefill_* columns must be all 0 or all above 0.")
+        return self
+
+    @model_validator(mode="after")
+    def _enough_drafts(self) -> Self:
+        drafts = (
+            self.mtp * max(USUAL_DRAFT_TOKENS) if self.draft_tokens is None else self.draft_tokens
+        )
+        if self.accepted and self.accepted > drafts + 1:
+            raise ValueError(f"{drafts} draft tokens cannot yield {self.accepted:g} tokens a step.")
         return self
 
     @property

@@ -13,7 +13,7 @@ from planner.api.evidence import read_cases
 from planner.evidence.corpus import priors
 from planner.evidence.predict import Predictor, as_trials
 from planner.evidence.shipping import coefficients_text, uncertainty_text
-from planner.physics import coefficients, uncertainty
+from planner.physics import closed_loop, coefficients, uncertainty
 from planner.physics.calibrated import scaled
 
 DEFAULTS = coefficients.default_coefficients()
@@ -145,15 +145,49 @@ def test_calibrating_finds_a_slow_build_and_every_command_takes_the_file(cli, tm
 
 
 def test_a_calibration_of_format_1_opens(tmp_path):
-    text = (
-        'format = 1\nmodel = "qwen3-8b"\ngpu = "l4"\nengines = ["vllm"]\n[factors]\nmemory = 1.25'
-    )
+    text = 'format = 1\nmodel = "qwen3-8b"\ngpu = "l4"\nengines = ["vllm"]\n'
+    text += "runs = 5\n[factors]\nmemory = 1.25"
     (tmp_path / "c.toml").write_text(text, encoding="utf-8")
     plain, own = (
         planner.estimate("qwen3-8b", gpu="l4", calibration=c) for c in (None, tmp_path / "c.toml")
     )
     assert own.tpot_ms / plain.tpot_ms == pytest.approx(1.25, rel=0.03)
     assert (plain.unmeasured, own.unmeasured) == (("GPU", "model"), ())
+    other = planner.estimate("qwen3-8b", gpu="l4", engine="sglang", calibration=tmp_path / "c.toml")
+    assert other.unmeasured == plain.unmeasured
+
+
+def test_calibrate_overwrites_only_calibrations_and_doubts_a_wrong_layout(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    runs = simulated(tmp_path / "runs.csv", [load | {"tp": 3} for load in LOADS[:2]])
+    before, server = runs.read_bytes(), {"model": "llama-3.1-8b", "gpu": "h100"}
+    with pytest.raises(planner.InputError, match="is no calibration"):
+        planner.calibrate(runs, out="~/runs.csv", **server)
+    assert runs.read_bytes() == before
+    for _ in range(2):
+        assert "TP 3 must divide" in planner.calibrate(runs, out="~/c.toml", **server).doubts[0]
+
+
+def test_a_request_that_barely_fits_runs_alone(tmp_path):
+    load = LOADS[7] | {"gpu": "l4"}
+    rows = predicted(tmp_path, *(load | {"input_tokens": n} for n in range(16_000, 60_000, 4000)))
+    assert all(row.queues_for_memory and row.tpot_ms < 2 * rows[0].tpot_ms for row in rows)
+
+
+def test_two_pools_are_solved_to_convergence(tmp_path, monkeypatch):
+    loads = [
+        LOADS[7] | SPLIT | {"concurrency": 500, "input_tokens": n} for n in range(500, 9000, 500)
+    ]
+    usual = predicted(tmp_path, *loads)
+    monkeypatch.setattr(closed_loop, "_ROUNDS", 60)
+    assert [r.tpot_ms for r in usual] == pytest.approx(
+        [r.tpot_ms for r in predicted(tmp_path, *loads)], rel=0.005
+    )
+
+
+def test_a_row_cannot_accept_more_than_it_drafts(tmp_path):
+    with pytest.raises(planner.InputError, match="line 2: 0 draft tokens cannot yield 3"):
+        predicted(tmp_path, LOADS[0] | {"accepted": 3})
 
 
 def test_calibrating_on_a_benchmark_tools_file(cli, tmp_path):

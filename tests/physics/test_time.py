@@ -150,3 +150,13 @@ def test_a_request_waits_for_a_seat_as_well_as_for_prompts():
     """One seat, held about 20 s a request, would queue for a minute at this rate."""
     (pool,) = planner.plan("llama-3.1-8b", gpu="rtx-4090", speed=50, rate=0.043, ttft="1s").pools
     assert pool.replicas * pool.batch > 2
+
+
+def test_short_replies_leave_a_shared_pool_near_its_prefill_capacity():
+    def rate(**options):
+        estimate = planner.estimate("llama-3.1-8b", gpu="h100", input=1000, **options)
+        return estimate.requests_per_s_per_replica
+
+    rates = [rate(batch=64, output=output) for output in (1, 20, 200)]
+    assert 0.8 * rate(batch=16, role="prefill") < rates[0] < 1.05 * rate(batch=16, role="prefill")
+    assert rates[0] > 0.95 * rates[1] > rates[2]

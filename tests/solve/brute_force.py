@@ -18,7 +18,7 @@ def best(question, timing=None):
     """The least cost, GPUs and replica size, with the batches of least latency; or None."""
     workload, targets = question.service.workload, question.service.targets
     layouts = layouts_for(question)
-    most = batch_limit(layouts, workload.role, workload.input)
+    most = batch_limit(layouts, workload)
     batch = np.concatenate([np.arange(1, n + 1) for n in most])
     layouts = layouts.take(np.repeat(np.arange(len(layouts)), most))
 

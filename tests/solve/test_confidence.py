@@ -44,3 +44,11 @@ def test_a_runner_up_within_the_error_is_pointed_out(cli, edited, price, close):
     twin = edited("hardware/h200.toml", name="twin.toml")
     text = cli(f"plan qwen3-32b --speed 30 --gpu h200,{twin} --price twin={price}").stdout
     assert ("within the model's error" in text) == close
+
+
+def test_no_plan_at_a_confidence_says_so_and_gives_the_one_at_even_odds():
+    fastest = planner.frontier("llama-3.1-8b", gpu="h100").points[-1]
+    plan = planner.plan("llama-3.1-8b", gpu="h100", speed=0.99 * fastest.speed, confidence=0.9)
+    assert plan.status == "infeasible"
+    assert plan.reason.startswith("at this confidence")
+    assert plan.without_confidence.gpus == fastest.gpus
