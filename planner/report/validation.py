@@ -56,7 +56,7 @@ def _summary(errors: Errors | None, where: str = "") -> str | None:
     if errors is None:
         return None
     runs = plural(errors.runs, "run")
-    return f"median {errors.median:.1%}, p90 {errors.p90:.0%}, over {runs}{where}"
+    return f"median {errors.median:.1%}, p90 {errors.p90:.1%}, over {runs}{where}"
 
 
 def _cells(errors: GroupErrors) -> list[str]:
