@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from planner.api.napkins import napkin
     from planner.api.planning import frontier, plan
     from planner.api.rooflines import roofline, score_roofline
+    from planner.api.saved import load_plan
     from planner.api.sweeping import sweep
     from planner.api.validating import validate
+    from planner.api.varying import whatif
     from planner.spec.calibration import Calibrated
     from planner.spec.deployment import Estimate
     from planner.spec.errors import InputError
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from planner.spec.roofline import Roofline, RooflineScore
     from planner.spec.sweep import Sweep
     from planner.spec.validation import Validation
+    from planner.spec.whatif import WhatIf
 
 __version__ = "0.1.0"
 
@@ -46,10 +49,12 @@ __all__ = [
     "RooflineScore",
     "Sweep",
     "Validation",
+    "WhatIf",
     "calibrate",
     "catalogue",
     "estimate",
     "frontier",
+    "load_plan",
     "measure",
     "napkin",
     "plan",
@@ -58,6 +63,7 @@ __all__ = [
     "show",
     "sweep",
     "validate",
+    "whatif",
 ]
 
 # Names are imported on first use, so that `planner --help` loads neither numpy nor CP-SAT.
@@ -69,8 +75,10 @@ _HOMES = {
     "api.napkins": ("napkin",),
     "api.planning": ("frontier", "plan"),
     "api.rooflines": ("roofline", "score_roofline"),
+    "api.saved": ("load_plan",),
     "api.sweeping": ("sweep",),
     "api.validating": ("validate",),
+    "api.varying": ("whatif",),
     "spec.calibration": ("Calibrated",),
     "spec.deployment": ("Estimate",),
     "spec.errors": ("InputError",),
@@ -82,6 +90,7 @@ _HOMES = {
     "spec.roofline": ("Roofline", "RooflineScore"),
     "spec.sweep": ("Sweep",),
     "spec.validation": ("Validation",),
+    "spec.whatif": ("WhatIf",),
 }
 
 if not TYPE_CHECKING:

@@ -1,15 +1,21 @@
 """`plan` and `frontier`. CP-SAT is imported only once the question is known to be sound."""
 
 from collections.abc import Callable
-from typing import Unpack
+from typing import Annotated, Unpack
 
 from planner.api.options import PlanOptions
 from planner.api.question import question_of
 from planner.api.timing import timing_of
 from planner.physics.operators import Timing
+from planner.spec.base import Spec, one_of
 from planner.spec.catalogue import Reference
-from planner.spec.plan import Frontier, Plan
+from planner.spec.files import from_options
+from planner.spec.plan import Axis, Frontier, Plan
 from planner.spec.question import Question
+
+
+class _Trade(Spec):
+    axis: Annotated[Axis, one_of("axis", Axis)]
 
 
 def plan(model: Reference, **options: Unpack[PlanOptions]) -> Plan:
@@ -27,18 +33,21 @@ def plan(model: Reference, **options: Unpack[PlanOptions]) -> Plan:
 def frontier(
     model: Reference,
     *,
+    axis: str = "speed",
     progress: Callable[[int, int], None] | None = None,
     **options: Unpack[PlanOptions],
 ) -> Frontier:
     """The cheapest plan at each of a range of speeds. A `speed` that is given is one of them.
 
-    `progress` is told the steps that are done, and the steps in all.
+    With `axis` "ttft" it is the time to the first token that varies. `progress` is told the steps
+    that are done, and the steps in all.
     """
     question = question_of(model, options)
     timing = _timing(question, options)
+    against = from_options(_Trade, {"axis": axis}).axis
     from planner.solve.frontier import frontier as pareto_frontier
 
-    return pareto_frontier(question, timing, progress)
+    return pareto_frontier(question, timing, progress, against)
 
 
 def _timing(question: Question, options: PlanOptions) -> Timing:

@@ -16,7 +16,7 @@ from planner.spec.files import from_file, from_options, read_toml
 from planner.spec.model import Model
 from planner.spec.plan import ServiceSummary, Targets
 from planner.spec.question import Question
-from planner.spec.scenario import EITHER_OR, Scenario, Service, Settings
+from planner.spec.scenario import EITHER_OR, Scenario, Service, Settings, Variations
 from planner.spec.units import MILLISECOND
 from planner.spec.workload import Workload, workload_of
 
@@ -65,6 +65,12 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
         overlaps=tuple(dict.fromkeys(service.overlap or OVERLAPS)),
         notes=(*notes, *length_notes(service, workload), *_target_notes(service)),
     )
+
+
+def variations_in(source: Reference) -> tuple[Variations, str]:
+    """A scenario's `[whatif]` table, and its place."""
+    file = catalogue.find_scenario(source)
+    return _scenario(source, file).whatif, f"{file}, whatif"
 
 
 def length_notes(service: Service, workload: Workload) -> Iterator[str]:

@@ -18,6 +18,7 @@ from planner.cli import (
     roofline,
     sweep,
     validate,
+    whatif,
 )
 
 app = typer.Typer(
@@ -31,6 +32,7 @@ app = typer.Typer(
 
 app.command("plan")(plan.plan)
 app.command("frontier")(frontier.frontier)
+app.command("whatif")(whatif.whatif)
 app.command("estimate")(estimate.estimate)
 app.command("sweep")(sweep.sweep)
 app.command("roofline")(roofline.roofline)

@@ -1,14 +1,19 @@
 """`planner frontier`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import planner
-from planner.cli.options import QUESTION, Json, Source, given, takes
+from planner.cli.options import QUESTION, Json, Source, given, option, takes
 from planner.cli.output import explaining_errors, present, progress_bar
 
 
 @takes(QUESTION)
-def frontier(model: Source, as_json: Json = False, **options: Any) -> None:
+def frontier(
+    model: Source,
+    axis: Annotated[str, option("NAME", "speed (default) or ttft.")] = "speed",
+    as_json: Json = False,
+    **options: Any,
+) -> None:
     """Draw the Pareto frontier of speed against cost.
 
     Each point is the cheapest plan at its speed. A --speed that is given is marked.
@@ -20,5 +25,5 @@ def frontier(model: Source, as_json: Json = False, **options: Any) -> None:
     from planner.report.frontier import frontier_page
 
     with explaining_errors(), progress_bar("Solving") as progress:
-        answer = planner.frontier(model, progress=progress, **given(options))
+        answer = planner.frontier(model, axis=axis, progress=progress, **given(options))
     present(answer, frontier_page, as_json, good=answer.no_plan is None)

@@ -75,7 +75,7 @@ class Chart:
         yield Text(f"{'':{margin}} └{rule}", "dim", no_wrap=True)
         numbers = ""
         for column, value in sorted(ticks.items()):
-            label = f"{value:,.4g}"
+            label = f"{value:,.6g}"
             numbers = numbers.ljust(margin + 2 + column - len(label) // 2) + label
         yield Text(numbers, "dim", no_wrap=True)
         yield Text(self.x_title.rjust(margin + 2 + x.cells), "dim")
@@ -102,5 +102,5 @@ def _pen(index: int) -> tuple[str, str]:
 
 
 def _between(start: Cell, end: Cell) -> list[Cell]:
-    (x0, y0), (x1, y1) = start, end
+    (x0, y0), (x1, y1) = sorted([start, end])
     return [(x, round(y0 + (y1 - y0) * (x - x0) / (x1 - x0))) for x in range(x0 + 2, x1 - 1, 2)]

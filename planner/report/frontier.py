@@ -11,26 +11,35 @@ from planner.report.words import figure, given
 from planner.spec.errors import listed
 from planner.spec.plan import Frontier, Plan
 
+_UNITS = {"speed": "tok/s", "ttft": "ms"}
+_TITLES = {"speed": "tok/s per user", "ttft": "first token in ms"}
+
 
 def frontier_page(frontier: Frontier) -> RenderableType:
-    service = frontier.services[0]
-    subject, *conditions = words.question(service, with_speed=False)
-    heading = Phrases([f"Speed against cost for {subject}", *conditions])
+    service, by_speed = frontier.services[0], frontier.axis == "speed"
+    traded = "speed" if by_speed else "first token"
+    subject, *conditions = words.question(service, with_speed=not by_speed)
+    heading = Phrases([f"{traded.capitalize()} against cost for {subject}", *conditions])
     diagnosis = no_plan(frontier.no_plan) if frontier.no_plan else ()
     if not frontier.points:
         return page(heading, *diagnosis)
-    target, chosen = service.targets.speed, frontier.at_target
+    target = service.targets.speed if by_speed else service.targets.ttft_ms
+    chosen, unit = frontier.at_target, _UNITS[frontier.axis]
     return page(
         heading,
         *diagnosis,
-        Text(f"At {given(target)} tok/s: {words.bill(chosen)}", "bold green")
+        Text(f"At {given(target)} {unit}: {words.bill(chosen)}", "bold green")
         if chosen and target
         else None,
         _chart(frontier, target),
-        Group(Text("The cheapest plan at each speed", "bold"), _points(frontier, chosen)),
+        Group(Text(f"The cheapest plan at each {traded}", "bold"), _points(frontier, chosen)),
         _ranges(frontier),
         bullets("Assumed", frontier.assumptions),
     )
+
+
+def _position(frontier: Frontier, plan: Plan) -> float:
+    return (plan.speed if frontier.axis == "speed" else plan.pools[0].assured.ttft_ms) or 0
 
 
 def _chart(frontier: Frontier, target: float | None) -> Chart:
@@ -39,14 +48,16 @@ def _chart(frontier: Frontier, target: float | None) -> Chart:
     if first.objective == "cost_per_hour":
         title = "dollars an hour" if priced else "GPUs"
     else:
-        title = f"{'dollars' if priced else 'GPU-hours'} per million output tokens"
+        tokens = f"per million {words.token_kind(first.pools[0].workload)} tokens"
+        title = f"{'dollars' if priced else 'GPU-hours'} {tokens}"
     series = [
-        (plans[0].pools[0].gpu_title, [(plan.speed or 0, plan.cost) for plan in plans])
+        (plans[0].pools[0].gpu_title, [(_position(frontier, plan), plan.cost) for plan in plans])
         for plans in sorted(frontier.series.values(), key=lambda plans: plans[0].cost)
     ]
     return Chart(
         series,
-        x_title="tok/s per user (log scales" + ("; the target is at :)" if target else ")"),
+        x_title=f"{_TITLES[frontier.axis]} (log scales"
+        + ("; the target is at :)" if target else ")"),
         y_title=title,
         y_label=lambda value: (
             f"{'$' * priced}{value:,.0f}" if value >= 100 else f"{'$' * priced}{value:.3g}"
@@ -60,27 +71,29 @@ def _ranges(frontier: Frontier) -> RenderableType | None:
     speeds: dict[str, list[str]] = {}
     for plan in frontier.points:
         (pool,) = plan.pools
-        low, high = (end / (pool.speed or 1) - 1 for end in pool.ranges["speed"])
+        name, label = ("speed", "speed") if frontier.axis == "speed" else ("ttft_ms", "TTFT")
+        low, high = (end / getattr(pool, name) - 1 for end in pool.ranges[name])
         middle = plan.gpu_hours_per_million_tokens or 1
         least, most = (end / middle - 1 for end in plan.ranges["gpu_hours_per_million_tokens"])
         wider = f" (unmeasured {listed(pool.unmeasured)})" if pool.unmeasured else ""
-        text = f"speed {low:+.0%} to {high:+.0%}, cost {least:+.0%} to {most:+.0%}{wider}"
-        speeds.setdefault(text, []).append(figure(plan.speed or 0))
+        text = f"{label} {low:+.0%} to {high:+.0%}, cost {least:+.0%} to {most:+.0%}{wider}"
+        speeds.setdefault(text, []).append(figure(_position(frontier, plan)))
     if len(speeds) == 1:
         return bullets("80% ranges", list(speeds))
     return bullets(
-        "80% ranges", [f"At {listed(own)} tok/s: {text}" for text, own in speeds.items()]
+        "80% ranges",
+        [f"At {listed(own)} {_UNITS[frontier.axis]}: {text}" for text, own in speeds.items()],
     )
 
 
 def _points(frontier: Frontier, chosen: Plan | None) -> RenderableType:
-    rows = [_cells(plan, plan == chosen) for plan in frontier.points]
+    rows = [_cells(frontier, plan, plan == chosen) for plan in frontier.points]
     return table(list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _cells(plan: Plan, is_chosen: bool) -> dict[str, str]:
+def _cells(frontier: Frontier, plan: Plan, is_chosen: bool) -> dict[str, str]:
     (pool,) = plan.pools
-    cells = {">tok/s": ("> " if is_chosen else "") + figure(plan.speed or 0)}
+    cells = {f">{_UNITS[frontier.axis]}": "> " * is_chosen + figure(_position(frontier, plan))}
     if plan.cost_per_hour and plan.cost_per_million_tokens:
         cells[">$/M tok"] = words.dollars(plan.cost_per_million_tokens)[1:]
         cells[">$/hour"] = words.hourly(plan.cost_per_hour)[1:]

@@ -52,8 +52,7 @@ def flag(option: str) -> str:
 
 
 def layout(deployment: Deployment) -> str:
-    ways = {name: getattr(deployment, name) for name in ("tp", "dp", "ep", "pp")}
-    return " ".join(f"{name.upper()}{n}" for name, n in ways.items() if n > 1) or "1 GPU"
+    return deployment.ways
 
 
 def token_kind(workload: Workload) -> str:

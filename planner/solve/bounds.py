@@ -13,7 +13,7 @@ from planner.solve.candidates import Candidates, Spans
 from planner.solve.limits import TOLERANCE, Limits
 from planner.spec.units import MAX_GPUS
 
-Goal = Literal["cost_per_hour", "cost_per_token", "gpus", "size", "latency", "tpot"]
+Goal = Literal["cost_per_hour", "cost_per_token", "gpus", "size", "latency", "tpot", "ttft"]
 
 SLACK = 1 + TOLERANCE
 
@@ -46,8 +46,8 @@ class Bounds:
                 # More replicas would wait less, but they lose on an earlier goal.
                 waiting = self._waiting(np.arange(len(spans)), self.replicas)
                 return np.asarray(spans["cycle"] + waiting)
-            case "tpot":
-                return spans["tpot"]
+            case "tpot" | "ttft":
+                return spans[goal]
 
     def possible(self, longest_cycle: FloatArray) -> BoolArray:
         """Whether the best case keeps the limits, given the cycle at the span's far end."""

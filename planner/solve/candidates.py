@@ -31,8 +31,7 @@ class Candidates:
         workload = question.service.workload
         self.layouts, self.timing = layouts, timing
         self.requests = Requests.of(workload)
-        self.prices: FloatArray = np.array([offer.price or 1.0 for offer in question.offers])
-        self.replica_price: FloatArray = self.prices[layouts.gpu] * layouts.size
+        self.set_prices(question)
 
         self._margins: dict[str, FloatArray] = {}
         if question.service.targets.confidence:
@@ -56,6 +55,10 @@ class Candidates:
             points, starts = points_of(whole)
             self._every_point = self.timed(points), starts
         self.batch_that_fits: IntArray = self.cache.largest_batch(room).astype(np.int64)
+
+    def set_prices(self, question: Question) -> None:
+        self.prices: FloatArray = np.array([offer.price or 1.0 for offer in question.offers])
+        self.replica_price: FloatArray = self.prices[self.layouts.gpu] * self.layouts.size
 
     def timed(self, spans: Spans) -> Spans:
         """The spans with the times of their first batch. Those given may be overwritten."""

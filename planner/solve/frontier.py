@@ -1,69 +1,92 @@
-"""The Pareto frontier of speed against cost."""
+"""The Pareto frontier of cost against speed, or against the time to the first token."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from planner.physics.arrays import BoolArray
 from planner.physics.operators import Timing
 from planner.solve.assumptions import assumptions
-from planner.solve.bounds import SLACK
+from planner.solve.bounds import SLACK, Goal
 from planner.solve.diagnosis import diagnose
 from planner.solve.limits import TOLERANCE
 from planner.solve.solver import Solver
+from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
-from planner.spec.plan import Frontier, Plan
+from planner.spec.plan import Axis, Frontier, Plan
 from planner.spec.question import Question
+from planner.spec.units import MILLISECOND
 
-SPEEDS = 11
+STEPS = 10
 SERIES_OF_OPEN_SEARCH = 3
-# Below about this many tokens a second nobody is reading along; one point covers all of that.
-_SLOWEST_STEP = 10.0
 
 Progress = Callable[[int, int], None]
 """Told the steps that are done, and the steps in all."""
 
 
-def frontier(question: Question, timing: Timing, progress: Progress | None = None) -> Frontier:
-    """The cheapest plan at each of a range of speeds, and at the question's own."""
-    if question.service.workload.role == "prefill":
-        raise InputError("a prefill pool has no speed, and so no frontier.", option="role")
+@dataclass(frozen=True)
+class _Axis:
+    """A time that is traded against cost. Its pace, 1 / time, rises along the frontier."""
+
+    name: str
+    time: Goal
+    constraint: Constraint
+    slowest_step: float
+    """Below this pace nobody is waiting, and one point covers all of it."""
+    rounded: Callable[[float], float]
+
+    def pace(self, plan: Plan) -> float:
+        return 1 / (float(getattr(plan.pools[0].assured, f"{self.time}_ms")) * MILLISECOND)
+
+
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+_AXES = {
+    "speed": _Axis("speed", "tpot", "speed", 10, _two_digits),
+    "ttft": _Axis("first token", "ttft", "first_token", 0.1, lambda p: 1 / _two_digits(1 / p)),
+}
+
+
+def frontier(
+    question: Question, timing: Timing, progress: Progress | None = None, against: Axis = "speed"
+) -> Frontier:
+    """The cheapest plan at each of a range of paces, and at the question's own."""
+    axis, role = _AXES[against], question.service.workload.role
+    if role == {"speed": "prefill", "ttft": "decode"}[against]:
+        other = "ttft" if against == "speed" else "speed"
+        raise InputError(f"a {role} pool has no {axis.name}. Use --axis {other}.", option="role")
     solver = Solver(question, timing)
-    target = question.service.targets.speed
-    asked, solver.limits = solver.limits, solver.limits.without(["speed"])
-    cheapest = solver.plan(explain=True)
+    limit: float | None = getattr(solver.limits, axis.time)
+    target = limit and 1 / limit
+    asked, solver.limits = solver.limits, solver.limits.without([axis.constraint])
+    cheapest = solver.plan()
     if cheapest is None:
         no_plan = diagnose(solver)
-        return Frontier(services=no_plan.services, points=(), series={}, no_plan=no_plan)
+        return Frontier(
+            services=no_plan.services, axis=against, points=(), series={}, no_plan=no_plan
+        )
 
-    fastest = _fastest(solver, among=None)
-    top = max(fastest, speed_of(cheapest))
-    bottom = max(speed_of(cheapest), min(_SLOWEST_STEP, top / 2))
-    # A step just above the cheapest plan's own speed would only repeat it.
-    steps = [speed for speed in _round_speeds(bottom, top) if speed > 1.1 * speed_of(cheapest)]
-    speeds = sorted({0.0, *steps, top, min(target or 0.0, top)})
-    overall = _sweep(solver, speeds, among=None, known={0.0: cheapest})
-
+    top = max(_fastest(solver, axis, None), axis.pace(cheapest))
+    paces = sorted({0.0, *_steps(axis, axis.pace(cheapest), top), top, min(target or 0.0, top)})
+    overall = _sweep(solver, axis, paces, None, {0.0: cheapest}, explained=target)
     gpus = _series_gpus(solver, overall)
     series = {}
     for done, gpu in enumerate(gpus):
         if progress:
             progress(done + 1, len(gpus) + 1)
-        among = solver.on_gpu(gpu)
-        own_top = _fastest(solver, among)
-        known = {s: plan for s, plan in overall.items() if plan.pools[0].gpu == gpu}
-        # The series of an open search are there for comparison, and half the points will do.
-        wanted = {*speeds[:: 2 if question.open_search else 1], *known}
-        own_speeds = [speed for speed in sorted(wanted) if speed < own_top] + [own_top]
-        series[gpu] = _undominated(_sweep(solver, own_speeds, among, known).values())
-    points = _undominated(overall.values())
-    at_target = next((p for p in points if target and speed_of(p) * SLACK >= target), None)
+        series[gpu] = _series(solver, axis, gpu, paces, overall)
+
+    points = _undominated(axis, overall.values())
+    at_target = next((p for p in points if target and axis.pace(p) * SLACK >= target), None)
     solver.limits = asked
-    absent = [f"No speed has a plan on {gpu}." for gpu, plans in series.items() if not plans]
+    absent = [f"No {axis.name} has a plan on {gpu}." for gpu, plans in series.items() if not plans]
     pools = [plan.pools[0] for plans in series.values() for plan in plans]
     return Frontier(
         services=cheapest.services,
+        axis=against,
         points=points,
         at_target=at_target,
         no_plan=diagnose(solver) if target and at_target is None else None,
@@ -72,36 +95,65 @@ def frontier(question: Question, timing: Timing, progress: Progress | None = Non
     )
 
 
-def speed_of(plan: Plan) -> float:
-    return plan.speed or 0.0
+def _fastest(solver: Solver, axis: _Axis, among: BoolArray | None) -> float:
+    """The highest pace that is tried; 0 if there is no plan."""
+    plan = solver.plan(goals=(axis.time,), among=among)
+    if plan is None:
+        return 0.0
+    (pool,) = plan.pools
+    if axis.time != "ttft" or not pool.waiting_ms:
+        return axis.pace(plan)
+    # Waiting only tends to nothing as replicas are added, so the frontier stops a little short.
+    unqueued = (pool.ttft_ms or 0) - pool.waiting_ms
+    return max(axis.pace(plan), 1 / (1.1 * unqueued * MILLISECOND))
 
 
-def _fastest(solver: Solver, among: BoolArray | None) -> float:
-    """The highest speed of any plan; 0 if there is none."""
-    plan = solver.plan(goals=("tpot",), among=among)
-    return speed_of(plan) if plan else 0.0
-
-
-def _round_speeds(bottom: float, top: float) -> list[float]:
-    speeds = (float(f"{speed:.2g}") for speed in np.geomspace(bottom, top, SPEEDS)[:-1])
-    return [speed for speed in speeds if speed < top]
+def _steps(axis: _Axis, cheapest: float, top: float) -> list[float]:
+    bottom = max(cheapest, min(axis.slowest_step, top / 2))
+    steps = (axis.rounded(pace) for pace in np.geomspace(bottom, top, STEPS)[:-1])
+    # A step just above the cheapest plan's own pace would only repeat it.
+    return [pace for pace in steps if 1.1 * cheapest < pace < top]
 
 
 def _sweep(
-    solver: Solver, speeds: list[float], among: BoolArray | None, known: dict[float, Plan]
+    solver: Solver,
+    axis: _Axis,
+    paces: list[float],
+    among: BoolArray | None,
+    known: dict[float, Plan],
+    explained: float | None = None,
 ) -> dict[float, Plan]:
-    """The cheapest plan at each of rising `speeds`. A speed of 0 is no target."""
+    """The cheapest plan at each of rising `paces`. A pace of 0 is no target."""
     plans: dict[float, Plan] = {}
     plan = None
-    for speed in speeds:
-        # A plan that is the cheapest at a lower speed and reaches this one is the cheapest here.
-        if plan is None or speed_of(plan) < speed:
-            limits = replace(solver.limits, tpot=1 / speed if speed else None)
-            plan = known.get(speed) or solver.plan(limits, among=among, explain=among is None)
+    for pace in paces:
+        # A plan that is the cheapest at a lower pace and reaches this one is the cheapest here.
+        if plan is None or axis.pace(plan) < pace:
+            time = 1 / pace if pace else None
+            limits = (
+                replace(solver.limits, tpot=time)
+                if axis.time == "tpot"
+                else replace(solver.limits, ttft=time)
+            )
+            plan = known.get(pace) or solver.plan(
+                limits, among=among, explain=among is None and pace == explained
+            )
         if plan is None:
             break
-        plans[speed] = plan
+        plans[pace] = plan
     return plans
+
+
+def _series(
+    solver: Solver, axis: _Axis, gpu: str, paces: list[float], overall: dict[float, Plan]
+) -> tuple[Plan, ...]:
+    among = solver.on_gpu(gpu)
+    known = {pace: plan for pace, plan in overall.items() if plan.pools[0].gpu == gpu}
+    top = paces[-1] if paces[-1] in known else _fastest(solver, axis, among)
+    # The series of an open search are there for comparison, and half the points will do.
+    wanted = {*paces[:: 2 if solver.question.open_search else 1], *known}
+    own = [pace for pace in sorted(wanted) if pace < top] + [top]
+    return _undominated(axis, _sweep(solver, axis, own, among, known).values())
 
 
 def _series_gpus(solver: Solver, overall: dict[float, Plan]) -> list[str]:
@@ -118,10 +170,10 @@ def _series_gpus(solver: Solver, overall: dict[float, Plan]) -> list[str]:
     return gpus
 
 
-def _undominated(plans: Iterable[Plan]) -> tuple[Plan, ...]:
-    """In rising speed, the plans that are cheaper than every faster one."""
+def _undominated(axis: _Axis, plans: Iterable[Plan]) -> tuple[Plan, ...]:
+    """In rising pace, the plans that are cheaper than every faster one."""
     kept: list[Plan] = []
-    for plan in sorted(plans, key=lambda plan: (-speed_of(plan), plan.cost)):
+    for plan in sorted(plans, key=lambda plan: (-axis.pace(plan), plan.cost)):
         if not kept or plan.cost < kept[-1].cost * (1 - TOLERANCE):
             kept.append(plan)
     return tuple(reversed(kept))

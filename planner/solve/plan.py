@@ -7,7 +7,7 @@ from planner.solve.limits import TOLERANCE
 from planner.solve.pool import OutOfTimeError
 from planner.solve.solver import Solver
 from planner.spec.choices import Constraint
-from planner.spec.plan import Alternative, Costed, Plan
+from planner.spec.plan import Alternative, Costed, Inputs, Plan
 from planner.spec.question import Question
 
 _TRIED: tuple[Constraint, ...] = ("speed", "first_token", "stock", "budget")
@@ -24,7 +24,15 @@ def cheapest_plan(question: Question, timing: Timing) -> Plan:
         plan = solver.empty_plan("unknown")
     shown = [plan, plan.next_best, plan.smallest]
     pools = [pool for costed in shown if costed for pool in costed.pools]
-    return plan.model_copy(update={"assumptions": assumptions(question, timing, pools)})
+    inputs = Inputs(
+        model=question.model,
+        gpus=tuple(o.gpu for o in question.offers if o.gpu.name in {p.gpu for p in plan.pools}),
+        calibration=timing.uncertainty.calibration,
+        from_kernel_tables=timing.is_measured,
+    )
+    return plan.model_copy(
+        update={"assumptions": assumptions(question, timing, pools), "inputs": inputs}
+    )
 
 
 def _with_alternatives(solver: Solver, best: Plan) -> Plan:

@@ -14,6 +14,8 @@ SHORTLIST = 24
 
 # Over spans narrower than this, last over first, straight lines follow the curves closely.
 _NARROW = 1.25
+# Timing this few spans costs little more than timing one, so they are quartered.
+_FEW = 1000
 
 
 class Screen:
@@ -59,7 +61,11 @@ class Screen:
             wide = spans["last"] > widest
             if not wide.any():
                 return spans
-            nodes = np.concatenate([nodes[~wide], self._halves(nodes[wide])])
+            halves = self._halves(nodes[wide])
+            if len(halves) < _FEW:
+                still = self._spans["last"][halves] > self._spans["first"][halves]
+                halves = np.concatenate([halves[~still], self._halves(halves[still])])
+            nodes = np.concatenate([nodes[~wide], halves])
 
     def _timed(self, nodes: IntArray, limits: Limits) -> tuple[IntArray, Spans, IntArray]:
         """The nodes whose first batch fits, their spans, and the last batch of each that fits."""

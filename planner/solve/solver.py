@@ -13,15 +13,14 @@ from planner.physics.serving import Requests, serve
 from planner.solve import check
 from planner.solve.bounds import Bounds, Goal
 from planner.solve.candidates import Candidates, spans_of
+from planner.solve.costing import costed, empty_plan
 from planner.solve.limits import Limits
 from planner.solve.search import Choice, Search
 from planner.solve.space import all_layouts, layouts_for
 from planner.spec.choices import Constraint
-from planner.spec.deployment import Range
 from planner.spec.errors import InputError
 from planner.spec.plan import Plan, Pool, Status
 from planner.spec.question import Question
-from planner.spec.units import HOUR, MILLION, MILLISECOND
 
 _TIES: tuple[Goal, ...] = ("gpus", "size", "latency")
 
@@ -30,16 +29,21 @@ class Solver:
     """Nothing leaves here that has not passed the independent check."""
 
     def __init__(self, question: Question, timing: Timing) -> None:
-        self.question, self.limits = question, Limits.of(question)
         self.layouts = layouts_for(question)
         if not len(self.layouts):
             raise InputError(f"no layout has these settings: {_usual_refusal(question)}")
         if timing.is_measured:
             self.layouts = _measured(self.layouts, question, timing)
         self.search = Search(Candidates(question, self.layouts, timing))
+        self.timing = timing
+        self.ask(question)
+
+    def ask(self, question: Question) -> None:
+        """Turn to another question that has the `same_curves`."""
+        self.question, self.limits = question, Limits.of(question)
+        self.search.candidates.set_prices(question)
         cost: Goal = "cost_per_hour" if self.limits.has_demand else "cost_per_token"
         self.cheapest: tuple[Goal, ...] = (cost, *_TIES)
-        self.timing = timing
 
     def plan(
         self,
@@ -57,33 +61,12 @@ class Solver:
         pool = self._pool(choice, limits)
         if broken := check.broken(pool, limits):
             raise RuntimeError(f"the solver's answer fails the check of {broken}: {pool}")
-        tokens_per_hour = self._tokens_per_second(pool) * HOUR
-        gpu_hours = pool.gpus / tokens_per_hour * MILLION
         largest_batch, binds = self._ceiling(choice, limits) if explain else (None, ())
-        costs = {
-            "cost_per_hour": pool.price and round(pool.price * pool.gpus, 10),
-            "cost_per_million_tokens": pool.price and pool.price * gpu_hours,
-            "gpu_hours_per_million_tokens": gpu_hours,
-        }
-        tpot_ms = pool.assured.tpot_ms
-        return self.empty_plan("optimal" if choice.proven else "feasible").model_copy(
-            update={
-                **costs,
-                "gpus": pool.gpus,
-                "speed": tpot_ms and 1 / (tpot_ms * MILLISECOND),
-                "ranges": _cost_ranges(costs, pool, limits),
-                "pools": (pool,),
-                "largest_batch": largest_batch,
-                "binds": binds,
-            }
-        )
+        plan = costed(self.question, pool, "optimal" if choice.proven else "feasible")
+        return plan.model_copy(update={"largest_batch": largest_batch, "binds": binds})
 
     def empty_plan(self, status: Status) -> Plan:
-        return Plan(
-            status=status,
-            services=(self.question.service,),
-            objective="cost_per_hour" if self.limits.has_demand else "cost_per_million_tokens",
-        )
+        return empty_plan(self.question, status)
 
     def on_gpu(self, name: str) -> BoolArray:
         return self.layouts.per_gpu(lambda gpu: gpu.name == name)
@@ -92,15 +75,6 @@ class Solver:
         role = self.question.service.workload.role
         deployment = self.layouts.deployment(choice.layout, role, choice.batch)
         return check.evaluate(self.question, deployment, choice.replicas, limits.rate, self.timing)
-
-    def _tokens_per_second(self, pool: Pool) -> float:
-        """The tokens that are sold: those of the demand, or with none, of a full replica."""
-        full = pool.tokens_per_s_per_gpu * pool.gpus
-        if self.limits.rate:
-            return full * self.limits.rate / (pool.replicas * pool.requests_per_s_per_replica)
-        if self.limits.users:
-            return full * self.limits.users / (pool.replicas * pool.dp * pool.batch)
-        return full
 
     def _ceiling(self, choice: Choice, limits: Limits) -> tuple[int, tuple[Constraint, ...]]:
         """How far the chosen layout's batch can grow, and the constraints that stop it there."""
@@ -122,16 +96,15 @@ class Solver:
         return largest, check.broken(self._pool(replace(choice, batch=largest + 1), own), own)
 
 
-def _cost_ranges(costs: dict[str, float | None], pool: Pool, limits: Limits) -> dict[str, Range]:
-    """What the same work would cost were throughput at either end of its range."""
-    least, most = (
-        pool.tokens_per_s_per_gpu / end for end in reversed(pool.ranges["tokens_per_s_per_gpu"])
-    )
-    return {
-        name: (cost * least, cost * most)
-        for name, cost in costs.items()
-        if cost and (limits.has_demand or name != "cost_per_hour")
-    }
+def same_curves(a: Question, b: Question) -> bool:
+    """Whether two variations of a question differ only in their limits and prices."""
+
+    def curves(q: Question) -> tuple[object, ...]:
+        targets = q.service.targets
+        margins = targets.confidence and (targets.confidence, bool(targets.rate))
+        return q.service.workload, margins, [offer.gpu for offer in q.offers]
+
+    return curves(a) == curves(b)
 
 
 def _measured(layouts: Layouts, question: Question, timing: Timing) -> Layouts:

@@ -27,6 +27,12 @@ class Deployment(Spec):
     redundant_experts: Annotated[int, whole(0, 65_536)] = 0
     draft_tokens: Annotated[int, whole(0, 16)] = 0
 
+    @property
+    def ways(self) -> str:
+        """The layout as it is spoken of, such as "DP8 EP8"."""
+        ways = {"TP": self.tp, "DP": self.dp, "EP": self.ep, "PP": self.pp}
+        return " ".join(f"{name}{n}" for name, n in ways.items() if n > 1) or "1 GPU"
+
 
 class Memory(Spec):
     """The fullest GPU's memory. What the engine keeps from the cache is `overhead_gib`."""

@@ -5,11 +5,15 @@ from typing import Literal
 
 from pydantic import Field
 
-from planner.spec.base import Spec
+from planner.spec.base import FormatVersion, Spec
+from planner.spec.calibration import Calibration
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Range, Replica
+from planner.spec.gpu import Gpu
+from planner.spec.model import Model
 from planner.spec.workload import Workload
 
+Axis = Literal["speed", "ttft"]
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 
 
@@ -90,9 +94,19 @@ class Relaxation(Spec):
     """What to type."""
 
 
+class Inputs(Spec):
+    """With a plan's services and pools, all that is needed to evaluate it again."""
+
+    model: Model
+    gpus: tuple[Gpu, ...]
+    calibration: Calibration | None
+    from_kernel_tables: bool
+
+
 class Plan(Costed):
     """The cheapest deployment, or the constraints that conflict."""
 
+    format: FormatVersion = 1
     status: Status
     services: tuple[ServiceSummary, ...]
     objective: Literal["cost_per_hour", "cost_per_million_tokens"]
@@ -109,6 +123,8 @@ class Plan(Costed):
     combined_relaxation: tuple[Relaxation, ...] = ()
     """Values that give a plan together, where some limit gives none by itself."""
     assumptions: tuple[str, ...] = ()
+    inputs: Inputs | None = None
+    """None for a point of a frontier."""
 
     @property
     def cost(self) -> float:
@@ -122,6 +138,7 @@ class Frontier(Spec):
     """Optimal plans in rising speed, over all GPU types (`points`) and for each (`series`)."""
 
     services: tuple[ServiceSummary, ...]
+    axis: Literal["speed", "ttft"] = "speed"
     points: tuple[Plan, ...]
     series: dict[str, tuple[Plan, ...]]
     at_target: Plan | None = None

@@ -71,9 +71,17 @@ class Settings(Spec):
     headroom: Annotated[float, share(0.01, 0.99)] = 0.15
 
 
+class Variations(Spec):
+    """What `whatif` searches and requires, unless its options say otherwise."""
+
+    range: dict[str, str] = Field(default_factory=dict)
+    require: tuple[str, ...] = ()
+
+
 class Scenario(Settings):
     """The content of a scenario file."""
 
     format: FormatVersion = 1
     service: Annotated[tuple[Service, ...], _SOME]
     gpu: dict[str, GpuTerms] = Field(default_factory=dict)
+    whatif: Variations = Field(default_factory=Variations)

@@ -1,0 +1,58 @@
+"""Plans under variations of a question."""
+
+from typing import Literal
+
+from planner.spec.base import Spec
+from planner.spec.choices import Constraint
+from planner.spec.plan import Costed, ServiceSummary
+
+Values = dict[str, float]
+"""Inputs by name, such as `rate` or `price.h200`. Times are in seconds."""
+
+
+class Outcome(Costed):
+    """The plan of one case. It has no pools if there is none."""
+
+    values: Values
+    extra_cost: float | None = None
+    """Over the base plan: 0.06 is 6% dearer."""
+    changes: tuple[str, ...] = ()
+    broken: tuple[Constraint, ...] = ()
+    """The targets that a kept deployment misses."""
+    failures: tuple[str, ...] = ()
+    """The requirements that do not hold, in words."""
+
+
+class BreakEven(Spec):
+    """The value of one input, with the others at their base, at which the best plan flips."""
+
+    input: str
+    value: float
+    below: str
+    above: str
+
+
+class Sensitivity(Spec):
+    """The change in cost at 10% less and 10% more of an input; None where there is no plan."""
+
+    input: str
+    value: float
+    lower: float | None
+    higher: float | None
+
+
+class WhatIf(Spec):
+    """A grid of cases, a ranking of the inputs, or a search for a case that fails."""
+
+    mode: Literal["grid", "ranking", "search"]
+    services: tuple[ServiceSummary, ...]
+    passes: bool
+    base: Outcome
+    requirements: tuple[str, ...] = ()
+    cases: tuple[Outcome, ...] = ()
+    break_evens: tuple[BreakEven, ...] = ()
+    sensitivities: tuple[Sensitivity, ...] = ()
+    ranges: dict[str, tuple[float, float]] | None = None
+    tried: int = 0
+    seed: int | None = None
+    counterexample: Outcome | None = None

@@ -1,0 +1,1 @@
+"""Variations of a question: grids, rankings, and searches for a case that fails."""

@@ -1,0 +1,83 @@
+"""The outcome of one case: its cheapest plan, or how a kept deployment fares."""
+
+from collections.abc import Callable, Sequence
+
+from planner.physics.operators import Timing
+from planner.solve.kept import kept_plan
+from planner.solve.solver import Solver, same_curves
+from planner.spec.choices import Constraint
+from planner.spec.errors import listed
+from planner.spec.plan import Costed, Plan, Pool
+from planner.spec.question import Question
+from planner.spec.whatif import Outcome, Values
+from planner.whatifs.inputs import varied
+from planner.whatifs.requirements import Requirement
+
+_SOLVERS_KEPT = 4
+
+
+class Cases:
+    """Cases that differ only in limits or prices share their timed curves."""
+
+    def __init__(
+        self,
+        question: Question,
+        timing: Timing,
+        requirements: Sequence[Requirement] = (),
+        kept: Pool | None = None,
+        on_case: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.question, self.on_case = question, on_case
+        self._timing, self._requirements, self._kept = timing, requirements, kept
+        self._solvers: list[Solver] = []
+        self._seen: dict[frozenset[tuple[str, float]], Outcome] = {}
+        self._base_plan = self._plan(question)[0]
+        self.base = self({})
+
+    def __call__(self, values: Values) -> Outcome:
+        key = frozenset(values.items())
+        if key not in self._seen:
+            self._seen[key] = self._outcome(values)
+            self.on_case()
+        return self._seen[key]
+
+    def _outcome(self, values: Values) -> Outcome:
+        plan, broken = self._plan(varied(self.question, values))
+        if plan is None:
+            return Outcome(values=values, failures=("there is no plan",))
+        failures = [requirement.failure(plan) for requirement in self._requirements]
+        if broken:
+            failures.insert(0, f"the deployment breaks {listed(broken)}")
+        base = self._base_plan
+        alike = base is not None and base.objective == plan.objective
+        return Outcome(
+            **{name: getattr(plan, name) for name in Costed.model_fields},
+            values=values,
+            extra_cost=plan.cost / base.cost - 1 if base and alike else None,
+            changes=_changes(base.pools[0], plan.pools[0]) if base else (),
+            broken=broken,
+            failures=tuple(filter(None, failures)),
+        )
+
+    def _plan(self, question: Question) -> tuple[Plan | None, tuple[Constraint, ...]]:
+        if self._kept:
+            return kept_plan(question, self._kept, self._timing)
+        solver = next((s for s in self._solvers if same_curves(s.question, question)), None)
+        if solver is None:
+            solver = Solver(question, self._timing)
+            self._solvers = [solver, *self._solvers][:_SOLVERS_KEPT]
+        solver.ask(question)
+        return solver.plan(), ()
+
+
+def shape_of(pool: Pool) -> str:
+    """What a break-even flips: the GPU type and the layout."""
+    return f"{pool.gpu} {pool.ways}"
+
+
+def _changes(base: Pool, pool: Pool) -> tuple[str, ...]:
+    settings = {"GPU": "gpu", "layout": "ways", "engine": "engine", "KV": "kv_dtype"}
+    settings |= {"weights": "weight_dtype", "overlap": "overlap", "replicas": "replicas"}
+    return tuple(
+        name for name, field in settings.items() if getattr(base, field) != getattr(pool, field)
+    )

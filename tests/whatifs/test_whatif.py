@@ -1,0 +1,128 @@
+import shlex
+
+import pytest
+from hypothesis import given, settings
+
+import planner
+from planner.testing import cases, plan_for
+
+BASE = {"gpu": "h100,l40s", "speed": 30, "rate": 20}
+H100 = "qwen3-8b --gpu h100 --speed 30 --rate 20"
+
+
+def test_each_case_of_a_grid_is_the_plan_of_its_own_question():
+    vary = {"rate": [5, 80], "input": "1k,8k", "price.h100": [1, "$9"]}
+    answer = planner.whatif("qwen3-8b", vary=vary, **BASE)
+    assert len(answer.cases) == 8
+    for case in answer.cases:
+        values = dict(case.values)
+        price = {"h100": values.pop("price.h100")}
+        plan = planner.plan("qwen3-8b", price=price, **BASE | values)
+        assert (case.pools, case.cost_per_hour) == (plan.pools, plan.cost_per_hour)
+        assert case.extra_cost == pytest.approx(plan.cost_per_hour / answer.base.cost_per_hour - 1)
+        assert ("GPU" in case.changes) == (plan.pools[0].gpu != answer.base.pools[0].gpu)
+
+
+def test_a_break_even_price_is_where_the_two_bills_are_equal():
+    h100, l40s = (planner.plan("qwen3-8b", **BASE | {"gpu": gpu}) for gpu in ("h100", "l40s"))
+    (flip,) = planner.whatif("qwen3-8b", vary=["price.h100=1,40"], **BASE).break_evens
+    assert flip.value == pytest.approx(l40s.cost_per_hour / h100.gpus, rel=0.011)
+    assert (flip.below[:4], flip.above[:4]) == ("h100", "l40s")
+
+
+def test_a_hardware_figure_varies_as_it_would_in_the_gpus_file(edited):
+    faster = edited("hardware/h800.toml", "nic_gb_s = 50", "nic_gb_s = 100", name="h800.toml")
+    (case,) = planner.whatif("h800-decode", vary=["gpu.h800.nic=100"]).cases
+    assert case.cost_per_million_tokens == planner.plan("h800-decode", gpu=faster).cost
+    assert case.extra_cost < 0
+
+
+def test_inputs_are_ranked_and_a_price_moves_the_cost_in_proportion():
+    ranked = planner.whatif("qwen3-8b", gpu="h100", speed=60).sensitivities
+    by_name = {s.input: s for s in ranked}
+    sizes = [max(abs(s.lower), abs(s.higher)) for s in ranked]
+    assert sizes == sorted(sizes, reverse=True)
+    assert (by_name["price.h100"].lower, by_name["price.h100"].higher) == pytest.approx((-0.1, 0.1))
+    assert by_name["gpu.h100.hbm"].higher < 0 == by_name["gpu.h100.nic"].higher
+
+
+def test_a_planted_threshold_is_found_and_shrunk_and_its_command_reproduces_it(cli):
+    gpus = planner.plan("qwen3-8b", gpu="h100", speed=30, rate=20).gpus
+    line = f"whatif {H100} --range price.h100=1..20 --range ttft=5s..20s --require cost_per_hour<={7 * gpus}"
+    result = cli(line + " --json")
+    assert result.exit_code == 1
+    assert result.json["counterexample"]["values"] == pytest.approx(
+        {"price.h100": 7, "ttft": 5}, rel=0.02
+    )
+    again = cli(shlex.join(shlex.split(result.stderr.splitlines()[-1])[1:]))
+    assert again.exit_code == 1
+    assert "cost_per_hour is" in again.stdout
+
+
+def test_a_failure_that_no_corner_shows_is_found_and_a_seed_repeats_the_run():
+    """Whole replicas make the cost of a token a saw, whose teeth lie between the corners."""
+    question = {"gpu": "h100", "speed": 30}
+    full = planner.plan("qwen3-8b", **question).pools[0].requests_per_s_per_replica * 0.84
+    question["rate"] = full
+    limit = 1.3 * planner.plan("qwen3-8b", **question).cost_per_million_tokens
+    search = {
+        "ranges": {"rate": (full, 2 * full)},
+        "require": f"cost_per_million_tokens<={limit:.4f}",
+    }
+    first, second = (planner.whatif("qwen3-8b", seed=7, **search, **question) for _ in range(2))
+    assert first == second
+    assert full < first.counterexample.values["rate"] < 1.6 * full
+
+
+def test_a_true_requirement_in_the_scenario_passes_and_claims_no_proof(
+    cli, edited, tmp_path, monkeypatch
+):
+    table = '\n[gpu.l40s]\n[whatif]\nrange = { rate = "1..4" }\nrequire = ["speed >= 30"]'
+    path = edited("scenarios/support-bot.toml", '"fp8"]', '"fp8"]' + table)
+    monkeypatch.chdir(tmp_path)
+    result = cli(f"whatif {path} --examples 10")
+    assert result.exit_code == 0
+    assert "no proof" in result.stdout
+    assert list(tmp_path.iterdir()) == [path]
+    assert cli(f"whatif {path} --require speed>=3000").exit_code == 1
+
+
+def test_a_saved_plan_loads_back_equal(cli, tmp_path):
+    for line, options in [
+        (H100, BASE | {"gpu": "h100"}),
+        ("qwen3-8b --gpu h20 --speed 9000", {"gpu": "h20", "speed": 9000}),
+    ]:
+        (tmp_path / "plan.json").write_text(cli(f"plan {line} --json").stdout, encoding="utf-16")
+        assert planner.load_plan(tmp_path / "plan.json") == planner.plan("qwen3-8b", **options)
+
+
+def test_a_kept_deployment_fails_just_past_its_capacity(cli, tmp_path):
+    saved = cli(f"plan {H100} --json")
+    (tmp_path / "plan.json").write_text(saved.stdout, encoding="utf-8")
+    (pool,) = saved.json["pools"]
+    keep = f"whatif {H100} --keep {tmp_path}/plan.json --json"
+    found = cli(f"{keep} --range rate=1..100").json["counterexample"]
+    capacity = 0.85 * pool["replicas"] * pool["requests_per_s_per_replica"]
+    assert found["values"]["rate"] == pytest.approx(capacity, rel=0.02)
+    assert (found["broken"], found["gpus"]) == (["demand"], pool["gpus"])
+    assert cli(f"{keep} --range rate=1..20 --examples 5").exit_code == 0
+    assert cli(f"{keep} --vary rate=2 --vary input=12k").exit_code == 0
+
+
+@settings(max_examples=10)
+@given(cases("qwen3-8b", {"rate": "1..200", "input": "100..20k"}, **BASE))
+def test_twice_the_demand_costs_at_most_twice_as_much(case):
+    once, twice = (plan_for("qwen3-8b", case | {"rate": n * case["rate"]}, **BASE) for n in (1, 2))
+    assert once.cost <= twice.cost <= 2 * once.cost * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("demand", [{}, {"rate": 20}])
+def test_each_point_of_a_first_token_frontier_is_the_plan_at_its_ttft(demand):
+    points = planner.frontier("qwen3-32b", axis="ttft", gpu="h100,h200", **demand).points
+    times = [point.pools[0].ttft_ms for point in points]
+    assert len(points) > 3
+    assert times == sorted(times, reverse=True)
+    assert [p.cost for p in points] == sorted(p.cost for p in points)
+    middle = len(points) // 2
+    plan = planner.plan("qwen3-32b", gpu="h100,h200", ttft=times[middle] / 1000, **demand)
+    assert plan.cost == pytest.approx(points[middle].cost)
