@@ -12,6 +12,7 @@ import time
 PLAN_SECONDS, FRONTIER_SECONDS, HELP_SECONDS, PLAN_MB = 2.0, 4.0, 0.4, 300
 
 TEN_RATES = "20,40,60,80,100,120,140,160,180,200"
+RANGES = "--range rate=20..200 --range input=1k..8k"
 TEN_PRICES = "1,1.5,2,2.5,3,3.5,4,4.5,5,5.5"
 
 CASES = [
@@ -28,7 +29,7 @@ CASES = [
     ("frontier deepseek-chat", FRONTIER_SECONDS, None),
     (f"whatif deepseek-chat --vary rate={TEN_RATES} --vary price.h200={TEN_PRICES}", 15, None),
     (
-        "whatif deepseek-chat --gpu h200,b200 --range rate=20..200 --range input=1k..8k --examples 96",
+        f"whatif deepseek-chat --gpu h200,b200 {RANGES} --examples 96",
         15,
         None,
     ),

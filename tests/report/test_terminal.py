@@ -23,7 +23,7 @@ from planner.report.chart import Chart
         "napkin deepseek-v3 --gpu h200 --rate 2",
         "napkin 30B-A3B --gpu h200 --rate 2",
         "frontier rag-prefill --axis ttft",
-        "whatif support-bot --vary rate=1,20 --vary gpu.rtx-4090.memory=12k,48k --vary ttft=50ms,1s",
+        "whatif support-bot --vary rate=1,20 --vary gpu.l4.memory=12k,48k --vary ttft=50ms,1s",
         "whatif support-bot --gpu l4",
         "list",
         "show glm-5",

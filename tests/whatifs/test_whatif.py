@@ -48,7 +48,8 @@ def test_inputs_are_ranked_and_a_price_moves_the_cost_in_proportion():
 
 def test_a_planted_threshold_is_found_and_shrunk_and_its_command_reproduces_it(cli):
     gpus = planner.plan("qwen3-8b", gpu="h100", speed=30, rate=20).gpus
-    line = f"whatif {H100} --range price.h100=1..20 --range ttft=5s..20s --require cost_per_hour<={7 * gpus}"
+    line = f"whatif {H100} --range price.h100=1..20 --range ttft=5s..20s"
+    line += f" --require cost_per_hour<={7 * gpus}"
     result = cli(line + " --json")
     assert result.exit_code == 1
     assert result.json["counterexample"]["values"] == pytest.approx(
