@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from planner.api.sweeping import sweep
     from planner.api.validating import validate
     from planner.api.varying import whatif
+    from planner.report.saving import save_report
     from planner.spec.calibration import Calibrated
     from planner.spec.deployment import Estimate
     from planner.spec.errors import InputError
@@ -59,6 +60,7 @@ __all__ = [
     "napkin",
     "plan",
     "roofline",
+    "save_report",
     "score_roofline",
     "show",
     "sweep",
@@ -79,6 +81,7 @@ _HOMES = {
     "api.sweeping": ("sweep",),
     "api.validating": ("validate",),
     "api.varying": ("whatif",),
+    "report.saving": ("save_report",),
     "spec.calibration": ("Calibrated",),
     "spec.deployment": ("Estimate",),
     "spec.errors": ("InputError",),

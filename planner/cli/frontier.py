@@ -3,11 +3,12 @@
 from typing import Annotated, Any
 
 import planner
+from planner.cli.files import FILES, Files
 from planner.cli.options import QUESTION, Json, Source, given, option, takes
 from planner.cli.output import explaining_errors, present, progress_bar
 
 
-@takes(QUESTION)
+@takes(QUESTION | FILES)
 def frontier(
     model: Source,
     axis: Annotated[str, option("NAME", "speed (default) or ttft.")] = "speed",
@@ -24,6 +25,10 @@ def frontier(
     """
     from planner.report.frontier import frontier_page
 
-    with explaining_errors(), progress_bar("Solving") as progress:
-        answer = planner.frontier(model, axis=axis, progress=progress, **given(options))
+    with explaining_errors():
+        files, question = Files.split(given(options))
+        with progress_bar("Solving") as progress:
+            answer = planner.frontier(model, axis=axis, progress=progress, **question)
+        traded = [] if answer.axis == "speed" else ["--axis", answer.axis]
+        files.write(["frontier", model, *traded], question, frontier=answer)
     present(answer, frontier_page, as_json, good=answer.no_plan is None)

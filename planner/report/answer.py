@@ -1,0 +1,67 @@
+"""What a saved report is about: a plan, a frontier, or both for one question."""
+
+from dataclasses import dataclass
+
+from planner.spec.plan import Alternative, Costed, Frontier, Plan, ServiceSummary
+
+ALTERNATIVES = {
+    "next_best": "Next best GPU",
+    "smallest": "Fewest GPUs",
+    "with_16_bit_kv": "16-bit KV cache",
+    "without_confidence": "At even odds",
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    service: ServiceSummary
+    plan: Plan | None
+    frontier: Frontier | None
+    command: str | None
+
+    @property
+    def chosen(self) -> Plan | None:
+        """The plan that meets the question's own targets."""
+        if self.plan:
+            return self.plan if self.plan.pools else None
+        return self.frontier.at_target if self.frontier else None
+
+    @property
+    def failure(self) -> Plan | None:
+        """The diagnosis, where the targets have no plan."""
+        if self.plan:
+            return None if self.plan.pools else self.plan
+        return self.frontier.no_plan if self.frontier else None
+
+    @property
+    def points(self) -> tuple[Plan, ...]:
+        return self.frontier.points if self.frontier else ()
+
+    @property
+    def detailed(self) -> Plan | None:
+        """The plan to explain. With no target, it is the cheapest of the frontier."""
+        if self.chosen or self.failure or not self.points:
+            return self.chosen
+        return self.points[0]
+
+    @property
+    def by_ttft(self) -> bool:
+        return self.frontier is not None and self.frontier.axis == "ttft"
+
+    @property
+    def target(self) -> float | None:
+        """The question's own value on the frontier's axis."""
+        return self.service.targets.ttft_ms if self.by_ttft else self.service.targets.speed
+
+    @property
+    def alternatives(self) -> dict[str, Alternative]:
+        if self.plan is None:
+            return {}
+        return {name: other for name in ALTERNATIVES if (other := getattr(self.plan, name))}
+
+    def position(self, plan: Plan) -> float:
+        """A plan's value on the frontier's axis, at the confidence if one was asked for."""
+        return (plan.pools[0].assured.ttft_ms if self.by_ttft else plan.speed) or 0.0
+
+    def is_chosen(self, plan: Costed) -> bool:
+        return self.chosen is not None and plan.pools == self.chosen.pools

@@ -1,0 +1,247 @@
+"""The words of a saved report, as plain text that the page and the Markdown both lay out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console, Group
+
+import planner
+from planner.report import replica, words
+from planner.report.answer import ALTERNATIVES, Answer
+from planner.report.plan import no_plan
+from planner.report.terminal import printable
+from planner.report.words import dollars, duration, figure, hourly, percent
+from planner.spec.deployment import Range
+from planner.spec.plan import Costed, Plan, Pool
+
+NOT_MODELLED = (
+    "Tail latency. Targets hold for the typical request, at one input and one output length.",
+    "Demand that changes over the day, autoscaling, and spares for failures.",
+    "Prefix caching, and the transfer of the KV cache between prefill and decode pools.",
+    "What quantised weights or a quantised KV cache do to the quality of replies.",
+    "Any cost beyond the GPU-hour, such as storage, traffic and staff.",
+)
+
+_WHY_IT_BINDS = {
+    "memory": "It caps the batch, because each sequence needs room for its KV cache.",
+    "speed": "It caps the batch, because a larger one is slower for each user.",
+    "first_token": "It caps the load, because a busier replica starts its replies later.",
+    "bandwidth": "It caps the batch, because a larger one keeps the links between GPUs busier.",
+    "demand": "It sets the number of replicas.",
+}
+_UNWRAPPED = 100_000
+
+
+@dataclass(frozen=True)
+class Tile:
+    value: str
+    unit: str
+    range: str
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    amount: str
+    percent: str
+    share: float
+
+
+def sections(answer: Answer) -> dict[str, Any]:
+    """What the templates are given. A table's column that starts with ">" holds figures."""
+    with_speed = bool(answer.plan or answer.service.targets.speed)
+    title, *conditions = words.question(answer.service, with_speed=with_speed)
+    decision, *notes = _decision(answer)
+    plan = answer.detailed
+    return {
+        "title": title,
+        "conditions": ", ".join(conditions),
+        "found": answer.failure is None,
+        "decision": decision,
+        "notes": notes,
+        "tiles": list(_tiles(plan)) if plan else [],
+        "axis": "Time to first token" if answer.by_ttft else "Speed",
+        "points": [_point(answer, point) for point in answer.points],
+        "marked": [answer.is_chosen(point) for point in answer.points],
+        "detail": plan and _detail(answer, plan),
+        "alternatives": list(_alternatives(answer)),
+        "assumptions": _assumptions(answer),
+        "not_modelled": NOT_MODELLED,
+        "command": answer.command and printable(answer.command, "utf-8"),
+        "version": planner.__version__,
+    }
+
+
+def settings(pool: Pool) -> list[str]:
+    return [
+        f"{words.plural(pool.replicas, 'replica')} of {words.layout(pool)} on {pool.engine}",
+        f"batch {pool.batch:,}{' per DP rank' * (pool.dp > 1)}",
+        f"{pool.weight_dtype} weights, {pool.kv_dtype} KV",
+        f"{'no' if pool.overlap == 'none' else pool.overlap} overlap",
+    ]
+
+
+def between(ends: Range | None, words_for: Callable[[float], str] = figure) -> str:
+    return " to ".join(map(words_for, ends or ()))
+
+
+def _decision(answer: Answer) -> list[str]:
+    """The headline, then what qualifies it."""
+    if answer.failure:
+        return _diagnosis(answer.failure)
+    plan = answer.detailed
+    if plan is None:
+        return ["No plan."]
+    lines = [f"Cheapest: {words.bill(plan)}", ", ".join(settings(plan.pools[0])) + "."]
+    if plan.status != "optimal":
+        lines.append("The solver ran out of time before proving that none is cheaper.")
+    if not answer.chosen and len(answer.points) > 1:
+        last = answer.points[-1]
+        lines.append(f"Fastest, at {_reach(answer, last)}: {words.bill(last)}.")
+    return lines
+
+
+def _reach(answer: Answer, plan: Plan) -> str:
+    value = answer.position(plan)
+    return f"{duration(value)} to the first token" if answer.by_ttft else f"{figure(value)} tok/s"
+
+
+def _diagnosis(plan: Plan) -> list[str]:
+    """The terminal's own sentences. Those that begin with "- " are items of a list."""
+    console = Console(width=_UNWRAPPED, markup=False, highlight=False, emoji=False)
+    blocks = Group(*(block for block in no_plan(plan) if block))
+    lines = console.render_lines(blocks, pad=False)
+    return [text for line in lines if (text := "".join(part.text for part in line).strip())]
+
+
+def _tiles(plan: Plan) -> Iterator[Tile]:
+    pool = plan.pools[0]
+    tokens = f"per million {words.token_kind(pool.workload)} tokens"
+    ranges = pool.ranges | plan.ranges
+    gpu_hours = None if plan.cost_per_hour else plan.gpu_hours_per_million_tokens
+    figures: list[tuple[str, float | None, str, Callable[[float], str]]] = [
+        ("cost_per_hour", plan.cost_per_hour, "an hour", hourly),
+        ("cost_per_million_tokens", plan.cost_per_million_tokens, tokens, dollars),
+        ("gpu_hours_per_million_tokens", gpu_hours, f"GPU-hours {tokens}", figure),
+        ("speed", pool.speed, "tok/s per user", figure),
+        ("ttft_ms", pool.ttft_ms, "to the first token", duration),
+    ]
+    for name, value, unit, words_for in figures:
+        if value:
+            yield Tile(words_for(value), unit, between(ranges.get(name), words_for))
+
+
+def _point(answer: Answer, plan: Plan) -> dict[str, str]:
+    pool = plan.pools[0]
+    if answer.by_ttft:
+        cells = {">First token": duration(answer.position(plan))}
+    else:
+        cells = {">tok/s": figure(answer.position(plan))}
+    cells |= _costs(plan)
+    if plan.objective in plan.ranges:
+        by_hour = plan.objective == "cost_per_hour"
+        name = ">$/hour range" if by_hour else ">$/M range"
+        cells[name] = between(plan.ranges[plan.objective], hourly if by_hour else dollars)
+    return cells | {
+        ">tok/s/GPU": figure(pool.tokens_per_s_per_gpu),
+        "Engine": pool.engine,
+        "Layout": words.layout(pool),
+        ">Batch": f"{pool.batch:,}",
+        "KV": pool.kv_dtype,
+    }
+
+
+def _costs(plan: Costed) -> dict[str, str]:
+    cells = {"GPUs": words.bill_parts(plan)[0]}
+    if plan.cost_per_hour and plan.cost_per_million_tokens:
+        cells[">$/hour"] = hourly(plan.cost_per_hour)
+        return cells | {">$/M tok": dollars(plan.cost_per_million_tokens)}
+    return cells | {">GPU-hours/M tok": figure(plan.gpu_hours_per_million_tokens or 0)}
+
+
+def _alternatives(answer: Answer) -> Iterator[dict[str, str]]:
+    if not answer.chosen:
+        return
+    compared = "an hour" if answer.chosen.objective == "cost_per_hour" else "per token"
+    rival = answer.alternatives.get("next_best")
+    note = "within the model's error: benchmark both" if rival and rival.within_error else ""
+    for name, other in answer.alternatives.items():
+        cells = {
+            "Choice": ALTERNATIVES[name],
+            f">Cost {compared}": f"{other.extra_cost:+.1%}" if other.extra_cost else "the same",
+            **_costs(other),
+            "Layout": words.layout(other.pools[0]),
+        }
+        yield cells | ({"Note": note * (name == "next_best")} if note else {})
+
+
+def _detail(answer: Answer, plan: Plan) -> dict[str, Any]:
+    pool = plan.pools[0]
+    memory = pool.memory
+    held = {"weights": memory.weights_gib, "KV cache": memory.kv_gib, "engine": memory.overhead_gib}
+    shares = {name: gib / memory.total_gib for name, gib in held.items()}
+    used, total = figure(memory.used_gib), figure(memory.total_gib)
+    first_token = pool.tpot_ms is None
+    whole = (pool.ttft_ms if first_token else pool.tpot_ms) or 0
+    waiting = f", of which {duration(pool.waiting_ms)} waiting" if pool.waiting_ms else ""
+    return {
+        "name": "the chosen plan" if answer.chosen else "the cheapest plan",
+        "memory_title": f"Memory: {used} of {total} GiB per GPU",
+        "memory": [
+            Part(name, f"{figure(held[name])} GiB", percent(share), share)
+            for name, share in shares.items()
+        ],
+        "time_title": (
+            f"First token: {duration(whole)}{waiting}"
+            if first_token
+            else f"Step time: {duration(whole)} a token"
+        ),
+        "time": [
+            Part(name, duration(ms), percent(share), share)
+            for name, ms, share in replica.time_shares(pool)
+        ],
+        "binds": list(_binds(plan, pool)),
+        "facts": [(name, text) for name, text in _facts(answer, pool, waiting) if text],
+    }
+
+
+def _binds(plan: Plan, pool: Pool) -> Iterator[str]:
+    for name in plan.binds:
+        title = words.CONSTRAINT_NAMES.get(name, name).capitalize()
+        yield f"{title}. {_WHY_IT_BINDS.get(name, 'Without it there is a cheaper plan.')}"
+    if not plan.binds:
+        yield "No limit caps the batch."
+    batch = f"The batch of {pool.batch:,}{' per DP rank' * (pool.dp > 1)}"
+    if pool.batch == plan.largest_batch:
+        yield f"{batch} {'can go no higher' if plan.binds else 'is the largest searched'}."
+    elif plan.largest_batch:
+        yield f"{batch} could grow to {plan.largest_batch:,}."
+
+
+def _facts(answer: Answer, pool: Pool, waiting: str) -> Iterator[tuple[str, str | None]]:
+    targets = answer.service.targets
+    yield "Speed", replica.speed(pool)
+    yield "First token", (first := replica.first_token(pool)) and first + waiting
+    if targets.confidence:
+        sure = pool.assured
+        edges = [
+            sure.tpot_ms and f"at most {duration(sure.tpot_ms)} a token",
+            sure.ttft_ms and f"first token within {duration(sure.ttft_ms)}",
+        ]
+        yield f"At {percent(targets.confidence)}", ", ".join(edge for edge in edges if edge)
+    yield "Capacity", ", ".join(map(str, replica.throughput(pool).items))
+    if pool.redundant_experts:
+        yield "Experts", f"{pool.redundant_experts:,} redundant copies a layer"
+    links = replica.links(pool)
+    yield "Links", links and f"{links}; limit {percent(targets.link_load)}"
+    yield "Ranges", replica.doubt(pool)
+
+
+def _assumptions(answer: Answer) -> list[str]:
+    """A plan and its frontier show different GPUs, so each has prices that the other lacks."""
+    plan = answer.plan or answer.failure
+    own = plan.assumptions if plan else ()
+    others = answer.frontier.assumptions if answer.frontier else ()
+    label = "For the frontier: " if answer.plan else ""
+    return [*own, *(label + line for line in others if line not in own)]

@@ -1,0 +1,131 @@
+"""The page in a real browser that has no network."""
+
+import shutil
+
+import pytest
+
+import planner
+from planner.report.words import layout
+
+playwright = pytest.importorskip("playwright.sync_api", reason="the browser extra is not installed")
+
+QUESTION = "qwen3-32b --gpu h100,h200 --speed 50"
+PHONE = {"width": 375, "height": 700}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("chromium is not on the path")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "report.html"
+
+
+@pytest.fixture
+def visit(browser, path):
+    """Opens the page. Any error, dialog or request for something else fails the test."""
+    problems, pages = [], []
+
+    def open_page(**settings):
+        page = browser.new_page(offline=True, **settings)
+        page.set_default_timeout(15_000)
+        pages.append(page)
+        page.on("console", lambda note: note.type == "error" and problems.append(note.text))
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda sent: sent.url != path.as_uri() and problems.append(sent.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector(".scatterlayer .point")
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert problems == []
+
+
+def traces(page, role):
+    return [t for t in page.evaluate("chart.data") if t["meta"]["role"] == role]
+
+
+def drawn(page):
+    return {
+        t["meta"]["gpu"]: list(zip(t["x"], t["y"], strict=True)) for t in traces(page, "series")
+    }
+
+
+def hover(page):
+    """The label of the chosen plan, whose marker is the last to be drawn."""
+    marker = page.locator(".scatterlayer .point").last
+    marker.scroll_into_view_if_needed()
+    marker.hover(force=True)
+    return page.wait_for_selector(".hovertext").text_content()
+
+
+@pytest.mark.parametrize(
+    ("demand", "cost"), [("", "cost_per_million_tokens"), ("--rate 40", "cost_per_hour")]
+)
+def test_the_chart_has_the_points_of_the_json(cli, path, visit, demand, cost):
+    frontier = cli(f"frontier {QUESTION} {demand} --json --html {path}").json
+    series, page = frontier["series"], visit()
+    assert drawn(page) == {
+        gpu: [(plan["speed"], plan[cost]) for plan in plans] for gpu, plans in series.items()
+    }
+    assert page.locator(".scatterlayer .point").count() == sum(map(len, series.values())) + 1
+    for band, plans in zip(traces(page, "band"), series.values(), strict=True):
+        assert sorted(band["y"]) == sorted(end for plan in plans for end in plan["ranges"][cost])
+    assert traces(page, "chosen")[0]["y"] == [frontier["at_target"][cost]]
+    assert page.evaluate("chart.layout.shapes[0].x0") == 50
+    assert page.locator("#points tbody tr").count() == len(frontier["points"])
+
+    page.get_by_role("button", name="tok/s per GPU").click()
+    assert drawn(page) == {
+        gpu: [(plan["speed"], plan["pools"][0]["tokens_per_s_per_gpu"]) for plan in plans]
+        for gpu, plans in series.items()
+    }
+
+
+def test_hover_gives_the_layout(cli, path, visit):
+    pool = planner.Plan(**cli(f"plan {QUESTION} --json --html {path}").json).pools[0]
+    label = hover(visit())
+    assert f"{pool.gpus} × {pool.gpu_title}" in label
+    assert f"{layout(pool)} on {pool.engine}batch {pool.batch}" in label
+
+
+def test_a_frontier_of_ttft_is_drawn_against_ttft(cli, path, visit):
+    line = "frontier qwen3-8b --axis ttft --gpu h100 --ttft 700ms"
+    plans = cli(f"{line} --json --html {path}").json["series"]["h100"]
+    page = visit()
+    assert traces(page, "series")[0]["x"] == [plan["pools"][0]["ttft_ms"] for plan in plans]
+    assert "--axis ttft" in page.locator("pre").text_content()
+    assert page.evaluate("chart.layout.shapes[0].x0") == 700
+
+
+def test_hostile_names_stay_text(cli, path, visit, hostile, hostile_name, hostile_title):
+    cli(f"plan {hostile} --html {path}")
+    page = visit()
+    assert page.title().startswith(hostile_name)
+    assert page.locator(".legendtext").first.text_content() == hostile_title
+    assert hostile_title in hover(page)
+    assert page.locator("main a, main img, main script").count() == 0
+
+
+def test_it_fits_a_phone_and_prints_dark_on_white_from_dark_mode(cli, path, visit):
+    cli(f"plan {QUESTION} --html {path}")
+    page = visit(viewport=PHONE, color_scheme="dark")
+
+    def brightness(selector, style):
+        colour = page.eval_on_selector(selector, f"node => getComputedStyle(node).{style}")
+        return int(colour.removeprefix("rgb(").split(",")[0])
+
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    assert brightness("body", "backgroundColor") < 50 < 200 < brightness(".xtick text", "fill")
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert brightness(".xtick text", "fill") < 50 < 200 < brightness("body", "backgroundColor")
