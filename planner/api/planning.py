@@ -24,7 +24,7 @@ def plan(model: Reference, **options: Unpack[PlanOptions]) -> Plan:
     Where nothing meets the targets, the plan's status is "infeasible" and it says why.
     """
     question = question_of(model, options)
-    timing = _timing(question, options)
+    timing = timing_for(question, options)
     from planner.solve.plan import cheapest_plan
 
     return cheapest_plan(question, timing)
@@ -43,13 +43,13 @@ def frontier(
     that are done, and the steps in all.
     """
     question = question_of(model, options)
-    timing = _timing(question, options)
+    timing = timing_for(question, options)
     against = from_options(_Trade, {"axis": axis}).axis
     from planner.solve.frontier import frontier as pareto_frontier
 
     return pareto_frontier(question, timing, progress, against)
 
 
-def _timing(question: Question, options: PlanOptions) -> Timing:
+def timing_for(question: Question, options: PlanOptions) -> Timing:
     gpus = [offer.gpu for offer in question.offers]
     return timing_of(options.get("kernels"), gpus, options.get("calibration"))

@@ -1,22 +1,23 @@
 """`whatif`."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Unpack
 
+from planner.api.keeping import kept_pool, on_saved_deployment, with_saved_targets
 from planner.api.offers import blaming
 from planner.api.options import Amount, PlanOptions
+from planner.api.planning import timing_for
 from planner.api.question import question_of, variations_in
 from planner.api.saved import load_plan
-from planner.api.timing import timing_of
-from planner.physics.datasheet import Datasheet
-from planner.physics.operators import Timing
+from planner.spec import catalogue
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
 from planner.spec.files import from_options
-from planner.spec.plan import Plan, Pool
-from planner.spec.question import Offer, Question
+from planner.spec.plan import Plan
+from planner.spec.question import Question
+from planner.spec.scenario import EITHER_OR
 from planner.spec.units import whole
 from planner.spec.whatif import WhatIf
 from planner.whatifs import grid, inputs, search
@@ -49,21 +50,21 @@ def whatif(
 ) -> WhatIf:
     """Plans over the grid of `vary`; or a search of `ranges` for a case that has no plan or fails
     a requirement; or, with neither, the inputs ranked by how much they move the cost."""
-    question, kept = question_of(model, options), None
-    timing = timing_of(
-        options.get("kernels"), [o.gpu for o in question.offers], options.get("calibration")
-    )
-    if keep is not None:
-        question, kept, timing = _keeping(
-            question, keep if isinstance(keep, Plan) else load_plan(keep), timing
-        )
+    saved = keep if keep is None or isinstance(keep, Plan) else load_plan(keep)
+    kept, saved_inputs = kept_pool(saved) if saved else (None, None)
+    if saved and catalogue.find_scenario(model) is None:
+        options = with_saved_targets(options, saved)
+    question = question_of(model, options)
+    timing = timing_for(question, options)
+    if kept and saved_inputs:
+        question, timing = on_saved_deployment(question, options, kept, saved_inputs, timing)
     if vary and ranges:
         raise InputError("give vary or range, not both.")
     in_file, place = variations_in(model)
     with blaming(option="vary"):
         values = dict(_parsed(question, vary, ","))
     with blaming(**({"option": "range"} if ranges else {"place": place})):
-        ends = ranges_of(question, ranges or ({} if vary else in_file.range))
+        ends = ranges_of(question, ranges or ({} if vary else _flat(in_file.range)))
     with blaming(**({"option": "require"} if require else {"place": place})):
         texts = [require] if isinstance(require, str) else require or in_file.require
         requirements = [Requirement.parse(text) for text in texts]
@@ -86,7 +87,9 @@ def whatif(
             if kept
             else [b for n, own in values.items() for b in grid.break_evens(cases, n, own)]
         )
-        passes = not (requirements or kept) or not any(case.failures for case in outcomes)
+        # A grid that only explores fails if no case at all has a plan.
+        judge = any if requirements or kept else all
+        passes = not judge(case.failures for case in outcomes)
         return WhatIf(
             mode="grid", passes=passes, cases=outcomes, break_evens=tuple(flips), **common
         )
@@ -116,14 +119,26 @@ def _parsed(
         if name in seen:
             raise InputError(f"{name} is given twice.")
         seen.add(name)
+        for pair in (pair for pair in EITHER_OR if seen.issuperset(pair)):
+            raise InputError(f"give {pair[0]} or {pair[1]}, not both.")
         listed = values.split(separator) if isinstance(values, str) else values
         parsed = [
             inputs.parse(question, name, v)
-            for v in (listed if isinstance(listed, Sequence) else [listed])
+            for v in (listed if isinstance(listed, Iterable) else [listed])
         ]
+        if not parsed:
+            raise InputError(f"{name} has no values.")
         for value in parsed:
             _check(question, name, value)
         yield name, parsed
+
+
+def _flat(table: Mapping[str, Any], path: str = "") -> dict[str, Any]:
+    """TOML reads an unquoted `price.h100` as a table within a table."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= _flat(value, f"{path}{key}.") if isinstance(value, Mapping) else {path + key: value}
+    return flat
 
 
 def _check(question: Question, name: str, value: float) -> None:
@@ -134,26 +149,6 @@ def _check(question: Question, name: str, value: float) -> None:
     priced = [offer.price is not None for offer in inputs.varied(question, {name: value}).offers]
     if not all(priced) and (any(priced) or name == "budget"):
         raise InputError(f"{name} needs a price for every GPU. Give them with --price.")
-
-
-def _keeping(question: Question, plan: Plan, timing: Timing) -> tuple[Question, Pool, Timing]:
-    """The question on the saved plan's own model, GPU and calibration."""
-    if not (plan.pools and plan.inputs):
-        raise InputError("holds no deployment.", option="keep")
-    (pool,), (gpu,) = plan.pools, plan.inputs.gpus
-    if (pool.model, pool.role) != (question.model.name, question.service.workload.role):
-        raise InputError(f"is a plan for {pool.model} in role {pool.role}.", option="keep")
-    own = next((o for o in question.offers if o.gpu.name == gpu.name), None)
-    offer = Offer(gpu=gpu, price=pool.price, stock=own and own.stock)
-    if plan.inputs.from_kernel_tables and not timing.is_measured:
-        raise InputError("was timed from kernel tables. Give them with --kernels.", option="keep")
-    if isinstance(timing, Datasheet) and timing.calibration is None:
-        timing = Datasheet(calibration=plan.inputs.calibration)
-    return (
-        question.model_copy(update={"model": plan.inputs.model, "offers": (offer,)}),
-        pool,
-        timing,
-    )
 
 
 def _counter(progress: Callable[[int, int], None] | None, expected: int) -> Callable[[], None]:

@@ -42,7 +42,8 @@ def present(
     if as_json:
         import json
 
-        typer.echo(json.dumps(answer.model_dump(mode="json"), indent=2))
+        # By way of pydantic's own JSON, in which an endless time is null.
+        typer.echo(json.dumps(json.loads(answer.model_dump_json()), indent=2))
     else:
         from planner.report.terminal import emit
 

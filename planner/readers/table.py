@@ -24,6 +24,7 @@ _WRITTEN = {
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
 }
 _BOOLEANS = {
+    **{"1.0": "true", "1,0": "true", "0.0": "false", "0,0": "false"},
     **dict.fromkeys(("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), "true"),
     **dict.fromkeys(("falsch", "faux", "falso", "onwaar"), "false"),
 }

@@ -14,7 +14,7 @@ from planner.spec.whatif import Outcome, WhatIf
 
 def whatif_page(answer: WhatIf) -> RenderableType:
     base = answer.base
-    summary = f"{words.bill(base)}; {base.pools[0].ways}" if base.pools else "no plan"
+    summary = words.bill(base) if base.pools else "no plan"
     blocks = {"grid": _grid, "ranking": _ranking, "search": _search}[answer.mode]
     return page(
         Phrases(words.question(answer.services[0])),
@@ -54,13 +54,13 @@ def _row(case: Outcome, figure: str) -> list[str]:
     if not case.pools:
         return [*values, "no plan", "", "", ""]
     (pool,), cost = case.pools, getattr(case, figure)
-    plan = f"{pool.gpus:,} × {pool.gpu} {pool.ways}"
+    plan = f"{pool.gpus:,} × {pool.gpu}" + f" {pool.ways}" * (pool.gpus_per_replica > 1)
     return [
         *values,
         plan,
         words.dollars(cost)[1:] if cost else "",
         _change(case.extra_cost, ""),
-        ", ".join(case.changes),
+        "fails" if case.failures else ", ".join(case.changes),
     ]
 
 
@@ -68,7 +68,7 @@ def _ranking(answer: WhatIf) -> Iterator[RenderableType | None]:
     yield bullets("Fails", answer.base.failures)
     if answer.sensitivities:
         rows = [
-            (s.input, given(s.value), _change(s.lower), _change(s.higher))
+            (s.input, typed(s.input, s.value), _change(s.lower), _change(s.higher))
             for s in answer.sensitivities
         ]
         yield Group(

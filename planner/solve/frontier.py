@@ -105,7 +105,7 @@ def _fastest(solver: Solver, axis: _Axis, among: BoolArray | None) -> float:
         return axis.pace(plan)
     # Waiting only tends to nothing as replicas are added, so the frontier stops a little short.
     unqueued = (pool.ttft_ms or 0) - pool.waiting_ms
-    return max(axis.pace(plan), 1 / (1.1 * unqueued * MILLISECOND))
+    return 1 / (1.3 * unqueued * MILLISECOND)
 
 
 def _steps(axis: _Axis, cheapest: float, top: float) -> list[float]:

@@ -1,6 +1,6 @@
 """A question as the user puts it: services, targets, GPUs and limits."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -74,7 +74,7 @@ class Settings(Spec):
 class Variations(Spec):
     """What `whatif` searches and requires, unless its options say otherwise."""
 
-    range: dict[str, str] = Field(default_factory=dict)
+    range: dict[str, Any] = Field(default_factory=dict)
     require: tuple[str, ...] = ()
 
 

@@ -1,12 +1,12 @@
 """The outcome of one case: its cheapest plan, or how a kept deployment fares."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from planner.physics.operators import Timing
 from planner.solve.kept import kept_plan
 from planner.solve.solver import Solver, same_curves
 from planner.spec.choices import Constraint
-from planner.spec.errors import listed
 from planner.spec.plan import Costed, Plan, Pool
 from planner.spec.question import Question
 from planner.spec.whatif import Outcome, Values
@@ -46,8 +46,7 @@ class Cases:
         if plan is None:
             return Outcome(values=values, failures=("there is no plan",))
         failures = [requirement.failure(plan) for requirement in self._requirements]
-        if broken:
-            failures.insert(0, f"the deployment breaks {listed(broken)}")
+        failures[:0] = [_miss(name, plan) for name in broken]
         base = self._base_plan
         alike = base is not None and base.objective == plan.objective
         return Outcome(
@@ -70,9 +69,29 @@ class Cases:
         return solver.plan(), ()
 
 
+def _miss(constraint: Constraint, plan: Plan) -> str:
+    (pool,), t = plan.pools, plan.services[0].targets
+    sure = pool.assured
+    carried = f"{pool.replicas * sure.requests_per_s_per_replica * (1 - t.headroom):.4g} req/s"
+    if t.users:
+        carried = f"{pool.replicas * pool.dp * pool.batch:,} users"
+    late = f"takes {sure.ttft_ms or 0:,.0f} ms, over {t.ttft_ms or 0:,g}"
+    if sure.ttft_ms == math.inf:
+        late = "waits in a queue that grows without end"
+    return {
+        "memory": f"it needs {pool.memory.used_gib:.4g} of {pool.memory.total_gib:.4g} GiB",
+        "speed": f"its speed is {plan.speed or 0:.4g} tok/s, under {t.speed or 0:g}",
+        "first_token": f"its first token {late}",
+        "bandwidth": f"a link is {max(pool.link_load.values()):.0%} busy, over {t.link_load:.0%}",
+        "demand": f"it carries only {carried}",
+        "stock": f"its {pool.gpus:,} GPUs are more than there are",
+        "budget": f"it costs ${plan.cost_per_hour or 0:,.2f} an hour, over the budget",
+    }[constraint]
+
+
 def shape_of(pool: Pool) -> str:
     """What a break-even flips: the GPU type and the layout."""
-    return f"{pool.gpu} {pool.ways}"
+    return pool.gpu + f" {pool.ways}" * (pool.gpus_per_replica > 1)
 
 
 def _changes(base: Pool, pool: Pool) -> tuple[str, ...]:

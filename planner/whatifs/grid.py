@@ -32,12 +32,14 @@ def break_evens(cases: Cases, name: str, values: Sequence[float]) -> Iterator[Br
 
     base = value_of(cases.question, name)
     for start, end in pairwise(sorted({*values, *([] if base is None else [base])})):
-        for _ in range(_FLIPS_PER_INTERVAL):
+        for flip in range(1, _FLIPS_PER_INTERVAL + 1):
             if shape(start) == shape(end):
                 break
-            low, high = start, end
+            # The last is the flip into the plan at the far end, whatever lies between.
+            is_last, low, high = flip == _FLIPS_PER_INTERVAL, start, end
             while low < (middle := between(name, low, high)) < high and high > low * _PRECISION:
-                low, high = (middle, high) if shape(middle) == shape(start) else (low, middle)
+                before = shape(middle) != shape(end) if is_last else shape(middle) == shape(start)
+                low, high = (middle, high) if before else (low, middle)
             yield BreakEven(input=name, value=high, below=shape(low), above=shape(high))
             start = high
 

@@ -39,6 +39,8 @@ def canonical(question: Question, given: str) -> str:
 def parse(question: Question, name: str, text: object) -> float:
     """A value as the input's own option or file would take it."""
     kind, offer, field = _parts(question, name)
+    if text is None:
+        raise InputError(f"{name}: None is no value.")
     try:
         if offer is None and kind in _OF_SERVICE:
             return float(getattr(from_options(Service, {"model": "", kind: text}), kind))
@@ -83,7 +85,11 @@ def varied(question: Question, values: Mapping[str, float]) -> Question:
     if lengths:
         input = None if "context" in lengths else workload.input
         given = (lengths.get("input", input), lengths.get("output", workload.output))
-        workload = workload_of(question.model, workload.role, *given, lengths.get("context"))
+        try:
+            workload = workload_of(question.model, workload.role, *given, lengths.get("context"))
+        except InputError as error:
+            case = ", ".join(f"{name}={tokens}" for name, tokens in lengths.items())
+            raise InputError(error.cause, place=f"at {case}") from None
     changes = {"workload": workload, "targets": service.targets.model_copy(update=targets)}
     return question.model_copy(
         update={"service": service.model_copy(update=changes), "offers": tuple(offers.values())}
@@ -121,4 +127,6 @@ def _parts(question: Question, name: str) -> tuple[str, Offer | None, str]:
 
 def _gpu_hint(name: str, gpus: list[str]) -> str:
     absent = "." in name and not any(f".{gpu}." in f"{name}." for gpu in gpus)
-    return " A GPU must be among those of the question: name it in --gpu." * absent
+    return (
+        " A GPU must be among those of the question: name it in --gpu, unless one is kept." * absent
+    )

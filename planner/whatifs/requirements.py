@@ -20,7 +20,7 @@ _FIGURES: dict[str, Callable[[Costed], float | None]] = {
 }
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
 _COMPARISONS |= {"<": operator.lt, ">": operator.gt}
-_FORM = re.compile(r"\s*(\w+)\s*(<=|>=|==|<|>)\s*\$?(\d+(?:\.\d+)?)(k?)\s*", re.ASCII)
+_FORM = re.compile(r"\s*(\w+)\s*(<=|>=|==|<|>)\s*\$?(\d*\.?\d+)(k?)\s*", re.ASCII)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from planner.whatifs.inputs import is_whole, value_of
 
 Ranges = Mapping[str, tuple[float, float]]
 
+_UPPER_LIMITS = ("ttft", "tpot", "max_gpus", "budget", "stock")
 _NOTCHES = 1000
 _PRECISION = 1.005
 
@@ -87,4 +88,7 @@ def counterexample(
 def _home(cases: Cases, name: str, low: float, high: float) -> float:
     """The value in the range that is nearest to the base scenario's."""
     base = value_of(cases.question, name)
-    return low if base is None else min(max(base, low), high)
+    if base is None:
+        # A limit that the base leaves out is at its loosest.
+        return high if name.split(".")[0] in _UPPER_LIMITS else low
+    return min(max(base, low), high)

@@ -104,6 +104,7 @@ def test_a_deployment_that_does_not_fit_exits_1_with_every_figure(cli):
         ("napkin 8B --gpu h200 --rate 2 --mfu 50", "--mfu: must be at most 1"),
         ("napkin 3B-A30B --gpu h200 --rate 2", "--active-parameters: "),
         ("whatif qwen3-8b --vary rat=1,2", '--vary: unknown input "rat". Did you mean "rate"'),
+        ("whatif qwen3-8b --vary speed=9 --vary tpot=5ms", "speed or tpot, not both"),
         ("whatif qwen3-8b --vary rate=1,x", "--vary: rate: "),
         ("whatif qwen3-8b --gpu l4 --vary price.h200=1", "name it in --gpu"),
         ("whatif qwen3-8b --range rate=9..2", "--range: rate needs a lower and a higher end"),

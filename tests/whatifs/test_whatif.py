@@ -53,7 +53,7 @@ def test_a_planted_threshold_is_found_and_shrunk_and_its_command_reproduces_it(c
     result = cli(line + " --json")
     assert result.exit_code == 1
     assert result.json["counterexample"]["values"] == pytest.approx(
-        {"price.h100": 7, "ttft": 5}, rel=0.02
+        {"price.h100": 7, "ttft": 20}, rel=0.02
     )
     again = cli(shlex.join(shlex.split(result.stderr.splitlines()[-1])[1:]))
     assert again.exit_code == 1
@@ -127,3 +127,38 @@ def test_each_point_of_a_first_token_frontier_is_the_plan_at_its_ttft(demand):
     middle = len(points) // 2
     plan = planner.plan("qwen3-32b", gpu="h100,h200", ttft=times[middle] / 1000, **demand)
     assert plan.cost == pytest.approx(points[middle].cost)
+
+
+def test_a_kept_plan_brings_its_own_targets_and_refuses_what_it_is_not():
+    plan = planner.plan("qwen3-8b", **BASE)
+    (case,) = planner.whatif("qwen3-8b", keep=plan, vary={"input": "30k"}).cases
+    assert "demand" in case.broken
+    dearer = planner.whatif("qwen3-8b", keep=plan, price={plan.pools[0].gpu: 100})
+    assert (dearer.passes, dearer.base.cost_per_hour) == (True, 100 * plan.gpus)
+    with pytest.raises(planner.InputError, match="the kept deployment is on"):
+        planner.whatif("qwen3-8b", keep=plan, gpu="l4")
+    for edit in ({"replicas": 0}, {"tp": 3}):
+        edited = plan.model_copy(update={"pools": (plan.pools[0].model_copy(update=edit),)})
+        with pytest.raises(planner.InputError, match="keep"):
+            planner.whatif("qwen3-8b", keep=edited)
+
+
+def test_a_limit_that_the_base_leaves_out_shrinks_to_its_edge(cli):
+    gpus = planner.plan("qwen3-8b", gpu="h100", speed=30, rate=20).gpus
+    result = cli(f"whatif {H100} --range stock.h100=0..64 --json")
+    assert result.json["counterexample"]["values"] == {"stock.h100": gpus - 1}
+    assert cli(shlex.join(shlex.split(result.stderr.splitlines()[-1])[1:])).exit_code == 1
+
+
+def test_the_last_break_even_is_where_plans_end():
+    flips = planner.whatif("qwen3-8b", gpu="h100", rate=5, vary=["speed=20,5000"]).break_evens
+    fastest = planner.frontier("qwen3-8b", gpu="h100", rate=5).points[-1].speed
+    assert (flips[-1].above, flips[-1].value) == ("no plan", pytest.approx(fastest, rel=0.011))
+
+
+@pytest.mark.parametrize("values", [{"rate": 0}, {"rate": None}, {"headroom": 2}, {"input": "4x"}])
+def test_a_value_that_no_option_would_take_is_refused(values):
+    with pytest.raises(planner.InputError):
+        plan_for("qwen3-8b", values)
+    with pytest.raises(planner.InputError):
+        planner.whatif("qwen3-8b", vary=values)
