@@ -24,6 +24,19 @@ FILES: dict[str, Any] = {
 }
 
 
+def _check_name(typed: str, name: str, kernels: str | None) -> None:
+    """Before any solving, and so that a report never replaces one of the question's own files."""
+    path = Path(typed).expanduser()
+    if not typed or typed.startswith("--") or typed.endswith(("/", os.sep)):
+        raise InputError("needs the name of a file.", option=name)
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+        raise InputError("cannot be written: it is a folder.", place=typed)
+    real = Path(os.path.realpath(path))
+    among_tables = kernels and real.parent == Path(os.path.realpath(Path(kernels).expanduser()))
+    if real.suffix.casefold() == ".toml" or (among_tables and os.path.lexists(real)):
+        raise InputError(f"{typed} could be one of the question's own files.", option=name)
+
+
 @dataclass(frozen=True)
 class Files:
     paths: dict[Format, Path]
@@ -33,8 +46,7 @@ class Files:
         """The files that were asked for, and the options that make the question."""
         paths: dict[Any, Path] = {}
         for name in (name for name in FILES if name in options):
-            if not options[name]:
-                raise InputError("needs the name of a file.", option=name)
+            _check_name(options[name], name, options.get("kernels"))
             for other, path in paths.items():
                 if os.path.realpath(path) == os.path.realpath(options[name]):
                     raise InputError(f"is also the file of --{other}. Name another.", option=name)

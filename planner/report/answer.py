@@ -59,6 +59,12 @@ class Answer:
             return {}
         return {name: other for name in ALTERNATIVES if (other := getattr(self.plan, name))}
 
+    @property
+    def at_confidence(self) -> str:
+        """A suffix for the name of a position that is an edge and not the typical value."""
+        confidence = self.service.targets.confidence
+        return f" at {confidence:.0%}" if confidence else ""
+
     def position(self, plan: Plan) -> float:
         """A plan's value on the frontier's axis, at the confidence if one was asked for."""
         return (plan.pools[0].assured.ttft_ms if self.by_ttft else plan.speed) or 0.0

@@ -39,7 +39,8 @@ class Measure:
 def plot(answer: Answer) -> dict[str, Any]:
     target = answer.target
     return {
-        "x_title": "time to first token, ms" if answer.by_ttft else "tok/s per user",
+        "x_title": ("time to first token, ms" if answer.by_ttft else "tok/s per user")
+        + answer.at_confidence,
         "target": target,
         "target_label": target
         and f"target {duration(target) if answer.by_ttft else f'{given(target)} tok/s'}",

@@ -119,13 +119,14 @@ def _tiles(plan: Plan) -> Iterator[Tile]:
     pool = plan.pools[0]
     tokens = f"per million {words.token_kind(pool.workload)} tokens"
     ranges = pool.ranges | plan.ranges
+    typical = ", typically" if plan.services[0].targets.confidence else ""
     gpu_hours = None if plan.cost_per_hour else plan.gpu_hours_per_million_tokens
     figures: list[tuple[str, float | None, str, Callable[[float], str]]] = [
         ("cost_per_hour", plan.cost_per_hour, "an hour", hourly),
         ("cost_per_million_tokens", plan.cost_per_million_tokens, tokens, dollars),
         ("gpu_hours_per_million_tokens", gpu_hours, f"GPU-hours {tokens}", figure),
-        ("speed", pool.speed, "tok/s per user", figure),
-        ("ttft_ms", pool.ttft_ms, "to the first token", duration),
+        ("speed", pool.speed, f"tok/s per user{typical}", figure),
+        ("ttft_ms", pool.ttft_ms, f"to the first token{typical}", duration),
     ]
     for name, value, unit, words_for in figures:
         if value:
@@ -135,9 +136,9 @@ def _tiles(plan: Plan) -> Iterator[Tile]:
 def _point(answer: Answer, plan: Plan) -> dict[str, str]:
     pool = plan.pools[0]
     if answer.by_ttft:
-        cells = {">First token": duration(answer.position(plan))}
+        cells = {f">First token{answer.at_confidence}": duration(answer.position(plan))}
     else:
-        cells = {">tok/s": figure(answer.position(plan))}
+        cells = {f">tok/s{answer.at_confidence}": figure(answer.position(plan))}
     cells |= _costs(plan)
     if plan.objective in plan.ranges:
         by_hour = plan.objective == "cost_per_hour"
@@ -193,7 +194,7 @@ def _detail(answer: Answer, plan: Plan) -> dict[str, Any]:
             for name, share in shares.items()
         ],
         "time_title": (
-            f"First token: {duration(whole)}{waiting}"
+            f"First token: {duration(whole - pool.waiting_ms)}{', besides waiting' * bool(waiting)}"
             if first_token
             else f"Step time: {duration(whole)} a token"
         ),

@@ -18,7 +18,7 @@ _ENDS = ("low", "high")
 COLUMNS = (
     *("service", "model", "kind", "chosen", *_PLAN, *_POOL),
     *(f"{name}_{end}" for name in _RANGED for end in _ENDS),
-    "reason",
+    *("confidence", "assured_tpot_ms", "assured_ttft_ms", "reason"),
 )
 
 
@@ -44,6 +44,9 @@ def _rows(answer: Answer) -> Iterator[dict[str, object]]:
             "chosen": int(answer.is_chosen(plan)),
             **{name: getattr(plan, name) for name in _PLAN},
             **{name: getattr(pool, name) for name in _POOL},
+            "confidence": answer.service.targets.confidence,
+            "assured_tpot_ms": pool.assured.tpot_ms,
+            "assured_ttft_ms": pool.assured.ttft_ms,
             **{
                 f"{name}_{end}": value
                 for name in _RANGED

@@ -16,8 +16,9 @@ def assumptions(question: Question, timing: Timing, pools: Sequence[Pool]) -> tu
     """`pools` are those that the answer shows, whose prices and times matter to its reader."""
     offers = {offer.gpu.name: offer for offer in question.offers}
     gpus = dict.fromkeys(pool.gpu for pool in pools)
+    named = () if question.open_search else offers
     return (
-        *_prices(question, [offers[name] for name in gpus]),
+        *_prices(question, [offers[name] for name in gpus or named]),
         *_stock(question),
         *question.notes,
         _load(question),
@@ -74,7 +75,7 @@ def _space(question: Question, timing: Timing) -> str:
     count = len(question.offers)
     gpus = f"all {count} priced GPU types" if question.open_search else "the GPUs named"
     sizes = (
-        f"replicas that tile a node or take whole nodes, up to {MAX_REPLICA_GPUS} GPUs and "
+        f"replicas that tile a node or take whole nodes, each up to {MAX_REPLICA_GPUS} GPUs and "
         f"{MAX_BATCH:,} sequences a rank"
     )
     if timing.is_measured:
