@@ -108,6 +108,7 @@ def questions(draw, roles=("both", "decode", "prefill")):
         model=model,
         offers=[draw(offers(name)) for name in "ab"[: draw(pick([2, 1]))]],
         open_search=False,
+        arrangements=(role,),
         basis="on-demand",
         engines=("vllm", *draw(pick([(), ("sglang",), ("trtllm",), ("custom",)]))),
         weight_dtypes=(model.weights.dtype,),

@@ -24,7 +24,9 @@ def kept_pool(plan: Plan) -> tuple[Pool, Inputs]:
     (pool,) = plan.pools
     if pool.replicas < 1 or [gpu.name for gpu in inputs.gpus] != [pool.gpu]:
         raise InputError("must have at least one replica, and its GPU's figures.", option="keep")
-    if refusal := engines.first_refusal(Layouts.of(inputs.model, inputs.gpus, [pool]), pool.role):
+    if refusal := engines.first_refusal(
+        Layouts.of(inputs.models[0], inputs.gpus, [pool]), pool.role
+    ):
         raise InputError(f"its layout would not start: {refusal}", option="keep")
     return pool, inputs
 
@@ -65,4 +67,4 @@ def on_saved_deployment(
     repriced = own and own.price and (own.quote is None or options.get("prices"))
     price = own.price if own and repriced else pool.price
     offer = Offer(gpu=inputs.gpus[0], price=price, stock=own and own.stock)
-    return question.model_copy(update={"model": inputs.model, "offers": (offer,)}), timing
+    return question.model_copy(update={"model": inputs.models[0], "offers": (offer,)}), timing

@@ -62,6 +62,7 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
         engines=tuple(dict.fromkeys(service.engine or DEFAULT_ENGINES)),
         weight_dtypes=tuple(dict.fromkeys(service.weights or [model.weights.dtype])),
         kv_dtypes=tuple(dict.fromkeys(service.kv or DEFAULT_KV_DTYPES)),
+        arrangements=(workload.role,),
         overlaps=tuple(dict.fromkeys(service.overlap or OVERLAPS)),
         notes=(*notes, *length_notes(service, workload), *_target_notes(service)),
     )
@@ -112,7 +113,13 @@ def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
 
 def _workload(model: Model, service: Service, file: Path | None, options: PlanOptions) -> Workload:
     try:
-        return workload_of(model, service.role, service.input, service.output, service.context)
+        return workload_of(
+            model,
+            "both" if service.role in (None, "split") else service.role,
+            service.input,
+            service.output,
+            service.context,
+        )
     except InputError as error:
         if file is None or options.get(error.option or "") is not None:
             raise

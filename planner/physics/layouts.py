@@ -22,7 +22,7 @@ NAMED: dict[str, tuple[str, ...]] = {
     "kv_dtype": KV_DTYPES,
     "overlap": OVERLAPS,
 }
-COUNTED = ("tp", "dp", "ep", "pp", "redundant_experts", "draft_tokens")
+COUNTED = ("tp", "dp", "ep", "pp", "redundant_experts", "draft_tokens", "chunk_tokens")
 COLUMNS = ("gpu", *NAMED, *COUNTED)
 
 LARGE_GPU_BYTES = 60 * GIB
@@ -46,17 +46,20 @@ class Layouts:
     pp: IntArray
     redundant_experts: IntArray
     draft_tokens: IntArray
+    chunk_tokens: IntArray
+    """0 stands for the default of the role."""
 
     @classmethod
     def of(cls, model: Model, gpus: Sequence[Gpu], deployments: Sequence[Deployment]) -> Self:
         names = {"gpu": tuple(gpu.name for gpu in gpus), **NAMED}
         columns = {c: [names[c].index(getattr(d, c)) for d in deployments] for c in names}
-        columns |= {c: [getattr(d, c) for d in deployments] for c in COUNTED}
+        columns |= {c: [getattr(d, c) or 0 for d in deployments] for c in COUNTED}
         return cls(model, tuple(gpus), **{c: np.array(v) for c, v in columns.items()})
 
     def deployment(self, row: int, role: Role, batch: int) -> Deployment:
         settings: dict[str, Any] = {c: names[getattr(self, c)[row]] for c, names in NAMED.items()}
         settings |= {c: int(getattr(self, c)[row]) for c in COUNTED}
+        settings["chunk_tokens"] = int(self.take(np.array([row])).step_tokens(role)[0])
         return Deployment(gpu=self.gpus[self.gpu[row]].name, role=role, batch=batch, **settings)
 
     def __len__(self) -> int:
@@ -130,4 +133,5 @@ class Layouts:
     def step_tokens(self, role: Role) -> IntArray:
         """The most tokens that one DP rank takes in a step: its chunked-prefill budget."""
         large = self.per_gpu(lambda gpu: gpu.memory_mib * MIB >= LARGE_GPU_BYTES)
-        return np.where(large, {"both": 8192, "prefill": 16_384, "decode": 2048}[role], 2048)
+        default = np.where(large, {"both": 8192, "prefill": 16_384, "decode": 2048}[role], 2048)
+        return np.where(self.chunk_tokens > 0, self.chunk_tokens, default)

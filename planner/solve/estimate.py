@@ -61,7 +61,7 @@ def estimate(
     if ttft:
         ranges["ttft_ms"] = around(ttft / MILLISECOND, "ttft")
     return Replica(
-        **dict(deployment),
+        **dict(deployment) | {"chunk_tokens": int(layouts.step_tokens(deployment.role)[0])},
         model=model.name,
         model_title=model.title,
         gpu_title=gpu.title,

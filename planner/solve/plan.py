@@ -25,7 +25,7 @@ def cheapest_plan(question: Question, timing: Timing) -> Plan:
     shown = [plan, plan.next_best, plan.smallest]
     pools = [pool for costed in shown if costed for pool in costed.pools]
     inputs = Inputs(
-        model=question.model,
+        models=(question.model,),
         gpus=tuple(o.gpu for o in question.offers if o.gpu.name in {p.gpu for p in plan.pools}),
         calibration=timing.uncertainty.calibration,
         from_kernel_tables=timing.is_measured,

@@ -50,7 +50,14 @@ def all_layouts(question: Question) -> Layouts:
     columns = {c: np.repeat(shapes[:, i], len(codes)) for i, c in enumerate(_SHAPE)}
     columns |= {c: np.tile(codes[:, i], len(shapes)) for i, c in enumerate(allowed)}
     gpu = np.repeat(gpu, len(codes))
-    return Layouts(model, gpus, gpu=gpu, draft_tokens=np.zeros_like(gpu), **columns)
+    return Layouts(
+        model,
+        gpus,
+        gpu=gpu,
+        draft_tokens=np.zeros_like(gpu),
+        chunk_tokens=np.zeros_like(gpu),
+        **columns,
+    )
 
 
 def batch_limit(layouts: Layouts, workload: Workload) -> IntArray:

@@ -9,6 +9,7 @@ _KvDtype = Literal["bf16", "fp8", "fp4"]
 _Engine = Literal["vllm", "sglang", "trtllm", "custom"]
 _Overlap = Literal["none", "single-batch", "two-microbatch"]
 _Role = Literal["both", "decode", "prefill"]
+_Arrangement = Literal["both", "split", "decode", "prefill"]
 _Basis = Literal["on-demand", "on-demand-low", "reserved", "owned"]
 
 Dtype = Annotated[_Dtype, one_of("dtype", _Dtype)]
@@ -16,6 +17,8 @@ KvDtype = Annotated[_KvDtype, one_of("KV dtype", _KvDtype)]
 Engine = Annotated[_Engine, one_of("engine", _Engine)]
 Overlap = Annotated[_Overlap, one_of("overlap", _Overlap)]
 Role = Annotated[_Role, one_of("role", _Role)]
+Arrangement = Annotated[_Arrangement, one_of("role", _Arrangement)]
+"""The pools of a service: one of that role, or for "split" one for each phase."""
 Basis = Annotated[_Basis, one_of("price basis", _Basis)]
 
 DTYPES: tuple[Dtype, ...] = get_args(_Dtype)
@@ -24,4 +27,6 @@ ENGINES: tuple[Engine, ...] = get_args(_Engine)
 OVERLAPS: tuple[Overlap, ...] = get_args(_Overlap)
 BASES: tuple[Basis, ...] = get_args(_Basis)
 
-Constraint = Literal["memory", "speed", "first_token", "bandwidth", "demand", "stock", "budget"]
+Constraint = Literal[
+    "memory", "speed", "first_token", "bandwidth", "demand", "stock", "budget", "power"
+]

@@ -7,6 +7,8 @@ from planner.spec.choices import Dtype, Engine, KvDtype, Overlap, Role
 from planner.spec.units import whole
 from planner.spec.workload import Workload
 
+MAX_DRAFT_TOKENS = 16
+
 Ways = Annotated[int, whole(1, 4096)]
 
 
@@ -25,7 +27,9 @@ class Deployment(Spec):
     kv_dtype: KvDtype = "bf16"
     overlap: Overlap = "none"
     redundant_experts: Annotated[int, whole(0, 65_536)] = 0
-    draft_tokens: Annotated[int, whole(0, 16)] = 0
+    draft_tokens: Annotated[int, whole(0, MAX_DRAFT_TOKENS)] = 0
+    chunk_tokens: Annotated[int, whole(64, 10_000_000)] | None = None
+    """The most tokens that a DP rank takes in a step. An answer always has it."""
 
     @property
     def ways(self) -> str:

@@ -26,6 +26,8 @@ class Targets(Spec):
     users: int | None = None
     max_gpus: int | None = None
     budget: float | None = None
+    power_kw: float | None = None
+    spares: int = 0
     confidence: float | None = None
     link_load: float
     headroom: float
@@ -50,14 +52,35 @@ class Assured(Spec):
 
 
 class Pool(Replica):
-    """Identical replicas. `ttft_ms` includes `waiting_ms`, the queue at the planned rate."""
+    """Identical replicas. `ttft_ms` includes `waiting_ms`, the queue at the planned rate.
+
+    Of separate pools, the prefill pool has the whole `ttft_ms`, with `handover_ms` in it.
+    """
 
     service: str
     replicas: int
+    spare_replicas: int = 0
+    """Of the replicas, those that the targets hold without."""
+    share: float = 1.0
+    """Of its service's requests. It is below 1 where other GPU types serve the same phase."""
     gpus: int
     price: float | None
+    """Dollars per GPU-hour: the mean of what the plan pays for this type."""
     waiting_ms: float
+    handover_ms: float = 0.0
     assured: Assured
+
+
+class Rental(Spec):
+    """A line of the bill: `count` units of `gpus` GPUs each."""
+
+    gpu: str
+    kind: str
+    """"owned", "rented", or the name of a cloud's instance."""
+    gpus: int
+    count: int
+    usd_per_hour: float
+    """For each unit."""
 
 
 class Costed(Spec):
@@ -68,10 +91,25 @@ class Costed(Spec):
     cost_per_million_tokens: float | None = None
     gpu_hours_per_million_tokens: float | None = None
     speed: float | None = None
-    """The speed reached, at the confidence if one was asked for."""
+    ttft_ms: float | None = None
+    """The worst of the pools' speeds and first tokens, at the confidence if one was asked for."""
+    tokens_per_s_per_gpu: float | None = None
+    """At full load, over all the pools' GPUs."""
+    power_kw: float | None = None
+    """The rated power of the GPUs alone."""
     ranges: dict[str, Range] = Field(default_factory=dict)
     """For each cost that depends on the predicted throughput."""
     pools: tuple[Pool, ...] = ()
+    rentals: tuple[Rental, ...] = ()
+
+    @property
+    def is_split(self) -> bool:
+        return {"prefill", "decode"} <= {pool.role for pool in self.pools}
+
+    @property
+    def lead(self) -> Pool:
+        """The pool that best stands for the plan: the largest of those that write the replies."""
+        return max(self.pools, key=lambda pool: (pool.role != "prefill", pool.gpus))
 
 
 class Alternative(Costed):
@@ -97,10 +135,29 @@ class Relaxation(Spec):
 class Inputs(Spec):
     """With a plan's services and pools, all that is needed to evaluate it again."""
 
-    model: Model
+    models: tuple[Model, ...]
     gpus: tuple[Gpu, ...]
     calibration: Calibration | None
     from_kernel_tables: bool
+
+    def model_of(self, pool: Pool) -> Model:
+        return next(model for model in self.models if model.name == pool.model)
+
+    def gpu_of(self, pool: Pool) -> Gpu:
+        return next(gpu for gpu in self.gpus if gpu.name == pool.gpu)
+
+
+class Scarcity(Spec):
+    """What more GPUs of a type that has run out would save, in dollars an hour."""
+
+    gpu: str
+    gpu_title: str
+    limit: Literal["stock", "owned"]
+    one_more_saves: float
+    node_gpus: int
+    node_more_saves: float
+    """Replicas take several GPUs, so a node often saves where one GPU does not."""
+    proven: bool
 
 
 class Plan(Costed):
@@ -110,6 +167,11 @@ class Plan(Costed):
     status: Status
     services: tuple[ServiceSummary, ...]
     objective: Literal["cost_per_hour", "cost_per_million_tokens"]
+    lower_bound: float | None = None
+    """Where the time limit came first: no plan costs less than this."""
+    max_rate: float | None = None
+    """With `maximize`, the most requests a second that the limits allow."""
+    scarce: tuple[Scarcity, ...] = ()
     binds: tuple[Constraint, ...] = ()
     largest_batch: int | None = None
     """The largest batch of the chosen layout that keeps within every limit."""
@@ -117,7 +179,12 @@ class Plan(Costed):
     smallest: Alternative | None = None
     with_16_bit_kv: Alternative | None = None
     without_confidence: Alternative | None = None
+    one_pool: Alternative | None = None
+    split_pools: Alternative | None = None
+    """Of these two arrangements, the one that was not chosen."""
+    with_draft_tokens: Alternative | None = None
     conflict: tuple[Constraint, ...] = ()
+    conflicting_services: tuple[str, ...] = ()
     reason: str | None = None
     relaxations: tuple[Relaxation, ...] = ()
     combined_relaxation: tuple[Relaxation, ...] = ()

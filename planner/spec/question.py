@@ -1,10 +1,18 @@
 """A scenario with its names looked up: what the solver is given."""
 
 from planner.spec.base import Spec
-from planner.spec.choices import Basis, Dtype, Engine, KvDtype, Overlap
+from planner.spec.choices import Arrangement, Basis, Dtype, Engine, KvDtype, Overlap
 from planner.spec.gpu import Gpu, Quote
 from planner.spec.model import Model
 from planner.spec.plan import ServiceSummary
+
+
+class Instance(Spec):
+    """A machine that is rented whole. `gpus` divides its type's GPUs per node."""
+
+    name: str
+    gpus: int
+    usd_per_hour: float
 
 
 class Offer(Spec):
@@ -14,10 +22,15 @@ class Offer(Spec):
     price: float | None
     quote: Quote | None = None
     stock: int | None = None
+    instances: tuple[Instance, ...] = ()
+    """If there are any, GPUs come only in these, and `price` is the least that one GPU costs."""
+    owned: int = 0
+    """Of the stock, the GPUs that cost `owned_price`."""
+    owned_price: float = 0.0
 
 
 class Question(Spec):
-    """One service in one pool."""
+    """One service. The services of a fleet have the same offers."""
 
     service: ServiceSummary
     model: Model
@@ -29,5 +42,11 @@ class Question(Spec):
     weight_dtypes: tuple[Dtype, ...]
     kv_dtypes: tuple[KvDtype, ...]
     overlaps: tuple[Overlap, ...]
+    arrangements: tuple[Arrangement, ...]
+    draft_tokens: tuple[int, ...] = (0,)
+    acceptance: float | None = None
+    """The chance of each draft token, once those before it are accepted; None for the default."""
+    mix: bool | None = None
+    """Whether a phase may run on several GPU types; None for only where some type runs out."""
     notes: tuple[str, ...] = ()
     """Defaults that were applied and settings that were not."""

@@ -1,11 +1,13 @@
 """A question as the user puts it: services, targets, GPUs and limits."""
 
-from typing import Annotated, Any, Self
+import math
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from planner.spec.base import FormatVersion, Spec, split_commas
-from planner.spec.choices import Basis, Dtype, Engine, KvDtype, Overlap, Role
+from planner.spec.choices import Arrangement, Basis, Dtype, Engine, KvDtype, Overlap
+from planner.spec.deployment import MAX_DRAFT_TOKENS
 from planner.spec.units import (
     MAX_GPUS,
     GpuCount,
@@ -14,13 +16,19 @@ from planner.spec.units import (
     Tokens,
     dollars,
     duration,
+    kilowatts,
     number,
     share,
     whole,
+    whole_or_auto,
 )
 
 EITHER_OR = (("speed", "tpot"), ("rate", "users"))
 MIN_RATE = 1e-6
+MAX_RATE = 1e6
+MAX_SERVICES = 1000
+
+Accepted = Annotated[float, number(1, MAX_DRAFT_TOKENS + 1)]
 
 _LIST = BeforeValidator(split_commas)
 _SOME = Field(min_length=1)
@@ -34,16 +42,20 @@ class Service(Spec):
     speed: Annotated[float, number(1e-6, 1e6)] | None = None
     tpot: Annotated[float, duration(bare_below=1)] | None = None
     ttft: Annotated[float, duration(bare_below=100)] | None = None
-    rate: Annotated[float, number(MIN_RATE, 1e6)] | None = None
+    rate: Annotated[float, number(MIN_RATE, MAX_RATE)] | None = None
     users: Annotated[int, whole(1, 100_000_000)] | None = None
     input: Tokens | None = None
     output: Tokens | None = None
     context: Tokens | None = None
-    role: Role = "both"
+    prefix_hit: Annotated[float, share(0, 0.999)] | None = None
+    role: Arrangement | None = None
     engine: Annotated[tuple[Engine, ...], _SOME, _LIST] | None = None
     weights: Annotated[tuple[Dtype, ...], _SOME, _LIST] | None = None
     kv: Annotated[tuple[KvDtype, ...], _SOME, _LIST] | None = None
     overlap: Annotated[tuple[Overlap, ...], _SOME, _LIST] | None = None
+    draft_tokens: Annotated[int | Literal["auto"], whole_or_auto(MAX_DRAFT_TOKENS)] | None = None
+    accepted: Accepted | None = None
+    spares: Annotated[int, whole(0, 100)] = 0
 
     @model_validator(mode="after")
     def _one_of_each_pair(self) -> Self:
@@ -66,6 +78,9 @@ class Settings(Spec):
     prices: Basis = "on-demand"
     max_gpus: GpuCount | None = None
     budget: Annotated[float, dollars(1e9)] | None = None
+    power: Annotated[float, kilowatts()] | None = None
+    mix: bool | None = None
+    time_limit: Annotated[float, duration(bare_below=math.inf)] = 60.0
     confidence: Annotated[float, share(0.5, 0.99)] | None = None
     link_load: Share = 0.8
     headroom: Annotated[float, share(0.01, 0.99)] = 0.15

@@ -69,6 +69,19 @@ def whole(least: int, most: int) -> BeforeValidator:
     return BeforeValidator(parse)
 
 
+def whole_or_auto(most: int) -> BeforeValidator:
+    """A count from 0 up, or "auto" for the solver's choice."""
+    count = whole(0, most).func
+    return BeforeValidator(
+        lambda v: "auto" if str(v).strip().casefold() == "auto" else count(v)  # type: ignore[call-arg]
+    )
+
+
+def kilowatts() -> BeforeValidator:
+    units = {"w": 1e-3, "kw": 1.0, "mw": 1e3}
+    return BeforeValidator(lambda v: _within(_quantity(v, units, "40kW"), 1e-3, 1e7, v, " kW"))
+
+
 def duration(*, bare_below: float) -> BeforeValidator:
     """Seconds. A number typed bare, from `bare_below` up, was probably meant as milliseconds."""
 

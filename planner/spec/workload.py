@@ -19,6 +19,8 @@ class Workload(Spec):
     output: int
     context: float
     longest: int
+    prefix_hit: float = 0.0
+    """The share of a prompt that is already cached."""
 
     @classmethod
     def of_lengths(cls, role: Role, input: int, output: int) -> Self:
