@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from planner.spec.base import FormatVersion, Keyword, Spec
 from planner.spec.choices import Basis, Dtype
@@ -41,12 +41,25 @@ class Quote(Spec):
     source: str | None = None
 
 
+class Alias(Spec):
+    """A name that price lists give a GPU. Clouds use one name for several cards, so it may hold
+    only on instance types that match one of `instances` and none of `unless`: shell patterns."""
+
+    name: str
+    instances: tuple[str, ...] = ("*",)
+    unless: tuple[str, ...] = ()
+
+
+_BARE_NAME = BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)
+
+
 class Gpu(Spec):
     """One accelerator. Link rates are one way and per GPU."""
 
     format: FormatVersion = 1
     name: str
     title: str
+    aliases: tuple[Annotated[Alias, _BARE_NAME], ...] = ()
     vendor: Keyword
     architecture: Annotated[Keyword, AfterValidator(_not_misspelt)] | None = None
     memory_mib: Annotated[float, number(1024, 1e8)]
@@ -72,6 +85,12 @@ class Gpu(Spec):
     @property
     def on_rocm(self) -> bool:
         return self.vendor == "amd"
+
+    @property
+    def instance_sizes(self) -> tuple[int, ...]:
+        """The GPU counts of the instances that replicas can tile."""
+        node = self.gpus_per_node
+        return (*(n for n in range(1, node) if n.bit_count() == 1 and node % n == 0), node)
 
     def speedup(self, dtype: Dtype, *, absent: float) -> float:
         """The peak rate in `dtype` over that in BF16, or `absent` if it has none."""

@@ -1,0 +1,80 @@
+"""A user's own price list: a row for each GPU type, in dollars per GPU-hour."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, model_validator
+
+from planner.readers.prices.listing import Listing, PriceList
+from planner.readers.prices.names import UNKNOWN, Names, squashed
+from planner.readers.table import ignored_columns, read_rows
+from planner.spec.base import Spec
+from planner.spec.errors import listed
+from planner.spec.units import MAX_GPUS, GpuCount, Price, whole
+
+# No word for an instance, a month or another currency: such a column must not pass for a price.
+_MONEY = r"price|cost|rate|usd|\$|dollars?|ondemand"
+_UNIT = rf"({_MONEY}|per|gpu|hourly|hour|hr|h|in|an|list)*"
+_TITLES = {
+    "gpu": r"(gpu|accelerator|card|device|hardware)(type|name|model)?",
+    "price": rf"(?=.*({_MONEY})){_UNIT}",
+    "spot": rf"{_UNIT}(spot|preemptible){_UNIT}",
+    "stock": r"(gpus?)?(in)?(stock|available|quota|quantity|qty)(gpus)?|maxgpus",
+    "instance_gpus": r"gpus?(per)?(instance|node|machine|server|vm)|(instance|node)(gpus|size)",
+}
+_BLANK = re.compile(r"[-\u2013\u2014]|#?n/?a|nan|null|none", re.IGNORECASE)
+_CURRENCY = re.compile(r"us\$|\$|usd|/\s*(gpu[- ]?)?(hour|hr|h)$", re.IGNORECASE)
+
+
+class _Titles(dict[str, str]):
+    """The field that a column's title stands for, by pattern."""
+
+    def get(self, title: str, default: Any = None) -> Any:
+        key = squashed(title)
+        return next((name for name, form in _TITLES.items() if re.fullmatch(form, key)), default)
+
+
+def _bare(cell: str) -> str:
+    """Behind a currency sign, the table reader has not settled what a comma means."""
+    bare = _CURRENCY.sub("", cell).strip()
+    if "," in bare and not cell[0].isdigit():
+        raise ValueError(f'"{cell}" may have a decimal or a thousands mark. Write it like 3.20.')
+    return bare
+
+
+_Dollars = Annotated[Price, BeforeValidator(_bare)]
+
+
+class _Row(Spec):
+    COLUMN_ALIASES: ClassVar[dict[str, str]] = _Titles()
+
+    gpu: str
+    price: _Dollars | None
+    spot: _Dollars | None = None
+    stock: Annotated[int, whole(0, MAX_GPUS)] | None = None
+    instance_gpus: GpuCount | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blanks(cls, cells: dict[str, str]) -> dict[str, str | None]:
+        """The price column is needed, but its cells may be empty."""
+        return {"price": None, **{k: v for k, v in cells.items() if not _BLANK.fullmatch(v)}}
+
+
+def read_own(path: Path, file: str, names: Names, prices: PriceList) -> None:
+    for row in read_rows(path, _Row):
+        price, size = row.spot if prices.spot else row.price, row.instance_gpus
+        if not (gpus := names.of_user(row.gpu)):
+            prices.skip(UNKNOWN, row.gpu)
+        elif price is None:
+            prices.skip_unpriced(row.gpu)
+        for gpu in gpus:
+            if row.stock is not None:
+                prices.add_stock(gpu, row.stock, str(path))
+            if price and size and size not in gpu.instance_sizes:
+                sizes = listed(map(str, gpu.instance_sizes), "or")
+                prices.skip(f"of instances that do not have {sizes} GPUs", row.gpu)
+            elif price:
+                prices.add(gpu, Listing(round(price * (size or 1), 10), size, file))
+    prices.unread_columns += ignored_columns(path, _Row)

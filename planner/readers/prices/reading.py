@@ -1,0 +1,44 @@
+"""Several price files, each recognised by its content, into one list."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from planner.readers.prices.listing import PriceList
+from planner.readers.prices.names import Names
+from planner.readers.prices.own import read_own
+from planner.readers.prices.skypilot import in_region, is_skypilot, read_skypilot
+from planner.spec.errors import InputError, listed, unknown
+from planner.spec.files import read_text
+from planner.spec.gpu import Gpu
+from planner.spec.units import MIB
+
+_MAX_BYTES = 64 * MIB
+
+
+def read_prices(
+    files: Mapping[str, Path],
+    gpus: Iterable[Gpu],
+    *,
+    spot: bool = False,
+    regions: tuple[str, ...] = (),
+) -> PriceList:
+    """What the files ask for `gpus`. `files` are by the names that a report gives them."""
+    names, prices, seen = Names(gpus), PriceList(spot), set[str]()
+    for file, path in files.items():
+        lines = read_text(path, limit=_MAX_BYTES).split("\n")
+        if is_skypilot(lines):
+            seen |= read_skypilot(path, lines, file, names, regions, prices)
+        else:
+            read_own(path, file, names, prices)
+    for region in regions:
+        if not seen:
+            cause = "applies to SkyPilot's files, and no price file has a GPU with a region."
+            raise InputError(cause, option="region")
+        if not any(in_region(known, region) for known in seen):
+            raise InputError(unknown("region", region, sorted(seen)), option="region")
+    if not prices.cheapest:
+        where = f" in {listed(regions, 'or')}" if regions else ""
+        skipped = f" Skipped {summary}." if (summary := prices.skipped()) else ""
+        cause = f"no row gives a {'spot ' * spot}price for a known GPU{where}.{skipped}"
+        raise InputError(cause, place=listed(map(str, files.values())))
+    return prices
