@@ -1,20 +1,25 @@
-"""Which GPU types a question may use, and at what price."""
+"""Which GPU types a question may use, and the user's terms for each."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from planner.api.options import Amount
+from planner.api.pricing import Market
 from planner.spec import catalogue
 from planner.spec.base import split_commas
 from planner.spec.catalogue import Reference
 from planner.spec.choices import Basis
-from planner.spec.errors import InputError, listed, unknown
+from planner.spec.errors import InputError, unknown
 from planner.spec.files import from_options
 from planner.spec.gpu import Gpu
-from planner.spec.question import Offer
-from planner.spec.scenario import GpuTerms
+from planner.spec.question import Offer, PriceFiles
+from planner.spec.scenario import GpuTerms, Scenario
+
+# The options that set a term of a GPU type, each with a value to show.
+_TERMS = {"price": "3.20", "stock": "64", "owned": "16", "owned_price": "1.50"}
 
 
 @contextmanager
@@ -29,37 +34,56 @@ def blaming(*, place: str | None = None, option: str | None = None) -> Iterator[
 
 
 def offers_of(
-    listed_in_file: Mapping[str, GpuTerms],
+    scenario: Scenario,
     file: Path | None,
     named: Reference | Sequence[Reference] | None,
-    prices: Mapping[str, Amount] | str,
-    basis: Basis,
-) -> tuple[tuple[Offer, ...], bool]:
-    """The offers, and whether they are an open search. Options override the file."""
+    options: Mapping[str, Any],
+) -> tuple[tuple[Offer, ...], bool, PriceFiles | Basis]:
+    """The offers, whether they are an open search, and where their prices are from.
+
+    `scenario` has the options' settings already. Their terms for GPU types override its own here.
+    """
+    folder = file.parent if file else Path()
     with blaming(place=f"{file}, gpu"):
-        folder = file.parent if file else Path()
-        from_file = _distinct([catalogue.find_gpu(name, folder) for name in listed_in_file])
-    terms = dict(zip(from_file, listed_in_file.values(), strict=False))
+        in_file = [catalogue.find_gpu(name, folder) for name in scenario.gpu]
+        from_file = _distinct(in_file)
+    terms = {gpu.name: own for gpu, own in zip(in_file, scenario.gpu.values(), strict=True)}
     with blaming(option="gpu"):
         picked = from_file if named is None else _named(named, from_file)
-
     gpus = picked or catalogue.gpus()
-    for name, price in _own_prices(prices, {**catalogue.gpus(), **from_file, **gpus}).items():
-        if name not in gpus:
-            raise InputError(
-                f"{name} is not among the GPUs to use. Add it to --gpu.", option="price"
-            )
-        terms[name] = terms.get(name, GpuTerms()).model_copy(update={"price": price})
+    known = {**catalogue.gpus(), **from_file, **gpus}
+    typed = _typed_terms(options, known, gpus)
 
-    offers = [_offer(gpu, terms.get(name, GpuTerms()), basis) for name, gpu in gpus.items()]
-    priced = [offer for offer in offers if offer.price]
-    if picked and priced and len(priced) < len(offers):
-        missing = [offer.gpu.name for offer in offers if not offer.price]
+    with _in_file(file, "", options):
+        start = folder if options.get("prices") is None else Path()
+        market = Market(scenario, start, known.values())
+    offers = []
+    for name, gpu in gpus.items():
+        own = typed.get(name, {})
+        with _in_file(file, f"gpu, {name}, ", own):
+            offers.append(market.offer(gpu, terms.get(name, GpuTerms()).model_copy(update=own)))
+
+    priced = [offer for offer in offers if offer.price is not None]
+    # An open search drops unpriced types, but not one that the user has said is in stock.
+    wanted = picked or [name for name, own in typed.items() if own.get("stock")]
+    missing = [o.gpu.name for o in offers if o.price is None and o.gpu.name in wanted]
+    if priced and missing:
         raise InputError(
-            f"no {basis} price is known for {listed(missing)}, so there is nothing to compare. "
+            f"{market.lacks(missing)}, so there is nothing to compare. "
             f"Give one with --price {missing[0]}=2.50."
         )
-    return (tuple(offers), False) if picked else (tuple(priced), True)
+    return tuple(offers if picked else priced), not picked, market.basis
+
+
+@contextmanager
+def _in_file(file: Path | None, table: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """An error about an option that was not given is about the scenario's key of that name."""
+    try:
+        yield
+    except InputError as error:
+        if not file or not error.option or options.get(error.option) is not None:
+            raise
+        raise InputError(error.cause, place=f"{file}, {table}{error.option}") from None
 
 
 def _named(named: Reference | Sequence[Reference], known: Mapping[str, Gpu]) -> dict[str, Gpu]:
@@ -77,33 +101,38 @@ def _distinct(gpus: Sequence[Gpu]) -> dict[str, Gpu]:
     return by_name
 
 
-def _pairs(prices: Mapping[str, Amount] | str) -> Iterator[tuple[str, Amount]]:
-    if isinstance(prices, Mapping):
-        yield from prices.items()
+def _typed_terms(
+    options: Mapping[str, Any], known: Mapping[str, Gpu], used: Collection[str]
+) -> dict[str, dict[str, Any]]:
+    """By GPU name, the fields of `GpuTerms` that options set."""
+    typed: dict[str, dict[str, Any]] = {}
+    for option in _TERMS:
+        with blaming(option=option):
+            for given, value in _pairs(options.get(option) or {}, _TERMS[option]):
+                name = _known_name(given, known)
+                if name not in used:
+                    raise InputError(f"{name} is not among the GPUs to use. Add it to --gpu.")
+                parsed = from_options(GpuTerms, {option: value})
+                typed.setdefault(name, {})[option] = getattr(parsed, option)
+    return typed
+
+
+def _pairs(values: Mapping[str, Amount] | str, example: str) -> Iterator[tuple[str, Amount]]:
+    if isinstance(values, Mapping):
+        yield from values.items()
         return
-    for pair in str(prices).split(","):
-        name, equals, price = pair.rpartition("=")
+    for pair in str(values).split(","):
+        name, equals, value = pair.rpartition("=")
         if not equals:
-            raise InputError(f'"{pair}" names no GPU. Write it like h200=3.20.', option="price")
-        yield name, price
+            raise InputError(f'"{pair}" names no GPU. Write it like h200={example}.')
+        yield name, value
 
 
-def _own_prices(
-    prices: Mapping[str, Amount] | str, known: Mapping[str, Gpu]
-) -> dict[str, float | None]:
+def _known_name(given: str, known: Collection[str]) -> str:
     names = {name.casefold(): name for name in known}
-    own = {}
-    for given, price in _pairs(prices):
-        name = catalogue.name_of(given)
-        if name not in names and catalogue.is_path(given):
-            name = catalogue.find_gpu(given).name.casefold()
-        if name not in names:
-            raise InputError(unknown("GPU", given, names, see=catalogue.SEE_LIST), option="price")
-        own[names[name]] = from_options(GpuTerms, {"price": price}).price
-    return own
-
-
-def _offer(gpu: Gpu, terms: GpuTerms, basis: Basis) -> Offer:
-    quote = None if terms.price else gpu.prices.get(basis)
-    price = quote.usd_per_hour if quote else terms.price
-    return Offer(gpu=gpu, price=price, quote=quote, stock=terms.stock)
+    name = catalogue.name_of(given)
+    if name not in names and catalogue.is_path(given):
+        name = catalogue.find_gpu(given).name.casefold()
+    if name not in names:
+        raise InputError(unknown("GPU", given, names, see=catalogue.SEE_LIST))
+    return names[name]

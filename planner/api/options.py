@@ -29,7 +29,12 @@ class PlanOptions(TypedDict, total=False):
     overlap: Names | None
     gpu: Reference | Sequence[Reference] | None
     price: Mapping[str, Amount] | str | None
-    prices: str | None
+    prices: Reference | Sequence[Reference] | None
+    spot: bool | None
+    region: Names | None
+    stock: Mapping[str, Amount] | str | None
+    owned: Mapping[str, Amount] | str | None
+    owned_price: Mapping[str, Amount] | str | None
     max_gpus: Amount | None
     budget: Amount | None
     link_load: Amount | None

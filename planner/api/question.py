@@ -40,9 +40,7 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
             gpus = measured_gpus(kernels)
     with blaming(place=f"{file}, service, model" if file else None):
         model = catalogue.find_model(service.model if file else source, _folder(file))
-    offers, open_search = offers_of(
-        scenario.gpu, file, gpus, options.get("price") or {}, scenario.prices
-    )
+    offers, open_search, basis = offers_of(scenario, file, gpus, options)
     if scenario.budget and offers[0].price is None:
         name = offers[0].gpu.name
         raise InputError(f"a budget needs a price. Give one with --price {name}=2.50.")
@@ -58,7 +56,7 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
         model=model,
         offers=offers,
         open_search=open_search,
-        basis=scenario.prices,
+        basis=basis,
         engines=tuple(dict.fromkeys(service.engine or DEFAULT_ENGINES)),
         weight_dtypes=tuple(dict.fromkeys(service.weights or [model.weights.dtype])),
         kv_dtypes=tuple(dict.fromkeys(service.kv or DEFAULT_KV_DTYPES)),

@@ -54,7 +54,17 @@ QUESTION: dict[str, Any] = {
     ],
     "price": Annotated[list[str] | None, option("GPU=USD", "Your price per GPU-hour: h200=3.2.")],
     "prices": Annotated[
-        str | None, option("BASIS", "on-demand (default), on-demand-low, reserved or owned.")
+        list[str] | None,
+        option("BASIS", "on-demand (default), on-demand-low, reserved, owned, or CSV files."),
+    ],
+    "spot": Annotated[
+        bool | None, typer.Option("--spot/--no-spot", help="Use the price files' spot prices.")
+    ],
+    "region": Annotated[list[str] | None, option("A,B", "Regions of SkyPilot's price files.")],
+    "stock": Annotated[list[str] | None, option("GPU=N", "The most of a type, owned included.")],
+    "owned": Annotated[list[str] | None, option("GPU=N", "GPUs that you own: h200=16.")],
+    "owned_price": Annotated[
+        list[str] | None, option("GPU=USD", "Their cost per hour. Default: the catalogue's.")
     ],
     "max_gpus": Annotated[str | None, option("N", "The most GPUs in the whole plan.")],
     "budget": Annotated[str | None, option("USD", "The most dollars an hour.")],

@@ -13,6 +13,7 @@ class Instance(Spec):
     name: str
     gpus: int
     usd_per_hour: float
+    region: str | None = None
 
 
 class Offer(Spec):
@@ -27,6 +28,17 @@ class Offer(Spec):
     owned: int = 0
     """Of the stock, the GPUs that cost `owned_price`."""
     owned_price: float = 0.0
+    """It may be 0, and so may `price` where all the stock is owned."""
+
+
+class PriceFiles(Spec):
+    """The user's price files, and how they were read."""
+
+    names: tuple[str, ...]
+    spot: bool = False
+    regions: tuple[str, ...] = ()
+    skipped: str | None = None
+    """What in them was not used, in words."""
 
 
 class Question(Spec):
@@ -37,7 +49,7 @@ class Question(Spec):
     offers: tuple[Offer, ...]
     open_search: bool
     """Whether the GPU types are all the priced ones, rather than the user's pick."""
-    basis: Basis
+    basis: PriceFiles | Basis
     engines: tuple[Engine, ...]
     weight_dtypes: tuple[Dtype, ...]
     kv_dtypes: tuple[KvDtype, ...]

@@ -1,12 +1,14 @@
 """A question as the user puts it: services, targets, GPUs and limits."""
 
 import math
+import os
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from planner.spec.base import FormatVersion, Spec, split_commas
-from planner.spec.choices import Arrangement, Basis, Dtype, Engine, KvDtype, Overlap
+from planner.spec.choices import Arrangement, Dtype, Engine, KvDtype, Overlap
 from planner.spec.deployment import MAX_DRAFT_TOKENS
 from planner.spec.units import (
     MAX_GPUS,
@@ -65,17 +67,38 @@ class Service(Spec):
         return self
 
 
+def _or_free(value: object) -> float:
+    is_zero = re.fullmatch(r"\$?0(\.0*)?", str(value).strip())
+    return 0.0 if is_zero else dollars(100_000).func(value)  # type: ignore[call-arg]
+
+
+def _paths(value: object) -> object:
+    given = [value] if isinstance(value, os.PathLike) else split_commas(value)
+    if not isinstance(given, list | tuple) or not all(
+        isinstance(path, str | os.PathLike) and "\0" not in str(path) for path in given
+    ):
+        raise ValueError("must be a price basis or the names of CSV files.")
+    return [os.fspath(path) for path in given]
+
+
 class GpuTerms(Spec):
     """What one GPU type costs this user, and how many there are."""
 
     price: Price | None = None
     stock: Annotated[int, whole(0, MAX_GPUS)] | None = None
+    """Owned GPUs included."""
+    instance_gpus: GpuCount | None = None
+    owned: Annotated[int, whole(0, MAX_GPUS)] | None = None
+    owned_price: Annotated[float, BeforeValidator(_or_free)] | None = None
 
 
 class Settings(Spec):
     """What holds for the whole plan."""
 
-    prices: Basis = "on-demand"
+    prices: Annotated[tuple[str, ...], _SOME, BeforeValidator(_paths)] = ("on-demand",)
+    """One of the catalogue's bases, or files."""
+    spot: bool = False
+    region: Annotated[tuple[str, ...], _LIST] = ()
     max_gpus: GpuCount | None = None
     budget: Annotated[float, dollars(1e9)] | None = None
     power: Annotated[float, kilowatts()] | None = None
