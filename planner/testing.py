@@ -30,4 +30,4 @@ def plan_for(model: Reference, case: Mapping[str, Amount], **options: Unpack[Pla
     base = question_of(model, options)
     names = {canonical(base, name): value for name, value in case.items()}
     question = varied(base, {name: parse(base, name, value) for name, value in names.items()})
-    return cheapest_plan(question, timing_for(question, options))
+    return cheapest_plan([question], timing_for(question, options))

@@ -1,12 +1,11 @@
 """`estimate`."""
 
 from dataclasses import replace
-from typing import Annotated
 
 from planner import engines
 from planner.api.offers import blaming
 from planner.api.options import Amount
-from planner.api.question import length_notes
+from planner.api.service import check_yield, length_notes
 from planner.api.timing import DECODE_ONLY, role_with, timing_of
 from planner.physics.arrays import one
 from planner.physics.coefficients import default_coefficients
@@ -20,13 +19,13 @@ from planner.spec.catalogue import Reference
 from planner.spec.deployment import Deployment, Estimate
 from planner.spec.errors import InputError
 from planner.spec.files import from_options
-from planner.spec.scenario import Service
-from planner.spec.units import Share, number
+from planner.spec.scenario import Accepted, Service
+from planner.spec.units import Share
 from planner.spec.workload import workload_of
 
 
 class _Conditions(Spec):
-    accepted: Annotated[float, number(1, 17)] | None = None
+    accepted: Accepted | None = None
     memory_fraction: Share | None = None
 
 
@@ -51,6 +50,8 @@ def estimate(
     redundant_experts: Amount = 0,
     draft_tokens: Amount = 0,
     accepted: Amount | None = None,
+    chunk_tokens: Amount | None = None,
+    prefix_hit: Amount | None = None,
     memory_fraction: Amount | None = None,
     kernels: Reference | None = None,
     calibration: Reference | None = None,
@@ -67,7 +68,11 @@ def estimate(
         "overlap": overlap,
         "kv_dtype": kv,
     }
-    extras = {"redundant_experts": redundant_experts, "draft_tokens": draft_tokens}
+    extras = {
+        "redundant_experts": redundant_experts,
+        "draft_tokens": draft_tokens,
+        "chunk_tokens": chunk_tokens,
+    }
     deployment = from_options(
         Deployment,
         {"gpu": device.name, "weight_dtype": weights or shape.weights.dtype}
@@ -75,9 +80,16 @@ def estimate(
         weight_dtype="weights",
         kv_dtype="kv",
     )
-    lengths = {"input": input, "output": output, "context": context}
+    lengths = {"input": input, "output": output, "context": context, "prefix_hit": prefix_hit}
     service = from_options(Service, {"model": shape.name, **lengths})
-    workload = workload_of(shape, deployment.role, service.input, service.output, service.context)
+    workload = workload_of(
+        shape,
+        deployment.role,
+        service.input,
+        service.output,
+        service.context,
+        service.prefix_hit or 0,
+    )
     given = from_options(_Conditions, {"accepted": accepted, "memory_fraction": memory_fraction})
     layouts = Layouts.of(shape, [device], [deployment])
     refusal = engines.first_refusal(layouts, workload.role)
@@ -111,10 +123,5 @@ def estimate(
 def _accepted(draft_tokens: int, given: float | None) -> float:
     if given is None:
         return one(expected_yield(draft_tokens, default_coefficients()["draft_acceptance"]))
-    if given > draft_tokens + 1:
-        raise InputError(
-            f"a step with {draft_tokens} draft tokens yields at most {draft_tokens + 1}, "
-            f"not {given:g}. Raise --draft-tokens.",
-            option="accepted",
-        )
+    check_yield(draft_tokens, given)
     return given

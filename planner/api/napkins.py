@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.planning import plan
-from planner.api.question import length_notes
+from planner.api.service import length_notes
 from planner.methods import comparison, defaults
 from planner.methods import napkin as method
 from planner.physics import weights as counts
@@ -180,7 +180,7 @@ def _solved(
     x = answer.inputs
     traffic: dict[str, Any] = {"input": x.input, "output": x.output, "rate": x.rate, "tpot": x.tpot}
     try:
-        solved = plan(model, gpu=gpu, weights=weights, kv=kv, **traffic)
+        solved = plan(model, gpu=gpu, weights=weights, kv=kv, role="both", **traffic)
     except InputError as error:
         return {"not_compared": error.cause}
     if not solved.pools:

@@ -22,6 +22,12 @@ class PlanOptions(TypedDict, total=False):
     input: Amount | None
     output: Amount | None
     context: Amount | None
+    prefix_hit: Amount | None
+    draft_tokens: Amount | None
+    accepted: Amount | None
+    chunk_tokens: Amount | Sequence[Amount] | None
+    spares: Amount | None
+    service: str | None
     role: str | None
     engine: Names | None
     weights: Names | None
@@ -37,6 +43,9 @@ class PlanOptions(TypedDict, total=False):
     owned_price: Mapping[str, Amount] | str | None
     max_gpus: Amount | None
     budget: Amount | None
+    power: Amount | None
+    mix: bool | None
+    time_limit: Amount | None
     link_load: Amount | None
     headroom: Amount | None
     confidence: Amount | None

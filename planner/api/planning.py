@@ -1,14 +1,15 @@
 """`plan` and `frontier`. CP-SAT is imported only once the question is known to be sound."""
 
-from collections.abc import Callable
-from typing import Annotated, Unpack
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal, Unpack
 
 from planner.api.options import PlanOptions
-from planner.api.question import question_of
+from planner.api.question import question_of, questions_of
 from planner.api.timing import timing_of
 from planner.physics.operators import Timing
 from planner.spec.base import Spec, one_of
 from planner.spec.catalogue import Reference
+from planner.spec.errors import InputError
 from planner.spec.files import from_options
 from planner.spec.plan import Axis, Frontier, Plan
 from planner.spec.question import Question
@@ -18,16 +19,48 @@ class _Trade(Spec):
     axis: Annotated[Axis, one_of("axis", Axis)]
 
 
-def plan(model: Reference, **options: Unpack[PlanOptions]) -> Plan:
-    """The cheapest deployment of a model (a name or a file) or of a scenario file.
+class _Aim(Spec):
+    maximize: Annotated[Literal["rate"], one_of("figure", Literal["rate"])] | None = None
 
-    Where nothing meets the targets, the plan's status is "infeasible" and it says why.
+
+def plan(
+    model: Reference,
+    *,
+    maximize: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    **options: Unpack[PlanOptions],
+) -> Plan:
+    """The cheapest deployment of a model (a name or a file) or of a scenario file's services.
+
+    Where nothing meets the targets, the plan's status is "infeasible" and it says why. With
+    `maximize` "rate", it is the deployment that serves the most within a budget or so many GPUs.
     """
-    question = question_of(model, options)
-    timing = timing_for(question, options)
-    from planner.solve.plan import cheapest_plan
+    reversed_ = from_options(_Aim, {"maximize": maximize}).maximize
+    questions = questions_of(model, options, needs_demand=not reversed_)
+    timing = timing_for(questions[0], options)
+    if reversed_:
+        _check_maximizable(questions)
+    from planner.solve.plan import cheapest_plan, largest_plan
 
-    return cheapest_plan(question, timing)
+    return (
+        largest_plan(questions[0], timing)
+        if reversed_
+        else cheapest_plan(questions, timing, progress)
+    )
+
+
+def _check_maximizable(questions: Sequence[Question]) -> None:
+    targets, offers = questions[0].service.targets, questions[0].offers
+    in_stock = all(offer.stock is not None for offer in offers)
+    if len(questions) > 1:
+        cause = "is for one service. Name it with --service."
+    elif targets.rate or targets.users:
+        cause = "finds the demand, so leave out rate and users."
+    elif not (targets.budget or targets.max_gpus or targets.power_kw or in_stock):
+        cause = "needs a limit: --budget, --max-gpus, --power, or a stock of each GPU type."
+    else:
+        return
+    raise InputError(cause, option="maximize")
 
 
 def frontier(

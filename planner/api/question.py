@@ -1,69 +1,81 @@
-"""From a model or a scenario file, and options, to the question that the solver is given."""
+"""From a model or a scenario file, and options, to the questions that the solver is given."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from planner.api.offers import blaming, offers_of
 from planner.api.options import PlanOptions
+from planner.api.service import service_fields
 from planner.api.timing import DECODE_ONLY, measured_gpus, role_with
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference
-from planner.spec.choices import OVERLAPS, Engine, KvDtype
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import from_file, from_options, read_toml
-from planner.spec.model import Model
-from planner.spec.plan import ServiceSummary, Targets
-from planner.spec.question import Question
+from planner.spec.question import Offer, Question
 from planner.spec.scenario import EITHER_OR, Scenario, Service, Settings, Variations
-from planner.spec.units import MILLISECOND
-from planner.spec.workload import Workload, workload_of
-
-DEFAULT_ENGINES: tuple[Engine, ...] = ("vllm", "sglang", "trtllm")
-DEFAULT_KV_DTYPES: tuple[KvDtype, ...] = ("bf16", "fp8")
 
 
 def question_of(source: Reference, options: PlanOptions) -> Question:
+    """For the commands that take one service."""
+    first, *others = questions_of(source, options)
+    if others:
+        cause = (
+            f"has {len(others) + 1} services, and this command takes one. Name it with --service."
+        )
+        raise InputError(cause, place=os.fspath(source))
+    return first
+
+
+def questions_of(
+    source: Reference, options: PlanOptions, *, needs_demand: bool = True
+) -> tuple[Question, ...]:
+    """One for each service. `needs_demand` is false where the demand is what is being asked."""
     for name in options.keys() - PlanOptions.__optional_keys__:
         raise InputError(unknown("option", name, sorted(PlanOptions.__optional_keys__)))
     file = catalogue.find_scenario(source)
     scenario = _overridden(_scenario(source, file), options)
-    (service,) = scenario.service
-    gpus, notes = options.get("gpu"), []
-    if kernels := options.get("kernels"):
-        asked = service.role if "role" in service.model_fields_set else None
-        changes = {"role": role_with(kernels, asked), "engine": service.engine or ("custom",)}
-        service = service.model_copy(update=changes)
-        notes += [] if asked else [DECODE_ONLY]
-        if gpus is None and not scenario.gpu:
-            gpus = measured_gpus(kernels)
-    with blaming(place=f"{file}, service, model" if file else None):
-        model = catalogue.find_model(service.model if file else source, _folder(file))
+    kernels, gpus = options.get("kernels"), options.get("gpu")
+    if kernels and gpus is None and not scenario.gpu:
+        gpus = measured_gpus(kernels)
     offers, open_search, basis = offers_of(scenario, file, gpus, options)
     if scenario.budget and offers[0].price is None:
         name = offers[0].gpu.name
         raise InputError(f"a budget needs a price. Give one with --price {name}=2.50.")
-    workload = _workload(model, service, file, options)
-    return Question(
-        service=ServiceSummary(
-            name=service.name or model.name,
-            model=model.name,
-            model_title=model.title,
-            workload=workload,
-            targets=_targets(service, scenario),
-        ),
-        model=model,
-        offers=offers,
-        open_search=open_search,
-        basis=basis,
-        engines=tuple(dict.fromkeys(service.engine or DEFAULT_ENGINES)),
-        weight_dtypes=tuple(dict.fromkeys(service.weights or [model.weights.dtype])),
-        kv_dtypes=tuple(dict.fromkeys(service.kv or DEFAULT_KV_DTYPES)),
-        arrangements=(workload.role,),
-        overlaps=tuple(dict.fromkeys(service.overlap or OVERLAPS)),
-        notes=(*notes, *length_notes(service, workload), *_target_notes(service)),
-    )
+    shared = {
+        "offers": _with_known_power(offers, open_search) if scenario.power else offers,
+        "open_search": open_search,
+        "basis": basis,
+        "mix": scenario.mix,
+        "time_limit": scenario.time_limit,
+    }
+
+    find_model = cache(lambda name: catalogue.find_model(name, file.parent if file else Path()))
+    models = []
+    for position, service in enumerate(scenario.service, start=1):
+        with blaming(place=f"{_place(file, scenario, position)}, model" if file else None):
+            models.append(find_model(service.model if file else os.fspath(source)))
+    names = _names(scenario.service, [model.name for model in models], file)
+    if len({(model.name, model.model_dump_json()) for model in models}) > len(
+        {m.name for m in models}
+    ):
+        raise InputError("two different models have one name. Rename a file.", place=str(file))
+    positions = _picked(names, options.get("service"))
+    questions = []
+    for i in positions:
+        service = scenario.service[i]
+        with _in_service(_place(file, scenario, i + 1) if file else None, options):
+            if needs_demand and not (service.rate or service.users):
+                _refuse_without_demand(service, in_fleet=len(positions) > 1)
+            own = service_fields(_for_kernels(service, kernels), names[i], models[i], scenario)
+        if kernels and not service.role:
+            own["notes"] = (DECODE_ONLY, *own["notes"])
+        questions.append(Question(**own | shared))
+    return tuple(questions)
 
 
 def variations_in(source: Reference) -> tuple[Variations, str]:
@@ -72,27 +84,10 @@ def variations_in(source: Reference) -> tuple[Variations, str]:
     return _scenario(source, file).whatif, f"{file}, whatif"
 
 
-def length_notes(service: Service, workload: Workload) -> Iterator[str]:
-    defaults = {"input": f"{workload.input:,} tokens in"}
-    if workload.role != "prefill":
-        defaults["output"] = f"{workload.output:,} tokens out"
-    if left_out := [name for name in defaults if getattr(service, name) is None]:
-        flags = listed(f"--{name}" for name in left_out)
-        yield f"{listed(defaults[name] for name in left_out)}. Set yours with {flags}."
-
-
-def _folder(file: Path | None) -> Path:
-    return file.parent if file else Path()
-
-
 def _scenario(source: Reference, file: Path | None) -> Scenario:
     if file is None:
         return Scenario(service=(Service(model=os.fspath(source)),))
-    scenario = from_file(Scenario, read_toml(file), file)
-    if len(scenario.service) > 1:
-        cause = f"has {len(scenario.service)} services, and a plan is for one. Give each a file."
-        raise InputError(cause, place=str(file))
-    return scenario
+    return from_file(Scenario, read_toml(file), file)
 
 
 def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
@@ -109,40 +104,67 @@ def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     return scenario.model_copy(update=given(Settings) | {"service": services})
 
 
-def _workload(model: Model, service: Service, file: Path | None, options: PlanOptions) -> Workload:
+def _for_kernels(service: Service, kernels: Reference | None) -> Service:
+    if not kernels:
+        return service
+    changes = {"role": role_with(kernels, service.role), "engine": service.engine or ("custom",)}
+    return service.model_copy(update=changes)
+
+
+def _with_known_power(offers: tuple[Offer, ...], open_search: bool) -> tuple[Offer, ...]:
+    known = tuple(offer for offer in offers if offer.gpu.tdp_w)
+    if len(known) < len(offers) and not (open_search and known):
+        names = listed(offer.gpu.name for offer in offers if not offer.gpu.tdp_w)
+        cause = f"no rated power is known for {names}. Give tdp_w in a copy of its GPU file."
+        raise InputError(cause, option="power")
+    return known
+
+
+def _names(services: Sequence[Service], defaults: Sequence[str], file: Path | None) -> list[str]:
+    """A service with no name has its model's, with a number if that is taken."""
+    taken = Counter(service.name for service in services if service.name)
+    for name in (name for name, count in taken.items() if count > 1):
+        raise InputError(f'two services are called "{name}". Rename one.', place=str(file))
+    names = []
+    for service, default in zip(services, defaults, strict=True):
+        name, number = service.name or default, 1
+        while not service.name and name in taken:
+            name = f"{default}-{(number := number + 1)}"
+        taken[name] = 1
+        names.append(name)
+    return names
+
+
+def _picked(names: Sequence[str], service: str | None) -> list[int]:
+    if service is None:
+        return list(range(len(names)))
+    if service not in names:
+        raise InputError(unknown("service", service, names), option="service")
+    return [names.index(service)]
+
+
+def _refuse_without_demand(service: Service, *, in_fleet: bool) -> None:
+    if in_fleet:
+        raise InputError("each service of a fleet needs a rate or users.", option="rate")
+    if service.spares:
+        raise InputError("spares need a demand. Give --rate or --users.", option="spares")
+
+
+def _place(file: Path, scenario: Scenario, position: int) -> str:
+    name = scenario.service[position - 1].name
+    if len(scenario.service) == 1:
+        return f"{file}, service"
+    return f'{file}, service "{name}"' if name else f"{file}, service {position}"
+
+
+@contextmanager
+def _in_service(place: str | None, options: Mapping[str, Any]) -> Iterator[None]:
+    """An error about an option that was not given is about the service's key of that name."""
     try:
-        return workload_of(
-            model,
-            "both" if service.role in (None, "split") else service.role,
-            service.input,
-            service.output,
-            service.context,
-        )
+        yield
     except InputError as error:
-        if file is None or options.get(error.option or "") is not None:
+        if not place or error.place or options.get(error.option or "") is not None:
             raise
-        raise InputError(error.cause, place=f"{file}, service, {error.option}") from None
-
-
-def _targets(service: Service, settings: Settings) -> Targets:
-    if service.role == "prefill" and service.users:
-        raise InputError("users wait on decoding. Give a prefill pool its demand as a rate.")
-    speed = 1 / service.tpot if service.tpot else service.speed
-    return Targets(
-        speed=None if service.role == "prefill" else speed,
-        ttft_ms=None if service.role == "decode" else service.ttft and service.ttft / MILLISECOND,
-        rate=service.rate,
-        users=service.users,
-        max_gpus=settings.max_gpus,
-        budget=settings.budget,
-        confidence=settings.confidence,
-        link_load=settings.link_load,
-        headroom=settings.headroom,
-    )
-
-
-def _target_notes(service: Service) -> Iterator[str]:
-    if service.role == "prefill" and (service.speed or service.tpot):
-        yield "The speed target was set aside: a prefill pool does not decode."
-    if service.role == "decode" and service.ttft:
-        yield "The first-token target was set aside: a decode pool takes no prompts."
+        raise InputError(
+            error.cause, place=", ".join(filter(None, [place, error.option]))
+        ) from None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Unpack
 
-from planner.api.keeping import kept_pool, on_saved_deployment, with_saved_targets
+from planner.api.keeping import kept_pools, on_saved_deployment, with_saved_targets
 from planner.api.offers import blaming
 from planner.api.options import Amount, PlanOptions
 from planner.api.planning import timing_for
@@ -51,7 +51,7 @@ def whatif(
     """Plans over the grid of `vary`; or a search of `ranges` for a case that has no plan or fails
     a requirement; or, with neither, the inputs ranked by how much they move the cost."""
     saved = keep if keep is None or isinstance(keep, Plan) else load_plan(keep)
-    kept, saved_inputs = kept_pool(saved) if saved else (None, None)
+    kept, saved_inputs = kept_pools(saved) if saved else ((), None)
     if saved and catalogue.find_scenario(model) is None:
         options = with_saved_targets(options, saved)
     question = question_of(model, options)

@@ -7,6 +7,7 @@ import typer
 import planner
 from planner.cli.options import (
     WAYS,
+    Accepted,
     CalibrationFile,
     Context,
     Gpu,
@@ -15,6 +16,7 @@ from planner.cli.options import (
     Kernels,
     ModelName,
     Output,
+    PrefixHit,
     Role,
     Weights,
     given,
@@ -39,9 +41,9 @@ _OPTIONS: dict[str, Any] = {
     "balanced": Annotated[bool | None, typer.Option("--balanced", help="Route perfectly evenly.")],
     "redundant_experts": Annotated[str | None, option("N", "Extra copies of experts in a layer.")],
     "draft_tokens": Annotated[str | None, option("N", "Tokens of multi-token prediction.")],
-    "accepted": Annotated[
-        str | None, option("TOKENS", "Tokens that a step yields, the undrafted one included.")
-    ],
+    "accepted": Accepted,
+    "chunk_tokens": Annotated[str | None, option("N", "The most tokens of a DP rank in a step.")],
+    "prefix_hit": PrefixHit,
     "memory_fraction": Annotated[
         str | None, option("SHARE", "The engine's memory flag, in its own meaning.")
     ],

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 FILES: dict[str, Any] = {
     "html": Annotated[str | None, option("FILE", "Write a page with charts that works offline.")],
-    "csv": Annotated[str | None, option("FILE", "Write a row for each plan.")],
+    "csv": Annotated[str | None, option("FILE", "Write a row for each pool of each plan.")],
     "markdown": Annotated[str | None, option("FILE", "Write the report as Markdown.")],
 }
 
 
-def _check_name(typed: str, name: str, kernels: str | None) -> None:
+def _check_name(typed: str, name: str, options: dict[str, Any]) -> None:
     """Before any solving, and so that a report never replaces one of the question's own files."""
     path = Path(typed).expanduser()
     if not typed or typed.startswith("--") or typed.endswith(("/", os.sep)):
@@ -32,6 +32,7 @@ def _check_name(typed: str, name: str, kernels: str | None) -> None:
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
         raise InputError("cannot be written: it is a folder.", place=typed)
     real = Path(os.path.realpath(path))
+    kernels = options.get("kernels")
     among_tables = kernels and real.parent == Path(os.path.realpath(Path(kernels).expanduser()))
     if real.suffix.casefold() == ".toml" or (among_tables and os.path.lexists(real)):
         raise InputError(f"{typed} could be one of the question's own files.", option=name)
@@ -46,7 +47,7 @@ class Files:
         """The files that were asked for, and the options that make the question."""
         paths: dict[Any, Path] = {}
         for name in (name for name in FILES if name in options):
-            _check_name(options[name], name, options.get("kernels"))
+            _check_name(options[name], name, options)
             for other, path in paths.items():
                 if os.path.realpath(path) == os.path.realpath(options[name]):
                     raise InputError(f"is also the file of --{other}. Name another.", option=name)
@@ -65,8 +66,14 @@ class Files:
         """Only the page gets `backdrop`, so that no file depends on which others are written."""
         from planner.report.terminal import printable
         from planner.report.words import flag
+        from planner.spec.files import was_read
 
-        typed = [word for name, value in question.items() for word in (flag(name), str(value))]
+        for path in (path for path in self.paths.values() if was_read(path)):
+            raise InputError("is one of the question's own files. Name another.", place=str(path))
+        typed = []
+        for name, value in question.items():
+            is_switch = isinstance(value, bool)
+            typed += [flag("no_" * (not value) + name)] if is_switch else [flag(name), str(value)]
         for kind, path in self.paths.items():
             planner.save_report(
                 path,

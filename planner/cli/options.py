@@ -31,6 +31,10 @@ Role = Annotated[str | None, option("NAME", "both, decode or prefill. Default: b
 Kernels = Annotated[
     str | None, option("DIR", "Time decode from the measured kernel tables in this folder.")
 ]
+PrefixHit = Annotated[str | None, option("SHARE", "Input that is already cached. Default: 0.")]
+Accepted = Annotated[
+    str | None, option("TOKENS", "What a step yields with drafts, the undrafted token included.")
+]
 CalibrationFile = Annotated[str | None, option("FILE", "A file written by calibrate.")]
 
 WAYS: dict[str, Any] = {
@@ -78,7 +82,28 @@ QUESTION: dict[str, Any] = {
     "overlap": Annotated[
         list[str] | None, option("A,B", "none, single-batch or two-microbatch. Default: the best.")
     ],
-    "role": Role,
+    "role": Annotated[
+        str | None,
+        option("NAME", "both (one pool) or split (default: the cheaper); or decode or prefill."),
+    ],
+    "chunk_tokens": Annotated[
+        list[str] | None, option("A,B", "One pool's tokens a step. Default: 2Ki, 8Ki or 16Ki.")
+    ],
+    "prefix_hit": PrefixHit,
+    "draft_tokens": Annotated[
+        str | None, option("N", "Multi-token prediction: a number, or auto. Default: 0.")
+    ],
+    "accepted": Accepted,
+    "spares": Annotated[str | None, option("N", "Spare replicas in each pool. Default: 0.")],
+    "power": Annotated[str | None, option("KW", "The most that the GPUs may draw, such as 40kW.")],
+    "mix": Annotated[
+        bool | None,
+        typer.Option(
+            "--mix/--no-mix", help="Several GPU types in a phase. Default: where stock runs out."
+        ),
+    ],
+    "service": Annotated[str | None, option("NAME", "Only this service of the scenario.")],
+    "time_limit": Annotated[str | None, option("TIME", "For the solver's search. Default: 60s.")],
     "link_load": Annotated[str | None, option("SHARE", "How busy a link may be. Default: 0.8.")],
     "headroom": Annotated[
         str | None, option("SHARE", "Capacity kept spare at --rate. Default: 0.15.")

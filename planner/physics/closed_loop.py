@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
-from planner.physics.cache import sequence_bytes
 from planner.physics.operators import Operators
-from planner.physics.serving import Requests, serve
+from planner.physics.serving import Requests, moving_time, serve
 
 _ROUNDS = 6
 
@@ -55,7 +54,7 @@ def split_pools(prefill: Server, decode: Server, requests: Requests, clients: Nu
         serve(prefill.operators, prompts, 1.0),
         serve(prefill.operators, prompts, together),
     )
-    moved = prefill.operators.cache_transfer(sequence_bytes(layouts, requests.input)).time
+    moved = moving_time(prefill.operators, requests.input)
     capacity = np.minimum(prefill.ranks * together / full.cycle, prefill.ranks / moved)
 
     outside = alone.ttft + moved + decode.operators.scheduling().handover

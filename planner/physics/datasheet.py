@@ -122,7 +122,7 @@ class DatasheetOperators:
 
     def ends(self, load: Load) -> Ends:
         layouts = self.layouts
-        prompts = load.prompt_tokens / load.prompt_length
+        prompts = load.prompt_tokens / (load.prompt_length - load.prompt_start)
         head = vocabulary_matrix(layouts.model, layouts.tp)
         host = self._c["host_step"] + self._rates.engine("sequence") * (load.sequences + prompts)
         return Ends(

@@ -25,6 +25,14 @@ def rounded_max(a: Number, b: Number) -> FloatArray:
     return np.asarray(np.sqrt(np.sqrt(a * a + b * b)))
 
 
+def _prefill_flops(shard: AttentionShard, start: Number, end: Number) -> Number:
+    """Mean FLOPs of a prompt's tokens from `start` on, which attend to those before them too."""
+    if not np.any(start):
+        return shard.prefill_flops(end)
+    before = start * shard.prefill_flops(np.maximum(start, 1))
+    return (end * shard.prefill_flops(end) - before) / (end - start)
+
+
 class Kernels:
     """Kernel times on each layout's GPU."""
 
@@ -59,7 +67,7 @@ class Kernels:
         )
         if not load.has_prompt:
             return np.asarray(decode)
-        flops = load.prompt_tokens * shard.prefill_flops(load.prompt_length)
+        flops = load.prompt_tokens * _prefill_flops(shard, load.prompt_start, load.prompt_length)
         rate = rates.attention * c["compute_prefill_attention"] * rates.stack("compute")
         return np.asarray(decode + flops / rate)
 

@@ -19,6 +19,8 @@ class Load:
     """Tokens of each decoding sequence: one, plus the drafts that the step verifies."""
     prompt_tokens: Number = 0
     prompt_length: Number = 1
+    prompt_start: Number = 0
+    """The tokens of a prompt that are already in the cache. The step computes some of the rest."""
     prompt_share: Number = 1
     """The mean rank's prompt tokens over the busiest rank's."""
     balanced: bool = False

@@ -28,10 +28,23 @@ class Requests:
     accepted: Number = 1
     """The tokens that a step yields for each sequence."""
     balanced: bool = False
+    prefix_hit: float = 0.0
+    handed_over: bool = False
+    """Whether a pool of one phase has a partner, so that moving the cache delays the reply."""
 
     @classmethod
     def of(cls, workload: Workload) -> "Requests":
-        return cls(workload.role, workload.input, workload.output, workload.context)
+        lengths = workload.input, workload.output, workload.context
+        return cls(workload.role, *lengths, prefix_hit=workload.prefix_hit)
+
+    @property
+    def fresh(self) -> Number:
+        """The tokens of a prompt that must be computed."""
+        return np.maximum(self.input * (1 - self.prefix_hit), 1) if self.prefix_hit else self.input
+
+    def with_prompts(self, load: Load, tokens: Number) -> Load:
+        start = self.input - self.fresh
+        return replace(load, prompt_tokens=tokens, prompt_length=self.input, prompt_start=start)
 
     @property
     def billed_tokens(self) -> Number:
@@ -57,7 +70,14 @@ class Serving:
 
 def expected_yield(draft_tokens: Number, acceptance: Number) -> Number:
     """Tokens that a step yields, if each draft is accepted only after all those before it."""
-    return (1 - acceptance ** (draft_tokens + 1)) / (1 - acceptance)
+    most = int(np.max(draft_tokens))
+    return 1 + sum((draft_tokens >= k) * acceptance**k for k in range(1, most + 1))
+
+
+def acceptance_for(draft_tokens: int, step_yield: float) -> float:
+    """The inverse of `expected_yield`: the one positive root of its polynomial."""
+    roots = np.roots([*[1.0] * draft_tokens, 1 - step_yield])
+    return min(float(roots[np.abs(roots.imag) < 1e-9].real.max()), 1.0)
 
 
 def serve(operators: Operators, requests: Requests, batch: Number) -> Serving:
@@ -69,11 +89,7 @@ def plain_load(layouts: Layouts, requests: Requests, batch: Number) -> Load:
     """One pipeline microbatch of a step that only decodes, or in a prefill pool only prefills."""
     sequences = np.maximum(batch / layouts.pp, 1)
     if requests.role == "prefill":
-        return Load(
-            prompt_tokens=sequences * requests.input,
-            prompt_length=requests.input,
-            balanced=requests.balanced,
-        )
+        return requests.with_prompts(Load(balanced=requests.balanced), sequences * requests.fresh)
     return Load(
         sequences=sequences,
         context=requests.context,
@@ -87,7 +103,7 @@ def _decode(operators: Operators, requests: Requests, batch: Number) -> Serving:
     steps = requests.output / requests.accepted
     return Serving(
         tpot=step.time / requests.accepted,
-        ttft=0,
+        ttft=moving_time(operators, requests.input) if requests.handed_over else 0,
         prefill=0,
         cycle=steps * step.time,
         traffic=_per_gpu(operators, step.traffic * steps, batch)
@@ -101,20 +117,30 @@ def _prefill(operators: Operators, requests: Requests, batch: Number) -> Serving
     traffic = _per_gpu(operators, step.traffic, batch) + _handover(operators, requests, batch)
     front_end = operators.scheduling().outside(requests.input)
     shares = {**step.shares, "host": step.shares["host"] + front_end}
-    return Serving(0, front_end + step.time, step.time, step.time, traffic, shares)
+    if requests.handed_over:
+        shares["handover"] = operators.scheduling().handover + moving_time(
+            operators, requests.input
+        )
+    ttft = front_end + step.time + shares.get("handover", 0)
+    return Serving(0, ttft, step.time, step.time, traffic, shares)
+
+
+def moving_time(operators: Operators, tokens: Number) -> Number:
+    """How long one end takes to send or receive the cache of a prompt."""
+    return operators.cache_transfer(sequence_bytes(operators.layouts, tokens)).time
 
 
 def saturating_batch(layouts: Layouts, requests: Requests) -> FloatArray:
     """The batch of a shared pool whose prompts fill every step's token budget."""
     steps, chunks = _steps_and_chunks(layouts, requests)
     budget = layouts.step_tokens("both") * layouts.pp
-    return np.asarray(budget * (steps + chunks) / requests.input + 1 / layouts.in_step)
+    return np.asarray(budget * (steps + chunks) / requests.fresh + 1 / layouts.in_step)
 
 
 def _steps_and_chunks(layouts: Layouts, requests: Requests) -> tuple[FloatArray, FloatArray]:
     """The steps in which a request decodes, and those that its prompt takes."""
     steps = np.maximum(requests.output - 1, 1) / requests.accepted
-    return np.asarray(steps), np.ceil(requests.input / layouts.step_tokens("both"))
+    return np.asarray(steps), np.ceil(requests.fresh / layouts.step_tokens("both"))
 
 
 def _both(operators: Operators, requests: Requests, batch: Number) -> Serving:
@@ -140,7 +166,7 @@ def _sharing(operators: Operators, requests: Requests, batch: Number) -> Serving
     steps, chunks = _steps_and_chunks(layouts, requests)
     # In the steps of one request, each of the others sends one prompt. These are chunks a step.
     arrivals = np.maximum((batch - 1 / ranks) / layouts.pp * chunks / (steps + chunks), _EPSILON)
-    chunk, window = requests.input / chunks, scheduling.window
+    chunk, window = requests.fresh / chunks, scheduling.window
     gathered = arrivals * window / -np.expm1(-arrivals * window)
     together = np.minimum(gathered, layouts.step_tokens("both") / chunk)
     occupied = arrivals / together
@@ -149,10 +175,8 @@ def _sharing(operators: Operators, requests: Requests, batch: Number) -> Serving
     decode_load = plain_load(layouts, requests, batch)
     apart = layouts.prefills_apart
     mixed_load = replace(
-        decode_load,
+        requests.with_prompts(decode_load, chunk * together),
         sequences=decode_load.sequences * ~apart,
-        prompt_tokens=chunk * together,
-        prompt_length=requests.input,
         prompt_share=occupied / _share_of_steps(ranks, occupied, window),
     )
     plain, mixed = step_time(operators, decode_load), step_time(operators, mixed_load)

@@ -5,19 +5,26 @@ from dataclasses import dataclass
 from planner.spec.plan import Alternative, Costed, Frontier, Plan, ServiceSummary
 
 ALTERNATIVES = {
+    "one_pool": "One pool",
+    "split_pools": "Separate pools",
     "next_best": "Next best GPU",
     "smallest": "Fewest GPUs",
     "with_16_bit_kv": "16-bit KV cache",
+    "with_draft_tokens": "With MTP",
     "without_confidence": "At even odds",
 }
 
 
 @dataclass(frozen=True)
 class Answer:
-    service: ServiceSummary
+    services: tuple[ServiceSummary, ...]
     plan: Plan | None
     frontier: Frontier | None
     command: str | None
+
+    @property
+    def service(self) -> ServiceSummary:
+        return self.services[0]
 
     @property
     def chosen(self) -> Plan | None:
@@ -67,7 +74,7 @@ class Answer:
 
     def position(self, plan: Plan) -> float:
         """A plan's value on the frontier's axis, at the confidence if one was asked for."""
-        return (plan.pools[0].assured.ttft_ms if self.by_ttft else plan.speed) or 0.0
+        return (plan.ttft_ms if self.by_ttft else plan.speed) or 0.0
 
     def is_chosen(self, plan: Costed) -> bool:
         return self.chosen is not None and plan.pools == self.chosen.pools

@@ -6,10 +6,10 @@ from rich.text import Text
 from planner.report import words
 from planner.report.chart import Chart
 from planner.report.plan import no_plan
-from planner.report.terminal import Phrases, bullets, page, table
+from planner.report.terminal import Phrases, bullets, page, records
 from planner.report.words import figure, given
 from planner.spec.errors import listed
-from planner.spec.plan import Frontier, Plan
+from planner.spec.plan import Frontier, Plan, Pool
 
 _UNITS = {"speed": "tok/s", "ttft": "ms"}
 _TITLES = {"speed": "tok/s per user", "ttft": "first token in ms"}
@@ -39,7 +39,7 @@ def frontier_page(frontier: Frontier) -> RenderableType:
 
 
 def _position(frontier: Frontier, plan: Plan) -> float:
-    return (plan.speed if frontier.axis == "speed" else plan.pools[0].assured.ttft_ms) or 0
+    return (plan.speed if frontier.axis == "speed" else plan.ttft_ms) or 0
 
 
 def _chart(frontier: Frontier, target: float | None) -> Chart:
@@ -48,7 +48,7 @@ def _chart(frontier: Frontier, target: float | None) -> Chart:
     if first.objective == "cost_per_hour":
         title = "dollars an hour" if priced else "GPUs"
     else:
-        tokens = f"per million {words.token_kind(first.pools[0].workload)} tokens"
+        tokens = f"per million {words.token_kind(first.lead.workload)} tokens"
         title = f"{'dollars' if priced else 'GPU-hours'} {tokens}"
     series = [
         (plans[0].pools[0].gpu_title, [(_position(frontier, plan), plan.cost) for plan in plans])
@@ -70,7 +70,7 @@ def _ranges(frontier: Frontier) -> RenderableType | None:
     """Ranges are multiples that neighbouring points share, so each is given once."""
     speeds: dict[str, list[str]] = {}
     for plan in frontier.points:
-        (pool,) = plan.pools
+        pool = plan.lead if frontier.axis == "speed" else plan.entry
         name, label = ("speed", "speed") if frontier.axis == "speed" else ("ttft_ms", "TTFT")
         low, high = (end / getattr(pool, name) - 1 for end in pool.ranges[name])
         middle = plan.gpu_hours_per_million_tokens or 1
@@ -87,19 +87,26 @@ def _ranges(frontier: Frontier) -> RenderableType | None:
 
 
 def _points(frontier: Frontier, chosen: Plan | None) -> RenderableType:
-    rows = [_cells(frontier, plan, plan == chosen) for plan in frontier.points]
-    return table(list(rows[0]), [list(row.values()) for row in rows])
+    """A row for each pool. A plan's own figures stand in its first."""
+    rows, with_roles = [], any(plan.is_split for plan in frontier.points)
+    for plan in frontier.points:
+        figures = _figures(frontier, plan, plan == chosen)
+        for pool in plan.pools:
+            rows.append(figures | ({"role": pool.role} if with_roles else {}) | _settings(pool))
+            figures = dict.fromkeys(figures, "")
+    return records(rows)
 
 
-def _cells(frontier: Frontier, plan: Plan, is_chosen: bool) -> dict[str, str]:
-    (pool,) = plan.pools
+def _figures(frontier: Frontier, plan: Plan, is_chosen: bool) -> dict[str, str]:
     cells = {f">{_UNITS[frontier.axis]}": "> " * is_chosen + figure(_position(frontier, plan))}
-    if plan.cost_per_hour and plan.cost_per_million_tokens:
-        cells[">$/M tok"] = words.dollars(plan.cost_per_million_tokens)[1:]
-        cells[">$/hour"] = words.hourly(plan.cost_per_hour)[1:]
-    else:
-        cells[">tok/s/GPU"] = figure(pool.tokens_per_s_per_gpu)
-    return cells | {
+    if plan.cost_per_hour is None or plan.cost_per_million_tokens is None:
+        return cells | {">tok/s/GPU": figure(plan.tokens_per_s_per_gpu or 0)}
+    cells[">$/M tok"] = words.dollars(plan.cost_per_million_tokens)[1:]
+    return cells | {">$/hour": words.hourly(plan.cost_per_hour)[1:]}
+
+
+def _settings(pool: Pool) -> dict[str, str]:
+    return {
         "GPUs": f"{pool.gpus:,} × {pool.gpu}",
         "engine": pool.engine,
         "layout": words.layout(pool),

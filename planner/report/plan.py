@@ -5,36 +5,57 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from planner.report import replica, words
-from planner.report.terminal import Phrases, bullets, facts, page, table
+from planner.report import fleet, replica, words
+from planner.report.terminal import Phrases, bullets, facts, page, records
 from planner.report.words import duration, figure, percent
 from planner.spec.errors import listed
 from planner.spec.plan import Alternative, Plan, Pool, Targets
 
 
 def plan_page(plan: Plan) -> RenderableType:
-    heading = Phrases(words.question(plan.services[0]))
+    heading = Phrases(words.questions(plan.services))
     if not plan.pools:
         return page(heading, *no_plan(plan), bullets("Assumed", plan.assumptions))
-    (pool,) = plan.pools
-    targets = plan.services[0].targets
+    is_fleet, shortfall = len(plan.services) > 1, fleet.shortfall(plan)
     return page(
         heading,
-        Text.assemble((f"Cheapest: {words.bill(plan)}", "bold green"), f" ({plan.status})"),
-        _layout(pool),
-        facts([("binds", _binds(plan, pool)), ("cost", _cost(plan)), *_figures(pool, targets)]),
-        _alternatives(plan, pool),
+        Text.assemble((words.headline(plan), "bold green"), f" ({plan.status})"),
+        Text(shortfall, "yellow") if shortfall else None,
+        records(fleet.service_rows(plan)) if is_fleet else None,
+        records(fleet.pool_rows(plan)),
+        *_details(plan),
+        bullets("Out of stock", list(fleet.scarcity_lines(plan))),
+        _alternatives(plan),
         bullets("Assumed", plan.assumptions),
     )
 
 
+def _details(plan: Plan) -> Iterator[RenderableType]:
+    targets = plan.services[0].targets
+    rentals = fleet.rental_lines(plan)
+    whole: list[tuple[str, RenderableType | None]] = [
+        ("binds", _binds(plan) if plan.status == "optimal" else None),
+        ("cost", _cost(plan)),
+        ("paid for", Phrases(rentals) if rentals else None),
+        ("power", f"{figure(plan.power_kw)} kW" if plan.power_kw and targets.power_kw else None),
+    ]
+    if len(plan.pools) == 1:
+        yield facts([*whole, *_figures(plan.lead, targets)])
+        return
+    yield facts(whole)
+    for pool in plan.pools if len(plan.services) == 1 else ():
+        own = [("settings", Phrases(replica.settings(pool))), *_figures(pool, targets)]
+        yield Group(Text(replica.title(pool), "bold"), facts(own))
+
+
 def no_plan(plan: Plan) -> Iterator[RenderableType | None]:
     if plan.status == "unknown":
-        yield Text("No answer: the solver ran out of time. Name fewer GPUs.", "bold red")
+        yield Text("No answer: the solver ran out of time. Raise --time-limit.", "bold red")
         return
+    whose = f", for {listed(plan.conflicting_services)}" if plan.conflicting_services else ""
     yield Group(
         Text(f"No plan: {plan.reason}", "bold red"),
-        Text(f"In conflict: {listed(_name(name) for name in plan.conflict)}."),
+        Text(f"In conflict: {listed(_name(name) for name in plan.conflict)}{whose}."),
     )
     if plan.without_confidence:
         yield Text(f"Without --confidence there is one: {words.bill(plan.without_confidence)}")
@@ -52,35 +73,25 @@ def _name(constraint: str) -> str:
     return words.CONSTRAINT_NAMES.get(constraint, constraint)
 
 
-def _layout(pool: Pool) -> RenderableType:
-    cells = {
-        ">replicas": f"{pool.replicas:,}",
-        "engine": pool.engine,
-        "layout": words.layout(pool),
-        ">batch": f"{pool.batch:,}",
-        "weights": pool.weight_dtype,
-        "KV": pool.kv_dtype,
-        "overlap": pool.overlap,
-    }
-    return table(list(cells), [list(cells.values())])
-
-
-def _binds(plan: Plan, pool: Pool) -> Text:
+def _binds(plan: Plan) -> Text:
+    pool = plan.lead
     names = listed(map(_name, plan.binds)) if plan.binds else "no limit"
+    if plan.largest_batch is None:
+        return Text(names, "yellow")
+    batch = "decode batch" if plan.is_split else "batch"
     per_rank = " per DP rank" if pool.dp > 1 else ""
     if pool.batch == plan.largest_batch:
         why = "can go no higher" if plan.binds else "is the largest searched"
-        return Text.assemble((names, "yellow"), f"; the batch{per_rank} {why}")
+        return Text.assemble((names, "yellow"), f"; the {batch}{per_rank} {why}")
     return Text.assemble(
-        (names, "yellow"), f"; the batch could grow to {plan.largest_batch:,}{per_rank}"
+        (names, "yellow"), f"; the {batch} could grow to {plan.largest_batch:,}{per_rank}"
     )
 
 
 def _figures(pool: Pool, targets: Targets) -> Iterator[tuple[str, RenderableType | None]]:
     yield "speed", replica.speed(pool)
     if pool.ttft_ms:
-        waiting = f", of which {duration(pool.waiting_ms)} waiting" if pool.waiting_ms else ""
-        yield "first token", f"{replica.first_token(pool)}{waiting}"
+        yield "first token", f"{replica.first_token(pool)}{replica.delays(pool)}"
     if targets.confidence:
         sure = pool.assured
         edges = [
@@ -110,17 +121,23 @@ def _cost(plan: Plan) -> str:
     return f"{words.dollars(low)} to {words.dollars(high)} per million tokens"
 
 
-def _alternatives(plan: Plan, pool: Pool) -> RenderableType | None:
+def _alternatives(plan: Plan) -> RenderableType | None:
     def line(other: Alternative) -> str:
         """The percentage stands beside the cost that it compares."""
         extra = f"{other.extra_cost:+.1%}" if other.extra_cost else "the same"
         gpus, *costs = words.bill_parts(other)
         if plan.objective == "cost_per_hour":
             costs = costs[:-1]
-        short = (cost.removesuffix(f" {words.token_kind(pool.workload)} tokens") for cost in costs)
+        short = (
+            cost.removesuffix(f" {words.token_kind(plan.lead.workload)} tokens") for cost in costs
+        )
         return f"{', '.join([gpus, *short])} ({extra})"
 
     rows: list[tuple[str, str]] = []
+    if plan.one_pool:
+        rows.append(("one pool", line(plan.one_pool)))
+    if plan.split_pools:
+        rows.append(("separate pools", line(plan.split_pools)))
     if plan.next_best:
         close = "\nwithin the model's error: benchmark both" * plan.next_best.within_error
         rows.append(("next best GPU", line(plan.next_best) + close))
@@ -129,6 +146,10 @@ def _alternatives(plan: Plan, pool: Pool) -> RenderableType | None:
         rows.append(("smallest", "the plan above" if same else line(plan.smallest)))
     if plan.with_16_bit_kv:
         rows.append(("16-bit KV cache", line(plan.with_16_bit_kv)))
+    if drafting := plan.with_draft_tokens:
+        lead = drafting.lead
+        how = f"--draft-tokens {lead.draft_tokens}, if a step yields {lead.accepted:.2f} tokens"
+        rows.append(("with MTP", f"{line(drafting)}\n{how}"))
     if plan.without_confidence:
         rows.append(("at even odds", line(plan.without_confidence)))
     return Group(Text("Alternatives", "bold"), facts(rows)) if rows else None

@@ -29,11 +29,10 @@ class Measure:
     prefix: str = ""
 
     def of(self, plan: Plan) -> float:
-        holder = plan.pools[0] if self.key == "tokens_per_s_per_gpu" else plan
-        return float(getattr(holder, self.key))
+        return float(getattr(plan, self.key))
 
     def range(self, plan: Plan) -> Range | None:
-        return (plan.pools[0].ranges | plan.ranges).get(self.key)
+        return plan.ranges.get(self.key)
 
 
 def plot(answer: Answer) -> dict[str, Any]:
@@ -58,7 +57,7 @@ def plot(answer: Answer) -> dict[str, Any]:
 
 def _measures(plan: Plan) -> Iterator[Measure]:
     """What was minimised comes first."""
-    kind = words.token_kind(plan.pools[0].workload)
+    kind = words.token_kind(plan.lead.workload)
     tokens = f"per million {kind} tokens"
     demand = plan.objective == "cost_per_hour"
     if plan.cost_per_hour:
@@ -124,14 +123,14 @@ def _markers(answer: Answer, measure: Measure, plans: Sequence[Plan]) -> Trace:
 
 
 def _hover(measure: Measure, plan: Plan) -> str:
-    pool = plan.pools[0]
+    pool, entry = plan.lead, plan.entry
     ends = between(measure.range(plan), measure.words_for)
     value = measure.words_for(measure.of(plan))
     lines = [
         f"{value} {measure.button.removeprefix('$ ')}{f' ({ends})' if ends else ''}",
         pool.speed and f"{figure(pool.speed)} tok/s {replica.span(pool, 'speed')}",
-        pool.ttft_ms and f"first token {replica.first_token(pool)}",
-        *settings(pool),
+        entry.ttft_ms and f"first token {replica.first_token(entry)}",
+        *(line for own in plan.pools for line in settings(own, named=plan.is_split)),
     ]
     heading = f"<b>{_text(words.bill_parts(plan)[0])}</b>"
     return "<br>".join([heading, *(_text(line) for line in lines if line)])

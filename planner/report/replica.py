@@ -9,6 +9,7 @@ from planner.report.terminal import Phrases, bar
 from planner.report.words import duration, figure, percent
 from planner.spec.deployment import Replica
 from planner.spec.errors import listed
+from planner.spec.plan import Pool
 
 
 def span(replica: Replica, name: str, words_for: Callable[[float], str] = figure) -> str:
@@ -27,6 +28,30 @@ def first_token(replica: Replica) -> str | None:
     if not replica.ttft_ms:
         return None
     return f"{duration(replica.ttft_ms)} {span(replica, 'ttft_ms', duration)}"
+
+
+def delays(pool: Pool) -> str:
+    parts = {"waiting": pool.waiting_ms, "handing over": pool.handover_ms}
+    spent = [f"{duration(ms)} {name}" for name, ms in parts.items() if ms >= 0.05]
+    return f", of which {listed(spent)}" if spent else ""
+
+
+def title(pool: Pool) -> str:
+    phase = "Pool" if pool.role == "both" else f"{pool.role.capitalize()} pool"
+    share = f", with {percent(pool.share)} of the requests" if pool.share < 1 else ""
+    return f"{phase} on {pool.gpu_title}{share}"
+
+
+def settings(pool: Pool) -> list[str]:
+    """Those beside its layout and batch."""
+    chosen = [
+        f"{pool.weight_dtype} weights",
+        f"{pool.kv_dtype} KV",
+        f"{'no' if pool.overlap == 'none' else pool.overlap} overlap",
+        pool.role != "decode" and f"{pool.chunk_tokens:,} tokens a step",
+        pool.draft_tokens and words.plural(pool.draft_tokens, "draft token"),
+    ]
+    return [setting for setting in chosen if isinstance(setting, str)]
 
 
 def throughput(replica: Replica) -> Phrases:

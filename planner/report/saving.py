@@ -42,4 +42,4 @@ def save_report(
     # Writing renames a draft over the path, which would replace a device or a pipe.
     if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (Path.exists can raise)
         raise InputError("cannot be written: it is not a regular file.", place=str(path))
-    write_text(path, _WRITERS[kind](Answer(asked.services[0], plan, frontier, command)))
+    write_text(path, _WRITERS[kind](Answer(asked.services, plan, frontier, command)))

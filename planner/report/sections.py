@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console, Group
 
 import planner
-from planner.report import replica, words
+from planner.report import fleet, replica, words
 from planner.report.answer import ALTERNATIVES, Answer
 from planner.report.plan import no_plan
 from planner.report.terminal import printable
@@ -17,8 +17,7 @@ from planner.spec.plan import Costed, Plan, Pool
 
 NOT_MODELLED = (
     "Tail latency. Targets hold for the typical request, at one input and one output length.",
-    "Demand that changes over the day, autoscaling, and spares for failures.",
-    "Prefix caching, and the transfer of the KV cache between prefill and decode pools.",
+    "Demand that changes over the day, and autoscaling.",
     "What quantised weights or a quantised KV cache do to the quality of replies.",
     "Any cost beyond the GPU-hour, such as storage, traffic and staff.",
 )
@@ -51,9 +50,9 @@ class Part:
 def sections(answer: Answer) -> dict[str, Any]:
     """What the templates are given. A table's column that starts with ">" holds figures."""
     with_speed = bool(answer.plan or answer.service.targets.speed)
-    title, *conditions = words.question(answer.service, with_speed=with_speed)
+    title, *conditions = words.questions(answer.services, with_speed=with_speed)
     decision, *notes = _decision(answer)
-    plan = answer.detailed
+    plan, alone = answer.detailed, len(answer.services) == 1
     return {
         "title": title,
         "conditions": ", ".join(conditions),
@@ -64,7 +63,9 @@ def sections(answer: Answer) -> dict[str, Any]:
         "axis": "Time to first token" if answer.by_ttft else "Speed",
         "points": [_point(answer, point) for point in answer.points],
         "marked": [answer.is_chosen(point) for point in answer.points],
-        "detail": plan and _detail(answer, plan),
+        "tables": list(_tables(plan)) if plan else [],
+        "binds": list(_binds(plan)) if plan else [],
+        "details": [_detail(answer, plan, pool) for pool in plan.pools] if plan and alone else [],
         "alternatives": list(_alternatives(answer)),
         "assumptions": _assumptions(answer),
         "not_modelled": NOT_MODELLED,
@@ -73,12 +74,14 @@ def sections(answer: Answer) -> dict[str, Any]:
     }
 
 
-def settings(pool: Pool) -> list[str]:
+def settings(pool: Pool, *, named: bool) -> list[str]:
+    name = f"{replica.title(pool)}: " * named
+    spares = f" ({pool.spare_replicas} spare)" * bool(pool.spare_replicas)
+    count = words.plural(pool.replicas, "replica")
     return [
-        f"{words.plural(pool.replicas, 'replica')} of {words.layout(pool)} on {pool.engine}",
+        f"{name}{count}{spares} of {words.layout(pool)} on {pool.engine}",
         f"batch {pool.batch:,}{' per DP rank' * (pool.dp > 1)}",
-        f"{pool.weight_dtype} weights, {pool.kv_dtype} KV",
-        f"{'no' if pool.overlap == 'none' else pool.overlap} overlap",
+        ", ".join(replica.settings(pool)),
     ]
 
 
@@ -93,9 +96,12 @@ def _decision(answer: Answer) -> list[str]:
     plan = answer.detailed
     if plan is None:
         return ["No plan."]
-    lines = [f"Cheapest: {words.bill(plan)}", ", ".join(settings(plan.pools[0])) + "."]
-    if plan.status != "optimal":
-        lines.append("The solver ran out of time before proving that none is cheaper.")
+    lines = [words.headline(plan)]
+    if len(plan.services) == 1:
+        lines += [", ".join(settings(p, named=len(plan.pools) > 1)) + "." for p in plan.pools]
+    if rentals := fleet.rental_lines(plan):
+        lines.append(f"Paid for: {', '.join(rentals)}.")
+    lines += filter(None, [fleet.shortfall(plan), *fleet.scarcity_lines(plan)])
     if not answer.chosen and len(answer.points) > 1:
         last = answer.points[-1]
         lines.append(f"Fastest, at {_reach(answer, last)}: {words.bill(last)}.")
@@ -116,9 +122,9 @@ def _diagnosis(plan: Plan) -> list[str]:
 
 
 def _tiles(plan: Plan) -> Iterator[Tile]:
-    pool = plan.pools[0]
+    pool, entry = plan.lead, plan.entry
     tokens = f"per million {words.token_kind(pool.workload)} tokens"
-    ranges = pool.ranges | plan.ranges
+    ranges = entry.ranges | pool.ranges | plan.ranges
     typical = ", typically" if plan.services[0].targets.confidence else ""
     gpu_hours = None if plan.cost_per_hour else plan.gpu_hours_per_million_tokens
     figures: list[tuple[str, float | None, str, Callable[[float], str]]] = [
@@ -126,15 +132,15 @@ def _tiles(plan: Plan) -> Iterator[Tile]:
         ("cost_per_million_tokens", plan.cost_per_million_tokens, tokens, dollars),
         ("gpu_hours_per_million_tokens", gpu_hours, f"GPU-hours {tokens}", figure),
         ("speed", pool.speed, f"tok/s per user{typical}", figure),
-        ("ttft_ms", pool.ttft_ms, f"to the first token{typical}", duration),
+        ("ttft_ms", entry.ttft_ms, f"to the first token{typical}", duration),
     ]
-    for name, value, unit, words_for in figures:
+    for name, value, unit, words_for in figures[: 3 if len(plan.services) > 1 else None]:
         if value:
             yield Tile(words_for(value), unit, between(ranges.get(name), words_for))
 
 
 def _point(answer: Answer, plan: Plan) -> dict[str, str]:
-    pool = plan.pools[0]
+    pool = plan.lead
     if answer.by_ttft:
         cells = {f">First token{answer.at_confidence}": duration(answer.position(plan))}
     else:
@@ -145,17 +151,17 @@ def _point(answer: Answer, plan: Plan) -> dict[str, str]:
         name = ">$/hour range" if by_hour else ">$/M range"
         cells[name] = between(plan.ranges[plan.objective], hourly if by_hour else dollars)
     return cells | {
-        ">tok/s/GPU": figure(pool.tokens_per_s_per_gpu),
+        ">tok/s/GPU": figure(plan.tokens_per_s_per_gpu or 0),
         "Engine": pool.engine,
-        "Layout": words.layout(pool),
-        ">Batch": f"{pool.batch:,}",
+        "Layout": words.layouts(plan),
+        ">Batch": " + ".join(f"{own.batch:,}" for own in plan.pools),
         "KV": pool.kv_dtype,
     }
 
 
 def _costs(plan: Costed) -> dict[str, str]:
     cells = {"GPUs": words.bill_parts(plan)[0]}
-    if plan.cost_per_hour and plan.cost_per_million_tokens:
+    if plan.cost_per_hour is not None and plan.cost_per_million_tokens is not None:
         cells[">$/hour"] = hourly(plan.cost_per_hour)
         return cells | {">$/M tok": dollars(plan.cost_per_million_tokens)}
     return cells | {">GPU-hours/M tok": figure(plan.gpu_hours_per_million_tokens or 0)}
@@ -172,29 +178,35 @@ def _alternatives(answer: Answer) -> Iterator[dict[str, str]]:
             "Choice": ALTERNATIVES[name],
             f">Cost {compared}": f"{other.extra_cost:+.1%}" if other.extra_cost else "the same",
             **_costs(other),
-            "Layout": words.layout(other.pools[0]),
+            "Layout": words.layouts(other),
         }
         yield cells | ({"Note": note * (name == "next_best")} if note else {})
 
 
-def _detail(answer: Answer, plan: Plan) -> dict[str, Any]:
-    pool = plan.pools[0]
+def _tables(plan: Plan) -> Iterator[tuple[str, fleet.Rows]]:
+    if len(plan.services) > 1:
+        yield "Services", fleet.service_rows(plan)
+        yield "Pools", fleet.pool_rows(plan)
+
+
+def _detail(answer: Answer, plan: Plan, pool: Pool) -> dict[str, Any]:
     memory = pool.memory
     held = {"weights": memory.weights_gib, "KV cache": memory.kv_gib, "engine": memory.overhead_gib}
     shares = {name: gib / memory.total_gib for name, gib in held.items()}
     used, total = figure(memory.used_gib), figure(memory.total_gib)
     first_token = pool.tpot_ms is None
     whole = (pool.ttft_ms if first_token else pool.tpot_ms) or 0
-    waiting = f", of which {duration(pool.waiting_ms)} waiting" if pool.waiting_ms else ""
+    besides = ", besides waiting" * bool(pool.waiting_ms)
+    name = "the chosen plan" if answer.chosen else "the cheapest plan"
     return {
-        "name": "the chosen plan" if answer.chosen else "the cheapest plan",
+        "title": f"Inside {name}" if len(plan.pools) == 1 else replica.title(pool),
         "memory_title": f"Memory: {used} of {total} GiB per GPU",
         "memory": [
             Part(name, f"{figure(held[name])} GiB", percent(share), share)
             for name, share in shares.items()
         ],
         "time_title": (
-            f"First token: {duration(whole - pool.waiting_ms)}{', besides waiting' * bool(waiting)}"
+            f"First token: {duration(whole - pool.waiting_ms)}{besides}"
             if first_token
             else f"Step time: {duration(whole)} a token"
         ),
@@ -202,28 +214,30 @@ def _detail(answer: Answer, plan: Plan) -> dict[str, Any]:
             Part(name, duration(ms), percent(share), share)
             for name, ms, share in replica.time_shares(pool)
         ],
-        "binds": list(_binds(plan, pool)),
-        "facts": [(name, text) for name, text in _facts(answer, pool, waiting) if text],
+        "facts": [(name, text) for name, text in _facts(answer, pool) if text],
     }
 
 
-def _binds(plan: Plan, pool: Pool) -> Iterator[str]:
+def _binds(plan: Plan) -> Iterator[str]:
+    pool = plan.lead
     for name in plan.binds:
         title = words.CONSTRAINT_NAMES.get(name, name).capitalize()
         yield f"{title}. {_WHY_IT_BINDS.get(name, 'Without it there is a cheaper plan.')}"
-    if not plan.binds:
+    if not plan.binds and plan.largest_batch:
         yield "No limit caps the batch."
-    batch = f"The batch of {pool.batch:,}{' per DP rank' * (pool.dp > 1)}"
+    batch = (
+        f"The {'decode ' * plan.is_split}batch of {pool.batch:,}{' per DP rank' * (pool.dp > 1)}"
+    )
     if pool.batch == plan.largest_batch:
         yield f"{batch} {'can go no higher' if plan.binds else 'is the largest searched'}."
     elif plan.largest_batch:
         yield f"{batch} could grow to {plan.largest_batch:,}."
 
 
-def _facts(answer: Answer, pool: Pool, waiting: str) -> Iterator[tuple[str, str | None]]:
+def _facts(answer: Answer, pool: Pool) -> Iterator[tuple[str, str | None]]:
     targets = answer.service.targets
     yield "Speed", replica.speed(pool)
-    yield "First token", (first := replica.first_token(pool)) and first + waiting
+    yield "First token", (first := replica.first_token(pool)) and first + replica.delays(pool)
     if targets.confidence:
         sure = pool.assured
         edges = [

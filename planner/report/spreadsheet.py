@@ -1,4 +1,4 @@
-"""An answer as CSV: a row for each plan, with figures unrounded."""
+"""An answer as CSV: a row for each pool of each plan, with figures unrounded."""
 
 import csv
 import io
@@ -12,11 +12,12 @@ _PLAN = ("speed", "cost_per_hour", "cost_per_million_tokens", "gpu_hours_per_mil
 _POOL = (
     *("ttft_ms", "tokens_per_s_per_gpu", "gpu", "gpu_title", "price", "gpus", "replicas"),
     *("role", "engine", "tp", "dp", "ep", "pp", "batch", "weight_dtype", "kv_dtype", "overlap"),
+    *("chunk_tokens", "draft_tokens", "spare_replicas", "share"),
 )
 _RANGED = (*_PLAN, "ttft_ms", "tokens_per_s_per_gpu")
 _ENDS = ("low", "high")
 COLUMNS = (
-    *("service", "model", "kind", "chosen", *_PLAN, *_POOL),
+    *("service", "model", "kind", "plan", "chosen", *_PLAN, *_POOL),
     *(f"{name}_{end}" for name in _RANGED for end in _ENDS),
     *("confidence", "assured_tpot_ms", "assured_ttft_ms", "reason"),
 )
@@ -36,23 +37,26 @@ def spreadsheet(answer: Answer) -> str:
 def _rows(answer: Answer) -> Iterator[dict[str, object]]:
     if answer.failure:
         yield {"kind": answer.failure.status, "chosen": 0, "reason": answer.failure.reason}
-    for kind, plan in _plans(answer):
-        pool = plan.pools[0]
-        ranges = pool.ranges | plan.ranges
-        yield {
-            "kind": kind,
-            "chosen": int(answer.is_chosen(plan)),
-            **{name: getattr(plan, name) for name in _PLAN},
-            **{name: getattr(pool, name) for name in _POOL},
-            "confidence": answer.service.targets.confidence,
-            "assured_tpot_ms": pool.assured.tpot_ms,
-            "assured_ttft_ms": pool.assured.ttft_ms,
-            **{
-                f"{name}_{end}": value
-                for name in _RANGED
-                for end, value in zip(_ENDS, ranges.get(name, (None, None)), strict=True)
-            },
-        }
+    for number, (kind, plan) in enumerate(_plans(answer), start=1):
+        for pool in plan.pools:
+            ranges = pool.ranges | {k: v for k, v in plan.ranges.items() if k in _PLAN}
+            yield {
+                "service": pool.service,
+                "model": pool.model,
+                "kind": kind,
+                "plan": number,
+                "chosen": int(answer.is_chosen(plan)),
+                **{name: getattr(plan, name) for name in _PLAN},
+                **{name: getattr(pool, name) for name in _POOL},
+                "confidence": answer.service.targets.confidence,
+                "assured_tpot_ms": pool.assured.tpot_ms,
+                "assured_ttft_ms": pool.assured.ttft_ms,
+                **{
+                    f"{name}_{end}": value
+                    for name in _RANGED
+                    for end, value in zip(_ENDS, ranges.get(name, (None, None)), strict=True)
+                },
+            }
 
 
 def _plans(answer: Answer) -> Iterator[tuple[str, Costed]]:

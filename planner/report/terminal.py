@@ -1,7 +1,7 @@
 """Printing that reads well at 80 columns, without colour, in a pipe and in any encoding."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -67,6 +67,10 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Paddi
     for row in rows:
         grid.add_row(*row)
     return indented(grid)
+
+
+def records(rows: Sequence[Mapping[str, str]]) -> Padding:
+    return table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def facts(rows: Iterable[tuple[str, RenderableType | None]]) -> Padding:

@@ -53,8 +53,11 @@ def _row(case: Outcome, figure: str) -> list[str]:
     values = [typed(name, value) for name, value in case.values.items()]
     if not case.pools:
         return [*values, "no plan", "", "", ""]
-    (pool,), cost = case.pools, getattr(case, figure)
-    plan = f"{pool.gpus:,} × {pool.gpu}" + f" {pool.ways}" * (pool.gpus_per_replica > 1)
+    cost = getattr(case, figure)
+    plan = "\n".join(
+        f"{pool.gpus:,} × {pool.gpu}" + f" {pool.ways}" * (pool.gpus_per_replica > 1)
+        for pool in case.pools
+    )
     return [
         *values,
         plan,

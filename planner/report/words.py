@@ -1,7 +1,10 @@
 """Figures and settings as a reader expects to see them."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from planner.spec.deployment import Deployment
-from planner.spec.plan import Costed, ServiceSummary
+from planner.spec.plan import Costed, Plan, Pool, ServiceSummary, Targets
 from planner.spec.workload import Workload
 
 CONSTRAINT_NAMES = {"first_token": "first token"}
@@ -20,7 +23,7 @@ def given(value: float) -> str:
 
 
 def dollars(amount: float) -> str:
-    if amount >= 1000:
+    if amount >= 1000 or not amount:
         return f"${amount:,.0f}"
     return (
         f"${amount:.2f}"
@@ -55,6 +58,16 @@ def layout(deployment: Deployment) -> str:
     return deployment.ways
 
 
+def layouts(plan: Costed) -> str:
+    """In the order of the pools: prefill, then decode."""
+    return " + ".join(map(layout, plan.pools))
+
+
+def replicas(pool: Pool) -> str:
+    working = f"{pool.replicas - pool.spare_replicas:,}"
+    return f"{working} + {pool.spare_replicas} spare" if pool.spare_replicas else working
+
+
 def token_kind(workload: Workload) -> str:
     return "input" if workload.role == "prefill" else "output"
 
@@ -80,12 +93,33 @@ def question(service: ServiceSummary, *, with_speed: bool = True) -> list[str]:
     parts = [
         subject,
         targets.ttft_ms and f"first token in {given(targets.ttft_ms / 1000)} s",
-        targets.rate and f"{given(targets.rate)} req/s",
-        targets.users and plural(targets.users, "user"),
+        demand(targets),
         lengths(workload),
+        workload.prefix_hit and f"{percent(workload.prefix_hit)} cached",
+        targets.spares and plural(targets.spares, "spare"),
+        *_shared(targets),
+    ]
+    return [part for part in parts if part]
+
+
+def questions(services: Sequence[ServiceSummary], *, with_speed: bool = True) -> list[str]:
+    if len(services) == 1:
+        return question(services[0], with_speed=with_speed)
+    return [f"A fleet of {len(services):,} services", *_shared(services[0].targets)]
+
+
+def demand(targets: Targets) -> str | None:
+    if targets.users:
+        return plural(targets.users, "user")
+    return f"{given(targets.rate)} req/s" if targets.rate else None
+
+
+def _shared(targets: Targets) -> list[str]:
+    parts = [
         targets.confidence and f"with {percent(targets.confidence)} confidence",
         targets.max_gpus and f"at most {plural(targets.max_gpus, 'GPU')}",
         targets.budget and f"at most {hourly(targets.budget)} an hour",
+        targets.power_kw and f"at most {given(targets.power_kw)} kW",
     ]
     return [part for part in parts if part]
 
@@ -96,12 +130,19 @@ def bill(plan: Costed) -> str:
 
 def bill_parts(plan: Costed) -> list[str]:
     """The GPUs and what they cost."""
-    pool = plan.pools[0]
-    parts = [" + ".join(f"{each.gpus:,} × {each.gpu_title}" for each in plan.pools)]
-    tokens = f"per million {token_kind(pool.workload)} tokens"
-    if plan.cost_per_hour and plan.cost_per_million_tokens:
+    gpus: Counter[str] = Counter()
+    for pool in plan.pools:
+        gpus[pool.gpu_title] += pool.gpus
+    parts = [" + ".join(f"{count:,} × {title}" for title, count in gpus.items())]
+    tokens = f"per million {token_kind(plan.lead.workload)} tokens"
+    if plan.cost_per_hour is not None and plan.cost_per_million_tokens is not None:
         parts.append(f"{hourly(plan.cost_per_hour)} an hour")
         parts.append(f"{dollars(plan.cost_per_million_tokens)} {tokens}")
     elif plan.gpu_hours_per_million_tokens:
         parts.append(f"{figure(plan.gpu_hours_per_million_tokens)} GPU-hours {tokens}")
     return parts
+
+
+def headline(plan: Plan) -> str:
+    lead = f"At most {given(plan.max_rate)} req/s" if plan.max_rate else "Cheapest"
+    return f"{'Best found' if plan.status == 'feasible' else lead}: {bill(plan)}"

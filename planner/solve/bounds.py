@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from planner.physics.arrays import BoolArray, FloatArray, IntArray
+from planner.physics.layouts import Layouts
 from planner.physics.queueing import seats_filled, waiting_time
 from planner.solve.candidates import Candidates, Spans
 from planner.solve.limits import TOLERANCE, Limits
@@ -51,16 +52,8 @@ class Bounds:
 
     def possible(self, longest_cycle: FloatArray) -> BoolArray:
         """Whether the best case keeps the limits, given the cycle at the span's far end."""
-        limits, spans = self._limits, self._spans
-        possible = self.goal("gpus") <= most_gpus(self._candidates, limits, self._layout)
-        if limits.tpot:
-            possible &= spans["tpot"] <= limits.tpot * SLACK
-        if limits.ttft:
-            possible &= spans["ttft"] <= limits.ttft * SLACK
-        if limits.link_load:
-            busy = np.maximum(spans["scale_up"], spans["network"])
-            possible &= busy <= limits.link_load * SLACK * longest_cycle
-        return possible
+        within = self.goal("gpus") <= most_gpus(self._candidates, self._limits, self._layout)
+        return within & steady(self._limits, self._spans, longest_cycle)
 
     def replicas_for_queue(self) -> FloatArray:
         """The replicas that the first token needs, where that is more than the demand does."""
@@ -92,6 +85,27 @@ class Bounds:
             unsettled = enough - too_few > 1
             rows, too_few, enough = rows[unsettled], too_few[unsettled], enough[unsettled]
         return replicas
+
+
+def steady(limits: Limits, spans: Spans, longest_cycle: FloatArray) -> BoolArray:
+    """Whether the best case keeps the limits that more replicas do nothing for."""
+    keeps = spans["tpot"] <= (limits.tpot or np.inf) * SLACK
+    keeps &= spans["ttft"] <= (limits.ttft or np.inf) * SLACK
+    if limits.link_load:
+        busy = np.maximum(spans["scale_up"], spans["network"])
+        keeps &= busy <= limits.link_load * SLACK * longest_cycle
+    return np.asarray(keeps)
+
+
+def latency_of(layouts: Layouts, limits: Limits, points: Spans, replicas: float) -> FloatArray:
+    """A request's time with so many replicas; endless at the points that then break a limit."""
+    ranks, batch = replicas * layouts.dp[points["layout"]], points["first"]
+    queue = ranks, batch, layouts.pp[points["layout"]], points["prefill"], points["cycle"]
+    waiting = waiting_time(limits.rate or 0, *queue)
+    works = steady(limits, points, points["cycle"])
+    works &= ranks * batch * SLACK >= seats_needed(limits, points)
+    works &= points["ttft"] + waiting <= (limits.ttft or np.inf) * SLACK
+    return np.where(works, points["cycle"] + waiting, np.inf)
 
 
 def seats_needed(limits: Limits, spans: Spans) -> FloatArray:

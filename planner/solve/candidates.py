@@ -9,9 +9,9 @@ from planner.physics.cache import cache_line
 from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
-from planner.physics.serving import Requests, serve
+from planner.physics.serving import serve
 from planner.solve.confidence import margins_for
-from planner.solve.space import batch_limit
+from planner.solve.space import batch_limit, requests_on
 from planner.spec.question import Question
 
 TIMES = ("tpot", "ttft", "prefill", "cycle", "scale_up", "network")
@@ -29,8 +29,7 @@ class Candidates:
 
     def __init__(self, question: Question, layouts: Layouts, timing: Timing) -> None:
         workload = question.service.workload
-        self.layouts, self.timing = layouts, timing
-        self.requests = Requests.of(workload)
+        self.layouts, self.timing, self._question = layouts, timing, question
         self.set_prices(question)
 
         self._margins: dict[str, FloatArray] = {}
@@ -47,7 +46,7 @@ class Candidates:
         room = engines.cache_room(layouts, held, workload.role)
         self.overhead: FloatArray = held.total - held.weights - room
         self.cache = cache_line(layouts, workload.context, workload.longest)
-        self.batch_limit = batch_limit(layouts, workload)
+        self.batch_limit = batch_limit(layouts, requests_on(layouts, question))
         self._every_point: tuple[Spans, IntArray] | None = None
         if timing.is_measured:
             self.batch_limit = self._largest_measured_batch()
@@ -57,7 +56,7 @@ class Candidates:
         self.batch_that_fits: IntArray = self.cache.largest_batch(room).astype(np.int64)
 
     def set_prices(self, question: Question) -> None:
-        self.prices: FloatArray = np.array([offer.price or 1.0 for offer in question.offers])
+        self.prices: FloatArray = np.array([offer.least_price for offer in question.offers])
         self.replica_price: FloatArray = self.prices[self.layouts.gpu] * self.layouts.size
 
     def timed(self, spans: Spans) -> Spans:
@@ -69,14 +68,20 @@ class Candidates:
             return found
         for start in range(0, len(spans), _CHUNK):
             part = spans[start : start + _CHUNK]
-            operators = self.timing(self.layouts.take(part["layout"].copy()))
-            serving = serve(operators, self.requests, part["first"].astype(float))
+            layouts = self.layouts.take(part["layout"].copy())
+            requests = requests_on(layouts, self._question)
+            serving = serve(self.timing(layouts), requests, part["first"].astype(float))
             part["tpot"], part["ttft"] = serving.tpot, serving.ttft
             part["prefill"], part["cycle"] = serving.prefill, serving.cycle
             part["scale_up"], part["network"] = serving.traffic.scale_up, serving.traffic.network
             for time, margin in self._margins.items():
                 part[time] *= margin[part["layout"]]
         return spans
+
+    def batches(self, layout: int, first: int, last: int) -> Spans:
+        """Each of one layout's batches from `first` to `last`, timed."""
+        batch = np.arange(first, last + 1)
+        return self.timed(spans_of(np.full_like(batch, layout), batch, batch))
 
     def best_case(self, spans: Spans) -> Spans:
         """The spans with the least that each time takes over them."""

@@ -1,5 +1,10 @@
 """The independent check: a pool re-evaluated by the exact equations, apart from the solver."""
 
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
 from planner import engines
 from planner.physics.arrays import one
 from planner.physics.layouts import Layouts
@@ -9,45 +14,57 @@ from planner.physics.uncertainty import Margins
 from planner.solve.confidence import margins_for
 from planner.solve.estimate import estimate
 from planner.solve.limits import Limits
+from planner.solve.space import requests_on
 from planner.spec.choices import Constraint
-from planner.spec.deployment import Deployment
-from planner.spec.plan import Assured, Pool
+from planner.spec.deployment import Deployment, Replica
+from planner.spec.plan import Assured, Plan, Pool
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
 
 _SLACK = 1 + 1e-6
 
 
+class Sizing(NamedTuple):
+    """The replicas that carry `share` of a service's demand, and the spares beside them."""
+
+    replicas: int
+    spares: int = 0
+    share: float = 1.0
+
+
 def evaluate(
-    question: Question, deployment: Deployment, replicas: int, rate: float | None, timing: Timing
+    question: Question, deployment: Deployment, sizing: Sizing, rate: float | None, timing: Timing
 ) -> Pool:
-    """The figures of `replicas` replicas that share `rate` requests a second."""
+    """The figures of a pool while its spares are down. `rate` is that of the whole service."""
     offer = next(offer for offer in question.offers if offer.gpu.name == deployment.gpu)
     workload = question.service.workload
     layouts = Layouts.of(question.model, [offer.gpu], [deployment])
     if refusal := engines.first_refusal(layouts, workload.role):
         raise RuntimeError(f"the solver chose a layout that would not start: {refusal}")
-    replica = estimate(question.model, offer.gpu, deployment, workload, timing)
+    requests = requests_on(layouts, question)
+    replica = estimate(
+        *(question.model, offer.gpu, deployment, workload, timing),
+        accepted=one(requests.accepted),
+        handed_over=requests.handed_over,
+    )
 
     def waiting_ms(margin: Margins) -> float:
         if not (rate and replica.ttft_ms):
             return 0.0
-        queue = replicas * deployment.dp, deployment.batch, deployment.pp
+        # The pools of a phase share one queue, so each waits as if it served the whole demand.
+        queue = sizing.replicas / sizing.share * deployment.dp, deployment.batch, deployment.pp
         cycle = deployment.dp * deployment.batch / replica.requests_per_s_per_replica
         times = replica.prefill_ms * MILLISECOND * margin.ttft, cycle * margin.cycle
         return one(waiting_time(rate, *queue, *times)) / MILLISECOND
 
     waiting, margin = waiting_ms(Margins()), margins_for(question, layouts, timing)
-    with_waiting: dict[str, object] = {}
-    if replica.ttft_ms:
-        low, high = replica.ranges["ttft_ms"]
-        longer = 1 + waiting / replica.ttft_ms
-        ranges = replica.ranges | {"ttft_ms": (low * longer, high * longer)}
-        with_waiting = {"ttft_ms": replica.ttft_ms + waiting, "ranges": ranges}
+    replicas = sizing.replicas + sizing.spares
     return Pool(
-        **dict(replica) | with_waiting,
+        **dict(replica) | _later(replica, waiting),
         service=question.service.name,
         replicas=replicas,
+        spare_replicas=sizing.spares,
+        share=sizing.share,
         gpus=replicas * replica.gpus_per_replica,
         price=offer.price,
         waiting_ms=waiting,
@@ -59,20 +76,74 @@ def evaluate(
     )
 
 
+def joined(pools: Sequence[Pool]) -> tuple[Pool, ...]:
+    """One service's pools. Of separate ones, those that prefill get the whole first token."""
+    decoders = [pool for pool in pools if pool.role == "decode" and pool.ttft_ms]
+    if not decoders:
+        return tuple(pools)
+    last = max(decoders, key=lambda pool: pool.assured.ttft_ms or 0)
+    received, sure = (last.ttft_ms or 0) - last.waiting_ms, last.assured.ttft_ms or 0
+
+    def whole(pool: Pool) -> Pool:
+        handover = pool.time_ms["handover"] + received
+        assured = pool.assured.model_copy(update={"ttft_ms": (pool.assured.ttft_ms or 0) + sure})
+        changes = _later(pool, last.ttft_ms or 0) | {
+            "waiting_ms": pool.waiting_ms + last.waiting_ms,
+            "handover_ms": handover,
+            "time_ms": pool.time_ms | {"handover": handover},
+        }
+        return pool.model_copy(update=changes | {"assured": assured})
+
+    def bare(pool: Pool) -> Pool:
+        ranges = {name: ends for name, ends in pool.ranges.items() if name != "ttft_ms"}
+        assured = pool.assured.model_copy(update={"ttft_ms": None})
+        return pool.model_copy(update={"ttft_ms": None, "ranges": ranges, "assured": assured})
+
+    return tuple(whole(pool) if pool.role == "prefill" else bare(pool) for pool in pools)
+
+
 def broken(pool: Pool, limits: Limits) -> tuple[Constraint, ...]:
-    """The constraints that the pool breaks."""
-    capacity = pool.replicas * pool.assured.requests_per_s_per_replica * (1 - limits.headroom)
-    seats = pool.replicas * pool.dp * pool.batch
+    """The constraints that the pool breaks by itself."""
+    as_whole = (pool.replicas - pool.spare_replicas) / pool.share
+    capacity = as_whole * pool.assured.requests_per_s_per_replica * (1 - limits.headroom)
+    seats = as_whole * pool.dp * pool.batch
     breaks: dict[Constraint, bool] = {
         "memory": limits.memory and _over(pool.memory.used_gib, pool.memory.total_gib),
         "speed": _over((pool.assured.tpot_ms or 0) * MILLISECOND, limits.tpot),
         "first_token": _over((pool.assured.ttft_ms or 0) * MILLISECOND, limits.ttft),
         "bandwidth": _over(max(pool.link_load.values()), limits.link_load),
-        "demand": _over(limits.rate or 0, capacity) or (limits.users or 0) > seats,
-        "stock": pool.gpus > limits.most_gpus(pool.gpu),
-        "budget": _over(pool.gpus * (pool.price or 0), limits.budget),
+        "demand": _over(limits.rate or 0, capacity) or _over(limits.users or 0, seats),
     }
     return tuple(name for name, is_broken in breaks.items() if is_broken)
+
+
+def broken_by_plan(plan: Plan, limits: Mapping[str, Limits]) -> tuple[Constraint, ...]:
+    """The constraints that a plan breaks. `limits` are by service, each with the shared ones."""
+    shared = next(iter(limits.values()))
+    names = [name for pool in plan.pools for name in broken(pool, limits[pool.service])]
+    shares: dict[tuple[str, str], float] = defaultdict(float)
+    taken: Counter[str] = Counter()
+    for pool in plan.pools:
+        shares[pool.service, pool.role] += pool.share
+        taken[pool.gpu] += pool.gpus
+    paid = {gpu: sum(r.gpus * r.count for r in plan.rentals if r.gpu == gpu) for gpu in taken}
+    served = {service for service, _ in shares} == limits.keys()
+    breaks: dict[Constraint, bool] = {
+        "demand": not served or any(_over(1, share) for share in shares.values()),
+        "stock": taken.total() > (shared.max_gpus or math.inf)
+        or any(max(n, paid[gpu]) > shared.stock.get(gpu, math.inf) for gpu, n in taken.items()),
+        "budget": _over(plan.cost_per_hour or 0, shared.budget),
+        "power": _over(plan.power_kw or 0, shared.power_kw),
+    }
+    return tuple(dict.fromkeys([*names, *(name for name, is_so in breaks.items() if is_so)]))
+
+
+def _later(replica: Replica, ms: float) -> dict[str, object]:
+    """The fields of a first token that comes so much later."""
+    if not replica.ttft_ms:
+        return {}
+    low, high = (end * (1 + ms / replica.ttft_ms) for end in replica.ranges["ttft_ms"])
+    return {"ttft_ms": replica.ttft_ms + ms, "ranges": replica.ranges | {"ttft_ms": (low, high)}}
 
 
 def _over(value: float, limit: float | None) -> bool:

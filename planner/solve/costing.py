@@ -1,47 +1,97 @@
-"""From a pool to a plan with its bill."""
+"""From pools to a plan with its bill."""
 
-from planner.spec.plan import Plan, Pool, Status, Targets
+from collections import defaultdict
+from collections.abc import Sequence
+
+from planner.solve.purchases import bill, rentals_for
+from planner.spec.plan import Plan, Pool, ServiceSummary, Status
 from planner.spec.question import Question
-from planner.spec.units import HOUR, MILLION, MILLISECOND
+from planner.spec.units import HOUR, KILO, MILLION, MILLISECOND
 
 
-def empty_plan(question: Question, status: Status) -> Plan:
-    targets = question.service.targets
+def empty_plan(questions: Sequence[Question], status: Status) -> Plan:
+    targets = questions[0].service.targets
     return Plan(
         status=status,
-        services=(question.service,),
+        services=tuple(question.service for question in questions),
         objective="cost_per_hour" if targets.rate or targets.users else "cost_per_million_tokens",
     )
 
 
-def costed(question: Question, pool: Pool, status: Status) -> Plan:
-    plan = empty_plan(question, status)
-    gpu_hours = pool.gpus / (_tokens_per_second(pool, question.service.targets) * HOUR) * MILLION
+def costed(
+    questions: Sequence[Question], pools: Sequence[Pool], stock: dict[str, int], status: Status
+) -> Plan:
+    plan, offers = empty_plan(questions, status), questions[0].offers
+    by_name = {offer.gpu.name: offer for offer in offers}
+    rentals = rentals_for(offers, [(p.gpu, p.gpus_per_replica, p.replicas) for p in pools], stock)
+    priced = offers[0].price is not None
+    own: dict[str, list[Pool]] = defaultdict(list)
+    for pool in pools:
+        own[pool.service].append(pool)
+    tokens = [_tokens_per_second(service, own[service.name]) for service in plan.services]
+    sold, full = (sum(column) for column in zip(*tokens, strict=True))
+    gpus, millions = sum(pool.gpus for pool in pools), sold * HOUR / MILLION
     costs = {
-        "cost_per_hour": pool.price and round(pool.price * pool.gpus, 10),
-        "cost_per_million_tokens": pool.price and pool.price * gpu_hours,
-        "gpu_hours_per_million_tokens": gpu_hours,
+        "cost_per_hour": bill(rentals) if priced else None,
+        "cost_per_million_tokens": bill(rentals) / millions if priced else None,
+        "gpu_hours_per_million_tokens": gpus / millions,
     }
-    # A range is what the same work would cost were throughput at either end of its own.
-    most, least = (pool.tokens_per_s_per_gpu / end for end in pool.ranges["tokens_per_s_per_gpu"])
-    ranges = {
-        name: (cost * least, cost * most)
-        for name, cost in costs.items()
-        if cost
-        and name in ("cost_per_million_tokens", "gpu_hours_per_million_tokens", plan.objective)
-    }
-    tpot_ms = pool.assured.tpot_ms
-    speed = tpot_ms and 1 / (tpot_ms * MILLISECOND)
+    least, most = _spread(pools)
+    ranged = ("cost_per_million_tokens", "gpu_hours_per_million_tokens", plan.objective)
+    slowest = max(pool.assured.tpot_ms or 0 for pool in pools)
+    watts = [(by_name[pool.gpu].gpu.tdp_w or 0) * pool.gpus for pool in pools]
+
+    def billed(pool: Pool) -> Pool:
+        if not priced:
+            return pool
+        in_use = sum(other.gpus for other in pools if other.gpu == pool.gpu)
+        price = bill(rental for rental in rentals if rental.gpu == pool.gpu) / in_use
+        changes = {"price": round(price, 10), "cost_per_hour": round(price * pool.gpus, 10)}
+        return pool.model_copy(update=changes)
+
     return plan.model_copy(
-        update={**costs, "gpus": pool.gpus, "speed": speed, "ranges": ranges, "pools": (pool,)}
+        update={
+            **costs,
+            "gpus": gpus,
+            "speed": 1 / (slowest * MILLISECOND) if slowest else None,
+            "ttft_ms": max(pool.assured.ttft_ms or 0 for pool in pools) or None,
+            "tokens_per_s_per_gpu": full / gpus,
+            "power_kw": sum(watts) / KILO if all(watts) else None,
+            "ranges": {
+                name: (cost * least, cost * most)
+                for name, cost in costs.items()
+                if cost is not None and name in ranged
+            }
+            | {"tokens_per_s_per_gpu": (full / gpus / most, full / gpus / least)},
+            "pools": tuple(map(billed, pools)),
+            "rentals": rentals if priced else (),
+        }
     )
 
 
-def _tokens_per_second(pool: Pool, targets: Targets) -> float:
-    """The tokens that are sold: those of the demand, or with none, of a full replica."""
-    full = pool.tokens_per_s_per_gpu * pool.gpus
-    if targets.rate:
-        return full * targets.rate / (pool.replicas * pool.requests_per_s_per_replica)
+def _spread(pools: Sequence[Pool]) -> tuple[float, float]:
+    """What the same work would cost, as a multiple, were throughput at either end of its range."""
+    weights = [pool.gpus * (pool.price or 1) for pool in pools]
+    most, least = (
+        sum(
+            weight * pool.tokens_per_s_per_gpu / pool.ranges["tokens_per_s_per_gpu"][end]
+            for weight, pool in zip(weights, pools, strict=True)
+        )
+        / sum(weights)
+        for end in (0, 1)
+    )
+    return least, most
+
+
+def _tokens_per_second(service: ServiceSummary, pools: Sequence[Pool]) -> tuple[float, float]:
+    """The tokens that are sold, and those of full load, where the slower phase sets the pace."""
+    capacity: dict[str, float] = defaultdict(float)
+    for pool in pools:
+        capacity[pool.role] += pool.replicas * pool.requests_per_s_per_replica
+    workload, targets, full = service.workload, service.targets, min(capacity.values())
+    sold = targets.rate or full
     if targets.users:
-        return full * targets.users / (pool.replicas * pool.dp * pool.batch)
-    return full
+        each = (p.share * p.requests_per_s_per_replica / (p.dp * p.batch) for p in pools)
+        sold = targets.users * sum(each)
+    tokens = workload.input if workload.role == "prefill" else workload.output
+    return sold * tokens, full * tokens

@@ -1,6 +1,7 @@
 """Why there is no plan: the constraints that conflict, and the nearest limits that give one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from planner.physics.weights import checkpoint_bytes
 from planner.solve.bounds import most_gpus
-from planner.solve.limits import Limits
+from planner.solve.limits import SHARED, Limits
 from planner.solve.relax import dial_of, loosest, nearest
 from planner.solve.solver import Solver
 from planner.spec.choices import Constraint
@@ -19,15 +20,16 @@ from planner.spec.units import GIB, MAX_GPUS
 Names = tuple[Constraint, ...]
 
 # A combination keeps the resources as near to their limits as it can, and then the targets.
-_RESOURCES_FIRST: Names = ("stock", "budget", "speed", "first_token", "demand", "bandwidth")
+_RESOURCES_FIRST: Names = (*SHARED, "speed", "first_token", "demand", "bandwidth")
 
 
-def diagnose(solver: Solver) -> Plan:
-    limits = solver.limits
+def diagnose(solver: Solver, among: Solver | None = None) -> Plan:
+    """Of a fleet, `among` are the services in conflict, and the limits are the shared ones."""
+    limits, rivals = solver.limits, among or solver
 
     @cache
     def works_without(lifted: frozenset[Constraint]) -> bool:
-        return solver.search.has_plan(limits.without(lifted))
+        return rivals.has_plan(limits.without(lifted))
 
     conflict = _minimal_conflict(limits.in_force, works_without)
     relaxations = tuple(_relaxation(solver, limits, name) for name in conflict if name != "memory")
@@ -35,7 +37,7 @@ def diagnose(solver: Solver) -> Plan:
     return solver.empty_plan("infeasible").model_copy(
         update={
             "conflict": conflict,
-            "reason": _reason(solver, conflict),
+            "reason": _reason(rivals, conflict),
             "relaxations": relaxations,
             "combined_relaxation": () if alone else _least_combination(solver),
         }
@@ -69,7 +71,7 @@ def _least_combination(solver: Solver) -> tuple[Relaxation, ...]:
     limits = solver.limits
     movable = [name for name in _RESOURCES_FIRST if name in limits.in_force]
     subsets = (s for size in range(1, len(movable) + 1) for s in combinations(movable, size))
-    moved = next((s for s in subsets if solver.search.has_plan(loosest(limits, s))), ())
+    moved = next((s for s in subsets if solver.has_plan(loosest(limits, s))), ())
     relaxations = []
     for done, name in enumerate(moved, start=1):
         relaxation = _relaxation(solver, loosest(limits, moved[done:]), name)
@@ -80,37 +82,55 @@ def _least_combination(solver: Solver) -> tuple[Relaxation, ...]:
 
 
 def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
-    dial, value = dial_of(limits, name), nearest(solver.search, limits, name)
+    dial, value = dial_of(limits, name), nearest(solver.has_plan, limits, name)
     option: str | None = dial.option
     changes = []
     if value and (name != "stock" or value > (limits.max_gpus or value)):
-        suffix = "s" if dial.unit == "s" else ""
+        suffix = dial.unit if dial.unit in ("s", "kW") else ""
         changes.append(f"--{dial.option.replace('_', '-')} {value:.15g}{suffix}")
-    if value and name == "stock" and (choice := solver.search.best(dial.turn(limits, value), ())):
-        gpu = solver.layouts.gpus[solver.layouts.gpu[choice.layout]].name
-        if value > limits.stock.get(gpu, value):
+    if value and name == "stock" and limits.stock:
+        for gpu in _short_types(solver, limits, dial.turn(limits, value)):
             option = None
             changes.append(f"stock = {value:.0f} under [gpu.{gpu}]")
     advice = listed(changes) if changes else None
     return Relaxation(constraint=name, value=value, unit=dial.unit, option=option, advice=advice)
 
 
+def _short_types(solver: Solver, limits: Limits, raised: Limits) -> Iterator[str]:
+    """Of the stocks that were raised, those that a plan cannot do without."""
+    for gpu, stock in limits.stock.items():
+        if raised.stock[gpu] > stock:
+            back = replace(raised, stock={**raised.stock, gpu: stock})
+            if solver.has_plan(back):
+                raised = back
+            else:
+                yield gpu
+
+
 def _reason(solver: Solver, conflict: Names) -> str:
-    if "memory" in conflict and set(conflict) <= {"memory", "stock", "budget"}:
+    if (
+        "memory" in conflict
+        and set(conflict) <= {"memory", "stock", "budget"}
+        and solver.has_pool_model
+    ):
         return _memory_reason(solver, conflict)
     limits, title = solver.limits, solver.question.model.title
+    if solver.is_fleet:
+        names = [question.service.name for question in solver.questions]
+        title = listed(names) + " together" * (len(names) > 1)
     dials = {name: dial_of(limits, name) for name in conflict if name != "memory"}
     wishes = [dial.wish.format(dial.read(limits)) for dial in dials.values()]
     if "memory" in conflict:
         wishes.insert(0, "fits in memory")
-    unbounded = "demand" in conflict and not {"stock", "budget"} & set(conflict)
+    unbounded = "demand" in conflict and not set(SHARED) & set(conflict)
     return (
         f"no deployment of {title} {listed(wishes)}{f', on up to {MAX_GPUS:,} GPUs' * unbounded}."
     )
 
 
 def _memory_reason(solver: Solver, conflict: Names) -> str:
-    question, candidates, layouts = solver.question, solver.search.candidates, solver.layouts
+    question, candidates = solver.question, solver.phases[0][0].tree.candidates
+    layouts = candidates.layouts
     limits = solver.limits.without(
         [name for name in solver.limits.in_force if name not in conflict]
     )

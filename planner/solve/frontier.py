@@ -1,17 +1,19 @@
 """The Pareto frontier of cost against speed, or against the time to the first token."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from planner.physics.arrays import BoolArray
 from planner.physics.operators import Timing
 from planner.solve.assumptions import assumptions
 from planner.solve.bounds import SLACK, Goal
 from planner.solve.diagnosis import diagnose
-from planner.solve.limits import TOLERANCE
-from planner.solve.solver import Solver
+from planner.solve.limits import TOLERANCE, Limits
+from planner.solve.phase import ANY, Only
+from planner.solve.relax import nearest
+from planner.solve.solver import Progress, Solver
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
 from planner.spec.plan import Axis, Frontier, Plan
@@ -20,9 +22,10 @@ from planner.spec.units import MILLISECOND
 
 STEPS = 10
 SERIES_OF_OPEN_SEARCH = 3
-
-Progress = Callable[[int, int], None]
-"""Told the steps that are done, and the steps in all."""
+# Waiting only tends to nothing as replicas are added, so the frontier stops a little short.
+_QUEUED = 1.3
+_WORTH_A_POINT = 1.05
+_BEYOND_ANY_PACE = 1e4
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,14 @@ class _Axis:
     rounded: Callable[[float], float]
 
     def pace(self, plan: Plan) -> float:
-        return 1 / (float(getattr(plan.pools[0].assured, f"{self.time}_ms")) * MILLISECOND)
+        if self.time == "tpot":
+            return plan.speed or 0.0
+        return 1 / ((plan.ttft_ms or math.inf) * MILLISECOND)
+
+    def at(self, limits: Limits, pace: float) -> Limits:
+        """A pace of 0 is no target."""
+        time = 1 / pace if pace else None
+        return replace(limits, tpot=time) if self.time == "tpot" else replace(limits, ttft=time)
 
 
 def _two_digits(value: float) -> float:
@@ -58,7 +68,7 @@ def frontier(
     if role == {"speed": "prefill", "ttft": "decode"}[against]:
         other = "ttft" if against == "speed" else "speed"
         raise InputError(f"a {role} pool has no {axis.name}. Use --axis {other}.", option="role")
-    solver = Solver(question, timing)
+    solver = Solver([question], timing)
     limit: float | None = getattr(solver.limits, axis.time)
     target = limit and 1 / limit
     asked, solver.limits = solver.limits, solver.limits.without([axis.constraint])
@@ -69,9 +79,9 @@ def frontier(
             services=no_plan.services, axis=against, points=(), series={}, no_plan=no_plan
         )
 
-    top = max(_fastest(solver, axis, None), axis.pace(cheapest))
+    top = max(_fastest(solver, axis, ANY), axis.pace(cheapest))
     paces = sorted({0.0, *_steps(axis, axis.pace(cheapest), top), top, min(target or 0.0, top)})
-    overall = _sweep(solver, axis, paces, None, {0.0: cheapest}, explained=target)
+    overall = _sweep(solver, axis, paces, ANY, {0.0: cheapest}, explained=target)
     gpus = _series_gpus(solver, overall)
     series = {}
     for done, gpu in enumerate(gpus):
@@ -83,7 +93,7 @@ def frontier(
     at_target = next((p for p in points if target and axis.pace(p) * SLACK >= target), None)
     solver.limits = asked
     absent = [f"No {axis.name} has a plan on {gpu}." for gpu, plans in series.items() if not plans]
-    pools = [plan.pools[0] for plans in series.values() for plan in plans]
+    pools = [pool for plans in series.values() for plan in plans for pool in plan.pools]
     return Frontier(
         services=cheapest.services,
         axis=against,
@@ -91,21 +101,25 @@ def frontier(
         at_target=at_target,
         no_plan=diagnose(solver) if target and at_target is None else None,
         series={gpu: plans for gpu, plans in series.items() if plans},
-        assumptions=(*absent, *assumptions(question, timing, pools)),
+        assumptions=(*absent, *assumptions([question], timing, pools)),
     )
 
 
-def _fastest(solver: Solver, axis: _Axis, among: BoolArray | None) -> float:
+def _fastest(solver: Solver, axis: _Axis, only: Only) -> float:
     """The highest pace that is tried; 0 if there is no plan."""
-    plan = solver.plan(goals=(axis.time,), among=among)
-    if plan is None:
-        return 0.0
-    (pool,) = plan.pools
-    if axis.time != "ttft" or not pool.waiting_ms:
-        return axis.pace(plan)
-    # Waiting only tends to nothing as replicas are added, so the frontier stops a little short.
-    unqueued = (pool.ttft_ms or 0) - pool.waiting_ms
-    return 1 / (1.3 * unqueued * MILLISECOND)
+    plan = solver.least((axis.time,), only)
+    top = axis.pace(plan) if plan else 0.0
+    if plan and axis.time == "ttft":
+        unqueued = (plan.lead.ttft_ms or 0) - plan.lead.waiting_ms
+        return 1 / (_QUEUED * unqueued * MILLISECOND) if plan.lead.waiting_ms else top
+    # Separate pools may be faster still.
+    if top and not solver.has_plan(axis.at(solver.limits, top * _WORTH_A_POINT), only):
+        return top
+    hopeless = axis.at(solver.limits, _BEYOND_ANY_PACE)
+    limit = nearest(lambda limits: solver.has_plan(limits, only), hopeless, axis.constraint)
+    if limit is None or axis.time == "tpot":
+        return limit or 0.0
+    return 1 / (limit * (_QUEUED if solver.limits.rate else 1))
 
 
 def _steps(axis: _Axis, cheapest: float, top: float) -> list[float]:
@@ -119,25 +133,19 @@ def _sweep(
     solver: Solver,
     axis: _Axis,
     paces: list[float],
-    among: BoolArray | None,
+    only: Only,
     known: dict[float, Plan],
     explained: float | None = None,
 ) -> dict[float, Plan]:
-    """The cheapest plan at each of rising `paces`. A pace of 0 is no target."""
+    """The cheapest plan at each of rising `paces`."""
     plans: dict[float, Plan] = {}
     plan = None
     for pace in paces:
         # A plan that is the cheapest at a lower pace and reaches this one is the cheapest here.
         if plan is None or axis.pace(plan) < pace:
-            time = 1 / pace if pace else None
-            limits = (
-                replace(solver.limits, tpot=time)
-                if axis.time == "tpot"
-                else replace(solver.limits, ttft=time)
-            )
-            plan = known.get(pace) or solver.plan(
-                limits, among=among, explain=among is None and pace == explained
-            )
+            explain = only == ANY and pace == explained
+            limits = axis.at(solver.limits, pace)
+            plan = known.get(pace) or solver.plan(limits, only, explain=explain)
         if plan is None:
             break
         plans[pace] = plan
@@ -147,13 +155,13 @@ def _sweep(
 def _series(
     solver: Solver, axis: _Axis, gpu: str, paces: list[float], overall: dict[float, Plan]
 ) -> tuple[Plan, ...]:
-    among = solver.on_gpu(gpu)
-    known = {pace: plan for pace, plan in overall.items() if plan.pools[0].gpu == gpu}
-    top = paces[-1] if paces[-1] in known else _fastest(solver, axis, among)
+    only = Only(gpus=frozenset([gpu]))
+    known = {pace: p for pace, p in overall.items() if {pool.gpu for pool in p.pools} == {gpu}}
+    top = paces[-1] if paces[-1] in known else _fastest(solver, axis, only)
     # The series of an open search are there for comparison, and half the points will do.
     wanted = {*paces[:: 2 if solver.question.open_search else 1], *known}
     own = [pace for pace in sorted(wanted) if pace < top] + [top]
-    return _undominated(axis, _sweep(solver, axis, own, among, known).values())
+    return _undominated(axis, _sweep(solver, axis, own, only, known).values())
 
 
 def _series_gpus(solver: Solver, overall: dict[float, Plan]) -> list[str]:
@@ -161,12 +169,12 @@ def _series_gpus(solver: Solver, overall: dict[float, Plan]) -> list[str]:
     question = solver.question
     if not question.open_search:
         return [offer.gpu.name for offer in question.offers]
-    gpus = list(dict.fromkeys(plan.pools[0].gpu for plan in overall.values()))
+    gpus = list(dict.fromkeys(plan.lead.gpu for plan in overall.values()))
     while len(gpus) < SERIES_OF_OPEN_SEARCH:
-        runner_up = solver.plan(among=solver.layouts.per_gpu(lambda gpu: gpu.name not in gpus))
+        runner_up = solver.plan(only=solver.without(gpus))
         if runner_up is None:
             break
-        gpus.append(runner_up.pools[0].gpu)
+        gpus.append(runner_up.lead.gpu)
     return gpus
 
 

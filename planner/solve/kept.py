@@ -1,12 +1,14 @@
 """A deployment that is already fixed, under a question that may have changed."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.solve import check
-from planner.solve.bounds import Bounds
-from planner.solve.candidates import Candidates, spans_of
+from planner.solve.bounds import latency_of
+from planner.solve.candidates import Candidates
 from planner.solve.costing import costed
 from planner.solve.limits import Limits
 from planner.spec.choices import Constraint
@@ -16,24 +18,32 @@ from planner.spec.question import Question
 
 
 def kept_plan(
-    question: Question, kept: Pool, timing: Timing
+    question: Question, kept: Sequence[Pool], timing: Timing
 ) -> tuple[Plan, tuple[Constraint, ...]]:
-    """The pool's figures and the constraints that it breaks.
-
-    Its batch is a cap: under a lighter demand it runs at a smaller one, if that keeps the targets.
-    """
+    """The figures of one service's pools, and the constraints that they break."""
     limits = Limits.of(question)
-    deployment = Deployment(**{name: getattr(kept, name) for name in Deployment.model_fields})
-    if limits.has_demand:
-        layouts = Layouts.of(question.model, [offer.gpu for offer in question.offers], [deployment])
-        candidates = Candidates(question, layouts, timing)
-        batches = np.arange(
-            1, min(kept.batch, candidates.batch_limit[0], candidates.batch_that_fits[0]) + 1
-        )
-        points = candidates.timed(spans_of(np.zeros_like(batches), batches, batches))
-        bounds = Bounds(candidates, limits, points, batches)
-        works = bounds.possible(points["cycle"]) & (bounds.replicas <= kept.replicas)
-        if works.any():
-            deployment = deployment.model_copy(update={"batch": int(batches[works].max())})
-    pool = check.evaluate(question, deployment, kept.replicas, limits.rate, timing)
-    return costed(question, pool, "feasible"), check.broken(pool, limits)
+    is_split = len({pool.role for pool in kept}) > 1
+    pools = []
+    for pool in kept:
+        own = question.phase(pool.role) if is_split else question
+        sizing = check.Sizing(pool.replicas - pool.spare_replicas, pool.spare_replicas, pool.share)
+        deployment = _as_run(own, pool, limits.of_phase(pool.role) if is_split else limits, timing)
+        pools.append(check.evaluate(own, deployment, sizing, limits.rate, timing))
+    plan = costed([question], check.joined(pools), dict(limits.stock), "feasible")
+    return plan, check.broken_by_plan(plan, {question.service.name: limits})
+
+
+def _as_run(question: Question, pool: Pool, limits: Limits, timing: Timing) -> Deployment:
+    """The batch is a cap: under a lighter demand it is a smaller one, if that keeps the targets."""
+    deployment = Deployment(**{name: getattr(pool, name) for name in Deployment.model_fields})
+    if not limits.has_demand:
+        return deployment
+    layouts = Layouts.of(question.model, [offer.gpu for offer in question.offers], [deployment])
+    candidates = Candidates(question, layouts, timing)
+    most = min(pool.batch, candidates.batch_limit[0], candidates.batch_that_fits[0])
+    points = candidates.batches(0, 1, most)
+    replicas = (pool.replicas - pool.spare_replicas) / pool.share
+    works = np.isfinite(latency_of(candidates.layouts, limits, points, replicas))
+    if not works.any():
+        return deployment
+    return deployment.model_copy(update={"batch": int(points["first"][works].max())})

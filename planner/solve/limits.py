@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from planner.spec.choices import Constraint
+from planner.spec.choices import Constraint, Role
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
 
@@ -19,7 +19,14 @@ _LIFTED: dict[Constraint, dict[str, Any]] = {
     "demand": {"rate": None, "users": None},
     "stock": {"max_gpus": None, "stock": {}},
     "budget": {"budget": None},
+    "power": {"power_kw": None},
 }
+
+SHARED: tuple[Constraint, ...] = ("stock", "budget", "power")
+"""The constraints on a whole plan, as against those on each pool."""
+
+DECODE_SHARE = 0.1
+"""Of the time to the first token, what a decode pool has to take in the cache and find a seat."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,8 @@ class Limits:
     max_gpus: int | None = None
     stock: Mapping[str, int] = field(default_factory=dict)
     budget: float | None = None
+    power_kw: float | None = None
+    spares: int = 0
 
     @classmethod
     def of(cls, question: Question) -> Self:
@@ -50,6 +59,8 @@ class Limits:
             max_gpus=targets.max_gpus,
             stock={o.gpu.name: o.stock for o in question.offers if o.stock is not None},
             budget=targets.budget,
+            power_kw=targets.power_kw,
+            spares=targets.spares,
         )
 
     @property
@@ -62,6 +73,16 @@ class Limits:
 
     def without(self, constraints: Collection[Constraint]) -> Self:
         return replace(self, **{k: v for name in constraints for k, v in _LIFTED[name].items()})
+
+    def sharing(self, other: "Limits") -> Self:
+        """With the other's limits on what all services share."""
+        return replace(self, **{k: getattr(other, k) for name in SHARED for k in _LIFTED[name]})
+
+    def of_phase(self, role: Role) -> Self:
+        """What falls to one of separate pools."""
+        if role == "prefill":
+            return replace(self, tpot=None, ttft=self.ttft and self.ttft * (1 - DECODE_SHARE))
+        return replace(self, ttft=self.ttft and self.ttft * DECODE_SHARE)
 
     def most_gpus(self, gpu: str) -> float:
         return min(self.stock.get(gpu, float("inf")), self.max_gpus or float("inf"))

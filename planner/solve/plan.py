@@ -1,84 +1,61 @@
-"""The cheapest plan, with what binds it and the plans that come next."""
+"""The cheapest plan or the reason that there is none, with its assumptions and inputs."""
+
+from collections.abc import Sequence
 
 from planner.physics.operators import Timing
+from planner.solve.alternatives import beside_even_odds, with_alternatives
 from planner.solve.assumptions import assumptions
+from planner.solve.cpsat import OutOfTimeError
 from planner.solve.diagnosis import diagnose
-from planner.solve.limits import TOLERANCE
-from planner.solve.pool import OutOfTimeError
-from planner.solve.solver import Solver
-from planner.spec.choices import Constraint
-from planner.spec.plan import Alternative, Costed, Inputs, Plan
+from planner.solve.fleet_diagnosis import diagnose_fleet
+from planner.solve.relax import nearest
+from planner.solve.scarcity import scarce_types
+from planner.solve.solver import Progress, Solver
+from planner.spec.plan import Inputs, Plan
 from planner.spec.question import Question
+from planner.spec.scenario import MAX_RATE, MIN_RATE
 
-_TRIED: tuple[Constraint, ...] = ("speed", "first_token", "stock", "budget")
+
+def cheapest_plan(
+    questions: Sequence[Question], timing: Timing, progress: Progress | None = None
+) -> Plan:
+    return _answer(Solver(questions, timing, progress))
 
 
-def cheapest_plan(question: Question, timing: Timing) -> Plan:
-    solver = Solver(question, timing)
+def largest_plan(question: Question, timing: Timing) -> Plan:
+    """The cheapest plan at the highest rate, to three digits, that has any."""
+    solver = Solver([question.with_targets(rate=MAX_RATE)], timing)
     try:
-        best = solver.plan(explain=True)
-        plan = diagnose(solver) if best is None else _with_alternatives(solver, best)
-        if question.service.targets.confidence:
-            plan = _beside_even_odds(plan, Solver(_at_even_odds(question), timing).plan())
+        rate = nearest(solver.has_plan, solver.limits, "demand")
+    except OutOfTimeError:
+        return solver.empty_plan("unknown")
+    solver.ask([question.with_targets(rate=rate or MIN_RATE)])
+    return _answer(solver).model_copy(update={"max_rate": rate})
+
+
+def _answer(solver: Solver) -> Plan:
+    questions, timing = solver.questions, solver.timing
+    try:
+        plan = solver.plan(explain=True)
+        if plan is None:
+            plan = diagnose_fleet(solver) if solver.is_fleet else diagnose(solver)
     except OutOfTimeError:
         plan = solver.empty_plan("unknown")
-    shown = [plan, plan.next_best, plan.smallest]
+    if plan.status == "optimal":
+        plan = plan.model_copy(update={"scarce": scarce_types(solver, plan)})
+        plan = with_alternatives(solver, plan)
+    if solver.question.service.targets.confidence and not solver.is_fleet:
+        plan = beside_even_odds(solver, plan)
+
+    shown = [plan, plan.next_best, plan.smallest, plan.one_pool, plan.split_pools]
     pools = [pool for costed in shown if costed for pool in costed.pools]
+    used = {pool.gpu for pool in plan.pools}
     inputs = Inputs(
-        models=(question.model,),
-        gpus=tuple(o.gpu for o in question.offers if o.gpu.name in {p.gpu for p in plan.pools}),
+        models=tuple({question.model.name: question.model for question in questions}.values()),
+        gpus=tuple(offer.gpu for offer in solver.question.offers if offer.gpu.name in used),
         calibration=timing.uncertainty.calibration,
         from_kernel_tables=timing.is_measured,
     )
     return plan.model_copy(
-        update={"assumptions": assumptions(question, timing, pools), "inputs": inputs}
+        update={"assumptions": assumptions(questions, timing, pools), "inputs": inputs}
     )
-
-
-def _with_alternatives(solver: Solver, best: Plan) -> Plan:
-    (pool,) = best.pools
-    others = {"next_best": solver.plan(among=~solver.on_gpu(pool.gpu))}
-    if not solver.limits.has_demand:
-        others["smallest"] = solver.plan(goals=("gpus", "cost_per_hour", "cost_per_token"))
-    if pool.kv_dtype != "bf16":
-        others["with_16_bit_kv"] = solver.plan(among=solver.layouts.has("kv_dtype", "bf16"))
-    return best.model_copy(
-        update={name: _alternative(other, best) for name, other in others.items() if other}
-        | {"binds": _binds(solver, best)}
-    )
-
-
-def _alternative(other: Plan, best: Plan) -> Alternative:
-    figures = {name: getattr(other, name) for name in Costed.model_fields}
-    low, high = best.ranges["gpu_hours_per_million_tokens"]
-    ratio = other.cost / best.cost
-    within = low <= ratio * (best.gpu_hours_per_million_tokens or 0) <= high
-    return Alternative(**figures, extra_cost=ratio - 1, within_error=within)
-
-
-def _beside_even_odds(plan: Plan, even: Plan | None) -> Plan:
-    if even is None:
-        return plan
-    if plan.pools:
-        return plan.model_copy(update={"without_confidence": _alternative(even, plan)})
-    figures = {name: getattr(even, name) for name in Costed.model_fields}
-    reason = f"at this confidence, {plan.reason}"
-    return plan.model_copy(update={"without_confidence": Alternative(**figures), "reason": reason})
-
-
-def _at_even_odds(question: Question) -> Question:
-    targets = question.service.targets.model_copy(update={"confidence": None})
-    service = question.service.model_copy(update={"targets": targets})
-    return question.model_copy(update={"service": service})
-
-
-def _binds(solver: Solver, best: Plan) -> tuple[Constraint, ...]:
-    """What caps the plan's batch, and each limit without which there is a cheaper plan."""
-    limits = solver.limits
-    binds = {*best.binds, "demand"} if limits.has_demand else {*best.binds}
-    for name in _TRIED:
-        if name in limits.in_force and name not in binds:
-            free = solver.plan(limits.without([name]), goals=solver.cheapest[:1])
-            if free and free.cost < best.cost * (1 - TOLERANCE):
-                binds.add(name)
-    return tuple(name for name in limits.in_force if name in binds)

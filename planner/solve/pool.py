@@ -8,22 +8,16 @@ from ortools.sat.python import cp_model
 
 from planner.physics.arrays import FloatArray, IntArray, Number
 from planner.physics.layouts import COLUMNS
+from planner.solve import cpsat
 from planner.solve.bounds import SLACK, Bounds, Goal
 from planner.solve.candidates import Candidates
 from planner.solve.limits import Limits
 from planner.solve.pieces import Pieces
 from planner.spec.units import MAX_GPUS
 
-SECONDS_PER_SOLVE = 60.0
-
 # A limit, or the largest value of an objective, becomes this integer. It resolves far less than
 # the tolerance, and leaves 2^22 of room for sums before CP-SAT's 64 bits overflow.
 _FULL_SCALE = 2**40
-_PRICE_DIGITS = 10
-
-
-class OutOfTimeError(Exception):
-    """CP-SAT stopped with neither a plan nor a proof that there is none."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +65,7 @@ class PoolModel:
         ranks = self._product("ranks", self.replicas, dp, most=MAX_GPUS)
         self.seats = self._product("seats", ranks, self.batch)
 
-        # A decimal unit keeps equal bills equal, such as 8 GPUs at $2.10 and 4 at $4.20.
-        self._per_dollar = 10.0 ** (_PRICE_DIGITS - math.ceil(math.log10(candidates.prices.max())))
+        self._per_dollar = cpsat.units_per_dollar(candidates.prices.max())
         price = self.of_chosen_gpu("price", candidates.prices * self._per_dollar)
         self.cost = self._product("cost per hour", self.gpus, price)
 
@@ -120,17 +113,12 @@ class PoolModel:
             # Among ties, stay on the point that was just made exact.
             self.model.add_hint(self._picks[self._pieces.holding(hint.point)], True)
             self.model.add_hint(self.replicas, hint.replicas)
-        solver = _solver()
-        status = solver.solve(self.model)
-        if status == cp_model.INFEASIBLE:
+        solver, proven = cpsat.solve(self.model, cpsat.SECONDS_PER_SOLVE, small=True)
+        if solver is None:
             return None
-        if status == cp_model.UNKNOWN:
-            raise OutOfTimeError
-        if status == cp_model.MODEL_INVALID:
-            raise RuntimeError(f"invalid CP-SAT model: {self.model.validate()}")
         piece = next(i for i, pick in enumerate(self._picks) if solver.value(pick))
         point = int(self._pieces.starts[piece]) + solver.value(self._offsets[piece])
-        return Solution(point, solver.value(self.replicas), status == cp_model.OPTIMAL)
+        return Solution(point, solver.value(self.replicas), proven)
 
     def _objective(self, goal: Goal) -> cp_model.LinearExprT:
         variables = {"cost_per_hour": self.cost, "gpus": self.gpus, "size": self.size}
@@ -170,18 +158,3 @@ class PoolModel:
 
 def _largest(variable: cp_model.IntVar) -> int:
     return int(variable.domain.max())
-
-
-def _solver() -> cp_model.CpSolver:
-    solver = cp_model.CpSolver()
-    parameters = solver.parameters
-    # One worker and a seed make the answer repeat.
-    parameters.num_workers = 1
-    parameters.random_seed = 0
-    parameters.max_time_in_seconds = SECONDS_PER_SOLVE
-    parameters.catch_sigint_signal = False
-    # On models this small, preparing takes longer than the search that it would shorten.
-    parameters.cp_model_presolve = False
-    parameters.cp_model_probing_level = 0
-    parameters.symmetry_level = 0
-    return solver

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from planner.solve.limits import Limits
-from planner.solve.search import Search
 from planner.spec.choices import Constraint
 from planner.spec.scenario import MIN_RATE
 from planner.spec.units import MAX_GPUS
@@ -87,6 +86,14 @@ _DIALS: dict[Constraint, Dial] = {
         turn=lambda limits, budget: replace(limits, budget=budget),
         loosest=1e9,
     ),
+    "power": Dial(
+        "power",
+        "kW",
+        "draws at most {:,.7g} kW",
+        read=lambda limits: limits.power_kw or 0,
+        turn=lambda limits, power: replace(limits, power_kw=power),
+        loosest=1e7,
+    ),
 }
 _USERS = Dial(
     "users",
@@ -115,7 +122,7 @@ def loosest(limits: Limits, names: Iterable[Constraint]) -> Limits:
     return limits
 
 
-def nearest(search: Search, limits: Limits, name: Constraint) -> float | None:
+def nearest(has_plan: Callable[[Limits], bool], limits: Limits, name: Constraint) -> float | None:
     """The value nearest to the limit's own that gives a plan; None if even the loosest does not."""
     dial = dial_of(limits, name)
     value_at, notch_of = (int, round) if dial.whole else (_three_digits, _notch)
@@ -123,7 +130,7 @@ def nearest(search: Search, limits: Limits, name: Constraint) -> float | None:
     notches = range(start, end + 1) if end >= start else range(start, end - 1, -1)
 
     def works(notch: int) -> bool:
-        return search.has_plan(dial.turn(limits, value_at(notch)))
+        return has_plan(dial.turn(limits, value_at(notch)))
 
     if not works(end):
         return None

@@ -4,43 +4,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from planner.physics.arrays import BoolArray, FloatArray
-from planner.solve import constraints
+from planner.solve import constraints, screen
 from planner.solve.bounds import SLACK, Bounds, Goal
 from planner.solve.candidates import Candidates
 from planner.solve.limits import Limits
 from planner.solve.pieces import Pieces
 from planner.solve.pool import PoolModel, Solution
-from planner.solve.screen import Screen
+from planner.solve.tree import SpanTree
 
 
 @dataclass(frozen=True)
 class Choice:
-    """`layout` is a row of the candidates."""
+    """`layout` is a row of the candidates. The replicas, spares apart, carry `share`."""
 
     layout: int
     batch: int
     replicas: int
-    proven: bool
+    proven: bool = True
+    share: float = 1.0
 
 
-class Search:
-    """Answers any number of questions about the same candidates."""
-
-    def __init__(self, candidates: Candidates) -> None:
-        self.candidates = candidates
-        self._screen = Screen(candidates)
-
-    def best(
-        self, limits: Limits, goals: Sequence[Goal], among: BoolArray | None = None
-    ) -> Choice | None:
-        """The least in the first goal, with ties broken by the others; None if nothing works."""
-        spans = self._screen.shortlist(limits, goals, among)
-        if not len(spans):
-            return None
-        return optimise(self.candidates, Pieces.of(self.candidates, spans), limits, goals)
-
-    def has_plan(self, limits: Limits) -> bool:
-        return self.best(limits, goals=()) is not None
+def best_choice(
+    tree: SpanTree, limits: Limits, goals: Sequence[Goal], among: BoolArray | None = None
+) -> Choice | None:
+    """The least in the first goal, with ties broken by the others; None if nothing works."""
+    spans = screen.shortlist(tree, limits, goals, among)
+    if not len(spans):
+        return None
+    return optimise(tree.candidates, Pieces.of(tree.candidates, spans), limits, goals)
 
 
 def optimise(

@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
 import numpy as np
 
 from planner import engines
-from planner.physics.arrays import IntArray
+from planner.physics.arrays import IntArray, one
+from planner.physics.coefficients import default_coefficients
 from planner.physics.layouts import NAMED, Layouts
 from planner.physics.routing import REDUNDANT_SHARE
-from planner.physics.serving import Requests, saturating_batch
+from planner.physics.serving import Requests, expected_yield, saturating_batch
 from planner.spec.gpu import Gpu
 from planner.spec.question import Question
-from planner.spec.workload import Workload
 
 MAX_REPLICA_GPUS = 320
 MAX_BATCH = 1024
 MAX_TP = 32
 MAX_PP = 8
+DRAFT_TOKENS = (0, 1, 2, 3)
+CHUNKS = (2048, 8192, 16_384)
 
 _SHAPE = ("tp", "dp", "ep", "pp", "redundant_experts")
 
@@ -27,7 +30,10 @@ _SHAPE = ("tp", "dp", "ep", "pp", "redundant_experts")
 def layouts_for(question: Question) -> Layouts:
     """Every layout on the question's GPUs that its engine accepts."""
     layouts = all_layouts(question)
-    return layouts.take(np.flatnonzero(engines.accepted(layouts, question.service.workload.role)))
+    valid = engines.accepted(layouts, question.service.workload.role)
+    if question.is_phase:
+        valid &= engines.can_hand_over(layouts)
+    return layouts.take(np.flatnonzero(valid))
 
 
 def all_layouts(question: Question) -> Layouts:
@@ -46,28 +52,41 @@ def all_layouts(question: Question) -> Layouts:
         "kv_dtype": question.kv_dtypes,
         "overlap": question.overlaps,
     }
-    codes = np.array(list(product(*(map(NAMED[c].index, names) for c, names in allowed.items()))))
+    values = {c: [NAMED[c].index(name) for name in names] for c, names in allowed.items()}
+    values |= {"draft_tokens": [*question.draft_tokens], "chunk_tokens": _chunks(question)}
+    codes = np.array(list(product(*values.values())))
     columns = {c: np.repeat(shapes[:, i], len(codes)) for i, c in enumerate(_SHAPE)}
-    columns |= {c: np.tile(codes[:, i], len(shapes)) for i, c in enumerate(allowed)}
+    columns |= {c: np.tile(codes[:, i], len(shapes)) for i, c in enumerate(values)}
     gpu = np.repeat(gpu, len(codes))
-    return Layouts(
-        model,
-        gpus,
-        gpu=gpu,
-        draft_tokens=np.zeros_like(gpu),
-        chunk_tokens=np.zeros_like(gpu),
-        **columns,
+    return Layouts(model, gpus, gpu=gpu, **columns)
+
+
+def requests_on(layouts: Layouts, question: Question) -> Requests:
+    acceptance = question.acceptance
+    if acceptance is None:
+        acceptance = one(default_coefficients()["draft_acceptance"])
+    return replace(
+        Requests.of(question.service.workload),
+        accepted=expected_yield(layouts.draft_tokens, acceptance),
+        handed_over=question.is_phase,
     )
 
 
-def batch_limit(layouts: Layouts, workload: Workload) -> IntArray:
+def batch_limit(layouts: Layouts, requests: Requests) -> IntArray:
     """The largest batch searched: no more prompts than fill the steps' token budget."""
-    most = np.full(len(layouts), float(MAX_BATCH))
-    if workload.role == "prefill":
-        most = np.maximum(layouts.step_tokens("prefill") // workload.input, 1) * layouts.pp
-    elif workload.role == "both":
-        most = saturating_batch(layouts, Requests.of(workload))
+    most = engines.batch_cap(layouts, requests.role)
+    if requests.role == "prefill":
+        most = np.maximum(layouts.step_tokens("prefill") // requests.fresh, 1) * layouts.pp
+    elif requests.role == "both":
+        most = np.minimum(most, saturating_batch(layouts, requests))
     return np.asarray(np.clip(most, 1, MAX_BATCH), dtype=np.int64)
+
+
+def _chunks(question: Question) -> list[int]:
+    """Only where prompts join a running batch is the budget a trade. Elsewhere the batch is."""
+    if question.chunk_tokens:
+        return [*question.chunk_tokens]
+    return [*CHUNKS] if question.service.workload.role == "both" else [0]
 
 
 def _replica_sizes(gpu: Gpu) -> tuple[int, ...]:

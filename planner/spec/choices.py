@@ -25,6 +25,7 @@ DTYPES: tuple[Dtype, ...] = get_args(_Dtype)
 KV_DTYPES: tuple[KvDtype, ...] = get_args(_KvDtype)
 ENGINES: tuple[Engine, ...] = get_args(_Engine)
 OVERLAPS: tuple[Overlap, ...] = get_args(_Overlap)
+ROLES: tuple[Role, ...] = get_args(_Role)
 BASES: tuple[Basis, ...] = get_args(_Basis)
 
 Constraint = Literal[

@@ -10,6 +10,7 @@ from planner.spec.workload import Workload
 MAX_DRAFT_TOKENS = 16
 
 Ways = Annotated[int, whole(1, 4096)]
+ChunkTokens = Annotated[int, whole(64, 10_000_000)]
 
 
 class Deployment(Spec):
@@ -28,7 +29,7 @@ class Deployment(Spec):
     overlap: Overlap = "none"
     redundant_experts: Annotated[int, whole(0, 65_536)] = 0
     draft_tokens: Annotated[int, whole(0, MAX_DRAFT_TOKENS)] = 0
-    chunk_tokens: Annotated[int, whole(64, 10_000_000)] | None = None
+    chunk_tokens: ChunkTokens | None = None
     """The most tokens that a DP rank takes in a step. An answer always has it."""
 
     @property

@@ -31,10 +31,26 @@ _EXPECTED = {
 }
 
 
+# Device, inode and time of change of each file that was read, so that no output replaces an input.
+_READ: set[tuple[int, int, int]] = set()
+
+
+def was_read(path: Path) -> bool:
+    try:
+        return _identity(path.stat()) in _READ
+    except OSError:
+        return False
+
+
+def _identity(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_dev, status.st_ino, status.st_mtime_ns
+
+
 def read_text(path: Path, *, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a file, in any of the encodings that editors and spreadsheets save."""
     try:
         with path.open("rb") as file:
+            _READ.add(_identity(os.fstat(file.fileno())))
             raw = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.", place=str(path)) from None

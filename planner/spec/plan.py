@@ -66,6 +66,7 @@ class Pool(Replica):
     gpus: int
     price: float | None
     """Dollars per GPU-hour: the mean of what the plan pays for this type."""
+    cost_per_hour: float | None = None
     waiting_ms: float
     handover_ms: float = 0.0
     assured: Assured
@@ -98,13 +99,18 @@ class Costed(Spec):
     power_kw: float | None = None
     """The rated power of the GPUs alone."""
     ranges: dict[str, Range] = Field(default_factory=dict)
-    """For each cost that depends on the predicted throughput."""
+    """For the throughput, and each cost that depends on it."""
     pools: tuple[Pool, ...] = ()
     rentals: tuple[Rental, ...] = ()
 
     @property
     def is_split(self) -> bool:
-        return {"prefill", "decode"} <= {pool.role for pool in self.pools}
+        return any(pool.handover_ms for pool in self.pools)
+
+    @property
+    def entry(self) -> Pool:
+        """The pool whose first token is the latest."""
+        return max(self.pools, key=lambda pool: pool.ttft_ms or 0)
 
     @property
     def lead(self) -> Pool:
@@ -152,7 +158,6 @@ class Scarcity(Spec):
 
     gpu: str
     gpu_title: str
-    limit: Literal["stock", "owned"]
     one_more_saves: float
     node_gpus: int
     node_more_saves: float
@@ -196,9 +201,10 @@ class Plan(Costed):
     @property
     def cost(self) -> float:
         """What the plan minimised, in dollars or, for a GPU with no price, in GPUs."""
+        costs = self.cost_per_million_tokens, self.gpu_hours_per_million_tokens
         if self.objective == "cost_per_hour":
-            return self.cost_per_hour or self.gpus or math.inf
-        return self.cost_per_million_tokens or self.gpu_hours_per_million_tokens or math.inf
+            costs = self.cost_per_hour, self.gpus
+        return next((cost for cost in costs if cost is not None), math.inf)
 
 
 class Frontier(Spec):

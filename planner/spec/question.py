@@ -1,7 +1,9 @@
 """A scenario with its names looked up: what the solver is given."""
 
+from typing import Self
+
 from planner.spec.base import Spec
-from planner.spec.choices import Arrangement, Basis, Dtype, Engine, KvDtype, Overlap
+from planner.spec.choices import Arrangement, Basis, Dtype, Engine, KvDtype, Overlap, Role
 from planner.spec.gpu import Gpu, Quote
 from planner.spec.model import Model
 from planner.spec.plan import ServiceSummary
@@ -30,6 +32,17 @@ class Offer(Spec):
     owned_price: float = 0.0
     """It may be 0, and so may `price` where all the stock is owned."""
 
+    @property
+    def least_price(self) -> float:
+        """No GPU of this type costs less. One with no price costs 1, which plans it by count."""
+        rented = 1.0 if self.price is None else self.price
+        return min(rented, self.owned_price) if self.owned else rented
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each GPU costs the same."""
+        return not (self.owned or self.instances)
+
 
 class PriceFiles(Spec):
     """The user's price files, and how they were read."""
@@ -56,9 +69,33 @@ class Question(Spec):
     overlaps: tuple[Overlap, ...]
     arrangements: tuple[Arrangement, ...]
     draft_tokens: tuple[int, ...] = (0,)
+    chunk_tokens: tuple[int, ...] = ()
+    """The budgets to choose from, if not the usual ones."""
     acceptance: float | None = None
     """The chance of each draft token, once those before it are accepted; None for the default."""
+    time_limit: float = 60.0
     mix: bool | None = None
     """Whether a phase may run on several GPU types; None for only where some type runs out."""
     notes: tuple[str, ...] = ()
     """Defaults that were applied and settings that were not."""
+
+    @property
+    def is_phase(self) -> bool:
+        """Whether this is about one of a service's separate pools."""
+        return self.arrangements == ("split",) and self.service.workload.role != "both"
+
+    def phase(self, role: Role) -> Self:
+        """The question of one of the service's separate pools."""
+        workload = self.service.workload
+        changes: dict[str, object] = {"role": role}
+        if role == "prefill":
+            changes |= {"context": workload.input, "longest": workload.input}
+        service = self.service.model_copy(update={"workload": workload.model_copy(update=changes)})
+        return self.model_copy(
+            update={"service": service, "arrangements": ("split",), "chunk_tokens": ()}
+        )
+
+    def with_targets(self, **changes: object) -> Self:
+        targets = self.service.targets.model_copy(update=changes)
+        service = self.service.model_copy(update={"targets": targets})
+        return self.model_copy(update={"service": service})

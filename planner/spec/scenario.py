@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from planner.spec.base import FormatVersion, Spec, split_commas
 from planner.spec.choices import Arrangement, Dtype, Engine, KvDtype, Overlap
-from planner.spec.deployment import MAX_DRAFT_TOKENS
+from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens
 from planner.spec.units import (
     MAX_GPUS,
     GpuCount,
@@ -36,6 +36,10 @@ _LIST = BeforeValidator(split_commas)
 _SOME = Field(min_length=1)
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, int | float) else split_commas(value)
+
+
 class Service(Spec):
     """A model, its traffic, its targets, and the choices that the solver may make for it."""
 
@@ -56,6 +60,7 @@ class Service(Spec):
     kv: Annotated[tuple[KvDtype, ...], _SOME, _LIST] | None = None
     overlap: Annotated[tuple[Overlap, ...], _SOME, _LIST] | None = None
     draft_tokens: Annotated[int | Literal["auto"], whole_or_auto(MAX_DRAFT_TOKENS)] | None = None
+    chunk_tokens: Annotated[tuple[ChunkTokens, ...], _SOME, BeforeValidator(_listed)] | None = None
     accepted: Accepted | None = None
     spares: Annotated[int, whole(0, 100)] = 0
 
@@ -120,6 +125,6 @@ class Scenario(Settings):
     """The content of a scenario file."""
 
     format: FormatVersion = 1
-    service: Annotated[tuple[Service, ...], _SOME]
+    service: Annotated[tuple[Service, ...], Field(min_length=1, max_length=MAX_SERVICES)]
     gpu: dict[str, GpuTerms] = Field(default_factory=dict)
     whatif: Variations = Field(default_factory=Variations)

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 
 MIB = 2**20
 GIB = 2**30
+KILO = 1e3
 GIGA = 1e9
 TERA = 1e12
 MILLION = 1e6

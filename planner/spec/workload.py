@@ -31,7 +31,12 @@ class Workload(Spec):
 
 
 def workload_of(
-    model: Model, role: Role, input: int | None, output: int | None, context: int | None
+    model: Model,
+    role: Role,
+    input: int | None,
+    output: int | None,
+    context: int | None,
+    prefix_hit: float = 0.0,
 ) -> Workload:
     """Fill in the lengths that were left out. A mean context alone sets the prompt's length."""
     if role == "prefill" or context is None:
@@ -53,4 +58,4 @@ def workload_of(
             f"{model.max_context:,}. Shorten it, or raise max_context in a copy of the model file.",
             option="input" if context is None else "context",
         )
-    return workload
+    return workload.model_copy(update={"prefix_hit": prefix_hit})

@@ -24,7 +24,7 @@ class Cases:
         question: Question,
         timing: Timing,
         requirements: Sequence[Requirement] = (),
-        kept: Pool | None = None,
+        kept: Sequence[Pool] = (),
         on_case: Callable[[], None] = lambda: None,
     ) -> None:
         self.question, self.on_case = question, on_case
@@ -52,8 +52,8 @@ class Cases:
         return Outcome(
             **{name: getattr(plan, name) for name in Costed.model_fields},
             values=values,
-            extra_cost=plan.cost / base.cost - 1 if base and alike else None,
-            changes=_changes(base.pools[0], plan.pools[0]) if base else (),
+            extra_cost=plan.cost / base.cost - 1 if base and alike and base.cost else None,
+            changes=_changes(base, plan) if base else (),
             broken=broken,
             failures=tuple(filter(None, failures)),
         )
@@ -63,40 +63,48 @@ class Cases:
             return kept_plan(question, self._kept, self._timing)
         solver = next((s for s in self._solvers if same_curves(s.question, question)), None)
         if solver is None:
-            solver = Solver(question, self._timing)
+            solver = Solver([question], self._timing)
             self._solvers = [solver, *self._solvers][:_SOLVERS_KEPT]
-        solver.ask(question)
+        solver.ask([question])
         return solver.plan(), ()
 
 
 def _miss(constraint: Constraint, plan: Plan) -> str:
-    (pool,), t = plan.pools, plan.services[0].targets
-    sure = pool.assured
-    carried = f"{pool.replicas * sure.requests_per_s_per_replica * (1 - t.headroom):.4g} req/s"
+    pools, t = plan.pools, plan.services[0].targets
+    working = [((pool.replicas - pool.spare_replicas) / pool.share, pool) for pool in pools]
+    rate = min(n * pool.assured.requests_per_s_per_replica for n, pool in working)
+    carried = f"{rate * (1 - t.headroom):.4g} req/s"
     if t.users:
-        carried = f"{pool.replicas * pool.dp * pool.batch:,} users"
-    late = f"takes {sure.ttft_ms or 0:,.0f} ms, over {t.ttft_ms or 0:,g}"
-    if sure.ttft_ms == math.inf:
+        carried = f"{min(n * pool.dp * pool.batch for n, pool in working):,.0f} users"
+    late = f"takes {plan.ttft_ms or 0:,.0f} ms, over {t.ttft_ms or 0:,g}"
+    if plan.ttft_ms == math.inf:
         late = "waits in a queue that grows without end"
+    memory = max((pool.memory for pool in pools), key=lambda own: own.used_gib / own.total_gib)
+    link = max(load for pool in pools for load in pool.link_load.values())
     return {
-        "memory": f"it needs {pool.memory.used_gib:.4g} of {pool.memory.total_gib:.4g} GiB",
+        "memory": f"it needs {memory.used_gib:.4g} of {memory.total_gib:.4g} GiB",
         "speed": f"its speed is {plan.speed or 0:.4g} tok/s, under {t.speed or 0:g}",
         "first_token": f"its first token {late}",
-        "bandwidth": f"a link is {max(pool.link_load.values()):.0%} busy, over {t.link_load:.0%}",
+        "bandwidth": f"a link is {link:.0%} busy, over {t.link_load:.0%}",
         "demand": f"it carries only {carried}",
-        "stock": f"its {pool.gpus:,} GPUs are more than there are",
+        "stock": f"its {plan.gpus:,} GPUs are more than there are",
         "budget": f"it costs ${plan.cost_per_hour or 0:,.2f} an hour, over the budget",
+        "power": f"it draws {plan.power_kw or 0:,.4g} kW, over {t.power_kw or 0:,g}",
     }[constraint]
 
 
-def shape_of(pool: Pool) -> str:
-    """What a break-even flips: the GPU type and the layout."""
-    return pool.gpu + f" {pool.ways}" * (pool.gpus_per_replica > 1)
+def shape_of(plan: Costed) -> str:
+    """What a break-even flips: the GPU types and the layouts."""
+    return " + ".join(p.gpu + f" {p.ways}" * (p.gpus_per_replica > 1) for p in plan.pools)
 
 
-def _changes(base: Pool, pool: Pool) -> tuple[str, ...]:
+def _changes(base: Costed, plan: Costed) -> tuple[str, ...]:
+    if [pool.role for pool in base.pools] != [pool.role for pool in plan.pools]:
+        return ("pools",)
     settings = {"GPU": "gpu", "layout": "ways", "engine": "engine", "KV": "kv_dtype"}
     settings |= {"weights": "weight_dtype", "overlap": "overlap", "replicas": "replicas"}
     return tuple(
-        name for name, field in settings.items() if getattr(base, field) != getattr(pool, field)
+        name
+        for name, field in settings.items()
+        if [getattr(p, field) for p in base.pools] != [getattr(p, field) for p in plan.pools]
     )

@@ -27,8 +27,7 @@ def break_evens(cases: Cases, name: str, values: Sequence[float]) -> Iterator[Br
     """By bisection between neighbouring values whose plans differ."""
 
     def shape(value: float) -> str:
-        pools = cases({name: value}).pools
-        return shape_of(pools[0]) if pools else "no plan"
+        return shape_of(cases({name: value})) or "no plan"
 
     base = value_of(cases.question, name)
     for start, end in pairwise(sorted({*values, *([] if base is None else [base])})):
@@ -51,10 +50,9 @@ def between(name: str, a: float, b: float) -> float:
 
 
 def ranking(cases: Cases) -> tuple[Sensitivity, ...]:
-    """The question's own inputs, and the price and figures of the GPU type that it gets."""
+    """The question's own inputs, and the price and figures of the GPU types that it gets."""
     names = ["speed", "ttft", "rate", "users", "input", "output", "max_gpus", "budget"]
-    for pool in cases.base.pools:
-        gpu = pool.gpu.casefold()
+    for gpu in dict.fromkeys(pool.gpu.casefold() for pool in cases.base.pools):
         figures = ("hbm", "memory", "bf16", "fp8", "fp4", "scale_up", "nic", "tdp")
         names += [f"price.{gpu}", f"stock.{gpu}", *(f"gpu.{gpu}.{figure}" for figure in figures)]
 

@@ -86,7 +86,9 @@ def varied(question: Question, values: Mapping[str, float]) -> Question:
         input = None if "context" in lengths else workload.input
         given = (lengths.get("input", input), lengths.get("output", workload.output))
         try:
-            workload = workload_of(question.model, workload.role, *given, lengths.get("context"))
+            workload = workload_of(
+                question.model, workload.role, *given, lengths.get("context"), workload.prefix_hit
+            )
         except InputError as error:
             case = ", ".join(f"{name}={tokens}" for name, tokens in lengths.items())
             raise InputError(error.cause, place=f"at {case}") from None
@@ -107,8 +109,15 @@ def _targets(kind: str, value: float) -> dict[str, Any]:
 
 
 def _varied_offer(offer: Offer, kind: str, field: str, value: float) -> Offer:
-    if kind != "gpu":
-        return offer.model_copy(update={kind: value})
+    if kind == "price":
+        times = value / (offer.price or value)
+        instances = tuple(
+            own.model_copy(update={"usd_per_hour": own.usd_per_hour * times})
+            for own in offer.instances
+        )
+        return offer.model_copy(update={"price": value, "instances": instances})
+    if kind == "stock":
+        return offer.model_copy(update={"stock": value, "owned": min(offer.owned, value)})
     gpu: Gpu = offer.gpu
     is_rate = field in Tflops.model_fields
     change = {"tflops": gpu.tflops.model_copy(update={field: value})} if is_rate else {field: value}

@@ -14,9 +14,9 @@ _FIGURES: dict[str, Callable[[Costed], float | None]] = {
     "cost_per_million_tokens": lambda plan: plan.cost_per_million_tokens,
     "gpus": lambda plan: plan.gpus,
     "speed": lambda plan: plan.speed,
-    "tpot_ms": lambda plan: plan.pools[0].assured.tpot_ms,
-    "ttft_ms": lambda plan: plan.pools[0].assured.ttft_ms,
-    "tokens_per_s_per_gpu": lambda plan: plan.pools[0].tokens_per_s_per_gpu,
+    "tpot_ms": lambda plan: plan.speed and 1000 / plan.speed,
+    "ttft_ms": lambda plan: plan.ttft_ms,
+    "tokens_per_s_per_gpu": lambda plan: plan.tokens_per_s_per_gpu,
 }
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
 _COMPARISONS |= {"<": operator.lt, ">": operator.gt}

@@ -56,7 +56,7 @@ def test_an_unknown_gpu_is_an_error_with_the_nearest_names():
 
 
 def test_every_gpu_cites_its_sources_and_every_price_its_own():
-    assert len(catalogue.gpus()) == 21
+    assert len(catalogue.gpus()) == 22
     for gpu in catalogue.gpus().values():
         assert gpu.sources
         assert all(quote.source for quote in gpu.prices.values())

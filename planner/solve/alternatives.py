@@ -1,0 +1,98 @@
+"""What binds a plan, and the plans that come next."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from planner.solve.cpsat import OutOfTimeError
+from planner.solve.limits import SHARED, TOLERANCE
+from planner.solve.phase import Only
+from planner.solve.solver import Solver
+from planner.solve.space import DRAFT_TOKENS
+from planner.spec.choices import Constraint
+from planner.spec.errors import InputError
+from planner.spec.plan import Alternative, Costed, Plan
+
+_TRIED: tuple[Constraint, ...] = ("speed", "first_token", *SHARED)
+
+
+def with_alternatives(solver: Solver, best: Plan) -> Plan:
+    """As many of them as the time limit leaves room for."""
+    changes: dict[str, object] = {}
+    with suppress(OutOfTimeError):
+        changes["binds"] = _binds(solver, best)
+        for name, other in () if solver.is_fleet else _others(solver, best):
+            changes[name] = other and _alternative(other, best)
+    return best.model_copy(update=changes)
+
+
+def beside_even_odds(solver: Solver, plan: Plan) -> Plan:
+    try:
+        even = Solver([solver.question.with_targets(confidence=None)], solver.timing).plan()
+    except OutOfTimeError:
+        return plan
+    if even is None:
+        return plan
+    if plan.pools:
+        return plan.model_copy(update={"without_confidence": _alternative(even, plan)})
+    figures = {name: getattr(even, name) for name in Costed.model_fields}
+    reason = f"at this confidence, {plan.reason}"
+    return plan.model_copy(update={"without_confidence": Alternative(**figures), "reason": reason})
+
+
+def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None]]:
+    if len(solver.phases[0]) == 3:
+        other = solver.plan(only=Only(split=not best.is_split))
+        yield "one_pool" if best.is_split else "split_pools", other
+    yield "next_best", solver.plan(only=solver.without([best.lead.gpu]))
+    if not solver.limits.has_demand:
+        yield "smallest", solver.least(("gpus", "cost_per_hour", "cost_per_token"))
+    if any(pool.kv_dtype != "bf16" for pool in best.pools):
+        yield "with_16_bit_kv", solver.plan(only=Only(kv_dtype="bf16"))
+    question = solver.question
+    drafts = question.model.draft_layers and question.draft_tokens == (0,)
+    if drafts and best.speed and not solver.timing.is_measured:
+        yield "with_draft_tokens", _with_drafts(solver, best)
+
+
+def _with_drafts(solver: Solver, best: Plan) -> Plan | None:
+    """On the plan's own GPU types, engine and dtypes, which is a small search."""
+    question, lead = solver.question, best.lead
+    used = {pool.gpu for pool in best.pools}
+    changes = {
+        "offers": tuple(offer for offer in question.offers if offer.gpu.name in used),
+        "engines": (lead.engine,),
+        "kv_dtypes": (lead.kv_dtype,),
+        "arrangements": ("split",) if best.is_split else (lead.role,),
+        "draft_tokens": DRAFT_TOKENS[1:],
+    }
+    try:
+        return Solver([question.model_copy(update=changes)], solver.timing).plan()
+    except InputError:
+        # The engine refuses drafts on every layout.
+        return None
+
+
+def _alternative(other: Plan, best: Plan) -> Alternative:
+    figures = {name: getattr(other, name) for name in Costed.model_fields}
+    if not best.cost:
+        return Alternative(**figures)
+    low, high = best.ranges["gpu_hours_per_million_tokens"]
+    ratio = other.cost / best.cost
+    within = low <= ratio * (best.gpu_hours_per_million_tokens or 0) <= high
+    return Alternative(**figures, extra_cost=ratio - 1, within_error=within)
+
+
+def _binds(solver: Solver, best: Plan) -> tuple[Constraint, ...]:
+    """What caps the plan's batch, and each limit without which there is a cheaper plan."""
+    limits = solver.limits
+    binds = {*best.binds, "demand"} if limits.has_demand else {*best.binds}
+    if any(scarce.node_more_saves for scarce in best.scarce):
+        binds.add("stock")
+    for name in _TRIED:
+        # A budget caps the cost itself, so with a demand it cannot make the plan dearer.
+        hopeless = name == "budget" and best.objective == "cost_per_hour"
+        if name in limits.in_force and name not in binds and not hopeless:
+            free = solver.plan(limits.without([name]))
+            if free and free.cost < best.cost * (1 - TOLERANCE):
+                binds.add(name)
+    return tuple(name for name in limits.in_force if name in binds)

@@ -1,0 +1,149 @@
+"""The candidates for the pools of one role of one service."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from planner import engines
+from planner.physics.arrays import BoolArray, IntArray
+from planner.physics.layouts import Layouts
+from planner.physics.operators import Timing
+from planner.physics.serving import serve
+from planner.solve import check
+from planner.solve.bounds import latency_of, steady
+from planner.solve.candidates import Candidates
+from planner.solve.columns import Columns, best_columns
+from planner.solve.limits import SHARED, Limits
+from planner.solve.search import Choice
+from planner.solve.space import all_layouts, layouts_for, requests_on
+from planner.solve.tree import SpanTree
+from planner.spec.choices import Constraint, KvDtype
+from planner.spec.errors import InputError
+from planner.spec.plan import Pool
+from planner.spec.question import Question
+
+
+@dataclass(frozen=True)
+class Only:
+    """A restriction of the question, for an alternative. None is no restriction."""
+
+    gpus: frozenset[str] | None = None
+    kv_dtype: KvDtype | None = None
+    split: bool | None = None
+
+
+ANY = Only()
+
+
+class Phase:
+    def __init__(self, question: Question, timing: Timing) -> None:
+        self.question, self._timing = question, timing
+        self.role = question.service.workload.role
+        self.layouts = layouts_for(question)
+        if timing.is_measured and len(self.layouts):
+            self.layouts = _measured(self.layouts, question, timing)
+        self._columns: dict[str, Columns] = {}
+
+    @cached_property
+    def tree(self) -> SpanTree:
+        return SpanTree(Candidates(self.question, self.layouts, self._timing))
+
+    def ask(self, question: Question) -> None:
+        self.question = question
+        if "tree" in vars(self):
+            self.tree.candidates.set_prices(question)
+
+    def own(self, limits: Limits) -> Limits:
+        """The limits that a pool of this role has to keep by itself."""
+        limits = limits.without(SHARED)
+        return limits.of_phase(self.role) if self.question.is_phase else limits
+
+    def among(self, only: Only) -> BoolArray:
+        allowed = self.layouts.per_gpu(lambda gpu: only.gpus is None or gpu.name in only.gpus)
+        if only.kv_dtype:
+            allowed &= self.layouts.has("kv_dtype", only.kv_dtype)
+        return allowed
+
+    def columns(self, limits: Limits, only: Only) -> Columns:
+        """Those of separate pools have their cache's format as their kind; the others have 0."""
+        own = replace(self.own(limits), spares=0)
+        # Columns do not compete across GPU types or kinds, so some restrictions can come after.
+        before = Only(kv_dtype=None if self.question.is_phase else only.kv_dtype)
+        if (key := repr((own, before))) not in self._columns:
+            formats, kinds = self._kinds
+            columns = best_columns(self.tree, kinds, own, self.among(before))
+            columns["kind"] = formats[columns["kind"]]
+            self._columns[key] = columns
+        columns = self._columns[key]
+        return columns.compress(self.among(only)[columns["layout"]])
+
+    def freeze(self, limits: Limits) -> None:
+        """Keep the columns under these limits, and free the layouts that are in none of them."""
+        columns = self.columns(limits, ANY)
+        self.layouts = self.layouts.take(columns["layout"])
+        columns["layout"] = np.arange(len(columns))
+        self._columns = dict.fromkeys(self._columns, columns)
+        del self.tree, self._kinds
+
+    def settled(self, choice: Choice, limits: Limits) -> Choice:
+        """At the batch that answers soonest, of those up to its own that carry its share."""
+        own = self.own(limits)
+        if not own.has_demand:
+            return choice
+        points = self.tree.candidates.batches(choice.layout, 1, choice.batch)
+        latency = latency_of(self.layouts, own, points, choice.replicas / choice.share)
+        if np.isinf(latency).all():
+            return choice
+        return replace(choice, batch=int(points["first"][latency.argmin()]))
+
+    def pool(self, choice: Choice, limits: Limits) -> Pool:
+        deployment = self.layouts.deployment(choice.layout, self.role, choice.batch)
+        sizing = check.Sizing(choice.replicas, limits.spares, choice.share)
+        return check.evaluate(self.question, deployment, sizing, limits.rate, self._timing)
+
+    def ceiling(self, choice: Choice, limits: Limits) -> tuple[int, tuple[Constraint, ...]]:
+        """How far the chosen layout's batch can grow, and the constraints that stop it there."""
+        candidates = self.tree.candidates
+        own = self.own(limits).without(["demand"])
+        searched = int(candidates.batch_limit[choice.layout])
+        fits = int(candidates.batch_that_fits[choice.layout])
+        points = candidates.batches(
+            choice.layout, choice.batch, max(min(searched, fits), choice.batch)
+        )
+        works = steady(own, points, points["cycle"])
+        largest = int(points["first"][works].max(initial=choice.batch))
+        if largest == searched:
+            return largest, ()
+        if limits.has_demand:
+            # A cap on the batch binds only where it is what keeps one replica from being saved.
+            fewer = replace(choice, batch=largest, replicas=choice.replicas - 1)
+            if not fewer.replicas or "demand" not in check.broken(self.pool(fewer, own), limits):
+                return largest, ()
+        return largest, check.broken(self.pool(replace(choice, batch=largest + 1), own), own)
+
+    def why_empty(self) -> str:
+        """Why the layout that breaks the fewest rules would not start."""
+        layouts = all_layouts(self.question)
+        faults = sum(broken.astype(int) for broken, _ in engines.refusals(layouts, self.role))
+        refusal = engines.first_refusal(layouts, self.role, int(np.argmin(faults)))
+        return refusal or "separate pools need a GPU whose NIC rate is known."
+
+    @cached_property
+    def _kinds(self) -> tuple[IntArray, IntArray]:
+        if not self.question.is_phase:
+            return np.zeros(1, dtype=np.int64), np.zeros_like(self.layouts.tp)
+        return np.unique(engines.cache_format(self.layouts) + 1, return_inverse=True)
+
+
+def _measured(layouts: Layouts, question: Question, timing: Timing) -> Layouts:
+    """The layouts that the tables have times for."""
+    known = ~np.isnan(serve(timing(layouts), requests_on(layouts, question), 1.0).cycle)
+    if not known.any():
+        # The plainest layout shows best what the tables lack.
+        rank = layouts.tp * layouts.pp * layouts.expert_tp
+        plain = layouts.take(np.argsort(rank, kind="stable")[:1])
+        serve(operators := timing(plain), requests_on(plain, question), 1.0)
+        cause = f"no layout of {question.model.title} is in the tables: {operators.gaps[0]}."
+        raise InputError(cause, option="kernels")
+    return layouts.take(known)

@@ -1,0 +1,84 @@
+"""Ever narrower spans of batches for each layout, timed on demand and kept for every search."""
+
+import numpy as np
+
+from planner.physics.arrays import FloatArray, IntArray
+from planner.solve.candidates import Candidates, Spans, spans_of
+from planner.solve.limits import Limits
+
+# Timing this few spans costs little more than timing one, so they are quartered.
+_FEW = 1000
+
+
+class SpanTree:
+    """Nodes are numbers. The root of a layout, which spans all its batches, is its row."""
+
+    def __init__(self, candidates: Candidates) -> None:
+        self.candidates = candidates
+        # Where no time falls as the batch grows, a span's best times are those of its first batch.
+        self.times_rise = not candidates.timing.is_measured
+        count = len(candidates.layouts)
+        self.roots = np.arange(count)
+        self._spans = spans_of(self.roots, np.ones(count, dtype=np.int64), candidates.batch_limit)
+        self._left_half = np.full(count, -1)
+        self._following = np.full(count, -1)
+        self._used = count
+
+    def layout_of(self, nodes: IntArray) -> IntArray:
+        return np.asarray(self._spans["layout"][nodes])
+
+    def at_first(self, spans: Spans) -> Spans:
+        """The spans with the exact times of their first batch."""
+        return spans if self.times_rise else self.candidates.timed(spans.copy())
+
+    def narrower(self, nodes: IntArray) -> IntArray:
+        halves = self._halves(nodes)
+        if len(halves) >= _FEW:
+            return halves
+        wide = self._spans["last"][halves] > self._spans["first"][halves]
+        return np.concatenate([halves[~wide], self._halves(halves[wide])])
+
+    def timed(self, nodes: IntArray, limits: Limits) -> tuple[IntArray, Spans, IntArray]:
+        """The nodes whose first batch fits, their spans, and the last batch of each that fits."""
+        # For records, take, put and compress are several times faster than indexing.
+        spans = self._spans.take(nodes)
+        last = spans["last"]
+        if limits.memory:
+            last = np.minimum(last, self.candidates.batch_that_fits[spans["layout"]])
+            fits = spans["first"] <= last
+            nodes, spans, last = nodes[fits], spans.compress(fits), last[fits]
+        if len(new := np.flatnonzero(np.isinf(spans["cycle"]))):
+            timed = self.candidates.best_case(spans.take(new))
+            spans.put(new, timed)
+            self._spans.put(nodes[new], timed)
+        return nodes, spans, last
+
+    def longest_cycle(self, nodes: IntArray, spans: Spans) -> FloatArray:
+        following = self._following[nodes]
+        known = (following >= 0) & self.times_rise
+        beyond = np.where(known, self._spans["cycle"][following], np.inf)
+        return np.where(spans["first"] == spans["last"], spans["cycle"], beyond)
+
+    def _halves(self, nodes: IntArray) -> IntArray:
+        """Cut at the geometric middle, so that both halves bound a cost equally well."""
+        whole = nodes[self._left_half[nodes] < 0]
+        left = self._allocate(2 * len(whole))[::2]
+        spans = self._spans.take(whole)
+        first, last = spans["first"], spans["last"]
+        middle = np.clip(np.rint(np.sqrt(first * (last + 1))).astype(np.int64), first + 1, last)
+        self._spans.put(left + 1, spans_of(spans["layout"], middle, last))
+        spans["last"] = middle - 1
+        if not self.times_rise:
+            spans["cycle"] = np.inf
+        self._spans.put(left, spans)
+        self._following[left], self._following[left + 1] = left + 1, self._following[whole]
+        self._left_half[whole] = left
+        self._left_half[left] = self._left_half[left + 1] = -1
+        return np.concatenate([self._left_half[nodes], self._left_half[nodes] + 1])
+
+    def _allocate(self, count: int) -> IntArray:
+        start, self._used = self._used, self._used + count
+        if self._used > len(self._spans):
+            for column in (self._spans, self._left_half, self._following):
+                column.resize(self._used * 5 // 4, refcheck=False)
+        return np.arange(start, self._used)
