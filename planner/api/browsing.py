@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from planner.api.models import SEE_MODELS, resolve_model
 from planner.physics.cache import unsharded_sequence_bytes
 from planner.physics.weights import active_parameters, checkpoint_bytes, parameters
 from planner.spec import catalogue as shipped
@@ -26,15 +27,21 @@ def catalogue() -> Catalogue:
 
 
 def show(name: Reference) -> ModelFacts | Gpu:
-    """One model or GPU, by its name or its file."""
-    if shipped.is_path(name):
+    """One GPU, by its name or its file, or any MODEL."""
+    if shipped.is_toml(name):
         is_gpu = shipped.kind_of(read_toml(Path(name).expanduser())) == "GPU"
     else:
-        names = [*shipped.model_names(), *shipped.gpus()]
-        if shipped.name_of(name) not in names:
-            raise InputError(unknown("model or GPU", name, names, see=shipped.SEE_LIST))
         is_gpu = shipped.name_of(name) in shipped.gpus()
-    return shipped.find_gpu(name) if is_gpu else _facts(shipped.find_model(name))
+    if is_gpu:
+        return shipped.find_gpu(name)
+    try:
+        return _facts(resolve_model(name))
+    except InputError as error:
+        if error.place:
+            raise
+    # Only a name that is not known has no place, and it may have been meant for a GPU.
+    names = [*shipped.model_names(), *shipped.gpus()]
+    raise InputError(unknown("model or GPU", name, names, see=SEE_MODELS))
 
 
 def _facts(model: Model) -> ModelFacts:

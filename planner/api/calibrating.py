@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from planner import engines
+from planner.api.models import resolve_model
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.evidence.calibrate import cross_validate, factors_for
@@ -61,7 +62,7 @@ def calibrate(
         Path(f).expanduser() for f in ([files] if isinstance(files, str | os.PathLike) else files)
     ]
     with blaming(option="model"):
-        shape = catalogue.find_model(model)
+        shape = resolve_model(model)
     with blaming(option="gpu"):
         device = catalogue.find_gpu(gpu)
     target = None if out is None else Path(out).expanduser()

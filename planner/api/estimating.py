@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from planner import engines
+from planner.api.models import resolve_model
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.service import check_yield, length_notes
@@ -57,7 +58,7 @@ def estimate(
     calibration: Reference | None = None,
 ) -> Estimate:
     """Memory and time of one deployment at full load. One that does not fit has every figure."""
-    shape = catalogue.find_model(model)
+    shape = resolve_model(model)
     with blaming(option="gpu"):
         device = catalogue.find_gpu(gpu)
     ways = {"tp": tp, "dp": dp, "ep": ep, "pp": pp, "batch": batch}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from planner.api.models import resolve_model
 from planner.api.offers import blaming
 from planner.evidence.corpus import Corpus
 from planner.evidence.predict import Case
@@ -26,7 +27,7 @@ def read_cases(path: Path) -> list[Case]:
 
 def cases_of(runs: Iterable[Run], folder: Path) -> list[Case]:
     """Each run takes the catalogue's spelling of its names."""
-    model_of = cache(partial(catalogue.find_model, folder=folder))
+    model_of = cache(partial(resolve_model, folder=folder))
     gpu_of = cache(partial(catalogue.find_gpu, folder=folder))
     found = ((run, model_of(run.model), gpu_of(run.gpu)) for run in runs)
     return [

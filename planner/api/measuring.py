@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from planner.api.models import resolve_model
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.bench.folder import Files, check_writable
@@ -43,7 +44,7 @@ def measure(
     It needs PyTorch. `progress` is told the steps that are done, and the steps in all.
     Tables that it did not write are replaced only with `overwrite`.
     """
-    shape = catalogue.find_model(model)
+    shape = resolve_model(model)
     lists = {"tp": tp, "ep": ep, "batch": batch, "context": context}
     sizes = from_options(Sizes, {**lists, "weights": weights, "draft_tokens": draft_tokens})
     jobs = jobs_of(shape, sizes)

@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, Any
 
+from planner.api.models import resolve_model
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.planning import plan
@@ -73,7 +74,7 @@ def napkin(
     if model is not None and (bare := _BARE.fullmatch(catalogue.name_of(model))):
         sizes = {name: value or bare[name] for name, value in sizes.items()}
     elif model is not None:
-        shape = catalogue.find_model(model)
+        shape = resolve_model(model)
     sizes |= {"layers": layers, "hidden": hidden, "kv_bytes": kv_bytes}
     factors = {"mfu": mfu, "mbu": mbu, "overhead": overhead, "memory": memory}
     given = from_options(_Options, sizes | factors | {"weights": weights, "kv": kv})

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from planner.api.models import resolve_model
 from planner.api.offers import blaming, offers_of
 from planner.api.options import PlanOptions
 from planner.api.service import service_fields
@@ -54,7 +55,7 @@ def questions_of(
         "time_limit": scenario.time_limit,
     }
 
-    find_model = cache(lambda name: catalogue.find_model(name, file.parent if file else Path()))
+    find_model = cache(lambda name: resolve_model(name, file.parent if file else Path()))
     models = []
     for position, service in enumerate(scenario.service, start=1):
         with blaming(place=f"{_place(file, scenario, position)}, model" if file else None):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, TypedDict, Unpack
 
+from planner.api.models import resolve_model
 from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.methods import roofline as method
@@ -62,7 +63,7 @@ def roofline(
     `anchor` fits η to a measurement: tokens a second per GPU at this point, or the columns of
     another point, as in `{"gpu": "h800", "batch": 96, "context": 4989, "measured": 1850}`.
     """
-    shape = catalogue.find_model(model)
+    shape = resolve_model(model)
     with blaming(option="gpu"):
         device = catalogue.find_gpu(gpu)
     point = from_options(OperatingPoint, {"gpu": device.name, **options})
@@ -99,7 +100,7 @@ def score_roofline(
 
     An option stands for each cell of its column that is empty or absent.
     """
-    shape, path = catalogue.find_model(model), catalogue.find_file(points)
+    shape, path = resolve_model(model), catalogue.find_file(points)
     defaults = {name: value for name, value in options.items() if value is not None}
     any_row = {
         "gpu": "",

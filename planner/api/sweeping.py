@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from planner.api.models import resolve_model
 from planner.api.offers import blaming
 from planner.api.options import Amount, Names
 from planner.api.timing import timing_of
@@ -37,7 +38,7 @@ def sweep(
     kernels: Reference | None = None,
 ) -> Sweep:
     """Decode of an expert model over GPU count, TP, microbatch and overlap."""
-    shape = catalogue.find_model(model)
+    shape = resolve_model(model)
     if not shape.expert_layers:
         raise InputError(
             f'this method spreads experts, and {shape.title} has none. Try "frontier".'

@@ -7,6 +7,7 @@ import typer
 import planner
 from planner.cli.options import Json
 from planner.cli.output import explaining_errors, present
+from planner.spec.errors import InputError
 
 
 def list_catalogue(as_json: Json = False) -> None:
@@ -22,17 +23,31 @@ def list_catalogue(as_json: Json = False) -> None:
 
 
 def show(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A model or GPU, or its file.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME", help="A model or GPU, its file, a config.json or a Hugging Face id."
+        ),
+    ],
     as_json: Json = False,
+    as_toml: Annotated[bool, typer.Option("--toml", help="Print a model as a model file.")] = False,
 ) -> None:
     """Give one model's or GPU's figures.
 
     \b
     Example:
       planner show deepseek-v3
+      planner show Qwen/Qwen3-8B --toml > mine.toml
     """
-    from planner.report.catalogue import entry_page
+    from planner.report.catalogue import entry_page, model_file
 
     with explaining_errors():
+        if as_toml and as_json:
+            raise InputError("give --toml or --json, not both.")
         answer = planner.show(name)
+        if as_toml:
+            if isinstance(answer, planner.Gpu):
+                raise InputError(f"writes models, and {name} is a GPU.", option="toml")
+            typer.echo(model_file(answer), nl=False)
+            return
     present(answer, entry_page, as_json)

@@ -31,7 +31,9 @@ def calibrate(
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Benchmark results or runs.")
     ],
-    model: Annotated[str, option("NAME", "A catalogue name or a model file.")],
+    model: Annotated[
+        str, option("NAME", "A catalogue name, model file, config.json or Hugging Face id.")
+    ],
     gpu: Gpu,
     out: Annotated[str, option("FILE", "Default: calibration.toml.")] = "calibration.toml",
     as_json: Json = False,

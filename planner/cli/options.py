@@ -15,10 +15,17 @@ def option(metavar: str, help: str) -> Any:
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ModelName = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A catalogue name or a model file.")
+    str,
+    typer.Argument(
+        metavar="MODEL", help="A catalogue name, model file, config.json or Hugging Face id."
+    ),
 ]
 Source = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A catalogue name, a model file or a scenario file.")
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="A catalogue name, model file, config.json, Hugging Face id or scenario.",
+    ),
 ]
 Gpu = Annotated[str, option("NAME", "A catalogue name or a GPU file.")]
 Weights = Annotated[str | None, option("DTYPE", "bf16, fp8, fp4 or int4. Default: as published.")]

@@ -7,7 +7,7 @@ import numpy as np
 
 from planner.physics.arrays import BoolArray, IntArray
 from planner.physics.layouts import Layouts
-from planner.spec.layers import Dense, GroupedQuery, Latent, Linear, Sliding, SparseLatent
+from planner.spec.layers import Dense, Experts, GroupedQuery, Latent, Linear, Sliding, SparseLatent
 from planner.spec.model import Model, Part
 
 BLACKWELL = ("blackwell", "blackwell-sm120")
@@ -102,10 +102,10 @@ def feed_forward_shards(layouts: Layouts) -> Iterator[tuple[Part, int, IntArray]
     for kind in dict.fromkeys(group.feed_forward for group in layouts.model.layers):
         if isinstance(kind, Dense):
             yield "dense", kind.width, layouts.tp
-            continue
-        yield "experts", kind.width, layouts.expert_tp
-        if kind.shared_width:
-            yield "shared", kind.shared_width, layouts.tp
+        elif isinstance(kind, Experts):
+            yield "experts", kind.width, layouts.expert_tp
+            if kind.shared_width:
+                yield "shared", kind.shared_width, layouts.tp
 
 
 def _head_refusals(layouts: Layouts) -> Iterator[Refusal]:
@@ -120,7 +120,8 @@ def _head_refusals(layouts: Layouts) -> Iterator[Refusal]:
                 np.logical_and(heads % tp != 0, tp % heads != 0),
                 f"TP {{tp}} must divide the {heads} KV heads, or be a multiple of them.",
             )
-        if isinstance(attention, Linear):
+        # Engines copy a lone Mamba group to every rank.
+        if isinstance(attention, Linear) and (attention.kind, attention.key_heads) != ("mamba", 1):
             heads = attention.key_heads
             yield Refusal(heads % tp != 0, f"TP {{tp}} must divide the {heads} linear key heads.")
 

@@ -7,8 +7,16 @@ from typing import assert_never
 import numpy as np
 
 from planner.physics.arrays import Number
-from planner.physics.matrices import ACTIVATION_BYTES, Matrix
-from planner.spec.layers import Attention, GroupedQuery, Latent, Linear, Sliding, SparseLatent
+from planner.physics.matrices import ACTIVATION_BYTES, Matrix, in_16_bits
+from planner.spec.layers import (
+    Absent,
+    Attention,
+    GroupedQuery,
+    Latent,
+    Linear,
+    Sliding,
+    SparseLatent,
+)
 
 _LATENT_TILE_HEADS = 64
 _STATE_BYTES = 4
@@ -60,11 +68,27 @@ class AttentionShard:
         return pairs + context * self.index_flops_per_pair + self.state_flops_per_token
 
 
-def attention_shard(attention: Attention, hidden: int, tp: Number) -> AttentionShard:
+def attention_shard(attention: Attention | Absent, hidden: int, tp: Number) -> AttentionShard:
+    if isinstance(attention, Absent):
+        return AttentionShard(inputs=(), outputs=(), heads=0)
+    shard = _of_kind(attention, hidden, tp)
+    if not (kept := attention.unquantized):
+        return shard
+    # All but the last of the outputs are part of a projection to keys and values.
+    values, output = shard.outputs[:-1], shard.outputs[-1:]
+    return replace(
+        shard,
+        inputs=in_16_bits(shard.inputs, "qkv" in kept),
+        outputs=in_16_bits(values, "qkv" in kept) + in_16_bits(output, "output" in kept),
+    )
+
+
+def _of_kind(attention: Attention, hidden: int, tp: Number) -> AttentionShard:
     match attention:
         case GroupedQuery():
             return _grouped_query(attention, hidden, tp)
         case Sliding(window=window):
+            # A chunk is taken at its fullest, where it is a window.
             full = _grouped_query(attention, hidden, tp)
             return replace(full, kept_tokens=window, attended_tokens=window)
         case Latent():
@@ -82,8 +106,9 @@ def _grouped_query(a: GroupedQuery | Sliding, hidden: int, tp: Number) -> Attent
     kv_heads = np.maximum(a.kv_heads / tp, 1)
     cache_values = 2 * kv_heads * a.head_dim
     queries = heads * a.head_dim
+    projected = cache_values / (1 + a.keys_as_values)
     return AttentionShard(
-        inputs=(Matrix("attention", queries * (1 + a.output_gate) + cache_values, hidden),),
+        inputs=(Matrix("attention", queries * (1 + a.output_gate) + projected, hidden),),
         outputs=(Matrix("attention", hidden, queries),),
         heads=heads,
         kernel=(kv_heads, a.head_dim, a.head_dim),
@@ -139,16 +164,20 @@ def _sparse_latent(a: SparseLatent, hidden: int, tp: Number) -> AttentionShard:
 
 
 def _linear(a: Linear, hidden: int, tp: Number) -> AttentionShard:
-    """A gated delta rule: each head reads, corrects and queries a key × value state."""
+    """A gated delta rule: each head reads, corrects and queries a key × value state.
+
+    Mamba makes no correction, so it has one gate a head where the delta rule has two.
+    """
+    gates = 2 if a.kind == "linear" else 1
     heads = a.heads / tp
     values = heads * a.value_dim
     convolved = 2 * np.maximum(a.key_heads / tp, 1) * a.key_dim + values
     state = values * a.key_dim
     return AttentionShard(
-        inputs=(Matrix("attention", convolved + values + 2 * heads, hidden),),
+        inputs=(Matrix("attention", convolved + values + gates * heads, hidden),),
         outputs=(Matrix("attention", hidden, values),),
         heads=heads,
         state_bytes=state * _STATE_BYTES + convolved * (a.conv_width - 1) * ACTIVATION_BYTES,
-        state_flops_per_token=6 * state,
+        state_flops_per_token=2 * (1 + gates) * state,
         host_costs=("host_linear",),
     )

@@ -21,7 +21,7 @@ from planner.physics.uncertainty import Uncertainty, default_uncertainty
 from planner.physics.weights import feed_forward_on
 from planner.spec.calibration import Calibration
 from planner.spec.errors import listed
-from planner.spec.layers import Attention, Experts, FeedForward, LayerGroup
+from planner.spec.layers import Absent, Attention, Experts, FeedForward, LayerGroup
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,12 @@ class DatasheetOperators:
         self._rates = self._kernels.rates
         self._links = Links(layouts, self._c, self._rates.stack("latency"))
         model = layouts.model
-        self._shards = {a: attention_shard(a, model.hidden, layouts.tp) for a in model.attentions}
+        kinds = {group.attention for group in model.layers}
+        self._shards = {a: attention_shard(a, model.hidden, layouts.tp) for a in kinds}
 
-    def attention(self, attention: Attention, load: Load) -> Seconds:
+    def attention(self, attention: Attention | Absent, load: Load) -> Seconds:
+        if isinstance(attention, Absent):
+            return {}
         shard = self._shards[attention]
         products = self._kernels.products(shard.inputs + shard.outputs, load.tokens)
         return {

@@ -10,7 +10,7 @@ from planner.physics.matrices import ACTIVATION_BYTES
 from planner.physics.weights import weight_bytes
 from planner.spec.choices import Role
 from planner.spec.gpu import Gpu
-from planner.spec.layers import Dense, FeedForward
+from planner.spec.layers import Experts, FeedForward
 from planner.spec.units import GIB, MIB
 
 DRIVER_BYTES = 0.458 * GIB
@@ -62,6 +62,6 @@ def _activation_bytes(layouts: Layouts, role: Role) -> FloatArray:
 
 
 def _active_width(feed_forward: FeedForward) -> int:
-    if isinstance(feed_forward, Dense):
+    if not isinstance(feed_forward, Experts):
         return feed_forward.width
     return feed_forward.top_k * feed_forward.width + feed_forward.shared_width

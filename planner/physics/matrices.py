@@ -1,6 +1,6 @@
 """Weight matrices, and the bytes that their dtype takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,9 +32,13 @@ class Matrix:
         return self.n * self.k * self.groups
 
 
-def gated(part: Part, hidden: Number, width: Number) -> tuple[Matrix, Matrix]:
-    """A gated feed-forward: gate and up in one product, then down."""
-    return Matrix(part, 2 * width, hidden), Matrix(part, hidden, width)
+def up_and_down(part: Part, hidden: Number, width: Number, gated: bool) -> tuple[Matrix, Matrix]:
+    """A feed-forward. A gate shares one product with the up matrix."""
+    return Matrix(part, (1 + gated) * width, hidden), Matrix(part, hidden, width)
+
+
+def in_16_bits(matrices: tuple[Matrix, ...], where: bool = True) -> tuple[Matrix, ...]:
+    return tuple(replace(matrix, part=None) for matrix in matrices) if where else matrices
 
 
 def vocabulary_matrix(model: Model, tp: Number) -> Matrix:

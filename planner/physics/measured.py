@@ -22,7 +22,7 @@ from planner.physics.uncertainty import Uncertainty, default_uncertainty
 from planner.physics.weights import feed_forward_on
 from planner.spec.choices import DTYPES, KV_DTYPES, Dtype
 from planner.spec.errors import listed
-from planner.spec.layers import Attention, Dense, Experts, FeedForward, LayerGroup
+from planner.spec.layers import Absent, Attention, Dense, Experts, FeedForward, LayerGroup
 from planner.spec.model import Model
 from planner.spec.tables import AttentionShape, KernelTables, ProductShape
 from planner.spec.units import GIB
@@ -127,7 +127,9 @@ class MeasuredOperators:
         self._network = layouts.per_gpu(lambda gpu: source.tables[gpu.name].network_rate)
         self._scale_up = layouts.per_gpu(lambda gpu: source.tables[gpu.name].all_reduce_rate)
 
-    def attention(self, attention: Attention, load: Load) -> Seconds:
+    def attention(self, attention: Attention | Absent, load: Load) -> Seconds:
+        if isinstance(attention, Absent):
+            return {}
         hidden = self.layouts.model.hidden
 
         def projections(side: str) -> FloatArray:
@@ -144,7 +146,7 @@ class MeasuredOperators:
         model, hidden = self.layouts.model, self.layouts.model.hidden
         kind = timed_as(model, feed_forward)
         shared = self._each(lambda g: self._products(g, unrouted_matrices(model, kind, g.tp), load))
-        if isinstance(kind, Dense):
+        if not isinstance(kind, Experts):
             return {"shared": shared}
         up, down = (self._experts(kind, m, load) for m in feed_forward_shard(kind, hidden).expert)
         return {"shared": shared, "up": up, "down": down}
@@ -153,7 +155,7 @@ class MeasuredOperators:
         layouts, hidden = self.layouts, self.layouts.model.hidden
         busy = ring_bytes(2 * load.tokens * hidden * ACTIVATION_BYTES, layouts.tp) / self._scale_up
         reduce = Transfer(np.maximum(busy, LINK_FLOOR) * (layouts.tp > 1), scale_up=busy)
-        timed_as_dense = isinstance(timed_as(layouts.model, feed_forward), Dense)
+        timed_as_dense = not isinstance(timed_as(layouts.model, feed_forward), Experts)
         transfers = {
             "attention_reduce": reduce,
             "feed_forward_reduce": reduce * ((layouts.dp == 1) | timed_as_dense),

@@ -9,7 +9,7 @@ from planner.physics.layouts import Layouts
 from planner.physics.links import Transfer
 from planner.physics.load import Load
 from planner.physics.uncertainty import Uncertainty
-from planner.spec.layers import Attention, FeedForward, LayerGroup
+from planner.spec.layers import Absent, Attention, FeedForward, LayerGroup
 
 Seconds = dict[str, Number]
 """Compute operators by name: qkv, attention, output; shared, up, down; elementwise, host, head."""
@@ -52,7 +52,7 @@ class Operators(Protocol):
     remarks: list[str]
     """What a reader should know of the times that were given."""
 
-    def attention(self, attention: Attention, load: Load) -> Seconds: ...
+    def attention(self, attention: Attention | Absent, load: Load) -> Seconds: ...
 
     def feed_forward(self, feed_forward: FeedForward, load: Load) -> Seconds: ...
 
@@ -68,6 +68,12 @@ class Operators(Protocol):
     def scheduling(self) -> Scheduling: ...
 
     def cache_transfer(self, sent: Number) -> Transfer: ...
+
+
+def of_present_halves(group: LayerGroup, transfers: Transfers) -> Transfers:
+    """A half that a layer lacks has no result to reduce."""
+    halves = {"attention_reduce": group.attention, "feed_forward_reduce": group.feed_forward}
+    return {name: t for name, t in transfers.items() if not isinstance(halves.get(name), Absent)}
 
 
 class Timing(Protocol):

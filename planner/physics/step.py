@@ -10,7 +10,7 @@ from planner.physics.arrays import FloatArray, Number
 from planner.physics.kernels import rounded_max
 from planner.physics.links import Transfer
 from planner.physics.load import Load
-from planner.physics.operators import Operators
+from planner.physics.operators import Operators, of_present_halves
 from planner.physics.overlap import hidden_time, microbatches, schedules
 from planner.spec.layers import Experts, LayerGroup
 
@@ -84,7 +84,7 @@ def _add_pass(
 
     for group, count in layers:
         compute = attention(group.attention) | feed_forward(group.feed_forward)
-        transfers = transfers_of(group.feed_forward)
+        transfers = of_present_halves(group, transfers_of(group.feed_forward))
         seconds = compute | {name: transfer.time for name, transfer in transfers.items()}
         traffic = sum(transfers.values(), Transfer())
         exposed = traffic.time

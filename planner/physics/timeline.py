@@ -2,7 +2,7 @@
 
 from planner.physics.arrays import one
 from planner.physics.load import Load
-from planner.physics.operators import Operators
+from planner.physics.operators import Operators, of_present_halves
 from planner.physics.overlap import SERIAL, Phase, microbatches, schedules
 from planner.spec.deployment import Activity, Timeline
 from planner.spec.layers import Experts
@@ -14,7 +14,7 @@ def layer_timeline(operators: Operators, load: Load) -> Timeline:
     group = max(reversed(layouts.model.layers), key=lambda group: group.count)
     parts = int(microbatches(layouts)[0])
     part = load.split(parts)
-    transfers = operators.transfers(group.feed_forward, part)
+    transfers = of_present_halves(group, operators.transfers(group.feed_forward, part))
     seconds = {
         **operators.attention(group.attention, part),
         **operators.feed_forward(group.feed_forward, part),
@@ -43,7 +43,7 @@ def layer_timeline(operators: Operators, load: Load) -> Timeline:
                 at += micros[name]
             clock = max(clock, at)
     return Timeline(
-        kind=f"{group.attention.kind} attention, {group.feed_forward.kind}",
+        kind=group.title,
         layers=sum(
             other.count
             for other in layouts.model.layers

@@ -12,8 +12,9 @@ from planner.physics.layouts import Layouts
 from planner.physics.matrices import (
     Matrix,
     bytes_per_parameter,
-    gated,
+    in_16_bits,
     matrix_bytes,
+    up_and_down,
     vocabulary_matrix,
 )
 from planner.spec.choices import Dtype
@@ -52,7 +53,7 @@ def weight_bytes(layouts: Layouts) -> FloatArray:
         total = total + held * _layer_bytes(layouts, group)
         places = places - held
     joiner = matrix_bytes(layouts, Matrix(None, model.hidden, 2 * model.hidden))
-    draft = _layer_bytes(layouts, model.draft_layer) + joiner
+    draft = _layer_bytes(layouts, model.draft_layer, model.weights.quantized_drafts) + joiner
     return np.asarray(total + draft_layers(layouts) * draft)
 
 
@@ -72,14 +73,14 @@ def feed_forward_on(layouts: Layouts, feed_forward: FeedForward) -> FeedForwardS
         layouts.redundant_experts,
     )
     in_fp4 = layouts.per_weight_dtype(lambda weights: model.dtype_of("experts", weights) == "fp4")
-    if not (shard.expert and in_fp4.any()):
+    if not (isinstance(feed_forward, Experts) and shard.expert[0].part and in_fp4.any()):
         return shard
     sizes = (model.hidden, shard.expert[1].k)
-    padded = (
+    hidden, width = (
         np.where(in_fp4, np.ceil(n / tile) * tile, n)
         for n, tile in zip(sizes, _FP4_TILE, strict=True)
     )
-    return replace(shard, expert=gated("experts", *padded))
+    return replace(shard, expert=up_and_down("experts", hidden, width, feed_forward.gated))
 
 
 def _layer(
@@ -112,7 +113,10 @@ def _count(matrices: Iterator[tuple[Matrix, Number]]) -> int:
     return round(sum(float(matrix.parameters * copies) for matrix, copies in matrices))
 
 
-def _layer_bytes(layouts: Layouts, group: LayerGroup) -> FloatArray:
+def _layer_bytes(layouts: Layouts, group: LayerGroup, quantized: bool = True) -> FloatArray:
     shard = feed_forward_on(layouts, group.feed_forward)
-    matrices = _layer(layouts.model, group, layouts.tp, shard, shard.slots)
-    return np.asarray(sum(matrix_bytes(layouts, matrix) * copies for matrix, copies in matrices))
+    matrices, copies = zip(
+        *_layer(layouts.model, group, layouts.tp, shard, shard.slots), strict=True
+    )
+    sizes = (matrix_bytes(layouts, matrix) for matrix in in_16_bits(matrices, not quantized))
+    return np.asarray(sum(size * n for size, n in zip(sizes, copies, strict=True)))

@@ -1,14 +1,18 @@
 """The catalogue, and one model's or GPU's figures."""
 
+import re
+from typing import Any
+
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from planner.report.terminal import bullets, facts, indented, page, table
 from planner.report.words import figure, given, hourly
-from planner.spec.base import Spec
 from planner.spec.choices import BASES
 from planner.spec.gpu import Gpu
+from planner.spec.layers import Attention, FeedForward
 from planner.spec.listing import Catalogue, ModelFacts
+from planner.spec.model import Model
 from planner.spec.units import GIB, GIGA, MIB
 
 
@@ -28,12 +32,45 @@ def catalogue_page(catalogue: Catalogue) -> RenderableType:
         Group(
             Text('"planner show" gives more on a model or GPU; "planner plan" runs a scenario.'),
             Text("Your own TOML file works wherever a name does."),
+            Text("So does a model's config.json or its Hugging Face id."),
         ),
     )
 
 
 def entry_page(entry: ModelFacts | Gpu) -> RenderableType:
     return _gpu_page(entry) if isinstance(entry, Gpu) else _model_page(entry)
+
+
+def model_file(model: Model) -> str:
+    """The model as TOML, in ASCII so that any shell can redirect it to a file."""
+    fields = model.model_dump(include=set(Model.model_fields), exclude_defaults=True)
+    weights = fields.pop("weights", {})
+    del fields["layers"]
+    lines = _assignments(fields)
+    if weights:
+        lines += ["", "[weights]", *_assignments(weights)]
+    for group in model.layers:
+        halves = {"attention": _sizes(group.attention), "feed_forward": _sizes(group.feed_forward)}
+        lines += ["", "[[layers]]", *_assignments({"count": group.count, **halves})]
+    return "\n".join([*lines, ""])
+
+
+def _assignments(fields: dict[str, Any]) -> list[str]:
+    return [f"{key} = {_toml(value)}" for key, value in fields.items()]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(_assignments(value)) + " }"
+    if isinstance(value, tuple):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    if isinstance(value, str):
+        return '"' + re.sub(r'[^ -~]|["\\]', lambda match: f"\\U{ord(match[0]):08X}", value) + '"'
+    return str(value).lower()
+
+
+def _sizes(half: Attention | FeedForward) -> dict[str, Any]:
+    return {"kind": half.kind} | half.model_dump(exclude_defaults=True)
 
 
 def _billions(parameters: int) -> str:
@@ -92,13 +129,14 @@ def _model_page(model: ModelFacts) -> RenderableType:
         )
         for group in model.layers
     )
-    return page(Group(Text(model.title, "bold"), facts(rows)), *groups)
+    return page(
+        Group(Text(model.title, "bold"), facts(rows)), *groups, bullets("Notes", model.notes)
+    )
 
 
-def _shape(part: Spec) -> str:
-    sizes = part.model_dump()
-    kind = sizes.pop("kind")
-    return f"{kind}: " + ", ".join(f"{name}={size}" for name, size in sizes.items() if size)
+def _shape(half: Attention | FeedForward) -> str:
+    sizes = ", ".join(f"{key}={_toml(size)}" for key, size in _sizes(half).items() if key != "kind")
+    return f"{half.kind}: {sizes}" if sizes else half.kind
 
 
 def _gpu_page(gpu: Gpu) -> RenderableType:

@@ -64,7 +64,7 @@ def find_gpu(reference: Reference, folder: Path = Path()) -> Gpu:
 
 def find_scenario(reference: Reference) -> Path | None:
     """The scenario file that `reference` names, if it names one."""
-    if not is_path(reference):
+    if not is_toml(reference):
         return scenarios().get(name_of(reference))
     path = find_file(reference)
     return path if kind_of(read_toml(path)) == "scenario" else None
@@ -85,6 +85,12 @@ def name_of(reference: Reference) -> str:
 
 def is_path(reference: Reference) -> bool:
     return name_of(reference).endswith(".toml") or not isinstance(reference, str)
+
+
+def is_toml(reference: Reference) -> bool:
+    """Whether it is the path of one of our own files, and not of a config or a folder."""
+    is_other = name_of(reference).endswith(".json") or os.path.isdir(reference)  # noqa: PTH112
+    return is_path(reference) and not is_other
 
 
 def kind_of(content: dict[str, Any]) -> FileKind | None:

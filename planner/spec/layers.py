@@ -1,6 +1,6 @@
 """The kinds of attention and feed-forward that a layer can have."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,11 +11,25 @@ Heads = Annotated[int, whole(1, 4096)]
 OptionalWidth = Annotated[int, whole(0, 10_000_000)]
 
 
-class _KeyValueHeads(Spec):
+class Absent(Spec):
+    """The half of a layer that was left out."""
+
+    kind: Literal["none"] = "none"
+    width: ClassVar[int] = 0
+
+
+class _Projected(Spec):
+    unquantized: tuple[Literal["qkv", "output"], ...] = ()
+    """Matrices that stay 16-bit in these layers, though `weights.quantized` names their part."""
+
+
+class _KeyValueHeads(_Projected):
     heads: Heads
     kv_heads: Heads
     head_dim: Dimension
     output_gate: bool = False
+    keys_as_values: bool = False
+    """One matrix makes both. They are normed and rotated apart, so the cache still holds two."""
 
     @model_validator(mode="after")
     def _heads_form_groups(self) -> Self:
@@ -31,13 +45,13 @@ class GroupedQuery(_KeyValueHeads):
 
 
 class Sliding(_KeyValueHeads):
-    """Attention over the last `window` tokens."""
+    """Attention over the last `window` tokens, or within chunks of that many."""
 
-    kind: Literal["sliding"] = "sliding"
+    kind: Literal["sliding", "chunked"] = "sliding"
     window: Tokens
 
 
-class _LatentHeads(Spec):
+class _LatentHeads(_Projected):
     heads: Heads
     q_rank: OptionalWidth = 0
     kv_rank: Dimension
@@ -61,10 +75,13 @@ class SparseLatent(_LatentHeads):
     top_k: Tokens
 
 
-class Linear(Spec):
-    """Recurrent attention: a fixed state for each sequence and no cache for each token."""
+class Linear(_Projected):
+    """Recurrent attention: a fixed state for each sequence and no cache for each token.
 
-    kind: Literal["linear"] = "linear"
+    Mamba-2 is of this form: its groups are the key heads, and its state size is the key size.
+    """
+
+    kind: Literal["linear", "mamba"] = "linear"
     heads: Heads
     key_heads: Heads
     key_dim: Dimension
@@ -73,20 +90,24 @@ class Linear(Spec):
 
 
 class Dense(Spec):
-    """A gated feed-forward: gate, up and down matrices of `width`."""
+    """Up and down matrices of `width`, and a gate beside the first if `gated`."""
 
     kind: Literal["dense"] = "dense"
     width: Dimension
+    gated: bool = True
+    unquantized: tuple[Literal["up", "down"], ...] = ()
 
 
 class Experts(Spec):
-    """Routed gated experts of `width`, beside an optional shared one."""
+    """Routed experts of `width`, beside an optional shared one."""
 
     kind: Literal["experts"] = "experts"
     experts: Annotated[int, whole(1, 65_536)]
     top_k: Heads
     width: Dimension
     shared_width: OptionalWidth = 0
+    gated: bool = True
+    unquantized: tuple[Literal["routed", "shared"], ...] = ()
 
     @model_validator(mode="after")
     def _enough_experts(self) -> Self:
@@ -96,12 +117,24 @@ class Experts(Spec):
 
 
 Attention = GroupedQuery | Sliding | Latent | SparseLatent | Linear
-FeedForward = Dense | Experts
+FeedForward = Dense | Experts | Absent
 
 
 class LayerGroup(Spec):
     """`count` layers of one shape, wherever they lie in the stack."""
 
     count: Annotated[int, whole(1, 10_000)]
-    attention: Annotated[Attention, Field(discriminator="kind")]
+    attention: Annotated[Attention | Absent, Field(discriminator="kind")]
     feed_forward: Annotated[FeedForward, Field(discriminator="kind")]
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if isinstance(self.attention, Absent) and isinstance(self.feed_forward, Absent):
+            raise ValueError("a layer needs an attention or a feed-forward. Leave this group out.")
+        return self
+
+    @property
+    def title(self) -> str:
+        first = "no" if isinstance(self.attention, Absent) else self.attention.kind
+        rest = self.feed_forward
+        return f"{first} attention, {'no feed-forward' if isinstance(rest, Absent) else rest.kind}"

@@ -1,12 +1,12 @@
 """A model: its shape and the precision of its main checkpoint."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from planner.spec.base import FormatVersion, Keyword, Spec, one_of
 from planner.spec.choices import Dtype
-from planner.spec.layers import Attention, Experts, LayerGroup
+from planner.spec.layers import Absent, Attention, Experts, LayerGroup
 from planner.spec.units import Dimension, Tokens, whole
 
 Part = Literal["attention", "dense", "shared", "experts"]
@@ -22,6 +22,7 @@ class Checkpoint(Spec):
     """4-bit weights that share one scale, if not the usual number for the dtype."""
     fp8_block: Dimension = 128
     """Side of the blocks that share one FP8 scale; 1 for a scale per tensor or channel."""
+    quantized_drafts: bool = True
 
 
 class Model(Spec):
@@ -32,6 +33,8 @@ class Model(Spec):
     title: str
     aliases: tuple[Keyword, ...] = ()
     source: str | None = None
+    notes: tuple[str, ...] = ()
+    """What was assumed or left out when it was read from a config."""
     architecture: Keyword | None = None
     """The `model_type` of its config. Engines have some features for a few of them only."""
     multimodal: bool = False
@@ -43,6 +46,12 @@ class Model(Spec):
     weights: Checkpoint = Field(default_factory=Checkpoint)
     layers: Annotated[tuple[LayerGroup, ...], Field(min_length=1, max_length=256)]
 
+    @model_validator(mode="after")
+    def _attends(self) -> Self:
+        if not self.attentions:
+            raise ValueError("at least one layer must have attention.")
+        return self
+
     @property
     def layer_count(self) -> int:
         return sum(group.count for group in self.layers)
@@ -52,7 +61,8 @@ class Model(Spec):
         """Each distinct attention, with the number of layers that have it."""
         counts: dict[Attention, int] = {}
         for group in self.layers:
-            counts[group.attention] = counts.get(group.attention, 0) + group.count
+            if not isinstance(group.attention, Absent):
+                counts[group.attention] = counts.get(group.attention, 0) + group.count
         return counts
 
     @property

@@ -1,0 +1,205 @@
+"""The attention of each layer."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from planner.readers.configs.config import MAX_HEADS, MAX_TOKENS, Config, shown
+from planner.readers.configs.leftovers import refuse_any_unread
+from planner.spec.layers import Attention, GroupedQuery, Latent, Linear, Sliding, SparseLatent
+
+HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
+_KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_head_kv")
+_MAMBA_HEADS = ("mamba_num_heads", "mamba_n_heads")
+
+KINDS = {
+    "full_attention": "full",
+    "attention": "full",
+    "deepseek_sparse_attention": "indexed",
+    "indexed_attention": "indexed",
+    "sliding_attention": "sliding",
+    "chunked_attention": "chunked",
+    "linear_attention": "recurrent",
+    "mamba": "recurrent",
+}
+# Llama 4 is the origin of `attention_chunk_size`, and attends globally in every fourth layer.
+_CHUNKED_PERIOD = 4
+
+
+def attentions(config: Config, layers: int, hidden: int, context: int) -> list[Attention]:
+    shape = attention_reader(config, hidden, context)
+    found = [shape(kind) for kind in _kinds(config, layers)]
+    if table := config.child("per_layer_config"):
+        for key in table.values:
+            if not (key.isascii() and key.isdigit() and len(key) < 5 and int(key) < layers):
+                raise config.error("per_layer_config", f"{shown(key)} is no layer's number.")
+            found[int(key)] = _overridden(found[int(key)], table.needed_child(key))
+    return found
+
+
+def _overridden(attention: Attention, own: Config) -> Attention:
+    if isinstance(attention, GroupedQuery | Sliding):
+        sizes = {
+            "head_dim": own.optional("head_dim") or attention.head_dim,
+            "kv_heads": own.optional(*_KV_HEADS, most=MAX_HEADS) or attention.kv_heads,
+        }
+        attention = own.build(type(attention), **attention.model_dump() | sizes)
+    refuse_any_unread(own)
+    return attention
+
+
+def attention_reader(config: Config, hidden: int, context: int) -> Callable[[str], Attention]:
+    """Reads one of `KINDS` on first use, so that only the keys of layers that exist are read."""
+    return cache(partial(_attention, config, hidden, context))
+
+
+def _kinds(config: Config, layers: int) -> list[str]:
+    """`layer_types` is the whole truth. Older configs give a rule in one of several keys."""
+    if config.has("state_size"):
+        raise config.refusal("state_size", "a state-space model with no attention")
+    if set(config.numbers("attn_type_list")) - {1}:
+        raise config.refusal("attn_type_list", "lightning attention")
+    by_rule = _kinds_by_rule(config, layers)
+    if not (types := config.texts("layer_types")):
+        if set(by_rule) == {"sliding"} and config.find("cache_implementation")[1] == "hybrid":
+            cause = "says that only some layers slide, but not which. Add layer_types."
+            raise config.error("cache_implementation", cause)
+        return by_rule
+    for name in config.each_layer("layer_types", types, layers):
+        if name not in KINDS:
+            raise config.refusal("layer_types", f"a layer of type {shown(name)}")
+    return [KINDS[name] for name in types]
+
+
+def _kinds_by_rule(config: Config, layers: int) -> list[str]:
+    def every(period: int, otherwise: str) -> list[str]:
+        return [otherwise if (i + 1) % period else "full" for i in range(layers)]
+
+    period = _sliding_period(config)
+    first_sliding = config.count("max_window_layers")
+    slides = config.flag("use_sliding_window", default=True)
+    slides = bool(config.count("sliding_window", most=MAX_TOKENS)) and slides
+    with_rope = config.numbers("no_rope_layers")
+    rope_period = config.optional("no_rope_layer_interval") or _CHUNKED_PERIOD
+    if interval := config.optional("full_attention_interval"):
+        return every(interval, "recurrent")
+    if full := config.numbers("attn_layer_indices"):
+        return ["full" if i in full else "recurrent" for i in range(layers)]
+    if config.optional("attention_chunk_size", most=MAX_TOKENS):
+        if not with_rope:
+            return every(rope_period, "chunked")
+        config.each_layer("no_rope_layers", with_rope, layers)
+        return ["chunked" if rope else "full" for rope in with_rope]
+    if slides and period:
+        return every(period, "sliding")
+    return ["sliding" if slides and i >= first_sliding else "full" for i in range(layers)]
+
+
+def _sliding_period(config: Config) -> int | None:
+    """One layer in so many is global. It may be spelled out, as in "LLLG"."""
+    config.skip("_sliding_window_pattern", "sliding_window_size", "layer_switch")
+    pattern = config.find("sliding_window_pattern")[1]
+    if isinstance(pattern, str) and pattern.lstrip("L") == "G":
+        return len(pattern)
+    return config.optional("sliding_window_pattern")
+
+
+def _attention(config: Config, hidden: int, context: int, kind: str) -> Attention:
+    if kind == "recurrent":
+        return _mamba(config, hidden) if config.has(*_MAMBA_HEADS) else _linear(config)
+    if kind == "indexed":
+        if not (config.has("kv_lora_rank") and config.has("index_topk")):
+            raise config.refusal("layer_types", "indexed attention that is not latent")
+        return _latent(config)
+    key = "attention_chunk_size" if kind == "chunked" else "sliding_window"
+    window = context if kind == "full" else config.size(key, most=MAX_TOKENS)
+    if config.has("kv_lora_rank"):
+        if window < context:
+            raise config.refusal(key, f"{kind} latent attention")
+        return _latent(config)
+    heads = key_value_heads(config, hidden)
+    if kind == "full":
+        heads["head_dim"] = config.optional("global_head_dim") or heads["head_dim"]
+        own = config.optional("num_global_key_value_heads", most=MAX_HEADS)
+        if config.flag("attention_k_eq_v"):
+            heads |= {"kv_heads": own or heads["kv_heads"], "keys_as_values": True}
+    if window >= context:
+        return config.build(GroupedQuery, **heads)
+    return config.build(Sliding, kind=kind, window=window, **heads)
+
+
+def key_value_heads(config: Config, hidden: int) -> dict[str, Any]:
+    heads = config.size(*HEADS, most=MAX_HEADS)
+    is_grouped = config.flag("new_decoder_architecture")
+    if config.flag("multi_query") and not is_grouped:
+        config.skip(*_KV_HEADS)
+        kv_heads = 1
+    else:
+        kv_heads = config.optional(*_KV_HEADS, most=MAX_HEADS) or heads
+    if heads % kv_heads:
+        key = config.find(*_KV_HEADS)[0]
+        raise config.error(key, f"must divide the {heads} attention heads, and is {kv_heads}.")
+    head_dim = config.optional("head_dim", "attention_head_dim")
+    if head_dim is None and hidden % heads:
+        raise config.missing("head_dim")
+    head_dim = head_dim or hidden // heads
+    if config.optional("v_head_dim") not in (None, head_dim):
+        raise config.refusal("v_head_dim", "values of another size than the keys")
+    gate = config.flag("attn_output_gate")
+    return {"heads": heads, "kv_heads": kv_heads, "head_dim": head_dim, "output_gate": gate}
+
+
+def _latent(config: Config) -> Attention:
+    config.skip(*_KV_HEADS, "head_dim", "qk_head_dim", "q_head_dim")
+    sizes = {
+        "heads": config.size(*HEADS, most=MAX_HEADS),
+        "q_rank": config.count("q_lora_rank"),
+        "kv_rank": config.size("kv_lora_rank"),
+        "nope_dim": config.size("qk_nope_head_dim"),
+        "rope_dim": config.size("qk_rope_head_dim", least=0),
+        "value_dim": config.size("v_head_dim"),
+    }
+    if not config.has("index_topk"):
+        return config.build(Latent, **sizes)
+    # A layer that borrows another's picks has no indexer of its own.
+    if other := set(config.texts("indexer_types")) - {"full"}:
+        raise config.refusal("indexer_types", f"an indexer of type {shown(min(other))}")
+    return config.build(
+        SparseLatent,
+        index_heads=config.size("index_n_heads", most=MAX_HEADS),
+        index_dim=config.size("index_head_dim"),
+        top_k=config.size("index_topk", most=MAX_TOKENS),
+        **sizes,
+    )
+
+
+def _linear(config: Config) -> Attention:
+    if not config.has("linear_num_value_heads"):
+        what = "a recurrent layer that is neither a gated delta rule nor Mamba-2"
+        raise config.refusal("layer_types", what)
+    return config.build(
+        Linear,
+        heads=config.size("linear_num_value_heads", most=MAX_HEADS),
+        key_heads=config.size("linear_num_key_heads", most=MAX_HEADS),
+        key_dim=config.size("linear_key_head_dim"),
+        value_dim=config.size("linear_value_head_dim"),
+        conv_width=config.size("linear_conv_kernel_dim", most=1024),
+    )
+
+
+def _mamba(config: Config, hidden: int) -> Attention:
+    heads = config.size(*_MAMBA_HEADS, most=MAX_HEADS)
+    config.skip("expand", "mamba_expand", "chunk_size", "mamba_chunk_size", "use_mamba_kernels")
+    if config.find("mamba_d_head")[1] == "auto":
+        head_dim = config.size("mamba_expand", most=64) * hidden // heads
+    else:
+        head_dim = config.size("mamba_head_dim", "mamba_d_head")
+    return config.build(
+        Linear,
+        kind="mamba",
+        heads=heads,
+        key_heads=config.size("n_groups", "mamba_n_groups", "mamba_num_groups", most=MAX_HEADS),
+        key_dim=config.size("ssm_state_size", "mamba_d_state", "mamba_state_dim"),
+        value_dim=head_dim,
+        conv_width=config.size("conv_kernel", "mamba_d_conv", most=1024),
+    )

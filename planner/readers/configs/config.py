@@ -1,0 +1,184 @@
+"""One object of a JSON config: checked values, and a record of the keys that were read."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from planner.spec.base import Spec
+from planner.spec.errors import InputError, listed
+from planner.spec.files import from_file, read_text
+
+S = TypeVar("S", bound=Spec)
+
+MAX_HEADS = 4096
+MAX_SIZE = 10_000_000
+MAX_TOKENS = 100_000_000
+
+_LONGEST_QUOTE = 80
+
+
+class Config:
+    """Each getter takes the spellings of one key. A null is the same as a key left out."""
+
+    def __init__(self, values: Mapping[str, Any], place: str) -> None:
+        self.values, self.place = dict(values), place
+        self._read: set[str] = set()
+
+    def has(self, *keys: str) -> bool:
+        """Whether any of the keys is set to something. Asking does not count as reading."""
+        return any(self.values.get(key) for key in keys)
+
+    def skip(self, *keys: str) -> None:
+        """Count keys as read, because other keys say the same."""
+        self._read.update(keys)
+
+    def unread(self) -> list[str]:
+        """The keys that are set to something, and that nothing has asked for."""
+        return [key for key, value in self.values.items() if value and key not in self._read]
+
+    def find(self, *keys: str) -> tuple[str, Any]:
+        """The spelling that is used and its value, which is None if there is none."""
+        self.skip(*keys)
+        given = [(key, self.values[key]) for key in keys if self.values.get(key) is not None]
+        for key, value in given[1:]:
+            if isinstance(value, dict | list) or value != given[0][1]:
+                first = f"{given[0][0]} is {shown(given[0][1])}"
+                raise self.error(key, f"is {shown(value)}, but {first}. Keep one of them.")
+        return given[0] if given else (keys[0], None)
+
+    def size(self, *keys: str, least: int = 1, most: int = MAX_SIZE) -> int:
+        if (value := self.optional(*keys, least=least, most=most)) is None:
+            raise self.missing(*keys)
+        return value
+
+    def optional(self, *keys: str, least: int = 1, most: int = MAX_SIZE) -> int | None:
+        key, value = self.find(*keys)
+        return None if value is None else self._whole(key, value, least, most)
+
+    def count(self, *keys: str, most: int = MAX_SIZE) -> int:
+        """A number of things of which there may be none."""
+        return self.optional(*keys, least=0, most=most) or 0
+
+    def number(self, key: str, most: float) -> float:
+        value = self.find(key)[1]
+        if value is None:
+            raise self.missing(key)
+        if type(value) not in (int, float) or not 0 < value <= most:
+            raise self.error(key, f"must be above 0 and at most {most:,}, not {shown(value)}.")
+        return float(value)
+
+    def flag(self, *keys: str, default: bool = False) -> bool:
+        key, value = self.find(*keys)
+        if value is not None and value not in (True, False):
+            raise self.error(key, f"must be true or false, not {shown(value)}.")
+        return default if value is None else bool(value)
+
+    def text(self, *keys: str) -> str | None:
+        key, value = self.find(*keys)
+        return None if value is None else self._text(key, value)
+
+    def texts(self, key: str) -> list[str]:
+        return [self._text(key, value) for value in self._list(key)]
+
+    def numbers(self, key: str) -> list[int]:
+        return [self._whole(key, value, 0, MAX_SIZE) for value in self._list(key)]
+
+    def child(self, key: str) -> "Config | None":
+        value = self.find(key)[1]
+        return None if value is None else self._child(key, value)
+
+    def needed_child(self, key: str) -> "Config":
+        if (child := self.child(key)) is None:
+            raise self.missing(key)
+        return child
+
+    def children(self, key: str) -> list["Config"]:
+        return [self._child(f"{key} {i + 1}", value) for i, value in enumerate(self._list(key))]
+
+    def each_layer(self, key: str, entries: list[Any], layers: int) -> list[Any]:
+        if len(entries) != layers:
+            raise self.error(key, f"has {len(entries)} entries, and there are {layers} layers.")
+        return entries
+
+    def build(self, kind: type[S], /, **fields: Any) -> S:
+        return from_file(kind, fields, self.place)
+
+    def error(self, key: str, cause: str) -> InputError:
+        return InputError(cause, place=f"{self.place}, {key}")
+
+    def missing(self, *keys: str) -> InputError:
+        others = f" So {'are' if keys[2:] else 'is'} {listed(keys[1:])}." if keys[1:] else ""
+        return InputError(f'the key "{keys[0]}" is missing.{others}', place=self.place)
+
+    def refusal(self, key: str, what: str, way_out: str = "") -> InputError:
+        return self.error(key, f"{what} cannot be modelled. {way_out}".strip())
+
+    def _whole(self, key: str, value: Any, least: int, most: int) -> int:
+        if not (type(value) is int or (type(value) is float and value.is_integer())):
+            raise self.error(key, f"must be a whole number, not {shown(value)}.")
+        if not least <= value <= most:
+            raise self.error(key, f"must be from {least} to {most:,}, not {shown(value)}.")
+        return int(value)
+
+    def _text(self, key: str, value: Any) -> str:
+        if not (isinstance(value, str) and value.isprintable()):
+            raise self.error(key, f"must be text in quotes, not {shown(value)}.")
+        return value
+
+    def _list(self, key: str) -> list[Any]:
+        value = self.find(key)[1]
+        if value is not None and not isinstance(value, list):
+            raise self.error(key, f"must be a list, not {shown(value)}.")
+        return value or []
+
+    def _child(self, key: str, value: Any) -> "Config":
+        if not isinstance(value, dict):
+            raise self.error(key, f"must be an object, not {shown(value)}.")
+        return Config(value, f"{self.place}, {key}")
+
+
+def shown(value: Any) -> str:
+    """A value as a message quotes it: short, and on one line."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    text = json.dumps(value)
+    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+
+
+def read_config(path: Path, place: str) -> Config:
+    try:
+        # Text pasted from a web page often has no-break spaces, which JSON does not allow.
+        text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+        values = json.loads(text, object_pairs_hook=_without_repeats)
+    except InputError as error:
+        raise InputError(error.cause, place=place) from None
+    except RecursionError:
+        raise InputError("is nested too deeply.", place=place) from None
+    except json.JSONDecodeError as error:
+        raise InputError(_why_not_json(error), place=place) from None
+    except ValueError:
+        raise InputError("has a number with too many digits.", place=place) from None
+    if not isinstance(values, dict):
+        raise InputError(f"must hold one JSON object, not {shown(values)}.", place=place)
+    return Config(values, place)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values and values[key] != value:
+            raise InputError(f"gives the key {shown(key)} twice. Keep one of them.")
+        values[key] = value
+    return values
+
+
+def _why_not_json(error: json.JSONDecodeError) -> str:
+    text = error.doc.strip()
+    if not text:
+        return "is empty."
+    if text.startswith("<"):
+        return "is a web page, not JSON. Download the raw file."
+    hint = " It seems to be cut off." if text[0] == "{" and text[-1] != "}" else ""
+    where = f"line {error.lineno}, column {error.colno}"
+    return f"is not valid JSON: {error.msg.removesuffix(' at')} at {where}.{hint}"

@@ -1,0 +1,66 @@
+"""Finding the language model in a config, with what it inherits and what it leaves unsaid."""
+
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from planner.readers.configs.config import Config, shown
+
+_NESTS = ("thinker_config", "text_config", "language_config", "llm_config")
+_INHERITED = (
+    ("dtype", "torch_dtype"),
+    ("quantization_config", "compression_config", "quantization"),
+    ("tie_word_embeddings",),
+    ("vocab_size",),
+)
+_GENERATES = re.compile("CausalLM|LMHead|ConditionalGeneration")
+_ONLY_DECODERS = "The planner serves decoders that generate text."
+
+
+def decoder_of(whole: Config) -> Config:
+    config = whole
+    _refuse_encoders(config)
+    for key in _NESTS:
+        if inner := config.child(key):
+            for keys in _INHERITED:
+                if all(inner.values.get(k) is None for k in keys):
+                    inner.values |= {k: config.values[k] for k in keys if k in config.values}
+            config = inner
+            _refuse_encoders(config)
+    # The class around a nested decoder can have any name.
+    classes = config.texts("architectures")
+    if classes and not any(map(_GENERATES.search, classes)):
+        what = f"{shown(classes[0])}, which has no head that predicts the next token,"
+        raise config.refusal("architectures", what, _ONLY_DECODERS)
+    for key, value in _defaults().get(config.text("model_type") or "", {}).items():
+        if config.values.get(key) is None:
+            config.values[key] = value
+            config.skip(key)
+    return config
+
+
+def is_multimodal(whole: Config) -> bool:
+    return whole.has(*_NESTS, "vision_config", "audio_config")
+
+
+def _refuse_encoders(config: Config) -> None:
+    if config.flag("is_encoder_decoder"):
+        raise config.refusal("is_encoder_decoder", "an encoder-decoder", _ONLY_DECODERS)
+    if config.has("type_vocab_size"):
+        raise config.refusal("type_vocab_size", "an encoder", _ONLY_DECODERS)
+    # Only an image's tokens see each other where this is "vision".
+    key, both_ways = config.find("use_bidirectional_attention")
+    if both_ways and both_ways != "vision":
+        raise config.refusal(key, "an encoder", _ONLY_DECODERS)
+
+
+@cache
+def _defaults() -> dict[str, dict[str, Any]]:
+    text = Path(__file__).with_name("defaults.toml").read_text(encoding="utf-8")
+    defaults: dict[str, dict[str, Any]] = {}
+    for family in tomllib.loads(text)["family"]:
+        for name in family["types"]:
+            defaults.setdefault(name, {}).update(family["defaults"])
+    return defaults

@@ -1,0 +1,111 @@
+"""The feed-forward of each layer."""
+
+from planner.readers.configs.config import MAX_HEADS, Config, shown
+from planner.spec.layers import Dense, Experts, FeedForward
+
+_EXPERTS = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
+_TOP_K = (
+    "num_experts_per_tok",
+    "experts_per_token",
+    "num_experts_per_token",
+    "top_k_experts",
+    "moe_k",
+    "moe_topk",
+)
+_WIDTH = ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "dff")
+_SHARED_WIDTH = (
+    "shared_expert_intermediate_size",
+    "moe_shared_expert_intermediate_size",
+    "shared_intermediate_size",
+)
+_SHARED_COUNT = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+_ACTIVATION = (
+    "mlp_hidden_act",
+    "hidden_activation",
+    "hidden_act",
+    "activation_function",
+    "activation",
+)
+_LAYER_NORM = ("layer_norm_epsilon", "layer_norm_eps")
+_MAX_EXPERTS = 65_536
+_CLASSIC_EXPANSION = 4
+
+
+def feed_forwards(config: Config, layers: int, hidden: int) -> list[FeedForward]:
+    if config.count(*_EXPERTS, most=_MAX_EXPERTS) <= 1:
+        if config.count(*_TOP_K) > 1:
+            raise config.missing(*_EXPERTS)
+        return [dense(config, hidden)] * layers
+    routed, sparse = _routed_layers(config, layers), experts(config)
+    config.skip("intermediate_size", "intermediate_size_mlp")
+    if all(routed):
+        config.skip("mlp_intermediate_size")
+    others = sparse if all(routed) else dense(config, hidden)
+    return [sparse if is_routed else others for is_routed in routed]
+
+
+def dense(config: Config, hidden: int) -> Dense:
+    gated = is_gated(config)
+    width = config.optional("intermediate_size_mlp") or config.optional(*_WIDTH)
+    # With no experts beside it, the shared expert is the feed-forward.
+    if not config.has(*_EXPERTS):
+        width = config.count("shared_intermediate_size") or width
+    if width is None and gated:
+        raise config.missing(_WIDTH[0])
+    return config.build(Dense, width=width or _CLASSIC_EXPANSION * hidden, gated=gated)
+
+
+def experts(config: Config) -> Experts:
+    count, top_k = config.size(*_EXPERTS, most=_MAX_EXPERTS), config.size(*_TOP_K, most=MAX_HEADS)
+    if top_k > count:
+        key = config.find(*_TOP_K)[0]
+        raise config.error(key, f"must not exceed the {count} experts, and is {top_k}.")
+    width = config.optional("moe_intermediate_size") or config.size(_WIDTH[0])
+    copies = config.count(*_SHARED_COUNT, most=_MAX_EXPERTS)
+    shared = config.count(*_SHARED_WIDTH) * max(copies, 1) or copies * width
+    # Each of these keys comes with a feed-forward that runs beside the experts.
+    if config.flag("enable_moe_block") or config.has("intermediate_size_mlp"):
+        shared = shared or config.size(_WIDTH[0])
+    sizes = {"experts": count, "top_k": top_k, "width": width, "shared_width": shared}
+    return config.build(Experts, gated=is_gated(config), **sizes)
+
+
+def is_gated(config: Config) -> bool:
+    """No key says so, but the activation and the norm tell the two traditions apart."""
+    key = next(filter(config.has, _ACTIVATION), _ACTIVATION[0])
+    name = (config.text(key) or "").casefold()
+    if config.values.get("gated_mlp") is not None:
+        return config.flag("gated_mlp")
+    if name in ("silu", "swish") or name.endswith("glu"):
+        return True
+    if name in ("relu2", "xielu"):
+        return False
+    if name.startswith(("gelu", "relu", "quick_gelu")):
+        return config.has("rms_norm_eps", "hidden_activation")
+    if name:
+        raise config.refusal(key, f"the activation {shown(name)}")
+    return not config.has(*_LAYER_NORM)
+
+
+def _routed_layers(config: Config, layers: int) -> list[bool]:
+    """A list is the whole truth. Without one, a layer has experts if every rule says so."""
+    first = config.count("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index")
+    last = config.optional("moe_layer_end_index", least=-1)
+    step = config.optional("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval")
+    only_dense, only_routed = config.numbers("mlp_only_layers"), config.numbers("moe_layers")
+    if isinstance(config.values.get("moe_layer_freq"), list):
+        marks = config.each_layer("moe_layer_freq", config.numbers("moe_layer_freq"), layers)
+    else:
+        period = config.optional("moe_layer_freq") or 1
+        marks = [i % period == 0 for i in range(layers)]
+    if types := config.texts("mlp_layer_types"):
+        if other := set(types) - {"dense", "sparse"}:
+            raise config.refusal("mlp_layer_types", f"a layer of type {shown(min(other))}")
+        return [name == "sparse" for name in config.each_layer("mlp_layer_types", types, layers)]
+    if only_routed:
+        return [i in only_routed for i in range(layers)]
+    span = range(first, layers if last in (None, -1) else (last or 0) + 1)
+    return [
+        bool(mark) and i in span and (i + 1) % (step or 1) == 0 and i not in only_dense
+        for i, mark in enumerate(marks)
+    ]

@@ -1,0 +1,125 @@
+"""The config files of a Hugging Face id. The library's own cache, token and offline mode apply."""
+
+import logging
+import re
+from concurrent.futures import Future
+from http import HTTPStatus
+from pathlib import Path
+from threading import Thread
+
+from planner.readers.configs.config import read_config
+from planner.readers.configs.reading import CONFIG, QUANTIZATION, model_of
+from planner.spec.errors import InputError
+from planner.spec.model import Model
+
+TIMEOUT = 15.0
+"""Seconds for one file. The library alone would try again for minutes."""
+
+_ID = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/?", re.ASCII)
+_OR_A_FILE = f"or give the path of its {CONFIG}."
+_UNCHECKED = f"The Hub was not reached, so the checkpoint is taken to have no {QUANTIZATION}."
+_THREAD = "planner-download"
+
+
+class _NoAnswerError(InputError):
+    """The Hub could not say whether it has a file."""
+
+
+def hub_id(text: str) -> str | None:
+    """The id in "owner/name", or in the address of a model's page."""
+    match = _ID.fullmatch(text.strip())
+    return match[1] if match else None
+
+
+def fetch_model(repository: str) -> Model:
+    from huggingface_hub import try_to_load_from_cache
+
+    notes = []
+    try:
+        config = _download(repository, CONFIG)
+    except _NoAnswerError:
+        cached, beside = (try_to_load_from_cache(repository, n) for n in (CONFIG, QUANTIZATION))
+        if not isinstance(cached, str):
+            raise
+        config, quantization = Path(cached), Path(beside) if isinstance(beside, str) else None
+        # A cache that another program filled has no record of the files that do not exist.
+        notes += [_UNCHECKED] if beside is None else []
+    else:
+        quantization = config and _download(repository, QUANTIZATION)
+    if config is None:
+        cause = (
+            f"has no {CONFIG} on Hugging Face. Check its spelling. "
+            "For a GGUF file or an adapter, give the model that it was made from."
+        )
+        raise InputError(cause, place=repository)
+    model = model_of(
+        read_config(config, f"{repository}, {CONFIG}"),
+        quantization and read_config(quantization, f"{repository}, {QUANTIZATION}"),
+        title=repository.split("/")[1],
+    )
+    return model.model_copy(update={"source": repository, "notes": (*model.notes, *notes)})
+
+
+def _download(repository: str, name: str) -> Path | None:
+    """None if the repository has no such file."""
+    from huggingface_hub import constants, errors
+
+    if constants.HF_HUB_OFFLINE:
+        cause = f"is not in the cache, and HF_HUB_OFFLINE is set. Unset it, {_OR_A_FILE}"
+        raise _NoAnswerError(cause, place=repository)
+    try:
+        return _in_background(repository, name).result(TIMEOUT)
+    except errors.GatedRepoError:
+        cause = f'is gated. Accept its terms on Hugging Face and run "hf auth login", {_OR_A_FILE}'
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        cause = (
+            "is neither a path here nor a model on Hugging Face. Check its spelling. "
+            'For a private model, run "hf auth login".'
+        )
+    except Exception as error:  # The library lets its HTTP client's own errors through.
+        # A mirror's 404 lacks the header by which the library knows a missing file.
+        if _status(error) == HTTPStatus.NOT_FOUND:
+            return None
+        cause = f"its {name} could not be fetched from Hugging Face: {_reason(error)}, {_OR_A_FILE}"
+        raise _NoAnswerError(cause, place=repository) from None
+    raise InputError(cause, place=repository)
+
+
+def _status(error: BaseException) -> int | None:
+    responses = (getattr(link, "response", None) for link in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)
+
+
+def _reason(error: BaseException) -> str:
+    if status := _status(error):
+        is_denied = status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+        way_out = "Check the id and your token" if is_denied else "Try again later"
+        return f"the server answered {status}. {way_out}"
+    if isinstance(error, TimeoutError):
+        return f"no answer in {TIMEOUT:g} s. Check the connection"
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.filename}: {error.strerror}. Check HF_HOME"
+    return "it cannot be reached. Check the connection"
+
+
+def _in_background(repository: str, name: str) -> Future[Path]:
+    """A daemon thread, so that a download that hangs does not hold up the exit."""
+    from huggingface_hub import hf_hub_download
+
+    outcome: Future[Path] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(Path(hf_hub_download(repository, name)))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    for handler in logging.getLogger("huggingface_hub").handlers:
+        handler.addFilter(_is_not_ours)
+    Thread(target=run, name=_THREAD, daemon=True).start()
+    return outcome
+
+
+def _is_not_ours(record: logging.LogRecord) -> bool:
+    """The library logs each attempt, which would bury the one message that matters."""
+    return record.threadName != _THREAD

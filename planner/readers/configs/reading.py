@@ -1,0 +1,117 @@
+"""A config.json, and the hf_quant_config.json beside it, as a model."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from planner.readers.configs.config import MAX_TOKENS, Config, read_config
+from planner.readers.configs.decoder import decoder_of, is_multimodal
+from planner.readers.configs.leftovers import refuse_unknown_mechanisms
+from planner.readers.configs.precision import with_precision
+from planner.readers.configs.quantization import scheme_of, stored_dtype
+from planner.readers.configs.stack import groups_of, layer_count, stack_of
+from planner.spec.errors import InputError
+from planner.spec.model import Model
+
+CONFIG, QUANTIZATION = "config.json", "hf_quant_config.json"
+
+_HIDDEN = ("hidden_size", "n_embd", "n_embed", "d_model")
+_CONTEXT = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "model_max_length",
+)
+_DRAFTS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules", "num_mtp_layers")
+_MAX_DRAFTS = 16
+
+
+def read_model(path: Path) -> Model:
+    """`path` is a config or its folder."""
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        if not (path / CONFIG).exists():
+            raise InputError(f"is a folder with no {CONFIG}.", place=str(path))
+        path /= CONFIG
+    if path.name == QUANTIZATION:
+        path = path.with_name(CONFIG)
+    config = read_config(path, str(path))
+    # A config under another name may lie among the files of other checkpoints.
+    beside = path.with_name(QUANTIZATION)
+    is_quantized = path.name == CONFIG and beside.exists()
+    quantization = read_config(beside, str(beside)) if is_quantized else None
+    return model_of(config, quantization, _title(path))
+
+
+def model_of(whole: Config, quantization: Config | None, title: str) -> Model:
+    if whole.has("peft_type"):
+        raise whole.refusal("peft_type", "an adapter", "Give the model that it was trained on.")
+    config = decoder_of(whole)
+    layers, hidden, context = layer_count(config), config.size(*_HIDDEN), _context(config)
+    stack = stack_of(config, hidden, context or MAX_TOKENS)
+    scheme = scheme_of(config, quantization, hidden)
+    if config.optional("word_embed_proj_dim", "embedding_size") not in (None, hidden):
+        raise config.refusal("word_embed_proj_dim", "embeddings narrower than the hidden size")
+    drafts = _draft_layers(config)
+    fields = {
+        "name": title.casefold(),
+        "title": title,
+        "architecture": config.text("model_type"),
+        "multimodal": is_multimodal(whole),
+        "hidden": hidden,
+        "vocabulary": config.size("vocab_size"),
+        "max_context": context,
+        "tied_embeddings": config.flag("tie_word_embeddings"),
+        "draft_layers": drafts,
+    }
+    refuse_unknown_mechanisms(config)
+    # A mechanism that is not known is the better explanation, so this one waits for it.
+    if context is None:
+        raise config.missing(_CONTEXT[0])
+    weights, stack = with_precision(config, stack, scheme, drafts > 0)
+    groups = groups_of(stack)
+    notes = tuple(_notes(whole, config, layers, sum(group.count for group in groups)))
+    return config.build(Model, weights=weights, layers=groups, notes=notes, **fields)
+
+
+def _context(config: Config) -> int | None:
+    """Engines stretch the limit by a YaRN factor that was added to the config."""
+    given = next((key for key in _CONTEXT if config.values.get(key) is not None), _CONTEXT[0])
+    config.skip(*_CONTEXT)
+    limit = config.optional(given, most=MAX_TOKENS)
+    rope = config.child("rope_scaling") or config.child("rope_parameters")
+    if limit is None or rope is None or not rope.has("factor"):
+        return limit
+    if (rope.text("rope_type") or rope.text("type")) != "yarn":
+        return limit
+    trained = rope.optional("original_max_position_embeddings", most=MAX_TOKENS) or limit
+    return max(limit, min(int(trained * rope.number("factor", most=10_000)), MAX_TOKENS))
+
+
+def _draft_layers(config: Config) -> int:
+    depth = config.optional("mtp_transformer_layers", least=0, most=_MAX_DRAFTS)
+    count = config.count(*_DRAFTS, most=_MAX_DRAFTS) * (depth or 1)
+    return count if config.flag("use_mtp", default=True) else 0
+
+
+def _notes(whole: Config, config: Config, listed: int, planned: int) -> Iterator[str]:
+    if is_multimodal(whole):
+        yield "Only the language model is counted, not its vision or audio encoders."
+    if stored_dtype(config) in ("float32", "float"):
+        yield "The checkpoint is 32-bit. It is planned in 16 bits, as engines load it."
+    if config.values.get("tie_word_embeddings") is None:
+        yield "The config does not say whether the embeddings are tied. Both matrices are counted."
+    if planned != listed:
+        yield (
+            f"Its {listed} blocks are planned as {planned} layers: "
+            "an attention and the feed-forward after it count as one."
+        )
+
+
+def _title(path: Path) -> str:
+    """The file's name, or its folder's. The Hub's cache has models--ORG--NAME/snapshots/HASH."""
+    folder = Path(os.path.normpath(path.absolute())).parent
+    if folder.parent.name == "snapshots":
+        folder = folder.parent.parent
+    name = folder.name.split("--")[-1] if path.name == CONFIG else path.stem
+    return "".join(filter(str.isprintable, name)) or "model"
