@@ -36,7 +36,7 @@ def _is_config(text: str, path: Path, repository: str | None) -> bool:
     if not text.strip() or not text.isprintable():
         return False
     looks_like_one = text.casefold().endswith(".json") or ("/" in text and not repository)
-    return looks_like_one or os.path.exists(path)  # noqa: PTH110 (it never raises)
+    return looks_like_one or os.path.exists(path)  # noqa: PTH110 (Path.exists can raise)
 
 
 def _in_catalogue(repository: str) -> Model | None:

@@ -89,8 +89,10 @@ def is_path(reference: Reference) -> bool:
 
 def is_toml(reference: Reference) -> bool:
     """Whether it is the path of one of our own files, and not of a config or a folder."""
-    is_other = name_of(reference).endswith(".json") or os.path.isdir(reference)  # noqa: PTH112
-    return is_path(reference) and not is_other
+    if not is_path(reference) or name_of(reference).endswith(".json"):
+        return False
+    # Unlike pathlib, os.path raises on no name that a user can type.
+    return not os.path.isdir(os.path.expanduser(reference))  # noqa: PTH111, PTH112
 
 
 def kind_of(content: dict[str, Any]) -> FileKind | None:

@@ -54,7 +54,7 @@ def fetch_model(repository: str) -> Model:
         raise InputError(cause, place=repository)
     model = model_of(
         read_config(config, f"{repository}, {CONFIG}"),
-        quantization and read_config(quantization, f"{repository}, {QUANTIZATION}"),
+        read_config(quantization, f"{repository}, {QUANTIZATION}") if quantization else None,
         title=repository.split("/")[1],
     )
     return model.model_copy(update={"source": repository, "notes": (*model.notes, *notes)})

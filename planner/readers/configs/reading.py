@@ -29,8 +29,8 @@ _MAX_DRAFTS = 16
 
 def read_model(path: Path) -> Model:
     """`path` is a config or its folder."""
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        if not (path / CONFIG).exists():
+    if os.path.isdir(path):  # noqa: PTH112 (pathlib raises on a name that is too long)
+        if not os.path.exists(path / CONFIG):  # noqa: PTH110
             raise InputError(f"is a folder with no {CONFIG}.", place=str(path))
         path /= CONFIG
     if path.name == QUANTIZATION:
@@ -38,7 +38,7 @@ def read_model(path: Path) -> Model:
     config = read_config(path, str(path))
     # A config under another name may lie among the files of other checkpoints.
     beside = path.with_name(QUANTIZATION)
-    is_quantized = path.name == CONFIG and beside.exists()
+    is_quantized = path.name == CONFIG and os.path.exists(beside)  # noqa: PTH110
     quantization = read_config(beside, str(beside)) if is_quantized else None
     return model_of(config, quantization, _title(path))
 

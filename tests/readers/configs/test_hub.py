@@ -1,0 +1,145 @@
+"""Ids, through the real client. All but the last test talk to a local server."""
+
+import hashlib
+import json
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Event, Thread
+
+import huggingface_hub
+import pytest
+
+import planner
+from planner.readers.configs import hub
+
+CONFIG, QUANTIZATION = "config.json", "hf_quant_config.json"
+NO_FILE = (404, "EntryNotFound")
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves `server.files`: an object, or a status and an error code, for each file name."""
+
+    def do_GET(self):
+        name = self.path.rsplit("/", 1)[1]
+        self.server.asked.add(name)
+        self.server.awake.wait(10)
+        entry = self.server.files.get(name, NO_FILE)
+        status, code = entry if isinstance(entry, tuple) else (200, None)
+        body = json.dumps(entry).encode()
+        self.send_response(status)
+        self.send_header("X-Repo-Commit", "a" * 40)
+        self.send_header("ETag", hashlib.sha1(body).hexdigest())
+        self.send_header("Content-Length", str(len(body)))
+        if code:
+            self.send_header("X-Error-Code", code)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.asked, server.awake = {}, set(), Event()
+        server.awake.set()
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        download = partial(huggingface_hub.hf_hub_download, endpoint=endpoint, token=False)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        yield server
+        server.awake.set()
+        server.shutdown()
+
+
+def test_only_the_config_files_are_fetched(server, plain):
+    server.files = {CONFIG: plain, QUANTIZATION: {"quantization": {"quant_algo": "FP8"}}}
+    facts = planner.show("acme/Mine-8B")
+    assert (facts.title, facts.source, facts.weights.dtype) == ("Mine-8B", "acme/Mine-8B", "fp8")
+    assert server.asked == {CONFIG, QUANTIZATION}
+
+
+@pytest.mark.parametrize("answer", [NO_FILE, (404, None)], ids=["hub", "mirror"])
+def test_the_quantisation_file_may_be_absent(server, plain, answer):
+    server.files = {CONFIG: plain, QUANTIZATION: answer}
+    facts = planner.show("acme/mine")
+    assert (facts.weights.dtype, facts.notes) == ("bf16", ())
+
+
+def test_a_quantisation_file_that_fails_is_not_taken_as_absent(server, plain):
+    server.files = {CONFIG: plain, QUANTIZATION: (403, None)}
+    with pytest.raises(planner.InputError, match=f"its {QUANTIZATION} could not be fetched"):
+        planner.show("acme/mine")
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ((401, "GatedRepo"), "is gated. Accept its terms"),
+        ((404, "RepoNotFound"), "is neither a path here nor a model on Hugging Face"),
+        ((401, None), "answered 401. Check the id and your token"),
+        (NO_FILE, "has no config.json"),
+        ((403, None), "the server answered 403"),
+        ({"hidden_size": 64}, 'config.json: the key "num_hidden_layers" is missing'),
+    ],
+)
+def test_each_failure_is_one_line_with_its_cause(server, cli, answer, cause):
+    server.files = {CONFIG: answer}
+    result = cli("plan acme/mine")
+    (line,) = result.stderr.splitlines()
+    assert result.exit_code == 2
+    assert line.startswith("Error: acme/mine")
+    assert cause in line
+
+
+def test_a_silent_server_times_out(server, monkeypatch):
+    monkeypatch.setattr(hub, "TIMEOUT", 0.2)
+    server.awake.clear()
+    with pytest.raises(planner.InputError, match=r"no answer in 0\.2 s"):
+        planner.show("acme/mine")
+
+
+def test_an_unreachable_hub_falls_back_on_the_cache(server, plain, monkeypatch):
+    def fail(*args):
+        raise ConnectionError
+
+    server.files = {CONFIG: plain}
+    online = planner.show("acme/mine")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    assert planner.show("acme/mine") == online
+    with pytest.raises(planner.InputError, match=r"acme/other: .* cannot be reached"):
+        planner.show("acme/other")
+
+
+def test_offline_mode_uses_only_the_cache(server, plain, monkeypatch):
+    server.files = {CONFIG: plain}
+    huggingface_hub.hf_hub_download("acme/mine", CONFIG)
+    server.asked.clear()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert QUANTIZATION in planner.show("acme/mine").notes[0]
+    with pytest.raises(planner.InputError, match="HF_HUB_OFFLINE is set"):
+        planner.show("acme/other")
+    assert not server.asked
+
+
+def test_a_folder_comes_before_an_id(server, saved, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path.parent)
+    assert planner.show(f"{tmp_path.name}/{saved().name}").source is None
+    assert not server.asked
+
+
+def test_a_public_model_loads_by_its_id():
+    try:
+        facts = planner.show("HuggingFaceTB/SmolLM2-135M-Instruct")
+    except planner.InputError as error:
+        if "could not be fetched" in error.cause or "HF_HUB_OFFLINE" in error.cause:
+            pytest.skip(f"the Hub is unreachable: {error}")
+        raise
+    assert facts.parameters == pytest.approx(135e6, rel=0.01)

@@ -1,0 +1,127 @@
+"""Publishers' own configs."""
+
+import json
+
+import pytest
+
+import planner
+from planner.spec import catalogue
+
+# Billions of parameters, from each publisher's model card or report.
+PUBLISHED = {
+    "MiniMaxAI--MiniMax-M2.5": 229,
+    "Qwen--Qwen3-0.6B": 0.6,
+    "Qwen--Qwen3-235B-A22B": 235,
+    "Qwen--Qwen3-235B-A22B-FP8": 235,
+    "Qwen--Qwen3-30B-A3B": 30.5,
+    "Qwen--Qwen3-32B": 32.8,
+    "Qwen--Qwen3-32B-FP8": 32.8,
+    "Qwen--Qwen3-8B": 8.2,
+    "Qwen--Qwen3-VL-8B-Instruct": 8,  # its name; the vision tower, not counted, adds 0.6
+    "Qwen--Qwen3.5-27B": 27,
+    "Qwen--Qwen3.5-397B-A17B": 397,
+    "deepseek-ai--DeepSeek-V3": 671,
+    "deepseek-ai--DeepSeek-V3.2": 671,
+    "google--gemma-4-26B-A4B": 25.2,
+    "meta-llama--Llama-4-Scout-17B-16E-Instruct": 109,
+    "meta-llama--Meta-Llama-3.1-405B": 405,
+    "meta-llama--Meta-Llama-3.1-70B": 70,
+    "meta-llama--Meta-Llama-3.1-8B": 8,
+    "mistralai--Mixtral-8x7B-v0.1": 46.7,
+    "moonshotai--Kimi-K2.5": 1000,
+    "nvidia--DeepSeek-V3.1-NVFP4": 671,
+    "nvidia--Llama-3.1-70B-Instruct-FP8": 70,
+    "nvidia--Llama-3_3-Nemotron-Super-49B-v1": 49,
+    "nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": 31.6,
+    "nvidia--Qwen3.5-397B-A17B-NVFP4": 397,
+    "openai--gpt-oss-120b": 116.8,
+    "openai--gpt-oss-20b": 20.9,
+    "zai-org--GLM-5": 744,
+    "zai-org--GLM-5-FP8": 744,
+}
+REFUSED = {"deepseek-ai--DeepSeek-V4-Flash": "compress_ratios"}
+LABELS = {"title", "source", "notes"}
+
+
+@pytest.fixture
+def configs(shared_data):
+    return shared_data / "configs"
+
+
+def test_every_config_is_covered(configs):
+    assert {folder.name for folder in configs.iterdir()} == PUBLISHED.keys() | REFUSED.keys()
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_config_gives_its_published_parameters(configs, name):
+    assert planner.show(configs / name).parameters == pytest.approx(PUBLISHED[name] * 1e9, rel=0.05)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_an_unknown_mechanism_is_refused_by_name(configs, name):
+    with pytest.raises(planner.InputError, match=f"cannot be modelled.*{REFUSED[name]}"):
+        planner.show(configs / name)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_names_in_a_config_change_no_figure(configs, name, saved):
+    config = json.loads((configs / name / "config.json").read_text(encoding="utf-8"))
+    for part in (config, config.get("text_config", {})):
+        part |= {"model_type": "new", "architectures": ["NewForCausalLM"]}
+    known, renamed = planner.show(configs / name), planner.show(saved(config))
+    for figure in ("parameters", "kv_bytes_per_token", "fixed_bytes_per_sequence"):
+        assert getattr(renamed, figure) == getattr(known, figure)
+
+
+@pytest.mark.parametrize("model", catalogue.models().values(), ids=lambda model: model.name)
+def test_a_catalogue_models_config_gives_the_catalogues_figures(configs, model):
+    imported = planner.show(configs / model.source.replace("/", "--"))
+    assert imported.model_dump(exclude=LABELS) == planner.show(model.name).model_dump(
+        exclude=LABELS
+    )
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_its_model_file_loads_back_the_same(configs, name, cli, tmp_path):
+    (tmp_path / "mine.toml").write_text(cli(f"show {configs / name} --toml").stdout)
+    assert planner.show(tmp_path / "mine.toml") == planner.show(configs / name)
+
+
+@pytest.mark.parametrize("name", [n for n in PUBLISHED if "nvidia" in n or "-4-" in n])
+def test_each_new_kind_of_layer_is_planned(configs, name):
+    plan = planner.plan(configs / name, gpu="b200", speed=20, engine="vllm")
+    assert plan.status == "optimal"
+    assert 0 < plan.pools[0].tpot_ms <= 50
+
+
+def test_kimis_cache_is_whole_and_16_bit_on_every_rank(configs):
+    answer = planner.estimate(configs / "moonshotai--Kimi-K2.5", gpu="h200", tp=8, kv="bf16")
+    assert answer.memory.kv_bytes_per_token == 70_272
+
+
+@pytest.mark.parametrize(
+    ("name", "per_token", "fixed"),
+    [
+        # 49 of 80 layers attend.
+        ("nvidia--Llama-3_3-Nemotron-Super-49B-v1", 49 * 8 * 128 * 4, 0),
+        # 6 attention blocks. 23 Mamba blocks keep a 32-bit state and three convolved tokens.
+        (
+            "nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
+            6 * 2 * 128 * 4,
+            23 * (64 * 64 * 128 * 4 + 3 * (4096 + 2 * 8 * 128) * 2),
+        ),
+        ("meta-llama--Llama-4-Scout-17B-16E-Instruct", 12 * 4096, 36 * 4096 * 8192),
+        ("google--gemma-4-26B-A4B", 5 * 2 * 512 * 4, 25 * 8 * 256 * 4 * 1024),
+    ],
+)
+def test_only_the_layers_that_attend_globally_grow(configs, name, per_token, fixed):
+    facts = planner.show(configs / name)
+    assert (facts.kv_bytes_per_token, facts.fixed_bytes_per_sequence) == (per_token, fixed)
+
+
+def test_an_fp4_checkpoint_keeps_only_part_of_attention_in_16_bits(configs):
+    facts = planner.show(configs / "nvidia--DeepSeek-V3.1-NVFP4")
+    projections = 61 * (7168 * (1536 + 576) + 1536 * 128 * 192 + 512 * 128 * 256)
+    wide = projections + 2 * 129_280 * 7168 + 58 * 256 * 7168
+    size = 2 * wide + (0.5 + 1 / 16) * (facts.parameters - wide)
+    assert facts.weights_gib == pytest.approx(size / 2**30)
