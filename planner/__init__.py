@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from planner.api.browsing import catalogue, show
     from planner.api.calibrating import calibrate
     from planner.api.estimating import estimate
+    from planner.api.launching import launch
     from planner.api.measuring import measure
     from planner.api.napkins import napkin
     from planner.api.planning import frontier, plan
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from planner.spec.deployment import Estimate
     from planner.spec.errors import InputError
     from planner.spec.gpu import Gpu
+    from planner.spec.launch import Launch
     from planner.spec.listing import Catalogue, ModelFacts
     from planner.spec.measurement import Measurement
     from planner.spec.napkin import Napkin
@@ -41,6 +43,7 @@ __all__ = [
     "Frontier",
     "Gpu",
     "InputError",
+    "Launch",
     "Measurement",
     "ModelFacts",
     "Napkin",
@@ -55,6 +58,7 @@ __all__ = [
     "catalogue",
     "estimate",
     "frontier",
+    "launch",
     "load_plan",
     "measure",
     "napkin",
@@ -73,6 +77,7 @@ _HOMES = {
     "api.browsing": ("catalogue", "show"),
     "api.calibrating": ("calibrate",),
     "api.estimating": ("estimate",),
+    "api.launching": ("launch",),
     "api.measuring": ("measure",),
     "api.napkins": ("napkin",),
     "api.planning": ("frontier", "plan"),
@@ -86,6 +91,7 @@ _HOMES = {
     "spec.deployment": ("Estimate",),
     "spec.errors": ("InputError",),
     "spec.gpu": ("Gpu",),
+    "spec.launch": ("Launch",),
     "spec.listing": ("Catalogue", "ModelFacts"),
     "spec.measurement": ("Measurement",),
     "spec.napkin": ("Napkin",),

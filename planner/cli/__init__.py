@@ -12,6 +12,7 @@ from planner.cli import (
     calibrate,
     estimate,
     frontier,
+    launch,
     measure,
     napkin,
     plan,
@@ -34,6 +35,7 @@ app.command("plan")(plan.plan)
 app.command("frontier")(frontier.frontier)
 app.command("whatif")(whatif.whatif)
 app.command("estimate")(estimate.estimate)
+app.command("launch")(launch.launch)
 app.command("sweep")(sweep.sweep)
 app.command("roofline")(roofline.roofline)
 app.command("napkin")(napkin.napkin)

@@ -21,6 +21,8 @@ TITLE = "TensorRT-LLM"
 DISPATCH_TOKENS = math.inf
 
 _DEFAULT_FRACTION = 0.9
+_DEEP_EP_NODE = 8
+_DEEP_EP_SIZES = (16, 32, 64, 128)
 
 
 def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
@@ -41,6 +43,22 @@ def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
         layouts.has("weight_dtype", "fp4") & ~layouts.built_on(BLACKWELL),
         "FP4 weights need a Blackwell GPU.",
     )
+    yield from _network_refusals(layouts)
+
+
+def _network_refusals(layouts: Layouts) -> Iterator[Refusal]:
+    """Beyond NVLink the all-to-all is DeepEP's. Where that cannot run, tokens are gathered."""
+    over_network = layouts.uses_all_to_all & (layouts.stage_gpus > layouts.island)
+    has_node = layouts.per_gpu(lambda gpu: gpu.gpus_per_node == _DEEP_EP_NODE)
+    yield Refusal(
+        over_network & ~(has_node & np.isin(layouts.ep, _DEEP_EP_SIZES)),
+        "an all-to-all over the network takes 2, 4, 8 or 16 nodes of 8 GPUs, not EP {ep}.",
+    )
+    for layer in layouts.model.expert_layers:
+        yield Refusal(
+            over_network & (layer.experts % layouts.ep != 0),
+            f"over the network EP {{ep}} must divide the {layer.experts} experts themselves.",
+        )
 
 
 def cache_room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:

@@ -26,6 +26,11 @@ def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
         (layouts.ep != 1) & (layouts.ep != layouts.stage_gpus),
         "EP is 1 or all {stage} GPUs of a stage, not {ep}.",
     )
+    node, rank = layouts.per_gpu(lambda gpu: gpu.gpus_per_node), layouts.tp * layouts.pp
+    yield Refusal(
+        (layouts.size > node) & (rank % node != 0) & (node % rank != 0),
+        "a DP rank of TP {tp} × PP {pp} GPUs must divide a node or take whole nodes.",
+    )
     yield Refusal(layouts.overlaps("single-batch"), "there is no single-batch overlap.")
     two = layouts.overlaps("two-microbatch")
     is_hybrid = any(isinstance(attention, Linear) for attention in model.attentions)

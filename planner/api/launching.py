@@ -1,0 +1,94 @@
+"""`launch`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Unpack
+
+from planner.api.options import PlanOptions
+from planner.api.planning import plan as cheapest_plan
+from planner.api.saved import load_plan
+from planner.engines.launching.assembly import launch_of
+from planner.engines.launching.servers import is_usable
+from planner.spec.catalogue import Reference
+from planner.spec.errors import InputError, unknown
+from planner.spec.launch import Launch
+from planner.spec.plan import Plan
+
+Checkpoints = Reference | Sequence[Reference] | Mapping[str, Reference]
+"""A Hugging Face id or a folder; for several services "SERVICE=ID" each, or a table by service."""
+
+
+def launch(
+    source: Plan | Reference,
+    *,
+    checkpoint: Checkpoints | None = None,
+    **options: Unpack[PlanOptions],
+) -> Launch:
+    """The commands that start a plan, a saved plan, or the plan for a model or a scenario.
+
+    Where there is no plan there are no commands, and `reason` says why.
+    """
+    if isinstance(source, Plan) or _is_saved(source):
+        for name in (name for name, value in options.items() if value is not None):
+            raise InputError("cannot change a plan that is already made. Plan anew.", option=name)
+        plan = source if isinstance(source, Plan) else load_plan(source)
+        place = "the plan" if isinstance(source, Plan) else os.fspath(source)
+    else:
+        plan, place = cheapest_plan(source, **options), "the plan"
+    if not plan.pools:
+        out_of_time = plan.status == "unknown"
+        fallback = "the solver ran out of time." if out_of_time else "the plan has no pools."
+        return Launch(plan=plan, reason=plan.reason or fallback)
+    checkpoints = _by_service(checkpoint, plan)
+    try:
+        return launch_of(plan, checkpoints)
+    except InputError as error:
+        raise InputError(error.cause, place=", ".join(filter(None, [place, error.place]))) from None
+
+
+def _is_saved(source: Reference) -> bool:
+    """A JSON file other than a model's config, or a pipe."""
+    path = Path(source)
+    if path.suffix.casefold() == ".json":
+        return path.name != "config.json"
+    return path.parts[:2] == ("/", "dev")
+
+
+def _by_service(given: Checkpoints | None, plan: Plan) -> dict[str, str]:
+    weights: dict[str, set[tuple[str, str]]] = {}
+    for pool in plan.pools:
+        weights.setdefault(pool.service, set()).add((pool.model, pool.weight_dtype))
+    if isinstance(given, Mapping):
+        pairs = [(name, os.fspath(checkpoint)) for name, checkpoint in given.items()]
+    else:
+        texts = [given] if isinstance(given, str | os.PathLike) else given or []
+        pairs = [pair for text in texts for pair in _named(os.fspath(text), weights)]
+    chosen: dict[str, str] = {}
+    for name, checkpoint in pairs:
+        if name not in weights:
+            raise InputError(unknown("service", name, weights), option="checkpoint")
+        if not is_usable(checkpoint):
+            cause = f'"{checkpoint}" is neither a Hugging Face id nor a folder.'
+        elif len(weights[name]) > 1:
+            cause = f'the pools of "{name}" differ in weight dtype, so they cannot share one.'
+        elif chosen.setdefault(name, checkpoint) != checkpoint:
+            cause = f'"{name}" is given two. Give one for each service.'
+        else:
+            continue
+        raise InputError(cause, option="checkpoint")
+    return chosen
+
+
+def _named(text: str, weights: Mapping[str, set[tuple[str, str]]]) -> list[tuple[str, str]]:
+    """A checkpoint with no service's name is for all of them, if their weights are the same."""
+    for name in sorted(weights, key=len, reverse=True):
+        if text.startswith(f"{name}="):
+            return [(name, text.removeprefix(f"{name}="))]
+    name, has_name, checkpoint = text.partition("=")
+    if has_name and "/" not in name:
+        return [(name, checkpoint)]
+    if len(weights) > 1 and len(set().union(*weights.values())) > 1:
+        cause = f"the services' weights differ. Name one, as in {next(iter(weights))}={text}."
+        raise InputError(cause, option="checkpoint")
+    return [(name, text) for name in weights]

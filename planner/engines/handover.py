@@ -1,0 +1,35 @@
+"""The layouts between which an engine cannot hand a cache from prefill to decode."""
+
+from collections.abc import Iterator
+
+from planner.engines.rules import Refusal
+from planner.physics.layouts import Layouts
+from planner.spec.choices import Role
+from planner.spec.deployment import Deployment
+from planner.spec.layers import Linear
+
+
+def handover_refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
+    """The layouts that start as a server of their own, but not as one side of a pair."""
+    piped = layouts.runs("vllm") & (layouts.pp > 1)
+    is_hybrid = any(isinstance(attention, Linear) for attention in layouts.model.attentions)
+    yield Refusal(piped & (role == "decode"), "on vLLM, a decode pool cannot have PP.")
+    yield Refusal(
+        piped & (role == "prefill" and is_hybrid),
+        "on vLLM, a prefill pool cannot have PP with linear attention.",
+    )
+
+
+def pair_refusal(prefill: Deployment, decode: Deployment) -> str | None:
+    """Why these two could not work together, if they could not."""
+    for setting in ("engine", "weight_dtype", "kv_dtype", "draft_tokens"):
+        ours, theirs = getattr(prefill, setting), getattr(decode, setting)
+        if ours != theirs:
+            return f"they need the same {setting}, and have {ours} and {theirs}."
+    if max(prefill.tp, decode.tp) % min(prefill.tp, decode.tp):
+        return f"one's TP must divide the other's, and they have {prefill.tp} and {decode.tp}."
+    if decode.engine == "sglang" and decode.kv_dtype == "fp4" and prefill.tp != decode.tp:
+        return "on SGLang, an FP4 cache needs the same TP on both sides."
+    if decode.engine == "sglang" and decode.pp not in (1, prefill.pp):
+        return "on SGLang, a decode pool has no PP, or that of the prefill pool."
+    return None

@@ -1,0 +1,90 @@
+"""The benchmarks that test a plan, each with the `calibrate` command that reads its result."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from planner.engines.launching.parts import Server, Traffic, launcher_of
+from planner.engines.launching.variables import Variables
+from planner.engines.launching.words import above_one, flags
+from planner.spec import catalogue
+from planner.spec.gpu import Gpu
+from planner.spec.launch import LoadTest
+from planner.spec.model import Model
+
+# Enough requests for each seat that the ramp up and the drain are a small part of the run.
+_ROUNDS = 5
+_LEAST_REQUESTS = 20
+
+
+def load_tests(
+    name: str, url: str, servers: Mapping[int, Server], variables: Variables
+) -> Iterator[LoadTest]:
+    """For one replica of a pool that does both phases, or for all of a service's separate pools.
+
+    `calibrate` knows no cached prefixes, so where the plan counts on them it has a run of its own.
+    """
+    writers = [server for server in servers.values() if server.pool.role != "prefill"]
+    lead = writers[0]
+    load = lead.pool.workload
+    seats = sum(_replicas(s) * s.pool.dp * s.pool.batch for s in writers)
+    hit = max(server.pool.workload.prefix_hit for server in servers.values())
+    for prefix in dict.fromkeys([min(round(hit * load.input), load.input - 1), 0]):
+        traffic = Traffic(
+            url=url,
+            checkpoint=lead.weights.checkpoint,
+            input=load.input,
+            prefix=prefix,
+            output=load.output,
+            concurrency=seats,
+            requests=max(_ROUNDS * seats, _LEAST_REQUESTS),
+            result=f"{name}{'.cached' if prefix else ''}.result.json",
+        )
+        fits = not prefix and can_calibrate(list(servers.values()))
+        yield LoadTest(
+            argv=launcher_of(lead.pool.engine).benchmark(traffic),
+            service=lead.pool.service,
+            pools=tuple(servers),
+            concurrency=seats,
+            prefix_tokens=prefix,
+            result=traffic.result,
+            calibrate=_calibrate(name, traffic, lead, servers, variables) if fits else None,
+        )
+
+
+def can_calibrate(servers: Sequence[Server]) -> bool:
+    """It takes one GPU type, one pool a phase, and a prefill pool with no PP."""
+    pools = [server.pool for server in servers]
+    is_plain = all(pool.pp == 1 for pool in pools if pool.role == "prefill")
+    return is_plain and len(pools) <= 2 and len({pool.gpu for pool in pools}) == 1
+
+
+def _replicas(server: Server) -> int:
+    return 1 if server.pool.role == "both" else server.pool.replicas
+
+
+def _calibrate(
+    name: str, traffic: Traffic, lead: Server, servers: Mapping[int, Server], variables: Variables
+) -> tuple[str, ...]:
+    pool = lead.pool
+    settings: dict[str, object] = {
+        "--model": _reference("MODEL", lead.model, catalogue.models(), variables),
+        "--gpu": _reference("GPU", lead.gpu, catalogue.gpus(), variables),
+        "--engine": pool.engine,
+        "--weights": pool.weight_dtype,
+        "--kv": pool.kv_dtype,
+        **{f"--{ways}": above_one(getattr(pool, ways)) for ways in ("tp", "dp", "ep", "pp")},
+        "--replicas": above_one(_replicas(lead)),
+        "--draft-tokens": pool.draft_tokens or None,
+    }
+    for other in (server.pool for server in servers.values() if server is not lead):
+        settings |= {f"--prefill-{n}": getattr(other, n) for n in ("tp", "dp", "ep", "replicas")}
+    settings["--out"] = f"{name}.calibration.toml"
+    return ("planner", "calibrate", traffic.result, *flags(settings))
+
+
+def _reference(
+    kind: str, own: Model | Gpu, shipped: Mapping[str, Model | Gpu], variables: Variables
+) -> str:
+    """A plan keeps the content of a user's file, but not its path."""
+    if shipped.get(own.name) == own:
+        return own.name
+    return variables.numbered(f"{kind}_FILE", f"the file that describes {own.title}")

@@ -1,0 +1,50 @@
+"""What the user should know before running a plan's commands."""
+
+from collections.abc import Iterator, Sequence
+
+from planner.engines.launching import memory
+from planner.engines.launching.benchmarks import can_calibrate
+from planner.engines.launching.parts import Server, launcher_of
+
+CHECKED = (
+    "The commands were checked against the engines' source, not run. The routers, and "
+    "TensorRT-LLM's srun line, were checked against development versions only."
+)
+OPEN = "Every server listens on all addresses, with no API key."
+
+
+def pool_notes(server: Server) -> Iterator[str]:
+    pool, gpu, engine = server.pool, server.gpu, launcher_of(server.pool.engine)
+    yield f"the memory fraction, {engine.fraction(server)}, is {engine.FRACTION_MEANS}."
+    yield (
+        f"requests over {server.context:,} tokens are refused. Raise that limit if yours vary "
+        "in length."
+    )
+    if memory.batch_bytes(server.layouts, pool) > memory.room(server.layouts, pool.role):
+        yield f"the cache does not hold a batch of {pool.batch:,}, so fewer requests will run."
+    if server.weights.quantize:
+        yield "the weights are quantised to FP8 as they load. For an FP8 one, give --checkpoint."
+    if gpu.vendor not in ("nvidia", "amd"):
+        yield f"{gpu.title} needs its vendor's port of the engine, whose flags were not checked."
+    if server.size > gpu.gpus_per_node and gpu.island > gpu.gpus_per_node:
+        yield f"keep a replica's nodes within scale-up domains of {gpu.island} GPUs."
+    yield from engine.notes(server)
+
+
+def service_notes(servers: Sequence[Server], *, has_router: bool) -> Iterator[str]:
+    pools = [server.pool for server in servers]
+    roles = {pool.role for pool in pools}
+    if roles in ({"prefill"}, {"decode"}):
+        yield (
+            f"a {pools[0].role} pool answers only beside a pool of the other phase, so there is "
+            "no router and no benchmark."
+        )
+        return
+    if not has_router and sum(pool.replicas for pool in pools) > 1:
+        yield "the engine has no router for these replicas. Put an HTTP load balancer before them."
+    if len(pools) > len(roles):
+        yield "routers take no weights, so each pool's share of the requests is not enforced."
+    if "both" not in roles and not can_calibrate(servers):
+        yield "calibrate cannot describe these pools: it takes one GPU type and no prefill PP."
+    if any(pool.draft_tokens for pool in pools):
+        yield "the benchmark's random prompts accept drafts at another rate than real text does."

@@ -1,0 +1,48 @@
+"""Which GPUs of which node each replica takes."""
+
+import math
+from collections.abc import Sequence
+
+from planner.engines.launching.parts import Server, Site
+from planner.spec.launch import Node, placeholder
+
+_THIS_MACHINE = "127.0.0.1"
+
+
+def host_variable(node: int) -> str:
+    return f"HOST_{node}"
+
+
+def place(servers: Sequence[Server]) -> tuple[list[list[Site]], list[Node]]:
+    """Each pool's sites, and the nodes. Pools on one GPU type share the nodes that they leave
+    part empty; the largest replicas go first, so that few are."""
+    kinds: list[str] = []
+    used: list[int] = []
+    spots: list[list[tuple[range, int]]] = [[] for _ in servers]
+    for index, server in sorted(enumerate(servers), key=lambda pair: -pair[1].size):
+        name, whole = server.gpu.name, server.gpu.gpus_per_node
+        count, gpus = math.ceil(server.size / whole), min(server.size, whole)
+        node = 0
+        for _ in range(server.pool.replicas):
+            while node < len(used) and (kinds[node] != name or used[node] + gpus > whole):
+                node += 1
+            if node == len(used):
+                kinds += [name] * count
+                used += [0] * count
+            spots[index].append((range(node, node + count), used[node]))
+            used[node : node + count] = [used[node] + gpus] * count
+
+    def site(nodes: range, first_gpu: int) -> Site:
+        hosts = (placeholder(host_variable(n)) if len(used) > 1 else _THIS_MACHINE for n in nodes)
+        return Site(tuple(nodes), tuple(hosts), first_gpu)
+
+    sites = [[site(*spot) for spot in own] for own in spots]
+    return sites, [Node(gpu=kind, gpus=gpus) for kind, gpus in zip(kinds, used, strict=True)]
+
+
+def visible_devices(server: Server, site: Site) -> dict[str, str]:
+    if server.size >= server.gpu.gpus_per_node:
+        return {}
+    variable = {"amd": "HIP_VISIBLE_DEVICES", "huawei": "ASCEND_RT_VISIBLE_DEVICES"}
+    devices = ",".join(str(site.first_gpu + gpu) for gpu in range(server.size))
+    return {variable.get(server.gpu.vendor, "CUDA_VISIBLE_DEVICES"): devices}

@@ -1,0 +1,135 @@
+"""The commands of TensorRT-LLM."""
+
+from collections.abc import Iterator, Sequence
+
+from planner.engines.launching.parts import START_SECONDS, Front, Server, Site, Traffic
+from planner.engines.launching.words import EVERY_ADDRESS, above_one, flags, yaml_text
+from planner.engines.vllm import launch as vllm
+from planner.spec.launch import Process
+
+VERSION = "TensorRT-LLM's development tree after 1.2.1 (000f4ba3)"
+FRACTION_MEANS = "of what weights and activations leave, for the cache"
+QUANTIZES_ON_LOAD = False
+
+_KV_DTYPES = {"bf16": "auto", "fp8": "fp8", "fp4": "nvfp4"}
+_LOW_LATENCY = "DEEPEPLOWLATENCY"
+_LOW_LATENCY_HIDDEN = (2048, 2560, 3584, 4096, 5120, 6144, 7168)
+_LOW_LATENCY_TOKENS = 1024
+
+
+def processes(server: Server, site: Site) -> Iterator[Process]:
+    """One for the whole replica: MPI starts its ranks."""
+    pool, file = server.pool, f"{server.name}.yaml"
+    settings = {
+        "--tp_size": server.stage_gpus,
+        "--enable_attention_dp": pool.dp > 1,
+        "--pp_size": above_one(pool.pp),
+        "--ep_size": pool.ep if server.model.expert_layers else None,
+        "--gpus_per_node": server.gpu.gpus_per_node if len(site.nodes) > 1 else None,
+        "--kv_cache_dtype": _KV_DTYPES[pool.kv_dtype],
+        "--max_batch_size": pool.batch,
+        "--max_num_tokens": server.chunk_tokens,
+        "--enable_chunked_prefill": True,
+        "--max_seq_len": server.context,
+        "--free_gpu_memory_fraction": fraction(server),
+        "--config": file,
+        "--host": EVERY_ADDRESS,
+        "--port": site.port,
+    }
+    env = {}
+    if method := _forced_traffic(server):
+        env["TRTLLM_FORCE_COMM_METHOD"] = method
+    if method == _LOW_LATENCY:
+        env["TRTLLM_DEEP_EP_TOKEN_LIMIT"] = str(server.decode_tokens + -server.decode_tokens % 4)
+    argv = ("trtllm-serve", server.weights.checkpoint, *flags(settings))
+    yield Process(argv=argv, env=env, files={file: yaml_text(_config(server))})
+
+
+def launcher(server: Server, site: Site) -> tuple[str, ...]:
+    if len(site.nodes) == 1:
+        return ()
+    tasks = {
+        "--nodes": len(site.nodes),
+        "--nodelist": ",".join(site.hosts),
+        "--ntasks": server.size,
+        "--ntasks-per-node": server.gpu.gpus_per_node,
+        "--mpi": "pmix",
+    }
+    return ("srun", *flags(tasks), "trtllm-llmapi-launch")
+
+
+def router(front: Front) -> Process | None:
+    if front.both:
+        return None
+
+    def servers(sites: Sequence[Site], policy: str) -> dict[str, object]:
+        urls = [site.address for site in sites]
+        return {"num_instances": len(sites), "router": {"type": policy}, "urls": urls}
+
+    policy = "load_balancing" if front.is_uneven else "round_robin"
+    config = {
+        "hostname": EVERY_ADDRESS,
+        "port": front.port,
+        "context_servers": servers(
+            front.prefill, "kv_cache_aware" if front.caches_prefixes else policy
+        ),
+        "generation_servers": servers(front.decode, policy),
+    }
+    file = f"{front.name}.router.yaml"
+    # By default it gives up on a server's start, and on a reply, after three minutes.
+    waits = {"--server_start_timeout": START_SECONDS, "--request_timeout": START_SECONDS}
+    argv = ("trtllm-serve", "disaggregated", "-c", file, *flags(waits))
+    return Process(argv=argv, files={file: yaml_text(config)})
+
+
+def benchmark(traffic: Traffic) -> tuple[str, ...]:
+    """vLLM's client speaks the OpenAI protocol, and `calibrate` reads its result."""
+    return vllm.benchmark(traffic)
+
+
+def notes(server: Server) -> Iterator[str]:
+    if server.pool.kv_dtype == "bf16" and server.pool.weight_dtype != "bf16":
+        yield "the cache has the checkpoint's dtype. The plan needs one that leaves it at 16 bits."
+    if server.pool.kv_dtype == "fp4":
+        yield "an FP4 cache needs a checkpoint that was quantised for it."
+    if server.size > server.gpu.gpus_per_node:
+        yield (
+            "srun needs an allocation and a folder that the nodes share. Number the hosts in "
+            "Slurm's order, by their Slurm names."
+        )
+
+
+def fraction(server: Server) -> float:
+    return server.fraction
+
+
+def _config(server: Server) -> dict[str, object]:
+    pool = server.pool
+    graphs = {"max_batch_size": pool.batch, "enable_padding": True}
+    config: dict[str, object] = {
+        "cuda_graph_config": None if pool.role == "prefill" else graphs,
+        "disable_overlap_scheduler": pool.role == "prefill" or None,
+    }
+    if server.caches_prefixes:
+        config["kv_cache_config"] = {"enable_block_reuse": True}
+    if pool.redundant_experts:
+        experts = max(layer.experts for layer in server.model.expert_layers)
+        slots = {"num_slots": experts + pool.redundant_experts, "layer_updates_per_iter": 1}
+        config["moe_config"] = {"load_balancer": slots}
+    if pool.draft_tokens:
+        config["speculative_config"] = {"decoding_type": "MTP", "max_draft_len": pool.draft_tokens}
+    if pool.role != "both":
+        config["cache_transceiver_config"] = {"backend": "NIXL"}
+    return config
+
+
+def _forced_traffic(server: Server) -> str | None:
+    """None where its own choice is the plan's: an all-to-all over NVLink, or no choice at all."""
+    pool = server.pool
+    if not server.uses_all_to_all:
+        return "ALLGATHER" if pool.dp > 1 and pool.ep == pool.dp else None
+    if server.stage_in_island:
+        is_uneven = any(layer.experts % pool.ep for layer in server.model.expert_layers)
+        return "NVLINK_ONE_SIDED" if is_uneven else None
+    is_small = pool.role == "decode" and server.decode_tokens <= _LOW_LATENCY_TOKENS
+    return _LOW_LATENCY if is_small and server.model.hidden in _LOW_LATENCY_HIDDEN else "DEEPEP"
