@@ -125,6 +125,7 @@ def _by_node(on_node: dict[int, list[str]]) -> Iterator[str]:
         yield from shell.filled([*(f"{node} |" for node in nodes[:-1]), f"{nodes[-1]})"])
         yield from lines
         yield "  ;;"
+    yield '*) echo "Node $NODE has nothing to start." ;;'
     yield "esac"
 
 

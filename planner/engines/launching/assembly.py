@@ -22,7 +22,7 @@ def launch_of(plan: Plan, checkpoints: Mapping[str, str]) -> Launch:
     """`checkpoints` replace the published ones, by service."""
     variables = Variables()
     servers = servers_of(plan, checkpoints, variables)
-    sites, nodes = place(servers)
+    sites, nodes = place(servers, plan.rentals)
     said = [f"{server.name}: {note}" for server in servers for note in notes.pool_notes(server)]
     routers: list[Router] = []
     benchmarks: list[LoadTest] = []
@@ -96,8 +96,10 @@ def _router(name: str, number: int, servers: Mapping[int, Server], sites: Sites)
         is_uneven=len(pools) > len({pool.role for pool in pools}),
     )
     process = launcher_of(pools[0].engine).router(front)
+    if process is None:
+        return None
     node = sites[min(servers)][0].nodes[0]
-    return process and Router(**dict(process), service=pools[0].service, node=node, port=front.port)
+    return Router(**dict(process), service=pools[0].service, node=node, port=front.port)
 
 
 def _benchmarks(

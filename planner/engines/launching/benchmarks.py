@@ -13,6 +13,8 @@ from planner.spec.model import Model
 # Enough requests for each seat that the ramp up and the drain are a small part of the run.
 _ROUNDS = 5
 _LEAST_REQUESTS = 20
+# A catalogue entry may have changed in these since a plan was saved, and no time depends on them.
+_UNTIMED = {"prices", "sources", "notes", "aliases"}
 
 
 def load_tests(
@@ -85,6 +87,7 @@ def _reference(
     kind: str, own: Model | Gpu, shipped: Mapping[str, Model | Gpu], variables: Variables
 ) -> str:
     """A plan keeps the content of a user's file, but not its path."""
-    if shipped.get(own.name) == own:
+    known = shipped.get(own.name)
+    if known and known.model_dump(exclude=_UNTIMED) == own.model_dump(exclude=_UNTIMED):
         return own.name
     return variables.numbered(f"{kind}_FILE", f"the file that describes {own.title}")

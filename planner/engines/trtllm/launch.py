@@ -94,9 +94,11 @@ def notes(server: Server) -> Iterator[str]:
         yield "an FP4 cache needs a checkpoint that was quantised for it."
     if server.size > server.gpu.gpus_per_node:
         yield (
-            "srun needs an allocation and a folder that the nodes share. Number the hosts in "
-            "Slurm's order, by their Slurm names."
+            "a replica's first node starts the others with srun, which needs an allocation and a "
+            "folder that they share. Give the hosts by their Slurm names, in Slurm's order."
         )
+    if _forced_traffic(server) == "DEEPEP" and server.pool.role != "prefill":
+        yield "whether DeepEP keeps CUDA graphs across nodes was not checked."
 
 
 def fraction(server: Server) -> float:
