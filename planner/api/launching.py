@@ -12,8 +12,11 @@ from planner.engines.launching.assembly import launch_of
 from planner.engines.launching.servers import is_usable
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, unknown
+from planner.spec.files import read_text
 from planner.spec.launch import Launch
 from planner.spec.plan import Plan
+
+_CONFIG_KEYS = ("model_type", "architectures", "hidden_size")
 
 Checkpoints = Reference | Sequence[Reference] | Mapping[str, Reference]
 """A Hugging Face id or a folder; for several services "SERVICE=ID" each, or a table by service."""
@@ -51,7 +54,8 @@ def _is_saved(source: Reference) -> bool:
     """A JSON file other than a model's config, or a pipe."""
     path = Path(source)
     if path.suffix.casefold() == ".json":
-        return path.name != "config.json"
+        text = read_text(path.expanduser())
+        return '"pools"' in text or not any(f'"{key}"' in text for key in _CONFIG_KEYS)
     return path.parts[:2] == ("/", "dev")
 
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from planner.engines.rules import Refusal
+from planner.physics.arrays import BoolArray
 from planner.physics.layouts import Layouts
 from planner.spec.choices import Role
 from planner.spec.deployment import Deployment
@@ -18,6 +21,14 @@ def handover_refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
         piped & (role == "prefill" and is_hybrid),
         "on vLLM, a prefill pool cannot have PP with linear attention.",
     )
+
+
+def pairs_freely(layouts: Layouts, role: Role) -> BoolArray:
+    """The layouts whose pipeline suits any pool of the other phase, for a search that picks each
+    side alone."""
+    refused = [broken for broken, _ in handover_refusals(layouts, role)]
+    needs_same_pp = layouts.runs("sglang") & (layouts.pp > 1) & (role == "decode")
+    return np.asarray(~np.any([*refused, needs_same_pp], axis=0))
 
 
 def pair_refusal(prefill: Deployment, decode: Deployment) -> str | None:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import planner
 from planner import engines
-from planner.engines.handover import handover_refusals
+from planner.engines.handover import pairs_freely
 from planner.physics.cache import cache_line
 from planner.physics.footprint import footprint
 from planner.physics.layouts import COUNTED, NAMED, Layouts
@@ -89,8 +89,7 @@ def _accepted(model, gpu, engine, role, kv_dtype, drafts):
     fixed = {"engine": engine, "weight_dtype": shape.weights.dtype, "kv_dtype": kv_dtype}
     columns |= {name: np.full(len(rows), NAMED[name].index(v)) for name, v in fixed.items()}
     layouts = Layouts(shape, (device,), gpu=np.zeros(len(rows), dtype=int), **columns)
-    paired = ~np.any([broken for broken, _ in handover_refusals(layouts, role)], axis=0)
-    layouts = layouts.take(engines.accepted(layouts, role) & paired)
+    layouts = layouts.take(engines.accepted(layouts, role) & pairs_freely(layouts, role))
     if not len(layouts):
         return layouts, np.zeros(0)
     room = engines.cache_room(layouts, footprint(layouts, role), role)
@@ -102,7 +101,7 @@ def _accepted(model, gpu, engine, role, kv_dtype, drafts):
 def pools(draw, model, engine, role, kv_dtype, drafts, **more):
     gpu = draw(pick([g for g in GPUS if engine != "trtllm" or g != "mi355x"]))
     layouts, most = _accepted(model, gpu, engine, role, kv_dtype, drafts)
-    allowed = np.flatnonzero((layouts.pp == 1) | (role != "decode"))
+    allowed = np.arange(len(layouts))
     assume(len(allowed))
     # Few layouts have an all-to-all or an overlap, and those have the most flags.
     for rare in (layouts.uses_all_to_all, ~layouts.overlaps("none")):

@@ -8,7 +8,7 @@ import yaml
 
 import planner
 from tests.launch.plans import ENGINES, plan_of, pool
-from tests.launch.reading import options
+from tests.launch.reading import options, read
 
 
 def split(engine, **shared):
@@ -229,3 +229,26 @@ def test_a_users_own_gpu_file_is_asked_for(edited):
     launch = planner.launch("qwen3-8b", gpu=file, engine="vllm")
     assert options(launch.benchmarks[0].calibrate)["--gpu"] == "${GPU_FILE}"
     assert "Mine" in launch.variables["GPU_FILE"]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_solvers_separate_pools_launch_with_their_drafts_and_spares(engine):
+    question = {"gpu": "b200", "rate": 40, "speed": 40, "prefix_hit": 0.5, "spares": 1}
+    launch = planner.launch("deepseek-v3", engine=engine, role="split", draft_tokens=2, **question)
+    heads = [command for command in launch.commands if command.node_rank == 0]
+    assert len(heads) == sum(each.replicas for each in launch.plan.pools)
+    assert {(read(c, 256).role, read(c, 256).draft_tokens) for c in heads} == {
+        ("prefill", 2),
+        ("decode", 2),
+    }
+    assert (len(launch.routers), len(launch.benchmarks)) == (1, 2)
+
+
+def test_a_config_is_planned_and_its_checkpoint_asked_for(cli, tmp_path):
+    config = {"model_type": "llama", "hidden_size": 2048, "intermediate_size": 8192}
+    config |= {"num_hidden_layers": 16, "num_attention_heads": 32, "num_key_value_heads": 8}
+    config |= {"vocab_size": 32_000, "max_position_embeddings": 8192}
+    (tmp_path / "mine.json").write_text(json.dumps(config))
+    launch = cli(f"launch {tmp_path}/mine.json --gpu h100 --engine vllm --json").json
+    assert launch["commands"][0]["argv"][2] == "${CHECKPOINT}"
+    assert launch["variables"].keys() == {"CHECKPOINT", "MODEL_FILE"}

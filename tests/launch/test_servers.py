@@ -102,8 +102,7 @@ def test_the_memory_fraction_holds_the_batch_in_the_engines_own_meaning(engine, 
 def test_the_engines_rules_hold(engine, data):
     for server in servers(data.draw(plans(engine))):
         check_shared_rules(server, server.read)
-        rules = {"vllm": check_vllm, "sglang": check_sglang, "trtllm": check_trtllm}
-        rules[server.command.engine](server, server.read, server.options)
+        RULES[server.command.engine](server, server.read, server.options)
 
 
 def check_shared_rules(server, got):
@@ -189,6 +188,9 @@ def check_trtllm(server, got, o):
     assert oldest is None or server.gpu.architecture in oldest
 
 
+RULES = {"vllm": check_vllm, "sglang": check_sglang, "trtllm": check_trtllm}
+
+
 @on_each_engine
 @given(data=st.data())
 def test_no_gpu_and_no_port_of_a_node_is_taken_twice(engine, data):
@@ -242,3 +244,20 @@ def test_an_instance_smaller_than_a_node_holds_only_its_own_gpus():
 def test_a_layout_that_has_no_command_is_refused_before_it_is_planned(options, reason):
     with pytest.raises(planner.InputError, match=reason):
         planner.estimate("deepseek-v3", gpu="h200", **options)
+
+
+@pytest.mark.parametrize(
+    ("engine", "model", "role", "expected"),
+    [
+        ("vllm", "deepseek-v3", "both", "deepep_v2"),
+        ("trtllm", "deepseek-v3", "decode", "DEEPEPLOWLATENCY"),
+        # Their hidden sizes, 3,072 and 2,880, are not among those of the low-latency kernels.
+        ("trtllm", "minimax-m2.5", "decode", "DEEPEP"),
+        ("sglang", "gpt-oss-120b", "decode", "normal"),
+    ],
+)
+def test_an_all_to_all_across_nodes_has_a_backend_that_takes_it(engine, model, role, expected):
+    own = pool(model, "h200", engine=engine, role=role, dp=16, ep=16)
+    server = next(servers(plan_of(own)))
+    assert server.options.get("--deepep-mode", server.read.backend) == expected
+    RULES[engine](server, server.read, server.options)

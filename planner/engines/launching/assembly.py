@@ -23,7 +23,7 @@ def launch_of(plan: Plan, checkpoints: Mapping[str, str]) -> Launch:
     variables = Variables()
     servers = servers_of(plan, checkpoints, variables)
     sites, nodes = place(servers, plan.rentals)
-    said = [f"{server.name}: {note}" for server in servers for note in notes.pool_notes(server)]
+    said = [(server.name, note) for server in servers for note in notes.pool_notes(server)]
     routers: list[Router] = []
     benchmarks: list[LoadTest] = []
     services = list(dict.fromkeys(pool.service for pool in plan.pools))
@@ -33,7 +33,7 @@ def launch_of(plan: Plan, checkpoints: Mapping[str, str]) -> Launch:
         routers += [router] if router else []
         benchmarks += _benchmarks(name, own, sites, router, variables)
         remarks = notes.service_notes(list(own.values()), has_router=router is not None)
-        said += [f"{name}: {note}" for note in remarks]
+        said += [(name, note) for note in remarks]
     commands = [c for i, server in enumerate(servers) for c in _commands(i, server, sites[i])]
 
     hosts = {host_variable(n): f"the address of node {n}" for n in range(len(nodes))}
@@ -48,7 +48,7 @@ def launch_of(plan: Plan, checkpoints: Mapping[str, str]) -> Launch:
         nodes=tuple(nodes),
         variables=meanings,
         versions={pool.engine: launcher_of(pool.engine).VERSION for pool in plan.pools},
-        notes=(notes.CHECKED, notes.OPEN, *said),
+        notes=(notes.CHECKED, notes.OPEN, *notes.merged(said)),
         plan=plan,
     )
 

@@ -90,4 +90,4 @@ def _reference(
     known = shipped.get(own.name)
     if known and known.model_dump(exclude=_UNTIMED) == own.model_dump(exclude=_UNTIMED):
         return own.name
-    return variables.numbered(f"{kind}_FILE", f"the file that describes {own.title}")
+    return variables.numbered(f"{kind}_FILE", f"{own.title}, as you gave it to plan")

@@ -1,6 +1,6 @@
 """What the user should know before running a plan's commands."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from planner.engines.launching import memory
 from planner.engines.launching.benchmarks import can_calibrate
@@ -11,6 +11,14 @@ CHECKED = (
     "TensorRT-LLM's srun line, were checked against development versions only."
 )
 OPEN = "Every server listens on all addresses, with no API key."
+
+
+def merged(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """Each note once, after the names of all that it is about."""
+    names: dict[str, list[str]] = {}
+    for name, note in notes:
+        names.setdefault(note, []).append(name)
+    return [f"{', '.join(own)}: {note}" for note, own in names.items()]
 
 
 def pool_notes(server: Server) -> Iterator[str]:
