@@ -252,3 +252,10 @@ def test_a_config_is_planned_and_its_checkpoint_asked_for(cli, tmp_path):
     launch = cli(f"launch {tmp_path}/mine.json --gpu h100 --engine vllm --json").json
     assert launch["commands"][0]["argv"][2] == "${CHECKPOINT}"
     assert launch["variables"].keys() == {"CHECKPOINT", "MODEL_FILE"}
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_the_solver_leaves_out_a_decode_pipeline_that_takes_no_cache(engine):
+    question = {"gpu": "h100", "engine": engine, "role": "split", "rate": 5, "speed": 15}
+    launch = planner.launch("llama-3.1-405b", **question)
+    assert {read(c, 0).pp for c in launch.commands if c.role == "decode"} == {1}
