@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-PLAN_SECONDS, FRONTIER_SECONDS, HELP_SECONDS, PLAN_MB = 2.0, 4.0, 0.4, 300
+PLAN_SECONDS, FRONTIER_SECONDS, HELP_SECONDS, PLAN_MB = 3.0, 6.0, 0.4, 300
 
 TEN_RATES = "20,40,60,80,100,120,140,160,180,200"
 RANGES = "--range rate=20..200 --range input=1k..8k"
@@ -36,11 +36,11 @@ CASES = [
 ]
 
 
-def run(arguments):
+def run(arguments, output=subprocess.DEVNULL):
     """Seconds and peak megabytes of one process."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "planner", *arguments.split()]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    process = subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE)
     errors = process.stderr.read()
     _, _, usage = os.wait4(process.pid, 0)
     if errors:

@@ -7,7 +7,7 @@ from planner.spec.choices import OVERLAPS
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.plan import ServiceSummary, Targets
-from planner.spec.question import Offer, Question
+from planner.spec.question import Instance, Offer, Question
 from planner.spec.workload import workload_of
 
 pick = st.sampled_from
@@ -100,7 +100,7 @@ def questions(draw, roles=("both", "decode", "prefill")):
         name="service",
         model=model.name,
         model_title=model.title,
-        workload=workload_of(model, role, *lengths, None),
+        workload=workload_of(model, role, *lengths, None, draw(pick([0, 0, 0.6]))),
         targets=targets,
     )
     return Question(
@@ -109,6 +109,8 @@ def questions(draw, roles=("both", "decode", "prefill")):
         offers=[draw(offers(name)) for name in "ab"[: draw(pick([2, 1]))]],
         open_search=False,
         arrangements=(role,),
+        draft_tokens=draw(pick([(0,), (0,), (0, 2)])),
+        mix=False,
         basis="on-demand",
         engines=("vllm", *draw(pick([(), ("sglang",), ("trtllm",), ("custom",)]))),
         weight_dtypes=(model.weights.dtype,),
@@ -117,10 +119,53 @@ def questions(draw, roles=("both", "decode", "prefill")):
     )
 
 
-def with_targets(question, **changes):
-    targets = question.service.targets.model_copy(update=changes)
-    service = question.service.model_copy(update={"targets": targets})
-    return question.model_copy(update={"service": service})
+@st.composite
+def fleets(draw, services=(2, 1), sized=True):
+    """Services that may split, on two GPU types of at most 12 GPUs each."""
+    first = draw(questions(roles=["both"]))
+    on_sale = []
+    for name in "ab":
+        offer = draw(offers(name))
+        node, terms = offer.gpu.gpus_per_node, {"stock": draw(pick([12, 6, 4, 2]))}
+        match draw(pick(["plain", "plain", "owned", "instances"])):
+            case "owned":
+                terms |= {"owned": 2, "owned_price": offer.price * draw(pick([0.5, 0]))}
+            case "instances":
+                sizes = {1: 1.25 * offer.price, node: node * offer.price}
+                sizes = dict(draw(st.sets(pick(list(sizes.items())), min_size=1)))
+                terms["instances"] = tuple(
+                    Instance(name=f"x{n}", gpus=n, usd_per_hour=usd) for n, usd in sizes.items()
+                )
+        figures = {"nic_gb_s": draw(pick([50, 5])), "tdp_w": draw(pick([300, 700]))}
+        gpu = offer.gpu.model_copy(update=figures | {"memory_mib": draw(pick([96, 48])) * 1024})
+        on_sale.append(offer.model_copy(update=terms | {"gpu": gpu}))
+    shared = {
+        "max_gpus": draw(pick([16, 16, 7])),
+        "budget": draw(pick([None, None, 25])),
+        "power_kw": draw(pick([None, None, 3])),
+    }
+    settings = {"offers": tuple(on_sale), "mix": sized and draw(pick([True, True, False]))}
+    settings |= {"overlaps": ("none",), "draft_tokens": (0,), "chunk_tokens": (8192,)}
+    fleet = []
+    for number in range(draw(pick(services))):
+        model = draw(models())
+        own = {
+            "speed": draw(pick([None, 20, 60])),
+            "ttft_ms": draw(pick([None, 4000, 800])),
+            "rate": draw(pick([0.5, 2, 5, 12, 30])) * draw(st.floats(1, 2)) if sized else None,
+            "users": None,
+            "spares": draw(pick([0, 0, 1])) * sized,
+            "link_load": 0.8,
+        }
+        lengths = draw(pick([2000, 200, 8000])), draw(pick([300, 1500]))
+        service = first.with_targets(**shared | own).service.model_copy(
+            update={"name": f"s{number}", "workload": workload_of(model, "both", *lengths, None)}
+        )
+        arrangements = draw(pick([("both", "split"), ("split",)]))
+        changes = {"service": service, "model": model, "arrangements": arrangements}
+        changes["weight_dtypes"] = (model.weights.dtype,)
+        fleet.append(first.model_copy(update=settings | changes))
+    return fleet
 
 
 def with_offers(question, change):

@@ -117,7 +117,7 @@ def estimate(
     return Estimate(
         **dict(figures),
         timeline=layer_timeline(timing(layouts), plain_load(layouts, requests, deployment.batch)),
-        assumptions=(*notes, *timing.describe([device.name]), *figures.remarks),
+        assumptions=(*notes, *timing.describe([device.name]), *figures.remarks, *shape.notes),
     )
 
 

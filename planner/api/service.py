@@ -41,7 +41,7 @@ def service_fields(service: Service, name: str, model: Model, settings: Settings
         "draft_tokens": draft_tokens,
         "acceptance": acceptance,
         "chunk_tokens": service.chunk_tokens or (),
-        "notes": (*length_notes(service, workload), *_target_notes(service, model)),
+        "notes": (*length_notes(service, workload), *_target_notes(service, model), *model.notes),
     }
 
 

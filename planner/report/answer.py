@@ -8,6 +8,7 @@ ALTERNATIVES = {
     "one_pool": "One pool",
     "split_pools": "Separate pools",
     "next_best": "Next best GPU",
+    "compact": "Nearly as cheap",
     "smallest": "Fewest GPUs",
     "with_16_bit_kv": "16-bit KV cache",
     "with_draft_tokens": "With MTP",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from planner.report import words
-from planner.report.words import duration, figure, hourly, plural
+from planner.report.words import duration, figure, hourly
 from planner.spec.plan import Plan
 
 Rows = list[dict[str, str]]
@@ -76,13 +76,12 @@ def rental_lines(plan: Plan) -> list[str]:
 
 def scarcity_lines(plan: Plan) -> Iterator[str]:
     for scarce in plan.scarce:
+        nothing = "nothing" if scarce.proven else "nothing that a short search found"
         one, node = (
-            f"{'at least ' * (not scarce.proven)}{hourly(saved)} an hour"
-            if saved or not scarce.proven
-            else "nothing"
+            f"{'at least ' * (not scarce.proven)}{hourly(saved)} an hour" if saved else nothing
             for saved in (scarce.one_more_saves, scarce.node_more_saves)
         )
-        more = f"; {plural(scarce.node_gpus, 'more GPU')} would save {node}"
+        more = f"; {scarce.node_gpus} more, {'the same' if node == one else node}"
         yield f"{scarce.gpu_title}: one more would save {one}{more * (scarce.node_gpus > 1)}."
 
 

@@ -141,6 +141,8 @@ def _alternatives(plan: Plan) -> RenderableType | None:
     if plan.next_best:
         close = "\nwithin the model's error: benchmark both" * plan.next_best.within_error
         rows.append(("next best GPU", line(plan.next_best) + close))
+    if plan.compact:
+        rows.append(("nearly as cheap", line(plan.compact)))
     if plan.smallest:
         same = plan.smallest.pools == plan.pools
         rows.append(("smallest", "the plan above" if same else line(plan.smallest)))

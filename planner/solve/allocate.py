@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -16,11 +16,13 @@ from planner.solve.limits import Limits
 from planner.solve.menu import Menu, gpus_alone, least_with, within_limits
 from planner.solve.purchases import bill, rentals_for
 from planner.solve.space import MAX_REPLICA_GPUS
+from planner.spec.choices import Role
 from planner.spec.question import Offer
 
 # Most best plans are made of columns that come this close to the lower bound.
 _PROMISING = 1.02
-_SECONDS_FOR_TIES = 1.0
+_EFFORT_FOR_TIES = 0.05
+_EFFORT_FOR_SAVINGS = 0.2
 
 
 @dataclass(frozen=True)
@@ -30,23 +32,42 @@ class Allocator:
     offers: Sequence[Offer]
     limits: Limits
     services: int
-    mixed: bool
+    mixes: Collection[int]
     sized: bool
     seconds: float
     _started: float = field(default_factory=time.monotonic)
 
     def any(self, menu: Menu) -> Allocation | None:
         model = self._model(self._usable(menu))
-        return model.solve(None, self._left) if model else None
+        # The cost gives the search a direction, and the first plan ends it.
+        return model.solve(model.cost, self._left, first=True) if model else None
 
-    def cheapest(self, menu: Menu, known: Allocation | None = None) -> Allocation | None:
-        menu = self._usable(menu)
-        if self.mixed or not len(menu):
-            return self._optimum(menu, known)
+    def cheapest(self, menu: Menu) -> Allocation | None:
+        if self.mixes:
+            # A plan that mixes nothing is quick to find, and stands if the time runs out.
+            unmixed = replace(self, mixes=())
+            return self._optimum(self._usable(menu), unmixed._bounded(menu))
+        return self._bounded(menu)
+
+    def cheaper(self, menu: Menu, dollars: float) -> tuple[float, bool]:
+        """The least cost up to `dollars` that a short search finds, and whether it is proven."""
+        if (model := self._model(self._usable(menu))) is None:
+            return dollars, True
+        model.costs_less_than(dollars)
+        try:
+            found = model.solve(model.cost, self._left, _EFFORT_FOR_SAVINGS)
+        except OutOfTimeError:
+            return dollars, False
+        return (found.cost, found.proven) if found else (dollars, True)
+
+    def _bounded(self, menu: Menu) -> Allocation | None:
+        """Where nothing mixes, a column's own cost bounds that of any plan that has it."""
+        if not len(menu := self._usable(menu)):
+            return None
         gpus = gpus_alone(menu) if self.sized else menu["need"] * menu["size"]
         bounds = least_with(menu, gpus * self._prices[menu["gpu"]])
         ceiling = bounds.min() * _PROMISING
-        found = self._optimum(menu.compress(bounds <= ceiling), known)
+        found = self._optimum(menu.compress(bounds <= ceiling), None)
         if found and self._value(found) <= ceiling:
             return found
         ceiling = self._value(found) * SLACK if found else np.inf
@@ -71,9 +92,10 @@ class Allocator:
 
     def _usable(self, menu: Menu) -> Menu:
         most = np.array([self._shared.most_gpus(offer.gpu.name) for offer in self.offers])
-        least = (1 + menu["spares"]) * menu["size"] if self.mixed else gpus_alone(menu)
+        mixes = np.isin(menu["service"], list(self.mixes))
+        least = np.where(mixes, (1 + menu["spares"]) * menu["size"], gpus_alone(menu))
         menu = menu.compress(least <= most[menu["gpu"]])
-        if not self.mixed:
+        if not self.mixes:
             menu = within_limits(menu, self._shared, self._prices, kilowatts(self.offers))
         # A phase is of no use without a partner.
         return menu.compress(np.isfinite(least_with(menu, np.zeros(len(menu)))))
@@ -81,7 +103,7 @@ class Allocator:
     def _model(self, menu: Menu) -> FleetModel | None:
         if len(np.unique(menu["service"])) < self.services:
             return None
-        return FleetModel(menu, self.offers, self._shared, mixed=self.mixed, sized=self.sized)
+        return FleetModel(menu, self.offers, self._shared, mixes=self.mixes, sized=self.sized)
 
     def _optimum(self, menu: Menu, known: Allocation | None) -> Allocation | None:
         model = self._model(menu)
@@ -91,7 +113,10 @@ class Allocator:
             model.start_from(known)
         if self.sized or not known:
             try:
-                known = model.solve(model.cost, self._left)
+                found = model.solve(model.cost, self._left)
+                if found and known and known.cost < found.cost:
+                    found = replace(known, bound=found.bound, proven=False)
+                known = found
             except OutOfTimeError:
                 if known is None:
                     raise
@@ -107,23 +132,27 @@ class Allocator:
         model.start_from(found)
         model.costs_at_most(found.cost)
         with suppress(OutOfTimeError):
-            tied = model.solve(model.gpus, min(self._left, _SECONDS_FOR_TIES))
+            tied = model.solve(model.gpus, self._left, _EFFORT_FOR_TIES)
             if tied and tied.gpus < found.gpus:
                 return replace(tied, bound=found.bound, proven=True)
         return found
 
     def _least_ratio(self, menu: Menu, known: Allocation) -> Allocation:
         """Dinkelbach's method: look for a plan that beats the known one's cost of a request."""
-        while model := self._model(menu):
+        phases: list[Role] = ["prefill", "decode"] if menu["kind"].any() else ["prefill"]
+        proven = True
+        while phases and known.cost and (model := self._model(menu)):
             try:
-                found = model.solve(model.excess_over(known), self._left)
+                found = model.solve(model.excess_over(known, phases[0]), self._left)
             except OutOfTimeError:
-                return replace(known, bound=0.0, proven=False)
-            if found is None or self._value(found) * SLACK >= self._value(known):
-                known = replace(known, bound=0.0, proven=found is None or found.proven)
+                proven = False
                 break
-            known = found
-        return self._smallest_copy(known)
+            if found and self._value(found) * SLACK < self._value(known):
+                known = found
+            else:
+                proven &= found is None or found.proven
+                phases.pop(0)
+        return self._smallest_copy(replace(known, bound=0.0, proven=proven))
 
     def _smallest_copy(self, found: Allocation) -> Allocation:
         """Copies of a plan tie with it, unless it takes several to fill an instance."""

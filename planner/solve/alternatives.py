@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from planner.solve.cpsat import OutOfTimeError
 from planner.solve.limits import SHARED, TOLERANCE
@@ -12,6 +13,7 @@ from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
 from planner.spec.plan import Alternative, Costed, Plan
 
+_NEARLY = 1.03
 _TRIED: tuple[Constraint, ...] = ("speed", "first_token", *SHARED)
 
 
@@ -46,12 +48,24 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None]]:
     yield "next_best", solver.plan(only=solver.without([best.lead.gpu]))
     if not solver.limits.has_demand:
         yield "smallest", solver.least(("gpus", "cost_per_hour", "cost_per_token"))
+        yield "compact", _compact(solver, best) if best.is_split else None
     if any(pool.kv_dtype != "bf16" for pool in best.pools):
         yield "with_16_bit_kv", solver.plan(only=Only(kv_dtype="bf16"))
     question = solver.question
     drafts = question.model.draft_layers and question.draft_tokens == (0,)
     if drafts and best.speed and not solver.timing.is_measured:
         yield "with_draft_tokens", _with_drafts(solver, best)
+
+
+def _compact(solver: Solver, best: Plan) -> Plan | None:
+    """Matching two pools' rates exactly can take hundreds of GPUs for the last percent."""
+    found, gpus = None, best.gpus or 0
+    while gpus > 2:
+        other = solver.plan(replace(solver.limits, max_gpus=gpus // 2), Only(split=True))
+        if other is None or other.cost > best.cost * _NEARLY:
+            break
+        found, gpus = other, other.gpus or 0
+    return found
 
 
 def _with_drafts(solver: Solver, best: Plan) -> Plan | None:
@@ -88,11 +102,11 @@ def _binds(solver: Solver, best: Plan) -> tuple[Constraint, ...]:
     binds = {*best.binds, "demand"} if limits.has_demand else {*best.binds}
     if any(scarce.node_more_saves for scarce in best.scarce):
         binds.add("stock")
+    own = best.cost if best.objective == "cost_per_hour" else solver.cost(limits)
     for name in _TRIED:
         # A budget caps the cost itself, so with a demand it cannot make the plan dearer.
         hopeless = name == "budget" and best.objective == "cost_per_hour"
-        if name in limits.in_force and name not in binds and not hopeless:
-            free = solver.plan(limits.without([name]))
-            if free and free.cost < best.cost * (1 - TOLERANCE):
-                binds.add(name)
+        is_open = name in limits.in_force and name not in binds and not hopeless
+        if is_open and solver.cost(limits.without([name])) < own * (1 - TOLERANCE):
+            binds.add(name)
     return tuple(name for name in limits.in_force if name in binds)

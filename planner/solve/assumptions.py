@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from planner.engines import MODULES
 from planner.physics.operators import Timing
 from planner.solve.price_notes import price_notes
+from planner.solve.services import MIXING_SERVICES
 from planner.solve.space import MAX_BATCH, MAX_REPLICA_GPUS
 from planner.spec.errors import listed
 from planner.spec.plan import Pool
@@ -25,6 +26,7 @@ def assumptions(
         *(line for question in questions for line in _load(question, pools)),
         *_drafts(questions, pools),
         _space(questions, timing),
+        *_mixing(questions),
         *timing.describe(gpus),
         *(remark for pool in pools for remark in pool.remarks),
     )
@@ -70,6 +72,13 @@ def _drafts(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[st
     if yields:
         steps = listed(f"{yields[n]:.2f} tokens with {n} drafted" for n in sorted(yields))
         yield f"A step yields {steps}, as in the fitted runs. Set yours with --accepted."
+
+
+def _mixing(questions: Sequence[Question]) -> Iterator[str]:
+    first = questions[0]
+    is_limited = any(offer.stock is not None or offer.owned for offer in first.offers)
+    if is_limited and first.mix is None and len(questions) > MIXING_SERVICES:
+        yield f"The {MIXING_SERVICES} dearest services may mix GPU types. --mix lets all of them."
 
 
 def _space(questions: Sequence[Question], timing: Timing) -> str:

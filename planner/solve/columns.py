@@ -4,6 +4,8 @@ A column's `need` is the replicas, not rounded, that would carry the whole deman
 one request a second. Columns do not depend on prices or on what services share.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,6 +24,7 @@ Columns = NDArray[np.void]
 
 # Halvings of the range of a need: enough to tell spans apart, and enough to be exact.
 _ROUGH, _EXACT = 13, 44
+_TIERS = (8, 32)
 
 
 def best_columns(tree: SpanTree, kinds: IntArray, limits: Limits, among: BoolArray) -> Columns:
@@ -31,29 +34,39 @@ def best_columns(tree: SpanTree, kinds: IntArray, limits: Limits, among: BoolArr
     """
     layouts = tree.candidates.layouts
     best = _Best(layouts, kinds, limits)
-    nodes, finalists = tree.roots[among], []
-    while len(nodes):
-        nodes, spans, last = tree.timed(nodes[best.is_open(nodes, tree)], limits)
-        alive = steady(limits, spans, tree.longest_cycle(nodes, spans))
-        alive &= best.admits(spans["layout"], _for_demand(layouts, limits, spans, last))
-        nodes, spans, last = nodes[alive], spans.compress(alive), last[alive]
-
-        firsts = tree.at_first(spans)
-        firsts = firsts.compress(steady(limits, firsts, firsts["cycle"]))
-        hopeful = best.admits(firsts["layout"], _for_demand(layouts, limits, firsts, None))
-        firsts = firsts.compress(hopeful)
-        best.offer(firsts["layout"], _need(layouts, limits, firsts, None, _ROUGH)[1])
-
-        alive = best.admits(spans["layout"], _need(layouts, limits, spans, last, _ROUGH)[0])
-        single = spans["first"] == spans["last"]
-        finalists.append(spans.compress(alive & single))
-        nodes = tree.narrower(nodes[alive & ~single])
+    # Where small replicas carry the whole demand, the many large layouts need never be timed.
+    tier = np.searchsorted(_TIERS if limits.has_demand else (), layouts.size)
+    finalists = [
+        points
+        for own in range(len(_TIERS) + 1)
+        for points in _finalists(tree, best, limits, tree.roots[among & (tier == own)])
+    ]
     if not finalists:
         return np.zeros(0, dtype=COLUMN)
     return _winners(best, layouts, kinds, limits, np.concatenate(finalists))
 
 
-def carried_by_smaller(sizes: IntArray, carried: FloatArray) -> FloatArray:
+def _finalists(tree: SpanTree, best: "_Best", limits: Limits, nodes: IntArray) -> Iterator[Spans]:
+    """The single batches that no known one beats, after halving every span that might hold one."""
+    layouts = tree.candidates.layouts
+    while len(nodes := nodes[best.is_open(tree.layout_of(nodes))]):
+        nodes, spans, last = tree.timed(nodes, limits)
+        alive = steady(limits, spans, tree.longest_cycle(nodes, spans))
+        alive &= best.admits(spans["layout"], _for_demand(layouts, limits, spans, last))
+        nodes, spans, last = nodes[alive], spans.compress(alive), last[alive]
+
+        firsts = tree.at_first(spans)
+        hopeful = best.admits(firsts["layout"], _for_demand(layouts, limits, firsts, None))
+        firsts = firsts.compress(hopeful & steady(limits, firsts, firsts["cycle"]))
+        best.offer(firsts["layout"], _need(layouts, limits, firsts, None, _ROUGH)[1])
+
+        alive = best.admits(spans["layout"], _need(layouts, limits, spans, last, _ROUGH)[0])
+        single = spans["first"] == spans["last"]
+        yield spans.compress(alive & single)
+        nodes = tree.narrower(nodes[alive & ~single])
+
+
+def _carried_by_smaller(sizes: IntArray, carried: FloatArray) -> FloatArray:
     """For each size, the most that whole replicas of one smaller size carry on as many GPUs."""
     fit = np.where(sizes[:, None] > sizes, sizes[:, None] // sizes, 0)
     return np.asarray((carried[..., None, :] * fit).max(axis=-1))
@@ -73,7 +86,7 @@ class _Best:
 
     def offer(self, layout: IntArray, need: FloatArray) -> None:
         np.minimum.at(self._need.reshape(-1), self.cell[layout], need)
-        smaller = carried_by_smaller(self._sizes, 1 / self._need)
+        smaller = _carried_by_smaller(self._sizes, 1 / self._need)
         with np.errstate(divide="ignore"):
             # Ties go to the smaller replica, and none is of use beyond the whole demand.
             rival = np.where(self._has_demand & (smaller >= 1), 0, 1 / (smaller * SLACK))
@@ -82,9 +95,9 @@ class _Best:
     def admits(self, layout: IntArray, need: FloatArray) -> BoolArray:
         return np.asarray(need <= self._to_beat[self.cell[layout]])
 
-    def is_open(self, nodes: IntArray, tree: SpanTree) -> BoolArray:
+    def is_open(self, layout: IntArray) -> BoolArray:
         """Whether any need at all could win there, which is known before a span is timed."""
-        return np.asarray(self._to_beat[self.cell[tree.layout_of(nodes)]] > 0)
+        return np.asarray(self._to_beat[self.cell[layout]] > 0)
 
 
 def _winners(

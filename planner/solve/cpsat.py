@@ -20,22 +20,33 @@ def units_per_dollar(dearest: float) -> float:
 
 
 def solve(
-    model: cp_model.CpModel, seconds: float, *, small: bool
+    model: cp_model.CpModel,
+    seconds: float,
+    *,
+    small: bool,
+    effort: float = math.inf,
+    first: bool = False,
 ) -> tuple[cp_model.CpSolver | None, bool]:
-    """The solver with its answer, or None if it proves that there is none; and whether it is
-    proven."""
+    """The solver with its answer, or None if there is none; and whether that is proven.
+
+    `effort` is a limit in CP-SAT's own measure of work, about seconds, at which answers repeat.
+    """
     solver = cp_model.CpSolver()
     parameters = solver.parameters
     # One worker and a seed make the answer repeat.
     parameters.num_workers = 1
     parameters.random_seed = 0
     parameters.max_time_in_seconds = max(seconds, 0)
+    parameters.max_deterministic_time = effort
+    parameters.stop_after_first_solution = first
     parameters.catch_sigint_signal = False
-    if small:
-        # Preparing would take longer than the search that it shortens.
-        parameters.cp_model_presolve = False
-        parameters.cp_model_probing_level = 0
-        parameters.symmetry_level = 0
+    # These ways of preparing take longer than the search that they shorten.
+    parameters.cp_model_probing_level = 0
+    parameters.symmetry_level = 0
+    parameters.cp_model_presolve = not small
+    if not small:
+        # Without the choices among columns in its linear relaxation, the search has no bound.
+        parameters.linearization_level = 2
     status = _interruptibly(solver, model)
     if status == cp_model.UNKNOWN:
         raise OutOfTimeError

@@ -1,7 +1,8 @@
 """The CP-SAT model of several pools: replicas of each column, under what the services share."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,13 +14,13 @@ from planner.solve.bounds import SLACK
 from planner.solve.limits import Limits
 from planner.solve.menu import Menu, carried, groups
 from planner.solve.purchases import Purchases
-from planner.spec.choices import ROLES
+from planner.spec.choices import ROLES, Role
 from planner.spec.question import Offer
 from planner.spec.units import KILO, MAX_GPUS
 
 _Sum = cp_model.LinearExpr
-_RATE_SCALE = 2**32
-_SMALL = 300
+_RATE_SCALE = 2**30
+_SMALL = 100
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Allocation:
     cost: float
     bound: float
     proven: bool
+    paid: Mapping[str, int]
+    """The GPUs paid for, by type."""
 
     @property
     def gpus(self) -> int:
@@ -47,23 +50,30 @@ def kilowatts(offers: Sequence[Offer]) -> FloatArray:
 
 
 class FleetModel:
-    """A phase of a service is one pool, or with `mixed` one for each GPU type."""
+    """A phase of a service is one pool; or, if the service `mixes`, one for each GPU type."""
 
     def __init__(
-        self, menu: Menu, offers: Sequence[Offer], limits: Limits, *, mixed: bool, sized: bool
+        self,
+        menu: Menu,
+        offers: Sequence[Offer],
+        limits: Limits,
+        *,
+        mixes: Collection[int],
+        sized: bool,
     ) -> None:
         """Where not `sized` by a demand, a pool has as many replicas as the limits allow."""
         self.model = model = cp_model.CpModel()
-        self._menu = menu
+        self._menu = menu = _with_parts(menu, mixes)
+        self._is_hard = bool(mixes) or len(menu) > _SMALL
         most_gpus = np.array([min(limits.most_gpus(o.gpu.name), MAX_GPUS) for o in offers])
         most = most_gpus.astype(np.int64)[menu["gpu"]] // menu["size"] - menu["spares"]
-        most = np.minimum(most, menu["enough"]) if sized else most
+        self._most = most = np.minimum(most, menu["enough"] - menu["part"]) if sized else most
         self._used = [model.new_bool_var("") for _ in menu]
         self._replicas = [
-            self._count(used, int(n), free=mixed or not sized)
-            for used, n in zip(self._used, most, strict=True)
+            self._count(used, int(n), free=bool(part) or not sized)
+            for used, n, part in zip(self._used, most, menu["part"], strict=True)
         ]
-        self._demand(mixed)
+        self._demand()
 
         uses: dict[int, dict[int, list[cp_model.LinearExprT]]] = defaultdict(
             lambda: defaultdict(list)
@@ -72,13 +82,14 @@ class FleetModel:
         for n, used, gpu, size, spares in zip(self._replicas, self._used, *fields, strict=True):
             uses[gpu][size].append(size * (n + spares * used) if spares else size * n)
         self._purchases = Purchases(model, offers)
-        in_use = {}
+        in_use, self._paid = {}, {}
         for gpu, own in uses.items():
             by_size = {size: _Sum.sum(terms) for size, terms in own.items()}
             could = ((most + menu["spares"]) * menu["size"])[menu["gpu"] == gpu].sum()
             paid = self._purchases.buy(offers[gpu], by_size, int(min(could, most_gpus[gpu])))
             in_use[gpu] = _Sum.sum(list(by_size.values())) if offers[gpu].instances else paid
-            if (name := offers[gpu].gpu.name) in limits.stock:
+            self._paid[name := offers[gpu].gpu.name] = paid
+            if name in limits.stock:
                 model.add(paid <= limits.stock[name])
         self.gpus = _Sum.sum(list(in_use.values()))
         self.cost = self._purchases.cost
@@ -94,38 +105,56 @@ class FleetModel:
     def costs_at_most(self, dollars: float) -> None:
         self.model.add(self.cost <= int(min(dollars * SLACK * self._purchases.per_dollar, 2**61)))
 
-    def excess_over(self, known: Allocation) -> cp_model.LinearExprT:
-        """For one service with no demand: below 0 where a request costs less than in `known`."""
-        menu, each = self._menu, 1 / (self._menu["need"] * known.rate)
-        rate = self.model.new_int_var(0, 2**56, "rate")
-        weights = np.minimum(each * _RATE_SCALE, 2**42).astype(np.int64)
-        for role in ("prefill", "decode"):
-            rows = np.flatnonzero((menu["role"] == ROLES.index(role)) | (menu["kind"] == 0))
-            carries = _Sum.weighted_sum([self._replicas[i] for i in rows], weights[rows].tolist())
-            self.model.add(rate <= carries)
-        cost = known.cost * self._purchases.per_dollar
-        return self.cost * (_RATE_SCALE / max(cost, 1)) - rate * float(cost > 0)
+    def costs_less_than(self, dollars: float) -> None:
+        self.model.add(self.cost < round(dollars * self._purchases.per_dollar))
+
+    def excess_over(self, known: Allocation, slower: Role) -> cp_model.LinearExprT:
+        """For one service with no demand: below 0 where a request costs less than in `known`.
+
+        It holds the plan to those in which `slower` sets the pace. A variable for the pace would
+        do for both phases, but CP-SAT can take minutes to step through its values.
+        """
+        menu = self._menu
+        weights = (_RATE_SCALE / (menu["need"] * known.rate)).astype(np.int64)
+        is_slower = (menu["role"] == ROLES.index(slower)) | (menu["kind"] == 0)
+        slow, fast = (
+            _Sum.weighted_sum(self._replicas, (weights * rows).tolist())
+            for rows in (is_slower, ~is_slower | (menu["kind"] == 0))
+        )
+        self.model.add(slow <= fast)
+        return self.cost * (_RATE_SCALE / (known.cost * self._purchases.per_dollar)) - slow
 
     def start_from(self, known: Allocation) -> None:
         self.model.clear_hints()  # type: ignore[no-untyped-call]
-        keys = ["service", "role", "layout"]
+        keys = ["service", "role", "layout", "part"]
         counts = dict(zip(known.menu[keys].tolist(), known.replicas.tolist(), strict=True))
         for key, used, n in zip(self._menu[keys].tolist(), self._used, self._replicas, strict=True):
             self.model.add_hint(used, key in counts)
             if isinstance(n, cp_model.IntVar) and n is not used:
                 self.model.add_hint(n, counts.get(key, 0))
 
-    def solve(self, objective: cp_model.LinearExprT | None, seconds: float) -> Allocation | None:
+    def solve(
+        self,
+        objective: cp_model.LinearExprT,
+        seconds: float,
+        effort: float = math.inf,
+        *,
+        first: bool = False,
+    ) -> Allocation | None:
         """`bound` means something where the objective is the cost."""
-        if objective is not None:
-            self.model.minimize(objective)
-        solver, proven = cpsat.solve(self.model, seconds, small=len(self._menu) < _SMALL)
+        self.model.minimize(objective)
+        solver, proven = cpsat.solve(
+            self.model, seconds, small=not self._is_hard, effort=effort, first=first
+        )
         if solver is None:
             return None
         replicas = np.array([solver.value(n) for n in self._replicas])
         unit = self._purchases.per_dollar
         cost, bound = solver.value(self.cost) / unit, solver.best_objective_bound / unit
-        return Allocation(self._menu[replicas > 0], replicas[replicas > 0], cost, bound, proven)
+        paid = {name: solver.value(gpus) for name, gpus in self._paid.items()}
+        return Allocation(
+            self._menu[replicas > 0], replicas[replicas > 0], cost, bound, proven, paid
+        )
 
     def _count(self, used: cp_model.IntVar, most: int, *, free: bool) -> cp_model.LinearExprT:
         if not free or most == 1:
@@ -135,24 +164,39 @@ class FleetModel:
         self.model.add(count >= used)
         return count
 
-    def _demand(self, mixed: bool) -> None:
+    def _demand(self) -> None:
         """Each service picks a kind, and each phase of that kind carries the whole demand."""
         menu, model = self._menu, self.model
         kind, count = groups(menu, "service", "kind")
         picks = [model.new_bool_var("") for _ in range(count)]
         for rows in _rows_by(menu, "service"):
             model.add_exactly_one(picks[k] for k in np.unique(kind[rows]))
-        each = carried(menu)
         for rows in _rows_by(menu, "service", "kind", "role"):
-            pick = picks[kind[rows[0]]]
-            if not mixed:
-                model.add_exactly_one([~pick, *(self._used[i] for i in rows)])
-                continue
-            carries = _Sum.weighted_sum([self._replicas[i] for i in rows], each[rows].tolist())
-            model.add(carries >= int(menu["whole"][rows[0]]) * pick)
-            for gpu in np.unique(menu["gpu"][rows]):
-                on_type = (self._used[i] for i in rows[menu["gpu"][rows] == gpu])
-                model.add_at_most_one([~pick, *on_type])
+            whole, parts = rows[menu["part"][rows] == 0], rows[menu["part"][rows] == 1]
+            for row in whole[menu["enough"][whole] > self._most[whole]]:
+                model.add(self._used[row] == 0)
+            ways = [self._used[row] for row in whole]
+            if len(parts):
+                ways.append(self._mix(parts))
+            model.add_exactly_one([~picks[kind[rows[0]]], *ways])
+
+    def _mix(self, rows: IntArray) -> cp_model.IntVar:
+        """Whether pools on two or more GPU types carry a phase together."""
+        menu, model = self._menu[rows], self.model
+        mixed = model.new_bool_var("")
+        carries = _Sum.weighted_sum([self._replicas[i] for i in rows], carried(menu).tolist())
+        model.add(carries >= int(menu["whole"][0]) * mixed)
+        model.add(_Sum.sum([self._used[i] for i in rows]) >= 2 * mixed)
+        for gpu in np.unique(menu["gpu"]):
+            model.add_at_most_one([~mixed, *(self._used[i] for i in rows[menu["gpu"] == gpu])])
+        return mixed
+
+
+def _with_parts(menu: Menu, mixes: Collection[int]) -> Menu:
+    """A column that may be mixed is there twice: to carry the demand alone, or a part of it."""
+    parts = menu.compress(np.isin(menu["service"], list(mixes)) & (menu["enough"] > 1))
+    parts["part"] = 1
+    return np.concatenate([menu, parts])
 
 
 def _rows_by(menu: Menu, *fields: str) -> list[IntArray]:

@@ -43,11 +43,8 @@ def _needed(solver: Solver, kept: list[int], tried: Sequence[int]) -> list[int]:
 
 
 def _has_no_plan(solver: Solver, services: list[int]) -> bool:
-    part = solver.of_services(sorted(services))
     try:
-        return not part.has_plan(solver.limits)
+        return not solver.of_services(sorted(services)).has_plan(solver.limits)
     except OutOfTimeError:
         # The set is then larger than it need be, and still has no plan.
         return False
-    finally:
-        solver.seconds_left = part.seconds_left

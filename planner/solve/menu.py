@@ -13,10 +13,11 @@ from planner.spec.choices import ROLES, Role
 
 MENU = np.dtype(
     [(name, COLUMN[name]) for name in COLUMN.names or ()]
-    + [(name, np.int64) for name in ("service", "role", "spares", "enough", "whole")]
+    + [(name, np.int64) for name in ("service", "role", "spares", "enough", "whole", "part")]
 )
 Menu = NDArray[np.void]
 """`enough` replicas carry the demand alone, and `whole` is the demand in the model's integers.
+`part` is 1 where the column carries only a part of it, beside other GPU types.
 
 A service runs on columns of one kind: kind 0 has one role, and the others have two.
 """
@@ -67,6 +68,15 @@ def least_with(menu: Menu, amounts: FloatArray | IntArray) -> FloatArray:
     if np.isinf(best).any():
         return np.full(len(menu), np.inf)
     return np.asarray(own - best[service] + best.sum())
+
+
+def largest_services(menu: Menu, prices: FloatArray, count: int) -> list[int]:
+    """Those that cost the most with no limits, of the services that take more than one replica."""
+    costs = {}
+    for service in np.unique(menu["service"][menu["enough"] > 1]).tolist():
+        own = menu.compress(menu["service"] == service)
+        costs[service] = least_with(own, gpus_alone(own) * prices[own["gpu"]]).min()
+    return sorted(costs, key=lambda service: -costs[service])[:count]
 
 
 def within_limits(menu: Menu, limits: Limits, prices: FloatArray, kilowatts: FloatArray) -> Menu:

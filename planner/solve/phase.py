@@ -44,13 +44,15 @@ class Phase:
         if timing.is_measured and len(self.layouts):
             self.layouts = _measured(self.layouts, question, timing)
         self._columns: dict[str, Columns] = {}
+        self.choices: dict[str, Choice | None] = {}
+        """What the pool model has answered at the question's prices."""
 
     @cached_property
     def tree(self) -> SpanTree:
         return SpanTree(Candidates(self.question, self.layouts, self._timing))
 
     def ask(self, question: Question) -> None:
-        self.question = question
+        self.question, self.choices = question, {}
         if "tree" in vars(self):
             self.tree.candidates.set_prices(question)
 

@@ -1,7 +1,6 @@
 """What more GPUs would save, of each type that has run out."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from planner.solve.cpsat import OutOfTimeError
 from planner.solve.solver import Solver
@@ -16,8 +15,8 @@ def scarce_types(solver: Solver, plan: Plan) -> tuple[Scarcity, ...]:
 
     def saving(gpu: str, more: int) -> tuple[float, bool]:
         stock = {**limits.stock, gpu: limits.stock[gpu] + more}
-        other = solver.plan(replace(limits, stock=stock)) or plan
-        return max(round(plan.cost - other.cost, 10), 0), other.status == "optimal"
+        cost, proven = solver.with_more_stock(stock, plan.cost)
+        return max(round(plan.cost - cost, 8), 0), proven
 
     with suppress(OutOfTimeError):
         for gpu in (offer.gpu for offer in solver.question.offers):

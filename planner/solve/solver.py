@@ -3,26 +3,22 @@
 One service in one pool goes to the pool model, and all else to the fleet model.
 """
 
-import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
-
-import numpy as np
 
 from planner.physics.operators import Timing
 from planner.solve import check
-from planner.solve.allocate import Allocator
-from planner.solve.bounds import SLACK, Goal
+from planner.solve.bounds import SLACK, Bounds, Goal
 from planner.solve.costing import costed, empty_plan
 from planner.solve.fleet import Allocation
 from planner.solve.limits import Limits
-from planner.solve.menu import MENU, Menu, entries, without_beaten_kinds
 from planner.solve.phase import ANY, Only, Phase
 from planner.solve.search import Choice, best_choice
-from planner.spec.choices import ROLES
+from planner.solve.services import Clock, Pick, Services
 from planner.spec.errors import InputError
 from planner.spec.plan import Plan, Status
 from planner.spec.question import Question
@@ -33,10 +29,13 @@ Progress = Callable[[int, int], None]
 _TIES: tuple[Goal, ...] = ("gpus", "size", "latency")
 
 
-class _Pick(NamedTuple):
-    service: int
-    phase: Phase
-    choice: Choice
+class _Found(NamedTuple):
+    """The best of one of the two models, before it is checked. `cost` is what was minimised."""
+
+    cost: float
+    gpus: Mapping[str, int]
+    choice: Choice | None = None
+    allocation: Allocation | None = None
 
 
 class Solver:
@@ -48,9 +47,8 @@ class Solver:
     def __init__(
         self, questions: Sequence[Question], timing: Timing, progress: Progress | None = None
     ) -> None:
-        self.timing = timing
+        self.timing, self.is_fleet = timing, len(questions) > 1
         self.phases: list[list[Phase]] = []
-        self.ask(questions)
         for done, question in enumerate(questions, start=1):
             self.phases.append(_phases(question, timing, alone=not self.is_fleet))
             if self.is_fleet:
@@ -59,24 +57,25 @@ class Solver:
                     phase.freeze(Limits.of(question))
                 if progress:
                     progress(done, len(questions) + 1)
+        self.ask(questions)
 
     def ask(self, questions: Sequence[Question]) -> None:
         """Turn to questions that have the `same_curves`."""
         self.questions, self.question = questions, questions[0]
-        self.seconds_left = self.question.time_limit
+        clock = Clock(self.question.time_limit)
+        self._services = Services(questions, self.phases, self.is_fleet, clock)
         self.limits = Limits.of(self.question)
-        self.is_fleet = len(questions) > 1
         if self.is_fleet:
             self.limits = Limits(memory=False).sharing(self.limits)
-        for question, phases in zip(questions, self.phases, strict=False):
+        for question, phases in zip(questions, self.phases, strict=True):
             for phase in phases:
                 phase.ask(question.phase(phase.role) if phase.question.is_phase else question)
 
     def of_services(self, services: Sequence[int]) -> "Solver":
         """A fleet of some of the services, which shares their columns and the time that is left."""
         part = copy(self)
-        part.questions = [self.questions[i] for i in services]
-        part.phases = [self.phases[i] for i in services]
+        part._services = self._services.some(services)
+        part.questions = part._services.questions
         return part
 
     @property
@@ -87,34 +86,43 @@ class Solver:
         return alone and plain and not (limits.spares or limits.power_kw)
 
     def plan(
-        self,
-        limits: Limits | None = None,
-        only: Only = ANY,
-        *,
-        explain: bool = False,
+        self, limits: Limits | None = None, only: Only = ANY, *, explain: bool = False
     ) -> Plan | None:
         """The cheapest plan. `explain` adds what caps its batch."""
         limits = limits or self.limits
-        mixed = self._mixes(limits)
-        if mixed is None:
-            free = self._unmixed(replace(limits, stock={}), only, explain)
-            if free is None or not check.broken_by_plan(free, self._by_name(limits)):
-                return free
-        elif not mixed:
-            return self._unmixed(limits, only, explain)
-        return self._allocated(limits, only, explain, mixed=True)
+        found = self._best(limits, only)
+        if found is None:
+            return None
+        if found.allocation is None:
+            return self._checked(self._one_pick(found.choice), limits, explain)
+        plan = self._checked(list(self._services.picks(found.allocation, limits)), limits, explain)
+        bound = None if found.allocation.proven else min(max(found.allocation.bound, 0), plan.cost)
+        return plan.model_copy(update={"lower_bound": bound})
+
+    def cost(self, limits: Limits) -> float:
+        """That of the cheapest plan, in a unit that is only for comparing one with another."""
+        found = self._best(limits, ANY)
+        return found.cost if found else math.inf
 
     def has_plan(self, limits: Limits, only: Only = ANY) -> bool:
         mixed = self._mixes(limits)
-        if not mixed and self._has_unmixed(limits, only):
+        if self._has_unmixed(limits, only):
             return True
         if mixed is None and not self._has_unmixed(replace(limits, stock={}), only):
             return False
-        return mixed is not False and self._has_allocation(limits, only, mixed=True)
+        return mixed is not False and self._services.has_any(limits, only, mixed=True)
+
+    def with_more_stock(self, stock: Mapping[str, int], below: float) -> tuple[float, bool]:
+        """The least dollars an hour that a short search finds, and whether they are proven."""
+        limits = replace(self.limits, stock=stock)
+        if not self.is_fleet:
+            return self.cost(limits), True
+        return self._services.cheaper(limits, below, mixed=self.question.mix is not False)
 
     def least(self, goals: Sequence[Goal], only: Only = ANY) -> Plan | None:
         """The plan of one pool that is least in other goals; None too without a pool model."""
-        return self._one_pool(self.limits, goals, only, False) if self.has_pool_model else None
+        choice = self._choice(self.limits, goals, only) if self.has_pool_model else None
+        return self._checked(self._one_pick(choice), self.limits, False) if choice else None
 
     def without(self, gpus: Collection[str]) -> Only:
         return Only(gpus=frozenset(o.gpu.name for o in self.question.offers) - set(gpus))
@@ -125,117 +133,82 @@ class Solver:
     def _mixes(self, limits: Limits) -> bool | None:
         """None: only if the plan that ignores stock takes more than there is."""
         question = self.question
-        if not self._sized(limits) or len(question.offers) == 1:
+        if not self._services.each(limits)[0].has_demand or len(question.offers) == 1:
             return False
         if question.mix is None and not any(offer.owned for offer in question.offers):
             return None if limits.stock else False
         return question.mix is not False
 
-    def _unmixed(self, limits: Limits, only: Only, explain: bool) -> Plan | None:
+    def _best(self, limits: Limits, only: Only) -> _Found | None:
+        mixed = self._mixes(limits)
+        if mixed is None:
+            free = self._unmixed(replace(limits, stock={}), only)
+            if free is None or all(n <= limits.stock.get(gpu, n) for gpu, n in free.gpus.items()):
+                return free
+        elif not mixed:
+            return self._unmixed(limits, only)
+        return self._allocated(limits, only, mixed=True)
+
+    def _unmixed(self, limits: Limits, only: Only) -> _Found | None:
         if not self.has_pool_model:
-            return self._allocated(limits, only, explain, mixed=False)
-        cost: Goal = "cost_per_hour" if limits.has_demand else "cost_per_token"
-        one = None if only.split else self._one_pool(limits, (cost, *_TIES), only, explain)
+            return self._allocated(limits, only, mixed=False)
+        one = None if only.split else self._one_pool(limits, only)
         if only.split is False:
             return one
-        split = self._allocated(limits, replace(only, split=True), explain, mixed=False)
+        split = self._allocated(limits, replace(only, split=True), mixed=False)
         # Separate pools are more to run, so a tie goes to one pool.
         return split if one is None or (split and split.cost * SLACK < one.cost) else one
 
     def _has_unmixed(self, limits: Limits, only: Only) -> bool:
-        if not self.has_pool_model:
-            return self._has_allocation(limits, only, mixed=False)
+        if self.has_pool_model:
+            if self._choice(limits, (), only):
+                return True
+            only = replace(only, split=True)
+        return self._services.has_any(limits, only, mixed=False)
+
+    def _choice(self, limits: Limits, goals: Sequence[Goal], only: Only) -> Choice | None:
         phase = self.phases[0][0]
-        if best_choice(phase.tree, limits, (), phase.among(only)):
-            return True
-        return self._has_allocation(limits, replace(only, split=True), mixed=False)
+        if (key := repr((limits, goals, only))) not in phase.choices:
+            phase.choices[key] = best_choice(phase.tree, limits, goals, phase.among(only))
+        return phase.choices[key]
 
-    def _one_pool(
-        self, limits: Limits, goals: Sequence[Goal], only: Only, explain: bool
-    ) -> Plan | None:
-        phase = self.phases[0][0]
-        choice = best_choice(phase.tree, limits, goals, phase.among(only))
-        return self._checked([_Pick(0, phase, choice)], limits, explain) if choice else None
-
-    def _has_allocation(self, limits: Limits, only: Only, *, mixed: bool) -> bool:
-        menu = self._menu(limits, only)
-        with self._allocator(limits, mixed) as allocator:
-            return allocator.any(menu) is not None
-
-    def _allocated(self, limits: Limits, only: Only, explain: bool, *, mixed: bool) -> Plan | None:
-        menu = self._menu(limits, only)
-        with self._allocator(limits, mixed) as allocator:
-            found = allocator.cheapest(menu)
-        if found is None:
+    def _one_pool(self, limits: Limits, only: Only) -> _Found | None:
+        goal: Goal = "cost_per_hour" if limits.has_demand else "cost_per_token"
+        if (choice := self._choice(limits, (goal, *_TIES), only)) is None:
             return None
-        plan = self._checked(list(self._picks(found, limits)), limits, explain)
-        bound = None if found.proven else min(max(found.bound, 0), plan.cost)
-        return plan.model_copy(update={"lower_bound": bound})
+        candidates = self.phases[0][0].tree.candidates
+        point = candidates.batches(choice.layout, choice.batch, choice.batch)
+        bounds, layouts = Bounds(candidates, limits, point, point["first"]), candidates.layouts
+        gpus = {layouts.gpus[layouts.gpu[choice.layout]].name: int(bounds.goal("gpus")[0])}
+        return _Found(float(bounds.goal(goal)[0]), gpus, choice=choice)
 
-    @contextmanager
-    def _allocator(self, limits: Limits, mixed: bool) -> Iterator[Allocator]:
-        offers, count, started = self.question.offers, len(self.questions), time.monotonic()
-        try:
-            yield Allocator(offers, limits, count, mixed, self._sized(limits), self.seconds_left)
-        finally:
-            self.seconds_left -= time.monotonic() - started
+    def _allocated(self, limits: Limits, only: Only, *, mixed: bool) -> _Found | None:
+        if (found := self._services.cheapest(limits, only, mixed=mixed)) is None:
+            return None
+        sized = self._services.each(limits)[0].has_demand
+        return _Found(found.cost / (1 if sized else found.rate), found.paid, allocation=found)
 
-    def _menu(self, limits: Limits, only: Only) -> Menu:
-        menus = [np.zeros(0, dtype=MENU)]
-        for service, (phases, own) in enumerate(zip(self.phases, self._each(limits), strict=True)):
-            parts = [menus[0]]
-            for phase in phases:
-                if only.split not in (None, phase.question.is_phase):
-                    continue
-                parts.append(entries(phase.columns(own, only), service, phase.role, own))
-                if phase.question.is_phase and not len(parts[-1]):
-                    break
-            menu = np.concatenate(parts)
-            menus.append(without_beaten_kinds(menu) if self.is_fleet else menu)
-        return np.concatenate(menus)
+    def _one_pick(self, choice: Choice | None) -> list[Pick]:
+        return [Pick(0, self.phases[0][0], choice)] if choice else []
 
-    def _picks(self, found: Allocation, limits: Limits) -> Iterator[_Pick]:
-        menu, each = found.menu, self._each(limits)
-        carried = found.replicas / menu["need"]
-        for row, replicas, own in zip(menu, found.replicas.tolist(), carried, strict=True):
-            service, role = int(row["service"]), ROLES[row["role"]]
-            phase = next(phase for phase in self.phases[service] if phase.role == role)
-            peers = (menu["service"] == service) & (menu["role"] == row["role"])
-            share = float(own / carried[peers].sum())
-            choice = Choice(int(row["layout"]), int(row["batch"]), replicas, found.proven, share)
-            yield _Pick(service, phase, phase.settled(choice, each[service]))
-
-    def _checked(self, picks: Sequence[_Pick], limits: Limits, explain: bool) -> Plan:
-        each = self._each(limits)
+    def _checked(self, picks: Sequence[Pick], limits: Limits, explain: bool) -> Plan:
+        each = self._services.each(limits)
         picks = sorted(picks, key=lambda p: (p.service, p.phase.role != "prefill", -p.choice.share))
         pools = [
             pool
-            for service, own in enumerate(each)
-            for pool in check.joined(
-                [pick.phase.pool(pick.choice, own) for pick in picks if pick.service == service]
-            )
+            for service, own in groupby(picks, key=lambda pick: pick.service)
+            for pool in check.joined([pick.phase.pool(pick.choice, each[service]) for pick in own])
         ]
         status: Status = "optimal" if all(pick.choice.proven for pick in picks) else "feasible"
         plan = costed(self.questions, pools, dict(limits.stock), status)
-        if broken := check.broken_by_plan(plan, self._by_name(limits)):
+        names = (question.service.name for question in self.questions)
+        if broken := check.broken_by_plan(plan, dict(zip(names, each, strict=True))):
             raise RuntimeError(f"the solver's answer fails the check of {broken}: {plan.pools}")
         _, phase, choice = picks[-1]
         if not explain or self.is_fleet or choice.share < 1:
             return plan
         largest_batch, binds = phase.ceiling(choice, limits)
         return plan.model_copy(update={"largest_batch": largest_batch, "binds": binds})
-
-    def _sized(self, limits: Limits) -> bool:
-        return self._each(limits)[0].has_demand
-
-    def _each(self, limits: Limits) -> list[Limits]:
-        if not self.is_fleet:
-            return [limits]
-        return [Limits.of(question).sharing(limits) for question in self.questions]
-
-    def _by_name(self, limits: Limits) -> dict[str, Limits]:
-        names = (question.service.name for question in self.questions)
-        return dict(zip(names, self._each(limits), strict=True))
 
 
 def same_curves(a: Question, b: Question) -> bool:

@@ -23,7 +23,8 @@ MAX_BATCH = 1024
 MAX_TP = 32
 MAX_PP = 8
 DRAFT_TOKENS = (0, 1, 2, 3)
-CHUNKS = (2048, 8192, 16_384)
+CHUNKS = (2048, 8192)
+LONG_CHUNK = 16_384
 
 _SHAPE = ("tp", "dp", "ep", "pp", "redundant_experts")
 
@@ -88,7 +89,10 @@ def _chunks(question: Question) -> list[int]:
     """Only where prompts join a running batch is the budget a trade. Elsewhere the batch is."""
     if question.chunk_tokens:
         return [*question.chunk_tokens]
-    return [*CHUNKS] if question.service.workload.role == "both" else [0]
+    workload = question.service.workload
+    if workload.role != "both":
+        return [0]
+    return [*CHUNKS, LONG_CHUNK] if Requests.of(workload).fresh > max(CHUNKS) else [*CHUNKS]
 
 
 def _replica_sizes(gpu: Gpu) -> tuple[int, ...]:

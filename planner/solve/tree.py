@@ -6,8 +6,9 @@ from planner.physics.arrays import FloatArray, IntArray
 from planner.solve.candidates import Candidates, Spans, spans_of
 from planner.solve.limits import Limits
 
-# Timing this few spans costs little more than timing one, so they are quartered.
-_FEW = 1000
+# Timing this few spans costs little more than timing one, so they are cut further at once.
+_FEW = 700
+_EXTRA_CUTS = 4
 
 
 class SpanTree:
@@ -32,11 +33,13 @@ class SpanTree:
         return spans if self.times_rise else self.candidates.timed(spans.copy())
 
     def narrower(self, nodes: IntArray) -> IntArray:
-        halves = self._halves(nodes)
-        if len(halves) >= _FEW:
-            return halves
-        wide = self._spans["last"][halves] > self._spans["first"][halves]
-        return np.concatenate([halves[~wide], self._halves(halves[wide])])
+        nodes = self._halves(nodes)
+        for _ in range(_EXTRA_CUTS):
+            wide = self._spans["last"][nodes] > self._spans["first"][nodes]
+            if len(nodes) >= _FEW or not wide.any():
+                break
+            nodes = np.concatenate([nodes[~wide], self._halves(nodes[wide])])
+        return nodes
 
     def timed(self, nodes: IntArray, limits: Limits) -> tuple[IntArray, Spans, IntArray]:
         """The nodes whose first batch fits, their spans, and the last batch of each that fits."""

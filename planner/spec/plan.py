@@ -182,6 +182,8 @@ class Plan(Costed):
     """The largest batch of the chosen layout that keeps within every limit."""
     next_best: Alternative | None = None
     smallest: Alternative | None = None
+    compact: Alternative | None = None
+    """With no demand, separate pools on fewer GPUs that cost nearly as little a token."""
     with_16_bit_kv: Alternative | None = None
     without_confidence: Alternative | None = None
     one_pool: Alternative | None = None

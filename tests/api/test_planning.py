@@ -10,20 +10,26 @@ SMALL = {"gpu": "h100,l40s", "speed": 50}
 @pytest.mark.parametrize("name", catalogue.scenarios())
 def test_each_scenario_has_a_plan_that_meets_its_targets(name):
     plan = planner.plan(catalogue.scenarios()[name])
-    targets, (pool,) = plan.services[0].targets, plan.pools
     assert plan.status == "optimal"
-    assert pool.fits
-    assert (pool.speed or 0) >= (targets.speed or 0)
-    assert (pool.ttft_ms or 0) <= (targets.ttft_ms or float("inf"))
-    assert pool.replicas * pool.requests_per_s_per_replica > (targets.rate or 0)
-    assert pool.replicas * pool.dp * pool.batch >= (targets.users or 0)
+    for service in plan.services:
+        targets, pools = service.targets, [p for p in plan.pools if p.service == service.name]
+        for role in {pool.role for pool in pools}:
+            phase = [pool for pool in pools if pool.role == role]
+            assert sum(p.replicas * p.requests_per_s_per_replica for p in phase) > (
+                targets.rate or 0
+            )
+            assert sum(p.replicas * p.dp * p.batch for p in phase) >= (targets.users or 0)
+        for pool in pools:
+            assert pool.fits
+            assert pool.role == "prefill" or pool.speed >= (targets.speed or 0)
+            assert (pool.ttft_ms or 0) <= (targets.ttft_ms or float("inf"))
     assert plan.cost_per_hour <= (targets.budget or float("inf"))
     assert plan.gpus <= (targets.max_gpus or float("inf"))
 
 
 @pytest.mark.parametrize("model", catalogue.models())
 def test_estimate_gives_the_figures_of_each_models_plan(model):
-    plan = planner.plan(model, gpu="b200,mi300x", speed=30)
+    plan = planner.plan(model, gpu="b200,mi300x", speed=30, role="both")
     (pool,) = plan.pools
     settings = pool.model_dump(include=set(Deployment.model_fields))
     settings["weights"], settings["kv"] = settings.pop("weight_dtype"), settings.pop("kv_dtype")
@@ -59,7 +65,10 @@ def test_the_alternatives_are_the_answers_to_their_own_questions():
     [({"speed": 60}, ("speed",)), ({}, ("memory",)), ({"max_gpus": 2}, ("memory", "stock"))],
 )
 def test_the_plan_says_what_binds(options, binds):
-    assert planner.plan("llama-3.1-70b", gpu="h100", input="16k", **options).binds == binds
+    assert (
+        planner.plan("llama-3.1-70b", gpu="h100", input="16k", role="both", **options).binds
+        == binds
+    )
 
 
 def test_users_own_files_work_wherever_a_name_does(edited, tmp_path):
@@ -87,8 +96,10 @@ def test_stock_sends_the_plan_to_another_gpu(edited):
         terms = f"output = 1000\n[gpu.b200]\nstock = {stock}\n[gpu.h200]"
         return planner.plan(edited("scenarios/deepseek-chat.toml", "output = 1000", terms))
 
-    assert gpu(1000).pools[0].gpu == "b200"
-    assert (gpu(8).pools[0].gpu, gpu(8).binds[-1]) == ("h200", "stock")
+    assert {pool.gpu for pool in gpu(1000).pools} == {"b200"}
+    short = gpu(8)
+    assert sum(pool.gpus for pool in short.pools if pool.gpu == "b200") == 8 < short.gpus
+    assert short.binds[-1] == "stock"
 
 
 def test_a_gpu_with_no_price_is_counted_alone_and_refused_beside_others():

@@ -131,7 +131,9 @@ def test_calibrating_finds_a_slow_build_and_every_command_takes_the_file(cli, tm
     assert planner.validate(runs, calibration=out).overall.tpot.median < 0.02
 
     plain, own = (
-        planner.plan("llama-3.1-8b", gpu="h100,h200", engine="vllm", speed=100, calibration=c)
+        planner.plan(
+            "llama-3.1-8b", gpu="h100,h200", engine="vllm", speed=100, role="both", calibration=c
+        )
         for c in (None, out)
     )
     costs = [

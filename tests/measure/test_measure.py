@@ -174,7 +174,7 @@ def test_tables_named_after_another_gpu_say_so(bench, tmp_path):
         ("NVIDIA H20-3e", 143_156, "nvidia-h20-3e"),
         ("NVIDIA A100-SXM4-40GB", 40_326, "a100-40gb"),
         ("NVIDIA A100-SXM4-80GB", 81_038, "a100"),
-        ("NVIDIA A100 80GB PCIe", 81_038, "nvidia-a100-80gb-pcie"),
+        ("NVIDIA A100 80GB PCIe", 81_038, "a100-pcie"),
         ("NVIDIA GeForce RTX 4090", 24_210, "rtx-4090"),
         ("CPU AMD EPYC, 2 threads", None, "cpu"),
     ],

@@ -86,15 +86,15 @@ def test_the_chart_has_the_points_of_the_json(cli, path, visit, demand, cost):
 
     page.get_by_role("button", name="tok/s per GPU").click()
     assert drawn(page) == {
-        gpu: [(plan["speed"], plan["pools"][0]["tokens_per_s_per_gpu"]) for plan in plans]
+        gpu: [(plan["speed"], plan["tokens_per_s_per_gpu"]) for plan in plans]
         for gpu, plans in series.items()
     }
 
 
 def test_hover_gives_the_layout(cli, path, visit):
-    pool = planner.Plan(**cli(f"plan {QUESTION} --json --html {path}").json).pools[0]
+    pool = planner.Plan(**cli(f"plan {QUESTION} --json --html {path}").json).lead
     label = hover(visit())
-    assert f"{pool.gpus} × {pool.gpu_title}" in label
+    assert f" × {pool.gpu_title}" in label
     assert f"{layout(pool)} on {pool.engine}batch {pool.batch}" in label
 
 

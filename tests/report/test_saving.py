@@ -51,7 +51,8 @@ def test_the_command_on_the_page_reproduces_the_page(cli, edited, tmp_path, monk
 
 def test_csv_has_every_point_of_the_json_unrounded(cli, tmp_path):
     frontier = cli(f"frontier {SMALL} --speed 50 --json --csv {tmp_path}/f.csv").json
-    table = rows(tmp_path / "f.csv")
+    by_plan = {row["plan"]: row for row in rows(tmp_path / "f.csv")}
+    table = list(by_plan.values())
 
     def pairs(plans):
         return [(float(plan["speed"]), float(plan["cost_per_million_tokens"])) for plan in plans]

@@ -7,18 +7,18 @@ from planner.physics.cache import sequence_bytes
 from planner.physics.datasheet import Datasheet
 from planner.physics.footprint import footprint
 from planner.physics.queueing import waiting_time
-from planner.physics.serving import Requests, serve
+from planner.physics.serving import serve
 from planner.solve.confidence import margins_for
-from planner.solve.space import batch_limit, layouts_for
+from planner.solve.space import batch_limit, layouts_for, requests_on
 
 CLOSE = 1 + 1e-9
 
 
-def best(question, timing=None):
-    """The least cost, GPUs and replica size, with the batches of least latency; or None."""
+def steady_points(question, timing=None):
+    """Each layout and batch that fits and keeps the speed and the links, with its times."""
     workload, targets = question.service.workload, question.service.targets
     layouts = layouts_for(question)
-    most = batch_limit(layouts, workload)
+    most = batch_limit(layouts, requests_on(layouts, question))
     batch = np.concatenate([np.arange(1, n + 1) for n in most])
     layouts = layouts.take(np.repeat(np.arange(len(layouts)), most))
 
@@ -29,7 +29,7 @@ def best(question, timing=None):
         return None
     layouts, batch = layouts.take(fits), batch[fits]
 
-    requests = Requests.of(workload)
+    requests = requests_on(layouts, question)
     timing = timing or Datasheet()
     serving = serve(timing(layouts), requests, batch.astype(float))
     sure = margins_for(question, layouts, timing)
@@ -38,6 +38,18 @@ def best(question, timing=None):
     steady = busiest_link <= targets.link_load * serving.cycle
     if targets.speed:
         steady &= serving.tpot * sure.tpot <= CLOSE / targets.speed
+    times = (serving.ttft * sure.ttft, prefill, cycle)
+    if not steady.any():
+        return None
+    return layouts.take(steady), batch[steady], *((t + 0 * batch)[steady] for t in times)
+
+
+def best(question, timing=None):
+    """The least cost, GPUs and replica size, with the batches of least latency; or None."""
+    if (points := steady_points(question, timing)) is None:
+        return None
+    layouts, batch, ttft, prefill, cycle = points
+    targets, requests = question.service.targets, requests_on(layouts, question)
     price = np.array([offer.price for offer in question.offers])[layouts.gpu]
     stock = np.array([o.stock or np.inf for o in question.offers])[layouts.gpu]
     rate_each = layouts.dp * batch / cycle
@@ -46,13 +58,13 @@ def best(question, timing=None):
     has_demand = targets.rate or targets.users
     for replicas in range(1, targets.max_gpus + 1 if has_demand else 2):
         gpus = replicas * layouts.size
-        works = steady & (gpus <= np.minimum(stock, targets.max_gpus))
+        works = gpus <= np.minimum(stock, targets.max_gpus)
         works &= gpus * price <= (targets.budget or np.inf) * CLOSE
         works &= replicas * layouts.dp * batch >= (targets.users or 0)
         works &= replicas * rate_each * (1 - targets.headroom) >= (targets.rate or 0)
         queue = (replicas * layouts.dp, batch, layouts.pp, prefill, cycle)
         waiting = waiting_time(targets.rate or 0, *queue)
-        works &= (serving.ttft * sure.ttft + waiting) * 1000 <= (targets.ttft_ms or np.inf)
+        works &= (ttft + waiting) * 1000 <= (targets.ttft_ms or np.inf)
         cost = gpus * price
         if not has_demand:
             cost = cost / (rate_each * requests.billed_tokens * 3600) * 1e6

@@ -25,7 +25,7 @@ def test_what_nobody_has_measured_gets_a_plan_with_a_wider_range(edited):
 
 
 def test_at_90_percent_the_slow_end_of_the_range_meets_the_target():
-    question = {"gpu": "h100,mi300x", "speed": 40, "ttft": "3s", "rate": 30}
+    question = {"gpu": "h100,mi300x", "speed": 40, "ttft": "3s", "rate": 30, "role": "both"}
     even, sure = (planner.plan("llama-3.1-70b", confidence=c, **question) for c in (None, 0.9))
     (pool,) = sure.pools
     assert (

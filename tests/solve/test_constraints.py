@@ -7,11 +7,12 @@ from planner.api.question import question_of
 from planner.physics.datasheet import Datasheet
 from planner.solve import check, constraints
 from planner.solve.candidates import spans_of
+from planner.solve.costing import costed
 from planner.solve.pieces import Pieces
 from planner.solve.search import optimise
 from planner.solve.solver import Solver
 
-COMMON = {"gpu": "h100", "engine": "vllm", "kv": "bf16"}
+COMMON = {"gpu": "h100", "engine": "vllm", "kv": "bf16", "role": "both", "chunk_tokens": 8192}
 BINDING = {
     "memory": ("llama-3.1-8b", {}),
     "speed": ("llama-3.1-8b", {"speed": 80}),
@@ -25,14 +26,14 @@ BINDING = {
 
 def broken_by_cp_sat_alone(model, options):
     question = question_of(model, COMMON | options)
-    solver = Solver(question, Datasheet())
-    candidates = solver.search.candidates
-    rows = np.flatnonzero(solver.layouts.size <= 8)
+    solver = Solver([question], Datasheet())
+    phase, limits = solver.phases[0][0], solver.limits
+    candidates = phase.tree.candidates
+    rows = np.flatnonzero(phase.layouts.size <= 8)
     spans = spans_of(rows, np.ones_like(rows), np.full_like(rows, 160))
-    choice = optimise(candidates, Pieces.of(candidates, spans), solver.limits, solver.cheapest[:1])
-    deployment = solver.layouts.deployment(choice.layout, "both", choice.batch)
-    pool = check.evaluate(question, deployment, choice.replicas, solver.limits.rate, Datasheet())
-    return check.broken(pool, solver.limits)
+    goal = "cost_per_hour" if limits.has_demand else "cost_per_token"
+    pool = phase.pool(optimise(candidates, Pieces.of(candidates, spans), limits, [goal]), limits)
+    return check.broken_by_plan(costed([question], [pool], {}, "optimal"), {pool.service: limits})
 
 
 @pytest.mark.parametrize("constraint", constraints.CONSTRAINTS, ids=lambda c: c.__name__)
@@ -47,6 +48,8 @@ def test_without_a_constraint_the_answer_breaks_it(constraint, monkeypatch):
 def test_an_answer_that_fails_the_check_is_never_shown(monkeypatch):
     others = tuple(c for c in constraints.CONSTRAINTS if c is not constraints.speed)
     monkeypatch.setattr(constraints, "CONSTRAINTS", others)
-    solver = Solver(question_of("llama-3.1-8b", {"gpu": "h200", "speed": 20}), Datasheet())
+    solver = Solver(
+        [question_of("llama-3.1-8b", {"gpu": "h200", "speed": 20, "role": "both"})], Datasheet()
+    )
     with pytest.raises(RuntimeError, match=r"fails the check of \('speed'"):
         solver.plan()

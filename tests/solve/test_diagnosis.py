@@ -3,7 +3,7 @@ from hypothesis import assume, given
 
 import planner
 from planner.physics.datasheet import Datasheet
-from planner.solve import pool
+from planner.solve import cpsat
 from planner.solve.diagnosis import diagnose
 from planner.solve.relax import dial_of
 from planner.solve.solver import Solver
@@ -12,8 +12,8 @@ from tests.strategies import questions
 
 @given(questions())
 def test_a_conflict_is_minimal_and_its_relaxations_are_the_nearest(question):
-    solver = Solver(question, Datasheet())
-    limits, has_plan = solver.limits, solver.search.has_plan
+    solver = Solver([question], Datasheet())
+    limits, has_plan = solver.limits, solver.has_plan
     assume(not has_plan(limits))
     plan = diagnose(solver)
 
@@ -70,5 +70,5 @@ def test_a_card_with_no_network_says_why_it_cannot_grow():
 
 
 def test_running_out_of_time_is_not_reported_as_infeasible(monkeypatch):
-    monkeypatch.setattr(pool, "SECONDS_PER_SOLVE", 0.0)
+    monkeypatch.setattr(cpsat, "SECONDS_PER_SOLVE", 0.0)
     assert planner.plan("qwen3-8b", gpu="h100", speed=20).status == "unknown"

@@ -5,16 +5,15 @@ import pytest
 from hypothesis import event, given, settings
 
 from planner.physics.datasheet import Datasheet
-from planner.solve import space
+from planner.solve import screen, space
 from planner.solve.candidates import spans_of
-from planner.solve.screen import Screen
 from planner.solve.solver import Solver
 from tests import strategies
 from tests.solve import brute_force
 
 
 def assert_agrees_with_brute_force(question):
-    plan, expected = Solver(question, Datasheet()).plan(), brute_force.best(question)
+    plan, expected = Solver([question], Datasheet()).plan(), brute_force.best(question)
     event("no plan" if expected is None else "a plan")
     assert (plan is None) == (expected is None)
     if plan:
@@ -31,12 +30,12 @@ def test_the_solver_finds_what_brute_force_finds_ties_included(question):
     assert_agrees_with_brute_force(question)
 
 
-def unscreened(screen, limits, goals, among):
-    most = screen._candidates.batch_limit
+def unscreened(tree, limits, goals, among):
+    most = tree.candidates.batch_limit
     return spans_of(np.arange(len(most)), np.ones_like(most), most)
 
 
 @given(strategies.questions())
 def test_cp_sat_finds_it_too_when_given_every_layout_and_batch(question):
-    with patch.object(Screen, "shortlist", unscreened), patch.object(space, "MAX_BATCH", 24):
+    with patch.object(screen, "shortlist", unscreened), patch.object(space, "MAX_BATCH", 24):
         assert_agrees_with_brute_force(question)

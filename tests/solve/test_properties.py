@@ -13,19 +13,19 @@ from planner.solve.plan import cheapest_plan
 from planner.solve.solver import Solver
 from tests import strategies
 from tests.solve import brute_force
-from tests.strategies import questions, with_offers, with_targets
+from tests.strategies import questions, with_offers
 
 CLOSE = 1 + 1e-8
 
 
 def cost(question):
-    plan = Solver(question, Datasheet()).plan()
+    plan = Solver([question], Datasheet()).plan()
     return plan.cost if plan else math.inf
 
 
 @given(questions())
 def test_every_plan_and_alternative_passes_the_independent_check(question):
-    plan = cheapest_plan(question, Datasheet())
+    plan = cheapest_plan([question], Datasheet())
     assume(plan.pools)
     for shown in filter(None, [plan, plan.next_best, plan.smallest, plan.with_16_bit_kv]):
         assert check.broken(shown.pools[0], Limits.of(question)) == ()
@@ -41,7 +41,7 @@ def test_a_looser_target_never_costs_more(question, factor, data):
     powers = {"speed": -1, "ttft_ms": 1, "rate": -1, "budget": 1, "link_load": 1, "max_gpus": 1}
     name = data.draw(st.sampled_from([name for name in powers if getattr(targets, name)]))
     value = getattr(targets, name)
-    looser = with_targets(question, **{name: type(value)(value * factor ** powers[name])})
+    looser = question.with_targets(**{name: type(value)(value * factor ** powers[name])})
     assert cost(looser) <= cost(question) * CLOSE
 
 
@@ -61,7 +61,7 @@ def test_one_more_gpu_type_never_costs_more(question, offer):
 
 @given(questions(), st.floats(0.01, 1000))
 def test_scaling_all_prices_scales_the_cost(question, factor):
-    question = with_targets(question, budget=None)
+    question = question.with_targets(budget=None)
     scaled = with_offers(question, lambda offer: {"price": offer.price * factor})
     assert cost(scaled) == pytest.approx(factor * cost(question), rel=1e-8)
 
@@ -69,7 +69,7 @@ def test_scaling_all_prices_scales_the_cost(question, factor):
 @settings(max_examples=settings().max_examples // 2)
 @given(questions())
 def test_the_same_question_gives_the_same_answer(question):
-    assert cheapest_plan(question, Datasheet()) == cheapest_plan(question, Datasheet())
+    assert cheapest_plan([question], Datasheet()) == cheapest_plan([question], Datasheet())
 
 
 @settings(max_examples=settings().max_examples // 3)
@@ -83,6 +83,6 @@ def test_frontier_points_are_optimal_and_do_not_dominate_each_other(question, da
             assert slower.cost < faster.cost
     point = data.draw(st.sampled_from(answer.points))
     assert point.cost == pytest.approx(
-        brute_force.best(with_targets(question, speed=point.speed))[0]
+        brute_force.best(question.with_targets(speed=point.speed))[0]
     )
-    assert brute_force.best(with_targets(question, speed=answer.points[-1].speed * 1.0001)) is None
+    assert brute_force.best(question.with_targets(speed=answer.points[-1].speed * 1.0001)) is None

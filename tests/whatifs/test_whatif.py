@@ -62,7 +62,7 @@ def test_a_planted_threshold_is_found_and_shrunk_and_its_command_reproduces_it(c
 
 def test_a_failure_that_no_corner_shows_is_found_and_a_seed_repeats_the_run():
     """Whole replicas make the cost of a token a saw, whose teeth lie between the corners."""
-    question = {"gpu": "h100", "speed": 30}
+    question = {"gpu": "h100", "speed": 30, "role": "both"}
     full = planner.plan("qwen3-8b", **question).pools[0].requests_per_s_per_replica * 0.84
     question["rate"] = full
     limit = 1.3 * planner.plan("qwen3-8b", **question).cost_per_million_tokens

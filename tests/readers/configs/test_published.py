@@ -91,7 +91,7 @@ def test_its_model_file_loads_back_the_same(configs, name, cli, tmp_path):
 def test_each_new_kind_of_layer_is_planned(configs, name):
     plan = planner.plan(configs / name, gpu="b200", speed=20, engine="vllm")
     assert plan.status == "optimal"
-    assert 0 < plan.pools[0].tpot_ms <= 50
+    assert 0 < plan.lead.tpot_ms <= 50
 
 
 def test_kimis_cache_is_whole_and_16_bit_on_every_rank(configs):

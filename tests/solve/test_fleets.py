@@ -1,0 +1,79 @@
+from unittest.mock import patch
+
+import pytest
+from hypothesis import event, given, settings
+
+from planner.physics.datasheet import Datasheet
+from planner.solve import space
+from planner.solve.plan import cheapest_plan
+from planner.solve.solver import Solver
+from tests import strategies
+from tests.solve import brute_fleet
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_space():
+    with patch.object(space, "MAX_BATCH", 48), patch.object(space, "MAX_REPLICA_GPUS", 8):
+        yield
+
+
+def describe(plan):
+    event("no plan" if plan is None else "split" if plan.is_split else "one pool")
+    event(f"mixed: {plan is not None and any(pool.share < 1 for pool in plan.pools)}")
+
+
+@given(strategies.fleets())
+def test_a_fleet_costs_what_brute_force_finds_and_keeps_the_shared_limits(fleet):
+    plan, expected = Solver(fleet, Datasheet()).plan(), brute_fleet.cheapest(fleet)
+    describe(plan)
+    assert (plan is None) == (expected is None)
+    if plan is None:
+        return
+    assert plan.status == "optimal"
+    assert plan.cost_per_hour == pytest.approx(expected, rel=1e-8)
+    targets, offers = fleet[0].service.targets, fleet[0].offers
+    used = [sum(p.gpus for p in plan.pools if p.gpu == offer.gpu.name) for offer in offers]
+    assert all(gpus <= offer.stock for gpus, offer in zip(used, offers, strict=True))
+    watts = sum(gpus * offer.gpu.tdp_w for gpus, offer in zip(used, offers, strict=True))
+    assert watts <= (targets.power_kw or 1e9) * 1000
+    assert plan.cost_per_hour <= (targets.budget or 1e9)
+    assert sum(pool.cost_per_hour for pool in plan.pools) == pytest.approx(plan.cost_per_hour)
+
+
+@given(strategies.fleets(services=[1], sized=False))
+def test_with_no_demand_a_token_costs_what_brute_force_finds(fleet):
+    plan, expected = Solver(fleet, Datasheet()).plan(), brute_fleet.cheapest_per_token(fleet[0])
+    describe(plan)
+    assert (plan is None) == (expected is None)
+    if plan:
+        assert plan.cost_per_million_tokens == pytest.approx(expected, rel=1e-7)
+
+
+@given(strategies.fleets(services=[1]))
+def test_allowing_a_split_or_drafts_never_costs_more(fleet):
+    def cost(arrangements, draft_tokens):
+        changes = {"arrangements": arrangements, "draft_tokens": draft_tokens}
+        plan = Solver([fleet[0].model_copy(update=changes)], Datasheet()).plan()
+        return plan.cost if plan else float("inf")
+
+    either = cost(("both", "split"), (0,))
+    assert either == min(cost(("both",), (0,)), cost(("split",), (0,)))
+    assert cost(("both", "split"), (0, 2)) <= either
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(strategies.fleets(services=[3]))
+def test_the_services_in_conflict_have_no_plan_together_and_one_without_any_of_them(fleet):
+    if Solver(fleet, Datasheet()).plan():
+        return
+    plan = cheapest_plan(fleet, Datasheet())
+    rivals = [own for own in fleet if own.service.name in plan.conflicting_services]
+    assert plan.conflict
+    if "even alone" in plan.reason:
+        assert all(brute_fleet.cheapest([own]) is None for own in rivals)
+        return
+    event("services conflict")
+    assert set(plan.conflict) <= {"stock", "budget", "power"}
+    assert brute_fleet.cheapest(rivals) is None
+    for left_out in rivals:
+        assert brute_fleet.cheapest([own for own in rivals if own is not left_out]) is not None
