@@ -64,14 +64,17 @@ class Allocator:
         """Where nothing mixes, a column's own cost bounds that of any plan that has it."""
         if not len(menu := self._usable(menu)):
             return None
-        gpus = gpus_alone(menu) if self.sized else menu["need"] * menu["size"]
-        bounds = least_with(menu, gpus * self._prices[menu["gpu"]])
+        bounds = self._bounds(menu)
         ceiling = bounds.min() * _PROMISING
         found = self._optimum(menu.compress(bounds <= ceiling), None)
         if found and self._value(found) <= ceiling:
             return found
         ceiling = self._value(found) * SLACK if found else np.inf
         return self._optimum(menu.compress(bounds <= ceiling), found)
+
+    def _bounds(self, menu: Menu) -> FloatArray:
+        gpus = gpus_alone(menu) if self.sized else menu["need"] * menu["size"]
+        return least_with(menu, gpus * self._prices[menu["gpu"]])
 
     @property
     def _prices(self) -> FloatArray:
@@ -149,6 +152,7 @@ class Allocator:
                 break
             if found and self._value(found) * SLACK < self._value(known):
                 known = found
+                menu = menu.compress(self._bounds(menu) <= self._value(known) * SLACK)
             else:
                 proven &= found is None or found.proven
                 phases.pop(0)

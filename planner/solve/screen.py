@@ -18,13 +18,16 @@ _NARROW = 1.25
 
 
 def shortlist(
-    tree: SpanTree, limits: Limits, goals: Sequence[Goal], among: BoolArray | None
+    tree: SpanTree, limits: Limits, goals: Sequence[Goal], among: BoolArray | None, ceiling: float
 ) -> Spans:
-    """Spans among which the best plan lies. With no goals, any plan is the best."""
+    """Spans among which the best plan lies. With no goals, any plan is the best.
+
+    A plan whose first goal is above `ceiling` is not wanted.
+    """
     candidates = tree.candidates
     nodes = tree.roots if among is None else tree.roots[among]
     nodes = nodes[candidates.layouts.size[nodes] <= most_gpus(candidates, limits, nodes)]
-    best: list[float] | None = None
+    best = [ceiling, *[np.inf] * (len(goals) - 1)][: len(goals)]
     while True:
         nodes, spans, last = tree.timed(nodes, limits)
         firsts = tree.at_first(spans)
@@ -36,11 +39,11 @@ def shortlist(
                 witness["last"] = witness["first"]
                 return witness
             found = _least([at_first.goal(goal)[works] for goal in goals])
-            best = found if best is None else min(best, found)
+            best = min(best, found)
 
         bounds = Bounds(candidates, limits, spans, last)
         alive = bounds.possible(tree.longest_cycle(nodes, spans))
-        if best is not None:
+        if goals:
             alive &= ~_worse([bounds.goal(goal) for goal in goals], best)
         nodes, spans = nodes[alive], spans.compress(alive)
 

@@ -25,10 +25,13 @@ class Choice:
 
 
 def best_choice(
-    tree: SpanTree, limits: Limits, goals: Sequence[Goal], among: BoolArray | None = None
+    tree: SpanTree, limits: Limits, goals: Sequence[Goal], among: BoolArray | None, ceiling: float
 ) -> Choice | None:
-    """The least in the first goal, with ties broken by the others; None if nothing works."""
-    spans = screen.shortlist(tree, limits, goals, among)
+    """The least in the first goal, with ties broken by the others; None if nothing works.
+
+    An answer whose first goal is above `ceiling` may not be the best.
+    """
+    spans = screen.shortlist(tree, limits, goals, among, ceiling)
     if not len(spans):
         return None
     return optimise(tree.candidates, Pieces.of(tree.candidates, spans), limits, goals)

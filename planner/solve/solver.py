@@ -152,12 +152,15 @@ class Solver:
     def _unmixed(self, limits: Limits, only: Only) -> _Found | None:
         if not self.has_pool_model:
             return self._allocated(limits, only, mixed=False)
-        one = None if only.split else self._one_pool(limits, only)
-        if only.split is False:
-            return one
-        split = self._allocated(limits, replace(only, split=True), mixed=False)
+        split = None
+        if only.split is not False:
+            split = self._allocated(limits, replace(only, split=True), mixed=False)
+        if only.split:
+            return split
         # Separate pools are more to run, so a tie goes to one pool.
-        return split if one is None or (split and split.cost * SLACK < one.cost) else one
+        ceiling = split.cost * SLACK if split else math.inf
+        one = self._one_pool(limits, only, ceiling)
+        return one if one and one.cost <= ceiling else split
 
     def _has_unmixed(self, limits: Limits, only: Only) -> bool:
         if self.has_pool_model:
@@ -166,15 +169,17 @@ class Solver:
             only = replace(only, split=True)
         return self._services.has_any(limits, only, mixed=False)
 
-    def _choice(self, limits: Limits, goals: Sequence[Goal], only: Only) -> Choice | None:
+    def _choice(
+        self, limits: Limits, goals: Sequence[Goal], only: Only, ceiling: float = math.inf
+    ) -> Choice | None:
         phase = self.phases[0][0]
-        if (key := repr((limits, goals, only))) not in phase.choices:
-            phase.choices[key] = best_choice(phase.tree, limits, goals, phase.among(only))
+        if (key := repr((limits, goals, only, ceiling))) not in phase.choices:
+            phase.choices[key] = best_choice(phase.tree, limits, goals, phase.among(only), ceiling)
         return phase.choices[key]
 
-    def _one_pool(self, limits: Limits, only: Only) -> _Found | None:
+    def _one_pool(self, limits: Limits, only: Only, ceiling: float) -> _Found | None:
         goal: Goal = "cost_per_hour" if limits.has_demand else "cost_per_token"
-        if (choice := self._choice(limits, (goal, *_TIES), only)) is None:
+        if (choice := self._choice(limits, (goal, *_TIES), only, ceiling)) is None:
             return None
         candidates = self.phases[0][0].tree.candidates
         point = candidates.batches(choice.layout, choice.batch, choice.batch)

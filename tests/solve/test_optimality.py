@@ -30,7 +30,7 @@ def test_the_solver_finds_what_brute_force_finds_ties_included(question):
     assert_agrees_with_brute_force(question)
 
 
-def unscreened(tree, limits, goals, among):
+def unscreened(tree, limits, goals, among, ceiling):
     most = tree.candidates.batch_limit
     return spans_of(np.arange(len(most)), np.ones_like(most), most)
 
