@@ -13,14 +13,14 @@ from planner.solve.bounds import SLACK
 from planner.solve.cpsat import OutOfTimeError
 from planner.solve.fleet import Allocation, FleetModel, kilowatts
 from planner.solve.limits import Limits
-from planner.solve.menu import Menu, gpus_alone, least_with, within_limits
+from planner.solve.menu import Menu, gpus_alone, least_per_request, least_with, within_limits
 from planner.solve.purchases import bill, rentals_for
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import Role
 from planner.spec.question import Offer
 
 # Most best plans are made of columns that come this close to the lower bound.
-_PROMISING = 1.02
+_PROMISING = 1.001
 _EFFORT_FOR_TIES = 0.05
 _EFFORT_FOR_SAVINGS = 0.2
 
@@ -73,8 +73,9 @@ class Allocator:
         return self._optimum(menu.compress(bounds <= ceiling), found)
 
     def _bounds(self, menu: Menu) -> FloatArray:
-        gpus = gpus_alone(menu) if self.sized else menu["need"] * menu["size"]
-        return least_with(menu, gpus * self._prices[menu["gpu"]])
+        if self.sized:
+            return least_with(menu, gpus_alone(menu) * self._prices[menu["gpu"]])
+        return least_per_request(menu, self._prices, self._shared.max_gpus or MAX_REPLICA_GPUS)
 
     @property
     def _prices(self) -> FloatArray:
@@ -152,7 +153,6 @@ class Allocator:
                 break
             if found and self._value(found) * SLACK < self._value(known):
                 known = found
-                menu = menu.compress(self._bounds(menu) <= self._value(known) * SLACK)
             else:
                 proven &= found is None or found.proven
                 phases.pop(0)

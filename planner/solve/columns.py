@@ -68,8 +68,11 @@ def _finalists(tree: SpanTree, best: "_Best", limits: Limits, nodes: IntArray) -
 
 def _carried_by_smaller(sizes: IntArray, carried: FloatArray) -> FloatArray:
     """For each size, the most that whole replicas of one smaller size carry on as many GPUs."""
-    fit = np.where(sizes[:, None] > sizes, sizes[:, None] // sizes, 0)
-    return np.asarray((carried[..., None, :] * fit).max(axis=-1))
+    most = np.zeros_like(carried)
+    for own, size in enumerate(sizes[:-1]):
+        larger = most[:, own + 1 :]
+        np.maximum(larger, carried[:, own, None] * (sizes[own + 1 :] // size), out=larger)
+    return most
 
 
 class _Best:
@@ -85,12 +88,16 @@ class _Best:
         self._has_demand = limits.has_demand
 
     def offer(self, layout: IntArray, need: FloatArray) -> None:
+        before = self._need.copy()
         np.minimum.at(self._need.reshape(-1), self.cell[layout], need)
-        smaller = _carried_by_smaller(self._sizes, 1 / self._need)
+        changed = (self._need != before).any(axis=-1)
+        own = self._need[changed]
+        smaller = _carried_by_smaller(self._sizes, 1 / own)
         with np.errstate(divide="ignore"):
             # Ties go to the smaller replica, and none is of use beyond the whole demand.
             rival = np.where(self._has_demand & (smaller >= 1), 0, 1 / (smaller * SLACK))
-        self._to_beat = np.minimum(np.minimum(self._need * SLACK, rival), MAX_GPUS).reshape(-1)
+        to_beat = self._to_beat.reshape(self._need.shape)
+        to_beat[changed] = np.minimum(np.minimum(own * SLACK, rival), MAX_GPUS)
 
     def admits(self, layout: IntArray, need: FloatArray) -> BoolArray:
         return np.asarray(need <= self._to_beat[self.cell[layout]])

@@ -70,6 +70,32 @@ def least_with(menu: Menu, amounts: FloatArray | IntArray) -> FloatArray:
     return np.asarray(own - best[service] + best.sum())
 
 
+def least_per_request(menu: Menu, prices: FloatArray, most_gpus: int) -> FloatArray:
+    """For each column of a service with no demand, the least cost of a request with it.
+
+    The two phases match only in whole replicas, which is worked out for the pairs that might win.
+    """
+    price, size, each = prices[menu["gpu"]] * menu["size"], menu["size"], 1 / menu["need"]
+    least = np.where(menu["kind"] > 0, np.inf, price / each)
+    prefills = menu["role"] == _PREFILL
+    pairs = (menu["kind"][:, None] == menu["kind"]) & (menu["kind"] > 0)
+    first, second = np.nonzero(pairs & prefills[:, None] & ~prefills)
+    ideal, best = price[first] / each[first] + price[second] / each[second], least.min()
+    for pair in np.argsort(ideal):
+        if ideal[pair] > best:
+            break
+        p, d = first[pair], second[pair]
+        decoders = np.arange(1, (most_gpus - size[p]) // size[d] + 1)
+        room = (most_gpus - decoders * size[d]) // size[p]
+        matching = np.clip(decoders * each[d] // each[p] + np.array([[0], [1]]), 1, room)
+        rate = np.minimum(matching * each[p], decoders * each[d])
+        ideal[pair] = ((matching * price[p] + decoders * price[d]) / rate).min(initial=np.inf)
+        best = min(best, ideal[pair])
+    np.minimum.at(least, first, ideal)
+    np.minimum.at(least, second, ideal)
+    return least
+
+
 def largest_services(menu: Menu, prices: FloatArray, count: int) -> list[int]:
     """Those that cost the most with no limits, of the services that take more than one replica."""
     costs = {}

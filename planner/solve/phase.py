@@ -72,6 +72,8 @@ class Phase:
         own = replace(self.own(limits), spares=0)
         # Columns do not compete across GPU types or kinds, so some restrictions can come after.
         before = Only(kv_dtype=None if self.question.is_phase else only.kv_dtype)
+        if repr((own, before)) not in self._columns and only.gpus and len(only.gpus) == 1:
+            before = replace(before, gpus=only.gpus)
         if (key := repr((own, before))) not in self._columns:
             formats, kinds = self._kinds
             columns = best_columns(self.tree, kinds, own, self.among(before))
