@@ -3,7 +3,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from typer.testing import CliRunner
 
 from planner.cli import app
@@ -11,7 +11,9 @@ from planner.cli import app
 ROOT = Path(__file__).resolve().parents[1]
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", max_examples=40, derandomize=True, **_COMMON)
+# Shrinking a question to the solver takes minutes, so only the thorough run does it.
+_QUICK = {"max_examples": 40, "derandomize": True, "phases": [Phase.explicit, Phase.generate]}
+settings.register_profile("quick", **_QUICK, **_COMMON)
 settings.register_profile("thorough", max_examples=1500, **_COMMON)
 settings.load_profile("quick")
 

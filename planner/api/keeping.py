@@ -1,6 +1,5 @@
 """A question about a saved plan's deployment."""
 
-from collections.abc import Sequence
 from itertools import product
 from typing import Any, cast
 
@@ -11,8 +10,9 @@ from planner.physics.datasheet import Datasheet
 from planner.physics.operators import Timing
 from planner.physics.serving import acceptance_for
 from planner.spec.errors import InputError
+from planner.spec.gpu import Gpu
 from planner.spec.plan import Inputs, Plan, Pool
-from planner.spec.question import Offer, Question
+from planner.spec.question import Instance, Offer, Question
 from planner.spec.scenario import EITHER_OR
 from planner.spec.units import MILLISECOND
 
@@ -46,9 +46,10 @@ def with_saved_targets(options: PlanOptions, plan: Plan) -> PlanOptions:
 
 
 def on_saved_deployment(
-    question: Question, options: PlanOptions, pools: Sequence[Pool], inputs: Inputs, timing: Timing
+    question: Question, options: PlanOptions, plan: Plan, inputs: Inputs, timing: Timing
 ) -> tuple[Question, Timing]:
     """The question on the plan's own model, GPUs and calibration. A price that is given holds."""
+    pools = plan.pools
     last = pools[-1]
     role = last.role if len({pool.role for pool in pools}) == 1 else "both"
     if (last.model, role) != (question.model.name, question.service.workload.role):
@@ -60,7 +61,7 @@ def on_saved_deployment(
         raise InputError("was timed from kernel tables. Give them with --kernels.", option="keep")
     if isinstance(timing, Datasheet) and timing.calibration is None:
         timing = Datasheet(calibration=inputs.calibration)
-    offers = {pool.gpu: _offer(question, options, pool, inputs) for pool in pools}
+    offers = {pool.gpu: _offer(question, options, plan, inputs.gpu_of(pool)) for pool in pools}
     changes = {"model": inputs.model_of(last), "offers": tuple(offers.values())}
     if last.draft_tokens and question.acceptance is None:
         return question.model_copy(
@@ -69,10 +70,21 @@ def on_saved_deployment(
     return question.model_copy(update=changes), timing
 
 
-def _offer(question: Question, options: PlanOptions, pool: Pool, inputs: Inputs) -> Offer:
-    own = next((offer for offer in question.offers if offer.gpu.name == pool.gpu), None)
+def _offer(question: Question, options: PlanOptions, plan: Plan, gpu: Gpu) -> Offer:
+    own = next((offer for offer in question.offers if offer.gpu.name == gpu.name), None)
     if own is None and options.get("gpu"):
-        raise InputError(f"the kept deployment is on {pool.gpu}.", option="gpu")
-    if own and own.price is not None and (own.quote is None or own.owned or options.get("prices")):
-        return own.model_copy(update={"gpu": inputs.gpu_of(pool)})
-    return Offer(gpu=inputs.gpu_of(pool), price=pool.price, stock=own and own.stock)
+        raise InputError(f"the kept deployment is on {gpu.name}.", option="gpu")
+    lots = [rental for rental in plan.rentals if rental.gpu == gpu.name]
+    terms: dict[str, Any] = {"gpu": gpu}
+    for owned in (lot for lot in lots if lot.kind == "owned" and not (own and own.owned)):
+        terms |= {"owned": owned.count, "owned_price": owned.usd_per_hour}
+    if own and own.price is not None and (own.quote is None or options.get("prices")):
+        return own.model_copy(update=terms)
+    rented = [lot for lot in lots if lot.kind != "owned"] or lots
+    terms["price"] = min((lot.usd_per_hour / lot.gpus for lot in rented), default=None)
+    terms["instances"] = tuple(
+        Instance(name=lot.kind, gpus=lot.gpus, usd_per_hour=lot.usd_per_hour)
+        for lot in rented
+        if lot.kind not in ("owned", "rented")
+    )
+    return own.model_copy(update=terms) if own else Offer(**terms)

@@ -26,6 +26,7 @@ def launch(
     source: Plan | Reference,
     *,
     checkpoint: Checkpoints | None = None,
+    maximize: str | None = None,
     **options: Unpack[PlanOptions],
 ) -> Launch:
     """The commands that start a plan, a saved plan, or the plan for a model or a scenario.
@@ -33,12 +34,14 @@ def launch(
     Where there is no plan there are no commands, and `reason` says why.
     """
     if isinstance(source, Plan) or _is_saved(source):
-        for name in (name for name, value in options.items() if value is not None):
+        for name in (
+            name for name, value in {**options, "maximize": maximize}.items() if value is not None
+        ):
             raise InputError("cannot change a plan that is already made. Plan anew.", option=name)
         plan = source if isinstance(source, Plan) else load_plan(source)
         place = "the plan" if isinstance(source, Plan) else os.fspath(source)
     else:
-        plan, place = cheapest_plan(source, **options), "the plan"
+        plan, place = cheapest_plan(source, maximize=maximize, **options), "the plan"
     if not plan.pools:
         out_of_time = plan.status == "unknown"
         fallback = "the solver ran out of time." if out_of_time else "the plan has no pools."

@@ -39,23 +39,23 @@ def plan(
     questions = questions_of(model, options, needs_demand=not reversed_)
     timing = timing_for(questions[0], options)
     if reversed_:
-        _check_maximizable(questions)
+        _check_maximizable(questions, options)
     from planner.solve.plan import cheapest_plan, largest_plan
 
     return (
-        largest_plan(questions[0], timing)
+        largest_plan(questions[0].with_targets(rate=None, users=None), timing)
         if reversed_
         else cheapest_plan(questions, timing, progress)
     )
 
 
-def _check_maximizable(questions: Sequence[Question]) -> None:
+def _check_maximizable(questions: Sequence[Question], options: PlanOptions) -> None:
     targets, offers = questions[0].service.targets, questions[0].offers
     in_stock = all(offer.stock is not None for offer in offers)
     if len(questions) > 1:
         cause = "is for one service. Name it with --service."
-    elif targets.rate or targets.users:
-        cause = "finds the demand, so leave out rate and users."
+    elif options.get("rate") or options.get("users"):
+        cause = "finds the demand, so leave out --rate and --users."
     elif not (targets.budget or targets.max_gpus or targets.power_kw or in_stock):
         cause = "needs a limit: --budget, --max-gpus, --power, or a stock of each GPU type."
     else:

@@ -57,7 +57,7 @@ def length_notes(service: Service, workload: Workload) -> Iterator[str]:
 def check_yield(draft_tokens: int, accepted: float) -> None:
     if accepted > draft_tokens + 1:
         raise InputError(
-            f"a step with {draft_tokens} draft tokens yields at most {draft_tokens + 1}, "
+            f"a step that drafts {draft_tokens} yields at most {draft_tokens + 1}, "
             f"not {accepted:g}. Raise --draft-tokens.",
             option="accepted",
         )

@@ -56,8 +56,8 @@ def whatif(
         options = with_saved_targets(options, saved)
     question = question_of(model, options)
     timing = timing_for(question, options)
-    if kept and saved_inputs:
-        question, timing = on_saved_deployment(question, options, kept, saved_inputs, timing)
+    if saved and saved_inputs:
+        question, timing = on_saved_deployment(question, options, saved, saved_inputs, timing)
     if vary and ranges:
         raise InputError("give vary or range, not both.")
     in_file, place = variations_in(model)

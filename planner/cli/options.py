@@ -105,9 +105,7 @@ QUESTION: dict[str, Any] = {
     "power": Annotated[str | None, option("KW", "The most that the GPUs may draw, such as 40kW.")],
     "mix": Annotated[
         bool | None,
-        typer.Option(
-            "--mix/--no-mix", help="Several GPU types in a phase. Default: where stock runs out."
-        ),
+        typer.Option("--mix/--no-mix", help="Several GPU types in a phase. Default: with a stock."),
     ],
     "service": Annotated[str | None, option("NAME", "Only this service of the scenario.")],
     "time_limit": Annotated[str | None, option("TIME", "For the solver's search. Default: 60s.")],
@@ -120,6 +118,13 @@ QUESTION: dict[str, Any] = {
     ],
     "calibration": CalibrationFile,
     "kernels": Kernels,
+}
+
+
+MAXIMIZE: dict[str, Any] = {
+    "maximize": Annotated[
+        str | None, option("rate", "Find the most that --budget or --max-gpus can serve.")
+    ]
 }
 
 

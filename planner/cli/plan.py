@@ -1,22 +1,15 @@
 """`planner plan`."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import planner
 from planner.cli.files import FILES, Files
-from planner.cli.options import QUESTION, Json, Source, given, option, takes
+from planner.cli.options import MAXIMIZE, QUESTION, Json, Source, given, takes
 from planner.cli.output import explaining_errors, present, progress_bar
 
 
-@takes(QUESTION | FILES)
-def plan(
-    model: Source,
-    maximize: Annotated[
-        str | None, option("rate", "Find the most that --budget or --max-gpus can serve.")
-    ] = None,
-    as_json: Json = False,
-    **options: Any,
-) -> None:
+@takes(QUESTION | MAXIMIZE | FILES)
+def plan(model: Source, as_json: Json = False, **options: Any) -> None:
     """Find the cheapest deployment that meets the targets.
 
     With a demand (--rate or --users) it costs the fewest dollars an hour; with none, the fewest
@@ -31,12 +24,11 @@ def plan(
     with explaining_errors():
         files, question = Files.split(given(options))
         with progress_bar("Solving") as progress:
-            answer = planner.plan(model, maximize=maximize, progress=progress, **question)
+            answer = planner.plan(model, progress=progress, **question)
             (service, *others), curve = answer.services, None
             if "html" in files.paths and service.workload.role != "prefill" and not others:
-                found: dict[str, Any] = {"rate": service.targets.rate} if maximize else {}
-                curve = planner.frontier(model, progress=progress, **question | found)
-        files.write(
-            ["plan", model], question | given({"maximize": maximize}), plan=answer, backdrop=curve
-        )
+                same = {name: value for name, value in question.items() if name not in MAXIMIZE}
+                same |= {"rate": answer.max_rate} if answer.max_rate else {}
+                curve = planner.frontier(model, progress=progress, **same)
+        files.write(["plan", model], question, plan=answer, backdrop=curve)
     present(answer, plan_page, as_json, good=bool(answer.pools))

@@ -26,7 +26,6 @@ def pool_rows(plan: Plan) -> Rows:
             "weights": pool.weight_dtype,
             "KV": pool.kv_dtype,
             ">drafts": str(pool.draft_tokens),
-            "overlap": pool.overlap,
         }
         for pool in pools
     ]
@@ -37,7 +36,6 @@ def pool_rows(plan: Plan) -> Rows:
         ">chunk": not several and pools[0].role == "both",
         "weights": not several,
         ">drafts": any(pool.draft_tokens for pool in pools),
-        "overlap": not several,
     }
     return [{name: cell for name, cell in row.items() if shown.get(name, True)} for row in rows]
 

@@ -42,7 +42,7 @@ def _position(frontier: Frontier, plan: Plan) -> float:
     return (plan.speed if frontier.axis == "speed" else plan.ttft_ms) or 0
 
 
-def _chart(frontier: Frontier, target: float | None) -> Chart:
+def _chart(frontier: Frontier, target: float | None) -> Chart | None:
     first = frontier.points[0]
     priced = first.cost_per_hour is not None
     if first.objective == "cost_per_hour":
@@ -50,10 +50,14 @@ def _chart(frontier: Frontier, target: float | None) -> Chart:
     else:
         tokens = f"per million {words.token_kind(first.lead.workload)} tokens"
         title = f"{'dollars' if priced else 'GPU-hours'} {tokens}"
+    # A logarithmic axis has no place for a plan that costs nothing.
     series = [
-        (plans[0].pools[0].gpu_title, [(_position(frontier, plan), plan.cost) for plan in plans])
-        for plans in sorted(frontier.series.values(), key=lambda plans: plans[0].cost)
+        (words.series_name(key, plans), points)
+        for key, plans in sorted(frontier.series.items(), key=lambda item: item[1][0].cost)
+        if (points := [(_position(frontier, plan), plan.cost) for plan in plans if plan.cost])
     ]
+    if not series:
+        return None
     return Chart(
         series,
         x_title=f"{_TITLES[frontier.axis]} (log scales"

@@ -40,7 +40,8 @@ def _details(plan: Plan) -> Iterator[RenderableType]:
         ("power", f"{figure(plan.power_kw)} kW" if plan.power_kw and targets.power_kw else None),
     ]
     if len(plan.pools) == 1:
-        yield facts([*whole, *_figures(plan.lead, targets)])
+        overlap = None if plan.lead.overlap == "none" else plan.lead.overlap
+        yield facts([*whole, ("overlap", overlap), *_figures(plan.lead, targets)])
         return
     yield facts(whole)
     for pool in plan.pools if len(plan.services) == 1 else ():
@@ -62,7 +63,9 @@ def no_plan(plan: Plan) -> Iterator[RenderableType | None]:
     singly = [r.advice for r in plan.relaxations if r.advice]
     yield bullets("The nearest that gives a plan" + (", any one of" * (len(singly) > 1)), singly)
     together = [r.advice for r in plan.combined_relaxation if r.advice]
-    if len(together) > 1:
+    if any(" in service " in advice for advice in together):
+        yield bullets("Each has a plan of its own with", together)
+    elif len(together) > 1:
         title = "Or these together" if singly else "No one change is enough. These together"
         yield bullets(f"{title} give a plan", together)
     elif not singly:
@@ -124,14 +127,15 @@ def _cost(plan: Plan) -> str:
 def _alternatives(plan: Plan) -> RenderableType | None:
     def line(other: Alternative) -> str:
         """The percentage stands beside the cost that it compares."""
-        extra = f"{other.extra_cost:+.1%}" if other.extra_cost else "the same"
         gpus, *costs = words.bill_parts(other)
         if plan.objective == "cost_per_hour":
             costs = costs[:-1]
         short = (
             cost.removesuffix(f" {words.token_kind(plan.lead.workload)} tokens") for cost in costs
         )
-        return f"{', '.join([gpus, *short])} ({extra})"
+        return f"{', '.join([gpus, *short])}" + (
+            f" ({extra})" if (extra := words.extra(other)) else ""
+        )
 
     rows: list[tuple[str, str]] = []
     if plan.one_pool:

@@ -94,7 +94,7 @@ def _traces(answer: Answer, measure: Measure) -> Iterator[Trace]:
             }
         yield line | {
             "meta": {"role": "series", "gpu": gpu},
-            "name": _text(plans[0].pools[0].gpu_title),
+            "name": _text(words.series_name(gpu, plans)),
             "mode": "lines+markers",
             "line": {"color": colour, "width": 2},
             "marker": {"size": 8, "symbol": _SYMBOLS[index % len(_SYMBOLS)]},

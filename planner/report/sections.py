@@ -176,7 +176,7 @@ def _alternatives(answer: Answer) -> Iterator[dict[str, str]]:
     for name, other in answer.alternatives.items():
         cells = {
             "Choice": ALTERNATIVES[name],
-            f">Cost {compared}": f"{other.extra_cost:+.1%}" if other.extra_cost else "the same",
+            f">Cost {compared}": words.extra(other),
             **_costs(other),
             "Layout": words.layouts(other),
         }

@@ -55,13 +55,15 @@ def _row(case: Outcome, figure: str) -> list[str]:
         return [*values, "no plan", "", "", ""]
     cost = getattr(case, figure)
     plan = "\n".join(
-        f"{pool.gpus:,} × {pool.gpu}" + f" {pool.ways}" * (pool.gpus_per_replica > 1)
+        f"{pool.role} " * case.is_split
+        + f"{pool.gpus:,} × {pool.gpu}"
+        + f" {pool.ways}" * (pool.gpus_per_replica > 1)
         for pool in case.pools
     )
     return [
         *values,
         plan,
-        words.dollars(cost)[1:] if cost else "",
+        words.dollars(cost)[1:] if cost is not None else "",
         _change(case.extra_cost, ""),
         "fails" if case.failures else ", ".join(case.changes),
     ]

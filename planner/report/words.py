@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from planner.spec.deployment import Deployment
-from planner.spec.plan import Costed, Plan, Pool, ServiceSummary, Targets
+from planner.spec.plan import MIXED, Alternative, Costed, Plan, Pool, ServiceSummary, Targets
 from planner.spec.workload import Workload
 
 CONSTRAINT_NAMES = {"first_token": "first token"}
@@ -141,6 +141,17 @@ def bill_parts(plan: Costed) -> list[str]:
     elif plan.gpu_hours_per_million_tokens:
         parts.append(f"{figure(plan.gpu_hours_per_million_tokens)} GPU-hours {tokens}")
     return parts
+
+
+def extra(other: Alternative) -> str:
+    """Nothing where the plan itself costs nothing."""
+    if other.extra_cost is None:
+        return ""
+    return f"{other.extra_cost:+.1%}" if abs(other.extra_cost) > 1e-9 else "the same"
+
+
+def series_name(key: str, plans: Sequence[Plan]) -> str:
+    return key if key == MIXED else plans[0].lead.gpu_title
 
 
 def headline(plan: Plan) -> str:

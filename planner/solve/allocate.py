@@ -21,6 +21,8 @@ from planner.spec.question import Offer
 
 # Most best plans are made of columns that come this close to the lower bound.
 _PROMISING = 1.001
+# Whatever the time limit, there is this long to find a first plan.
+_SECONDS_FOR_ANY = 3.0
 _EFFORT_FOR_TIES = 0.05
 _EFFORT_FOR_SAVINGS = 0.2
 
@@ -40,14 +42,24 @@ class Allocator:
     def any(self, menu: Menu) -> Allocation | None:
         model = self._model(self._usable(menu))
         # The cost gives the search a direction, and the first plan ends it.
-        return model.solve(model.cost, self._left, first=True) if model else None
+        return (
+            model.solve(model.cost, max(self._left, _SECONDS_FOR_ANY), first=True)
+            if model
+            else None
+        )
 
     def cheapest(self, menu: Menu) -> Allocation | None:
+        # A plan that mixes nothing is quick to find, and stands if the time runs out.
+        found = replace(self, mixes=(), seconds=max(self.seconds, _SECONDS_FOR_ANY))._bounded(menu)
         if self.mixes:
-            # A plan that mixes nothing is quick to find, and stands if the time runs out.
-            unmixed = replace(self, mixes=())
-            return self._optimum(self._usable(menu), unmixed._bounded(menu))
-        return self._bounded(menu)
+            with_time = (
+                self if found else replace(self, seconds=max(self.seconds, _SECONDS_FOR_ANY))
+            )
+            found = with_time._optimum(self._usable(menu), found)
+        if found is None or found.proven:
+            return found
+        ideal = least_with(menu, menu["need"] * menu["size"] * self._prices[menu["gpu"]]).min()
+        return replace(found, bound=max(found.bound, float(ideal)))
 
     def cheaper(self, menu: Menu, dollars: float) -> tuple[float, bool]:
         """The least cost up to `dollars` that a short search finds, and whether it is proven."""
@@ -68,7 +80,7 @@ class Allocator:
         ceiling = bounds.min() * _PROMISING
         found = self._optimum(menu.compress(bounds <= ceiling), None)
         if found and self._value(found) <= ceiling:
-            return found
+            return replace(found, bound=float(bounds.min()))
         ceiling = self._value(found) * SLACK if found else np.inf
         return self._optimum(menu.compress(bounds <= ceiling), found)
 
@@ -127,7 +139,9 @@ class Allocator:
                 known = replace(known, bound=0.0, proven=False)
         if known is None:
             return None
-        return self._fewest_gpus(model, known) if self.sized else self._least_ratio(menu, known)
+        if self.sized or not known.cost:
+            return self._fewest_gpus(model, known)
+        return self._least_ratio(menu, known)
 
     def _fewest_gpus(self, model: FleetModel, found: Allocation) -> Allocation:
         """Among plans of the same cost. A tie is worth little time, and no proof."""
@@ -145,7 +159,7 @@ class Allocator:
         """Dinkelbach's method: look for a plan that beats the known one's cost of a request."""
         phases: list[Role] = ["prefill", "decode"] if menu["kind"].any() else ["prefill"]
         proven = True
-        while phases and known.cost and (model := self._model(menu)):
+        while phases and (model := self._model(menu)):
             try:
                 found = model.solve(model.excess_over(known, phases[0]), self._left)
             except OutOfTimeError:

@@ -67,23 +67,29 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
 
 
 def _drafts(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[str]:
-    guessed = {question.service.name for question in questions if question.acceptance is None}
-    yields = {p.draft_tokens: p.accepted for p in pools if p.draft_tokens and p.service in guessed}
+    guessed = any(question.acceptance is None for question in questions)
+    yields = {p.draft_tokens: p.accepted for p in pools if p.draft_tokens}
     if yields:
         steps = listed(f"{yields[n]:.2f} tokens with {n} drafted" for n in sorted(yields))
-        yield f"A step yields {steps}, as in the fitted runs. Set yours with --accepted."
+        yield f"A step yields {steps}." + " Set yours with --accepted." * guessed
 
 
 def _mixing(questions: Sequence[Question]) -> Iterator[str]:
     first = questions[0]
-    is_limited = any(offer.stock is not None or offer.owned for offer in first.offers)
-    if is_limited and first.mix is None and len(questions) > MIXING_SERVICES:
+    targets = first.service.targets
+    if len(first.offers) == 1 or first.mix is not None or not (targets.rate or targets.users):
+        return
+    if not first.mixes:
+        yield "Each phase runs on one GPU type. --mix may save a little more."
+    elif len(questions) > MIXING_SERVICES:
         yield f"The {MIXING_SERVICES} dearest services may mix GPU types. --mix lets all of them."
 
 
 def _space(questions: Sequence[Question], timing: Timing) -> str:
     first = questions[0]
     gpus = f"all {len(first.offers)} priced GPU types" if first.open_search else "the GPUs named"
+    if first.open_search and len(first.offers) == 1:
+        gpus = "the one priced GPU type"
     engines = dict.fromkeys(MODULES[engine].TITLE for own in questions for engine in own.engines)
     weights = dict.fromkeys(dtype for own in questions for dtype in own.weight_dtypes)
     sizes = (

@@ -5,13 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ortools.sat.python import cp_model
 
+from planner.spec.errors import InputError
+
 SECONDS_PER_SOLVE = 60.0
 
 _PRICE_DIGITS = 10
 
 
-class OutOfTimeError(Exception):
+class OutOfTimeError(InputError):
     """CP-SAT stopped with neither a plan nor a proof that there is none."""
+
+    def __init__(self) -> None:
+        super().__init__("the solver ran out of time. Give it more.", option="time_limit")
 
 
 def units_per_dollar(dearest: float) -> float:

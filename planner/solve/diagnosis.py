@@ -91,7 +91,7 @@ def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
     if value and name == "stock" and limits.stock:
         for gpu in _short_types(solver, limits, dial.turn(limits, value)):
             option = None
-            changes.append(f"stock = {value:.0f} under [gpu.{gpu}]")
+            changes.append(f"--stock {gpu}={value:.0f}")
     advice = listed(changes) if changes else None
     return Relaxation(constraint=name, value=value, unit=dial.unit, option=option, advice=advice)
 

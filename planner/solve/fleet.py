@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,8 +32,6 @@ class Allocation:
     cost: float
     bound: float
     proven: bool
-    paid: Mapping[str, int]
-    """The GPUs paid for, by type."""
 
     @property
     def gpus(self) -> int:
@@ -82,14 +80,13 @@ class FleetModel:
         for n, used, gpu, size, spares in zip(self._replicas, self._used, *fields, strict=True):
             uses[gpu][size].append(size * (n + spares * used) if spares else size * n)
         self._purchases = Purchases(model, offers)
-        in_use, self._paid = {}, {}
+        in_use = {}
         for gpu, own in uses.items():
             by_size = {size: _Sum.sum(terms) for size, terms in own.items()}
             could = ((most + menu["spares"]) * menu["size"])[menu["gpu"] == gpu].sum()
             paid = self._purchases.buy(offers[gpu], by_size, int(min(could, most_gpus[gpu])))
             in_use[gpu] = _Sum.sum(list(by_size.values())) if offers[gpu].instances else paid
-            self._paid[name := offers[gpu].gpu.name] = paid
-            if name in limits.stock:
+            if (name := offers[gpu].gpu.name) in limits.stock:
                 model.add(paid <= limits.stock[name])
         self.gpus = _Sum.sum(list(in_use.values()))
         self.cost = self._purchases.cost
@@ -151,10 +148,7 @@ class FleetModel:
         replicas = np.array([solver.value(n) for n in self._replicas])
         unit = self._purchases.per_dollar
         cost, bound = solver.value(self.cost) / unit, solver.best_objective_bound / unit
-        paid = {name: solver.value(gpus) for name, gpus in self._paid.items()}
-        return Allocation(
-            self._menu[replicas > 0], replicas[replicas > 0], cost, bound, proven, paid
-        )
+        return Allocation(self._menu[replicas > 0], replicas[replicas > 0], cost, bound, proven)
 
     def _count(self, used: cp_model.IntVar, most: int, *, free: bool) -> cp_model.LinearExprT:
         if not free or most == 1:

@@ -16,7 +16,7 @@ from planner.solve.relax import nearest
 from planner.solve.solver import Progress, Solver
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
-from planner.spec.plan import Axis, Frontier, Plan
+from planner.spec.plan import MIXED, Axis, Frontier, Plan
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
 
@@ -92,7 +92,10 @@ def frontier(
     points = _undominated(axis, overall.values())
     at_target = next((p for p in points if target and axis.pace(p) * SLACK >= target), None)
     solver.limits = asked
-    absent = [f"No {axis.name} has a plan on {gpu}." for gpu, plans in series.items() if not plans]
+    absent = [
+        f"No {axis.name} has a plan on {gpu} alone." for gpu, plans in series.items() if not plans
+    ]
+    series[MIXED] = tuple(p for p in points if len({pool.gpu for pool in p.pools}) > 1)
     pools = [pool for plans in series.values() for plan in plans for pool in plan.pools]
     return Frontier(
         services=cheapest.services,

@@ -30,7 +30,8 @@ def largest_plan(question: Question, timing: Timing) -> Plan:
     except OutOfTimeError:
         return solver.empty_plan("unknown")
     solver.ask([question.with_targets(rate=rate or MIN_RATE)])
-    return _answer(solver).model_copy(update={"max_rate": rate})
+    changes = {"max_rate": rate} if rate else {"services": (question.service,)}
+    return _answer(solver).model_copy(update=changes)
 
 
 def _answer(solver: Solver) -> Plan:

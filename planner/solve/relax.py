@@ -110,7 +110,8 @@ def dial_of(limits: Limits, name: Constraint) -> Dial:
     if name == "demand" and limits.users:
         return _USERS
     if name == "stock" and limits.stock:
-        return replace(_DIALS[name], wish="keeps within the GPUs in stock")
+        most = f", at most {limits.max_gpus:,} in all" if limits.max_gpus else ""
+        return replace(_DIALS[name], wish="keeps within the GPUs in stock" + most)
     return _DIALS[name]
 
 

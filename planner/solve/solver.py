@@ -4,9 +4,10 @@ One service in one pool goes to the pool model, and all else to the fleet model.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from planner.physics.operators import Timing
 from planner.solve import check
 from planner.solve.bounds import SLACK, Bounds, Goal
 from planner.solve.costing import costed, empty_plan
-from planner.solve.fleet import Allocation
 from planner.solve.limits import Limits
 from planner.solve.phase import ANY, Only, Phase
 from planner.solve.search import Choice, best_choice
@@ -30,12 +30,12 @@ _TIES: tuple[Goal, ...] = ("gpus", "size", "latency")
 
 
 class _Found(NamedTuple):
-    """The best of one of the two models, before it is checked. `cost` is what was minimised."""
+    """The best of the two models, before it is checked. `cost` is what was minimised."""
 
     cost: float
-    gpus: Mapping[str, int]
-    choice: Choice | None = None
-    allocation: Allocation | None = None
+    picks: Callable[[], Iterable[Pick]]
+    bound: float | None = None
+    """Where it is not proven, what no plan costs less than."""
 
 
 class Solver:
@@ -93,11 +93,11 @@ class Solver:
         found = self._best(limits, only)
         if found is None:
             return None
-        if found.allocation is None:
-            return self._checked(self._one_pick(found.choice), limits, explain)
-        plan = self._checked(list(self._services.picks(found.allocation, limits)), limits, explain)
-        bound = None if found.allocation.proven else min(max(found.allocation.bound, 0), plan.cost)
-        return plan.model_copy(update={"lower_bound": bound})
+        plan = self._checked(found.picks(), limits, explain)
+        if found.bound is None:
+            return plan
+        bound = plan.cost * min(found.bound / found.cost, 1) if found.cost else 0.0
+        return plan.model_copy(update={"status": "feasible", "lower_bound": bound})
 
     def cost(self, limits: Limits) -> float:
         """That of the cheapest plan, in a unit that is only for comparing one with another."""
@@ -105,24 +105,25 @@ class Solver:
         return found.cost if found else math.inf
 
     def has_plan(self, limits: Limits, only: Only = ANY) -> bool:
-        mixed = self._mixes(limits)
         if self._has_unmixed(limits, only):
             return True
-        if mixed is None and not self._has_unmixed(replace(limits, stock={}), only):
-            return False
-        return mixed is not False and self._services.has_any(limits, only, mixed=True)
+        return self._mixes(limits) and self._services.has_any(limits, only, mixed=True)
 
     def with_more_stock(self, stock: Mapping[str, int], below: float) -> tuple[float, bool]:
         """The least dollars an hour that a short search finds, and whether they are proven."""
         limits = replace(self.limits, stock=stock)
         if not self.is_fleet:
             return self.cost(limits), True
-        return self._services.cheaper(limits, below, mixed=self.question.mix is not False)
+        return self._services.cheaper(limits, below, mixed=self._mixes(limits))
 
     def least(self, goals: Sequence[Goal], only: Only = ANY) -> Plan | None:
         """The plan of one pool that is least in other goals; None too without a pool model."""
         choice = self._choice(self.limits, goals, only) if self.has_pool_model else None
-        return self._checked(self._one_pick(choice), self.limits, False) if choice else None
+        return (
+            self._checked([Pick(0, self.phases[0][0], choice)], self.limits, False)
+            if choice
+            else None
+        )
 
     def without(self, gpus: Collection[str]) -> Only:
         return Only(gpus=frozenset(o.gpu.name for o in self.question.offers) - set(gpus))
@@ -130,28 +131,12 @@ class Solver:
     def empty_plan(self, status: Status) -> Plan:
         return empty_plan(self.questions, status)
 
-    def _mixes(self, limits: Limits) -> bool | None:
-        """None: only if the plan that ignores stock takes more than there is."""
-        question = self.question
-        if not self._services.each(limits)[0].has_demand or len(question.offers) == 1:
-            return False
-        if question.mix is None and not any(offer.owned for offer in question.offers):
-            return None if limits.stock else False
-        return question.mix is not False
+    def _mixes(self, limits: Limits) -> bool:
+        return self.question.mixes and self._services.each(limits)[0].has_demand
 
     def _best(self, limits: Limits, only: Only) -> _Found | None:
-        mixed = self._mixes(limits)
-        if mixed is None:
-            free = self._unmixed(replace(limits, stock={}), only)
-            if free is None or all(n <= limits.stock.get(gpu, n) for gpu, n in free.gpus.items()):
-                return free
-        elif not mixed:
-            return self._unmixed(limits, only)
-        return self._allocated(limits, only, mixed=True)
-
-    def _unmixed(self, limits: Limits, only: Only) -> _Found | None:
-        if not self.has_pool_model:
-            return self._allocated(limits, only, mixed=False)
+        if self._mixes(limits) or not self.has_pool_model:
+            return self._allocated(limits, only, mixed=self._mixes(limits))
         split = None
         if only.split is not False:
             split = self._allocated(limits, replace(only, split=True), mixed=False)
@@ -160,7 +145,9 @@ class Solver:
         # Separate pools are more to run, so a tie goes to one pool.
         ceiling = split.cost * SLACK if split else math.inf
         one = self._one_pool(limits, only, ceiling)
-        return one if one and one.cost <= ceiling else split
+        if one is None or one.cost > ceiling:
+            return split
+        return one._replace(bound=split.bound) if split and split.bound is not None else one
 
     def _has_unmixed(self, limits: Limits, only: Only) -> bool:
         if self.has_pool_model:
@@ -183,20 +170,17 @@ class Solver:
             return None
         candidates = self.phases[0][0].tree.candidates
         point = candidates.batches(choice.layout, choice.batch, choice.batch)
-        bounds, layouts = Bounds(candidates, limits, point, point["first"]), candidates.layouts
-        gpus = {layouts.gpus[layouts.gpu[choice.layout]].name: int(bounds.goal("gpus")[0])}
-        return _Found(float(bounds.goal(goal)[0]), gpus, choice=choice)
+        cost = float(Bounds(candidates, limits, point, point["first"]).goal(goal)[0])
+        return _Found(cost, lambda: [Pick(0, self.phases[0][0], choice)])
 
     def _allocated(self, limits: Limits, only: Only, *, mixed: bool) -> _Found | None:
         if (found := self._services.cheapest(limits, only, mixed=mixed)) is None:
             return None
-        sized = self._services.each(limits)[0].has_demand
-        return _Found(found.cost / (1 if sized else found.rate), found.paid, allocation=found)
+        cost = found.cost / (1 if self._services.each(limits)[0].has_demand else found.rate)
+        picks = partial(self._services.picks, found, limits)
+        return _Found(cost, picks, None if found.proven else found.bound)
 
-    def _one_pick(self, choice: Choice | None) -> list[Pick]:
-        return [Pick(0, self.phases[0][0], choice)] if choice else []
-
-    def _checked(self, picks: Sequence[Pick], limits: Limits, explain: bool) -> Plan:
+    def _checked(self, picks: Iterable[Pick], limits: Limits, explain: bool) -> Plan:
         each = self._services.each(limits)
         picks = sorted(picks, key=lambda p: (p.service, p.phase.role != "prefill", -p.choice.share))
         pools = [

@@ -14,6 +14,8 @@ from planner.spec.model import Model
 from planner.spec.workload import Workload
 
 Axis = Literal["speed", "ttft"]
+MIXED = "several types"
+"""The series of a frontier's points that are on more than one GPU type."""
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 
 
@@ -133,7 +135,7 @@ class Relaxation(Spec):
     value: float | None
     unit: str
     option: str | None
-    """The option that takes the value; None for a GPU type's stock, which a scenario sets."""
+    """The option that takes the value; None where it is that of one GPU type or service."""
     advice: str | None
     """What to type."""
 

@@ -75,9 +75,15 @@ class Question(Spec):
     """The chance of each draft token, once those before it are accepted; None for the default."""
     time_limit: float = 60.0
     mix: bool | None = None
-    """Whether a phase may run on several GPU types; None for only where some type runs out."""
+    """Whether a phase may run on several GPU types; None for wherever GPUs are limited."""
     notes: tuple[str, ...] = ()
     """Defaults that were applied and settings that were not."""
+
+    @property
+    def mixes(self) -> bool:
+        """It does not turn on how large a stock is, so that more GPUs never cost more."""
+        is_limited = any(offer.stock is not None or offer.owned for offer in self.offers)
+        return len(self.offers) > 1 and (is_limited if self.mix is None else self.mix)
 
     @property
     def is_phase(self) -> bool:

@@ -95,7 +95,11 @@ def _miss(constraint: Constraint, plan: Plan) -> str:
 
 def shape_of(plan: Costed) -> str:
     """What a break-even flips: the GPU types and the layouts."""
-    return " + ".join(p.gpu + f" {p.ways}" * (p.gpus_per_replica > 1) for p in plan.pools)
+    pools = sorted(plan.pools, key=lambda pool: (pool.role != "prefill", pool.gpu))
+    return " + ".join(
+        f"{p.role} " * plan.is_split + p.gpu + f" {p.ways}" * (p.gpus_per_replica > 1)
+        for p in pools
+    )
 
 
 def _changes(base: Costed, plan: Costed) -> tuple[str, ...]:

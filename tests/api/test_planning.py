@@ -172,7 +172,7 @@ def test_too_little_stock_names_the_line_to_change(edited):
         return planner.plan(edited("scenarios/deepseek-chat.toml", "output = 1000", terms))
 
     stock = next(r for r in plan(64).relaxations if r.constraint == "stock")
-    assert stock.advice == f"stock = {stock.value:.0f} under [gpu.h200]"
+    assert stock.advice == f"--stock h200={stock.value:.0f}"
     assert plan(int(stock.value)).gpus == stock.value
 
 

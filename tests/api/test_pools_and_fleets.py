@@ -116,7 +116,7 @@ def test_types_mix_where_stock_runs_out_and_one_more_gpu_saves_what_a_new_plan_d
     assert {pool.gpu for pool in short.pools} == {"h100", "h200"}
     assert sum(pool.share for pool in short.pools) == pytest.approx(1)
     assert short.cost < plan(9, mix=False).cost
-    assert [pool.gpu for pool in plan(1000).pools] == ["h200"]
+    assert plan(1000).cost <= plan(12).cost <= plan(11).cost <= short.cost
     (scarce,) = short.scarce
     assert scarce.one_more_saves == pytest.approx(short.cost - plan(10).cost)
     assert scarce.node_more_saves == pytest.approx(short.cost - plan(17).cost)
@@ -156,6 +156,25 @@ def test_a_fleet_with_no_plan_names_the_services_and_the_limit_that_gives_one(tm
     assert "a and b together" in cli(f"plan {path} --max-gpus {needed - 2}").stdout
     hopeless = planner.plan(fleet(tmp_path, [service("a"), service("b", speed=9000)], "[gpu.h100]"))
     assert (hopeless.conflict, hopeless.conflicting_services) == (("speed",), ("b",))
+    assert hopeless.relaxations[0].advice.endswith(' in service "b"')
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "--gpu h100,h200 --rate 20 --stock h100=4,h200=16",
+        "--gpu h100 --rate 1 --owned h100=8 --owned-price h100=0",
+        "--gpu h100 --rate 20 --time-limit 1ms",
+    ],
+)
+def test_a_frontier_is_drawn_for_mixed_types_free_gpus_and_no_time(cli, terms):
+    assert "The cheapest plan at each speed" in cli(f"frontier qwen3-32b {terms}").stdout
+
+
+def test_a_kept_plan_keeps_its_owned_gpus():
+    plan = planner.plan("qwen3-32b", owned={"h100": 4}, owned_price={"h100": 1}, **CHAT)
+    kept = planner.whatif("qwen3-32b", keep=plan, vary={"price.h100": [3.88]})
+    assert kept.cases[0].cost_per_hour == kept.base.cost_per_hour == plan.cost_per_hour
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -49,6 +50,14 @@ def test_with_no_demand_a_token_costs_what_brute_force_finds(fleet):
         assert plan.cost_per_million_tokens == pytest.approx(expected, rel=1e-7)
 
 
+@settings(max_examples=settings().max_examples // 2)
+@given(strategies.fleets())
+def test_one_gpu_fewer_never_costs_less(fleet):
+    solver = Solver([own.model_copy(update={"mix": None}) for own in fleet], Datasheet())
+    fewer = {gpu: stock - 1 for gpu, stock in solver.limits.stock.items()}
+    assert solver.cost(replace(solver.limits, stock=fewer)) >= solver.cost(solver.limits)
+
+
 @given(strategies.fleets(services=[1]))
 def test_allowing_a_split_or_drafts_never_costs_more(fleet):
     def cost(arrangements, draft_tokens):
@@ -75,5 +84,5 @@ def test_the_services_in_conflict_have_no_plan_together_and_one_without_any_of_t
     event("services conflict")
     assert set(plan.conflict) <= {"stock", "budget", "power"}
     assert brute_fleet.cheapest(rivals) is None
-    for left_out in rivals:
+    for left_out in rivals if len(rivals) > 1 else ():
         assert brute_fleet.cheapest([own for own in rivals if own is not left_out]) is not None
