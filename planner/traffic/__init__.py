@@ -1,0 +1,1 @@
+"""Requests one by one: traces, their replay through a plan, and sizing for their tail."""
