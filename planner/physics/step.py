@@ -42,6 +42,19 @@ class Step:
 
 def step_time(operators: Operators, load: Load) -> Step:
     """From a step's start to its tokens. With pipeline stages, `load` is one microbatch's."""
+    step = step_on_gpu(operators, load)
+    if load.has_prompt:
+        on_gpu = step.time
+        step.shares["host"] += launched(on_gpu, operators.eager_time()) - on_gpu
+    return step
+
+
+def launched(on_gpu: Number, eager: Number) -> Number:
+    """The host launches a prompt's kernels while the GPU runs them, so the slower one decides."""
+    return rounded_max(on_gpu, eager)
+
+
+def step_on_gpu(operators: Operators, load: Load) -> Step:
     layouts, model = operators.layouts, operators.layouts.model
     # The pipeline moves at the pace of the stage with the most layers.
     uneven = np.ceil(model.layer_count / layouts.pp) * layouts.pp / model.layer_count
@@ -51,10 +64,6 @@ def step_time(operators: Operators, load: Load) -> Step:
         draft = replace(load, positions=1, prompt_tokens=0)
         drafts = _time_of_drafts(step, operators, draft)
         step.shares["drafts"] = drafts
-    if load.has_prompt:
-        # The host launches kernels while the GPU runs them, so the slower of the two decides.
-        on_gpu = step.time
-        step.shares["host"] += rounded_max(on_gpu, operators.eager_time()) - on_gpu
     return step
 
 

@@ -23,7 +23,7 @@ def with_alternatives(solver: Solver, best: Plan) -> Plan:
     with suppress(OutOfTimeError):
         changes["binds"] = _binds(solver, best)
         for name, other in () if solver.is_fleet else _others(solver, best):
-            changes[name] = other and _alternative(other, best)
+            changes[name] = other and alternative(other, best)
     return best.model_copy(update=changes)
 
 
@@ -35,7 +35,7 @@ def beside_even_odds(solver: Solver, plan: Plan) -> Plan:
     if even is None:
         return plan
     if plan.pools:
-        return plan.model_copy(update={"without_confidence": _alternative(even, plan)})
+        return plan.model_copy(update={"without_confidence": alternative(even, plan)})
     figures = {name: getattr(even, name) for name in Costed.model_fields}
     reason = f"at this confidence, {plan.reason}"
     return plan.model_copy(update={"without_confidence": Alternative(**figures), "reason": reason})
@@ -86,7 +86,7 @@ def _with_drafts(solver: Solver, best: Plan) -> Plan | None:
         return None
 
 
-def _alternative(other: Plan, best: Plan) -> Alternative:
+def alternative(other: Plan, best: Plan) -> Alternative:
     figures = {name: getattr(other, name) for name in Costed.model_fields}
     if not best.cost:
         return Alternative(**figures)

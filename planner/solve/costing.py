@@ -69,6 +69,14 @@ def costed(
     )
 
 
+def capacity(pools: Sequence[Pool]) -> float:
+    """Requests a second of one service's pools at full load. The slower phase sets the pace."""
+    by_role: dict[str, float] = defaultdict(float)
+    for pool in pools:
+        by_role[pool.role] += pool.replicas * pool.requests_per_s_per_replica
+    return min(by_role.values())
+
+
 def _spread(pools: Sequence[Pool]) -> tuple[float, float]:
     """What the same work would cost, as a multiple, were throughput at either end of its range."""
     weights = [pool.gpus * (pool.price or 1) for pool in pools]
@@ -84,11 +92,8 @@ def _spread(pools: Sequence[Pool]) -> tuple[float, float]:
 
 
 def _tokens_per_second(service: ServiceSummary, pools: Sequence[Pool]) -> tuple[float, float]:
-    """The tokens that are sold, and those of full load, where the slower phase sets the pace."""
-    capacity: dict[str, float] = defaultdict(float)
-    for pool in pools:
-        capacity[pool.role] += pool.replicas * pool.requests_per_s_per_replica
-    workload, targets, full = service.workload, service.targets, min(capacity.values())
+    """The tokens that are sold, and those of full load."""
+    workload, targets, full = service.workload, service.targets, capacity(pools)
     sold = targets.rate or full
     if targets.users:
         each = (p.share * p.requests_per_s_per_replica / (p.dp * p.batch) for p in pools)

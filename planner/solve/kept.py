@@ -7,10 +7,11 @@ import numpy as np
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.solve import check
-from planner.solve.bounds import latency_of
-from planner.solve.candidates import Candidates
+from planner.solve.bounds import latency_of, steady
+from planner.solve.candidates import Candidates, Spans
 from planner.solve.costing import costed
 from planner.solve.limits import Limits
+from planner.solve.space import MAX_BATCH
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool
@@ -33,17 +34,28 @@ def kept_plan(
     return plan, check.broken_by_plan(plan, {question.service.name: limits})
 
 
+def widest(question: Question, pool: Pool, limits: Limits, timing: Timing) -> Deployment:
+    """The pool's settings at the largest batch that keeps the limits of a single replica."""
+    _, points = _batches(question, pool, MAX_BATCH, timing)
+    batch = points["first"][steady(limits, points, points["cycle"])].max(initial=pool.batch)
+    return pool.deployment.model_copy(update={"batch": int(batch)})
+
+
 def _as_run(question: Question, pool: Pool, limits: Limits, timing: Timing) -> Deployment:
     """The batch is a cap: under a lighter demand it is a smaller one, if that keeps the targets."""
-    deployment = Deployment(**{name: getattr(pool, name) for name in Deployment.model_fields})
     if not limits.has_demand:
-        return deployment
-    layouts = Layouts.of(question.model, [offer.gpu for offer in question.offers], [deployment])
-    candidates = Candidates(question, layouts, timing)
-    most = min(pool.batch, candidates.batch_limit[0], candidates.batch_that_fits[0])
-    points = candidates.batches(0, 1, most)
+        return pool.deployment
+    layouts, points = _batches(question, pool, pool.batch, timing)
     replicas = (pool.replicas - pool.spare_replicas) / pool.share
-    works = np.isfinite(latency_of(candidates.layouts, limits, points, replicas))
+    works = np.isfinite(latency_of(layouts, limits, points, replicas))
     if not works.any():
-        return deployment
-    return deployment.model_copy(update={"batch": int(points["first"][works].max())})
+        return pool.deployment
+    return pool.deployment.model_copy(update={"batch": int(points["first"][works].max())})
+
+
+def _batches(question: Question, pool: Pool, most: int, timing: Timing) -> tuple[Layouts, Spans]:
+    """The pool's layout, timed at each batch up to `most` that fits."""
+    layouts = Layouts.of(question.model, [offer.gpu for offer in question.offers], [pool])
+    candidates = Candidates(question, layouts, timing)
+    most = min(most, candidates.batch_limit[0], candidates.batch_that_fits[0])
+    return layouts, candidates.batches(0, 1, most)

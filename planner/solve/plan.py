@@ -19,7 +19,7 @@ from planner.spec.scenario import MAX_RATE, MIN_RATE
 def cheapest_plan(
     questions: Sequence[Question], timing: Timing, progress: Progress | None = None
 ) -> Plan:
-    return _answer(Solver(questions, timing, progress))
+    return answer(Solver(questions, timing, progress))
 
 
 def largest_plan(question: Question, timing: Timing) -> Plan:
@@ -31,11 +31,10 @@ def largest_plan(question: Question, timing: Timing) -> Plan:
         return solver.empty_plan("unknown")
     solver.ask([question.with_targets(rate=rate or MIN_RATE)])
     changes = {"max_rate": rate} if rate else {"services": (question.service,)}
-    return _answer(solver).model_copy(update=changes)
+    return answer(solver).model_copy(update=changes)
 
 
-def _answer(solver: Solver) -> Plan:
-    questions, timing = solver.questions, solver.timing
+def answer(solver: Solver) -> Plan:
     try:
         plan = solver.plan(explain=True)
         if plan is None:
@@ -47,7 +46,12 @@ def _answer(solver: Solver) -> Plan:
         plan = with_alternatives(solver, plan)
     if solver.question.service.targets.confidence and not solver.is_fleet:
         plan = beside_even_odds(solver, plan)
+    return finished(solver, plan)
 
+
+def finished(solver: Solver, plan: Plan, **changes: object) -> Plan:
+    """With its assumptions, and the inputs that let it be evaluated again."""
+    questions, timing = solver.questions, solver.timing
     shown = [plan, plan.next_best, plan.smallest, plan.one_pool, plan.split_pools]
     pools = [pool for costed in shown if costed for pool in costed.pools]
     used = {pool.gpu for pool in plan.pools}
@@ -58,5 +62,5 @@ def _answer(solver: Solver) -> Plan:
         from_kernel_tables=timing.is_measured,
     )
     return plan.model_copy(
-        update={"assumptions": assumptions(questions, timing, pools), "inputs": inputs}
+        update={"assumptions": assumptions(questions, timing, pools), "inputs": inputs, **changes}
     )

@@ -38,6 +38,11 @@ class Deployment(Spec):
         ways = {"TP": self.tp, "DP": self.dp, "EP": self.ep, "PP": self.pp}
         return " ".join(f"{name}{n}" for name, n in ways.items() if n > 1) or "1 GPU"
 
+    @property
+    def deployment(self) -> "Deployment":
+        """The settings alone, without the figures that an answer adds."""
+        return Deployment(**{name: getattr(self, name) for name in Deployment.model_fields})
+
 
 class Memory(Spec):
     """The fullest GPU's memory. What the engine keeps from the cache is `overhead_gib`."""

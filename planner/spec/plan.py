@@ -11,6 +11,7 @@ from planner.spec.choices import Constraint
 from planner.spec.deployment import Range, Replica
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
+from planner.spec.replay import Latencies, Timeline
 from planner.spec.workload import Workload
 
 Axis = Literal["speed", "ttft"]
@@ -30,6 +31,8 @@ class Targets(Spec):
     budget: float | None = None
     power_kw: float | None = None
     spares: int = 0
+    percentile: float | None = None
+    """The share of requests, of 100, for which speed and first token hold in a replay."""
     confidence: float | None = None
     link_load: float
     headroom: float
@@ -167,6 +170,18 @@ class Scarcity(Spec):
     proven: bool
 
 
+class Tail(Spec):
+    """What replays showed of a plan that was sized for a percentile."""
+
+    replayed: Latencies
+    replays: int
+    for_mean: Alternative | None
+    """The plan for the mean rate and lengths."""
+    mean_replayed: Latencies | None
+    extra_cost: float | None
+    """Of the plan over that for the mean."""
+
+
 class Plan(Costed):
     """The cheapest deployment, or the constraints that conflict."""
 
@@ -175,7 +190,8 @@ class Plan(Costed):
     services: tuple[ServiceSummary, ...]
     objective: Literal["cost_per_hour", "cost_per_million_tokens"]
     lower_bound: float | None = None
-    """Where the time limit came first: no plan costs less than this."""
+    """For a plan that is not proven optimal: none costs less than this."""
+    tail: Tail | None = None
     max_rate: float | None = None
     """With `maximize`, the most requests a second that the limits allow."""
     scarce: tuple[Scarcity, ...] = ()
@@ -223,3 +239,16 @@ class Frontier(Spec):
     no_plan: Plan | None = None
     """The diagnosis, where no speed or the question's own has no plan."""
     assumptions: tuple[str, ...] = ()
+
+
+class Replay(Latencies):
+    """One service's pools under a trace or random arrivals."""
+
+    service: ServiceSummary
+    deployment: Costed
+    source: str
+    """Where the requests are from."""
+    duration_s: float
+    rate: float
+    timeline: Timeline
+    assumptions: tuple[str, ...]

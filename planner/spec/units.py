@@ -78,6 +78,19 @@ def whole_or_auto(most: int) -> BeforeValidator:
     )
 
 
+def percentile() -> BeforeValidator:
+    """Of 100, as 99, "p99" or "99%"."""
+
+    def parse(value: object) -> float:
+        bare = value.strip().lower().removeprefix("p") if isinstance(value, str) else value
+        amount = _quantity(bare, {"%": 1.0}, "99 or 99.9")
+        if 0 < amount < 1:
+            raise ValueError(f"is out of 100. Write {amount * 100:g}, not {value}.")
+        return _within(amount, 1, 100, value)
+
+    return BeforeValidator(parse)
+
+
 def kilowatts() -> BeforeValidator:
     units = {"w": 1e-3, "kw": 1.0, "mw": 1e3}
     return BeforeValidator(lambda v: _within(_quantity(v, units, "40kW"), 1e-3, 1e7, v, " kW"))

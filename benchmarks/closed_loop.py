@@ -1,0 +1,63 @@
+"""Measured runs played request by request, beside the steady-state equations."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+
+from planner.api.evidence import corpus_around
+from planner.evidence.predict import Predictor, as_trials, layouts_of
+from planner.physics.coefficients import default_coefficients
+from planner.physics.datasheet import Datasheet
+from planner.solve.estimate import estimate
+from planner.spec.workload import Workload
+from planner.traffic.cluster import play
+from planner.traffic.server import Server
+from planner.traffic.trace import Trace
+
+WAVES, LEAST_REQUESTS, MOST_CLIENTS = 6, 120, 2048
+
+
+def sample(data, count, seed=0):
+    """Runs that say what they drafted. The largest are left out, as they take minutes."""
+    runs = corpus_around(data / "runs.csv")[0].runs
+    known = [case for case in runs if not case.run.mtp and case.run.concurrency <= MOST_CLIENTS]
+    return random.Random(seed).sample(known, count)
+
+
+def compared(cases):
+    """For each run, its TPOT and TTFT in seconds: by replay, by the equations, and measured."""
+    predicted = Predictor(cases)(as_trials(default_coefficients()))
+    for case, tpot, ttft in zip(cases, predicted["tpot"][0], predicted["ttft"][0], strict=True):
+        life = ttft + tpot * case.run.output_tokens
+        measured = [(ms or np.nan) / 1000 for ms in (case.run.tpot_ms, case.run.ttft_ms)]
+        yield _replayed(case, life), (tpot, ttft), measured
+
+
+def _replayed(case, life):
+    run, draw = case.run, np.random.default_rng(0)
+    clients = round(run.concurrency)
+    count = max(clients * WAVES, LEAST_REQUESTS)
+    input, output = (
+        np.rint(tokens * (1 - run.length_spread * draw.random(count))).astype(int)
+        for tokens in (run.input_tokens, run.output_tokens)
+    )
+    pools = [_pool(case, "decode" if run.is_split else "both", input, output, run.replicas)]
+    if run.is_split:
+        pools.append(_pool(case, "prefill", input, output, run.prefill_replicas))
+    trace = Trace("clients", np.arange(count) * life / clients, input, output)
+    played = play(pools, trace, clients=clients)
+    # The first clients find the server empty, and the last leave it so.
+    steady = slice(2 * clients, count - clients)
+    return np.median(played.tpot[steady]), np.median(played.ttft[steady])
+
+
+def _pool(case, role, input, output, replicas):
+    layouts = layouts_of([case], "prefill_" * (role == "prefill"))
+    deployment = layouts.deployment(0, role, round(case.run.concurrency))
+    workload = Workload.of_lengths(role, round(input.mean()), round(output.mean()))
+    replica = estimate(case.model, case.gpu, deployment, workload, Datasheet())
+    server = Server.of(replica, case.model, case.gpu, Datasheet())
+    # A run that was measured did fit, whatever room the engine's defaults would leave.
+    fits = server.room > input.max() + output.max() + server.state + 2
+    return server if fits else replace(server, room=np.inf), replicas

@@ -1,0 +1,44 @@
+"""What the requests of a trace saw when they were played through a deployment."""
+
+from typing import Annotated, Literal
+
+from planner.spec.base import Spec
+from planner.spec.units import percentile
+
+Percentile = Annotated[float, percentile()]
+MEDIAN = 50.0
+
+
+class Percentiles(Spec):
+    """Milliseconds. None where no request has the figure, or that many were never served."""
+
+    p50: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+    judged: float | None = None
+    """At the percentile at which the targets must hold."""
+
+
+class Latencies(Spec):
+    """A request that is too long for the cache or the model is refused, and misses the targets."""
+
+    requests: int
+    completed: int
+    ttft_ms: Percentiles
+    tpot_ms: Percentiles
+    percentile: float
+    share_meeting_targets: float
+    missed: tuple[Literal["speed", "first_token", "demand"], ...]
+    passes: bool
+    preemptions: int
+
+
+class Timeline(Spec):
+    """Samples of the whole service, `seconds` from the first request."""
+
+    seconds: tuple[float, ...]
+    arrivals_per_s: tuple[float, ...]
+    waiting: tuple[int, ...]
+    running: tuple[int, ...]
+    kv_use: tuple[float, ...]
+    """The share of its room that the fullest rank holds."""

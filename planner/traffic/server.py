@@ -1,0 +1,82 @@
+"""What a replay needs to know of a pool's replicas."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from planner import engines
+from planner.physics.arrays import one
+from planner.physics.cache import sequence_bytes, token_bytes
+from planner.physics.footprint import footprint
+from planner.physics.layouts import Layouts
+from planner.physics.operators import Scheduling, Timing
+from planner.physics.serving import Requests, moving_time
+from planner.spec.choices import Role
+from planner.spec.deployment import Replica
+from planner.spec.gpu import Gpu
+from planner.spec.model import Model
+from planner.traffic.steps import StepTable, StepTimes
+
+
+@dataclass(frozen=True)
+class Server:
+    """`ranks` that take each step together. A replica is `copies` of it. Memory is in tokens."""
+
+    role: Role
+    steps: StepTimes
+    seats: int
+    copies: int = 1
+    ranks: int = 1
+    lanes: int = 1
+    """Pipeline microbatches, each of which takes a chunk of prompts."""
+    chunk: float = math.inf
+    room: float = math.inf
+    state: float = 0.0
+    """What each sequence holds besides its tokens."""
+    longest: float = math.inf
+    accepted: float = 1.0
+    prefills_apart: bool = False
+    scheduling: Scheduling = field(default_factory=Scheduling)
+    moving: tuple[float, float] = (0.0, 0.0)
+    """Seconds to send or receive a cache: for each prompt, and for each of its tokens."""
+    weight: float = 1.0
+    """Its capacity beside the other servers of its phase."""
+
+    @classmethod
+    def of(cls, pool: Replica, model: Model, gpu: Gpu, timing: Timing, slowdown: float = 1) -> Self:
+        layouts, role, workload = Layouts.of(model, [gpu], [pool]), pool.role, pool.workload
+        operators, ranks = timing(layouts), int(layouts.in_step[0])
+        # The cache grows ever more slowly, so its tangent is never too small.
+        held = one(sequence_bytes(layouts, workload.context))
+        per_token = one(token_bytes(layouts, workload.context)) or held * 1e-12
+        scheduling = Scheduling(**{k: one(v) for k, v in vars(operators.scheduling()).items()})
+        first, last = (one(moving_time(operators, tokens)) for tokens in (0, workload.input))
+        server = cls(
+            role=role,
+            steps=StepTable(layouts, timing, Requests.of(workload), pool.batch, slowdown),
+            seats=pool.batch,
+            copies=pool.dp // ranks,
+            ranks=ranks,
+            lanes=pool.pp,
+            chunk=one(layouts.step_tokens(role)),
+            room=one(engines.cache_room(layouts, footprint(layouts, role), role)) / per_token,
+            state=max(held / per_token - workload.context, 0),
+            longest=model.max_context,
+            accepted=pool.accepted,
+            prefills_apart=bool(layouts.prefills_apart[0]),
+            scheduling=scheduling if role == "both" else replace(scheduling, window=1, steps=0),
+            moving=(first, (last - first) / workload.input),
+            weight=ranks * pool.batch,
+        )
+        if role != "prefill":
+            return server
+        # With no replies to hold them together, a pipeline's microbatches come and go freely.
+        lanes = min(pool.pp, pool.batch)
+        return replace(
+            server,
+            copies=server.copies * lanes,
+            lanes=1,
+            seats=pool.batch // lanes,
+            room=max(server.room / lanes, min(server.room, workload.longest + server.state + 1)),
+            weight=pool.requests_per_s_per_replica / (server.copies * lanes),
+        )

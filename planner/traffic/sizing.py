@@ -1,0 +1,188 @@
+"""The cheapest plan whose percentile holds: the solver proposes, and replays decide."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from heapq import heapify, heappop, heappush
+from itertools import count, product
+
+from planner.physics.operators import Timing
+from planner.solve.alternatives import alternative
+from planner.solve.bounds import SLACK
+from planner.solve.kept import widest
+from planner.solve.limits import Limits
+from planner.solve.phase import Only
+from planner.solve.plan import answer, finished
+from planner.solve.solver import Progress, Solver
+from planner.solve.space import CHUNKS
+from planner.spec.deployment import Deployment
+from planner.spec.plan import Plan, Pool, Tail
+from planner.spec.question import Question
+from planner.spec.units import MILLISECOND
+from planner.traffic.trace import Trace
+from planner.traffic.trials import Counts, Trials
+
+_ROUNDS = 4
+# What a round does to a limit that replay found too loose.
+_TIGHTER = {"first_token": 0.6, "speed": 0.75}
+_BUSIER = 1.4
+_MOST_JOINT_REPLAYS = 24
+_USUAL_REPLAYS = 50
+
+
+def tail_plan(
+    question: Question, timing: Timing, trace: Trace, progress: Progress | None = None
+) -> Plan:
+    solver = Solver([question.model_copy(update={"mix": False})], timing)
+    for_mean = solver.plan()
+    floor = solver.plan(replace(solver.limits.without(["first_token"]), headroom=0.0))
+    if floor is None:
+        return answer(solver)
+    replays = count(1)
+
+    def on_replay() -> None:
+        done = next(replays)
+        if progress:
+            progress(done, max(_USUAL_REPLAYS, done + 5))
+
+    search = _Search(solver, Trials(question, timing, trace, on_replay))
+    counts = search.cheapest()
+    if counts is None:
+        if for_mean is None:
+            return answer(solver)
+        return finished(solver, solver.empty_plan("unknown"), reason=search.why_none())
+    plan = search.trials.plan(counts)
+    tail = Tail(
+        replayed=search.trials.latencies(counts),
+        for_mean=for_mean and alternative(for_mean, plan),
+        mean_replayed=for_mean and search.trials.latencies(_counts(for_mean)),
+        extra_cost=plan.cost / for_mean.cost - 1 if for_mean and for_mean.cost else None,
+        replays=next(replays) - 1,
+    )
+    return finished(solver, plan, tail=tail, lower_bound=min(floor.cost, plan.cost))
+
+
+class _Search:
+    """Each pool that the solver proposes is sized alone, and the cheapest are then joined."""
+
+    def __init__(self, solver: Solver, trials: Trials) -> None:
+        self._solver, self.trials = solver, trials
+        self._sized: dict[Deployment, tuple[int | None, str | None]] = {}
+        self._offers = {offer.gpu.name: offer for offer in solver.question.offers}
+
+    def cheapest(self) -> Counts | None:
+        arrangements = self._solver.question.arrangements
+        for split in sorted({own == "split" for own in arrangements}, reverse=True):
+            self._propose(Only(split=split))
+        best = self._cheapest_joined()
+        return best and self._trimmed(best)
+
+    def why_none(self) -> str:
+        missed = {why for _, why in self._sized.values()}
+        words = {"first_token": "first token", "speed": "speed", "demand": "demand"}
+        names = " or ".join(word for name, word in words.items() if name in missed)
+        cause = f"missed the {names}" if names else "kept within the limits"
+        percentile = self._solver.question.service.targets.percentile
+        return (
+            f"none of the {len(self._sized)} pools that the solver proposed passes at "
+            f"p{percentile:g} in replay: they {cause}. That is no proof. Loosen a target or a "
+            "limit, or lower --percentile."
+        )
+
+    def _propose(self, only: Only) -> None:
+        solver, limits = self._solver, self._solver.limits
+        for done in range(_ROUNDS):
+            # More load may not fit the stock or the budget, where the real load would.
+            calm = replace(limits, rate=solver.limits.rate)
+            if (plan := solver.plan(limits, only) or solver.plan(calm, only)) is None:
+                return
+            misses = {self._size(pool, limits) for pool in plan.pools} - {None}
+            rival = replace(solver.without([plan.lead.gpu]), split=only.split)
+            for pool in other.pools if not done and (other := solver.plan(limits, rival)) else ():
+                self._size(pool, limits)
+            if not misses:
+                return
+            limits = replace(limits, rate=(limits.rate or 0) * _BUSIER)
+            if "first_token" in misses and plan.ttft_ms:
+                limits = replace(limits, ttft=plan.ttft_ms * MILLISECOND * _TIGHTER["first_token"])
+            if "speed" in misses and plan.speed:
+                limits = replace(limits, tpot=_TIGHTER["speed"] / plan.speed)
+
+    def _size(self, pool: Pool, limits: Limits) -> str | None:
+        """Why the pool misses as it was proposed, if it does."""
+        question, replicas = self._solver.question, pool.replicas - pool.spare_replicas
+        is_phase = pool.role != question.service.workload.role
+        own = question.phase(pool.role) if is_phase else question
+        # At the solver's batch, a burst would queue although the targets leave room for it.
+        shape = widest(own, pool, limits.of_phase(pool.role) if is_phase else limits, self._solver.timing)
+        enough, why = self._fewest(shape, replicas)
+        if why == "speed" and pool.role == "both" and not question.chunk_tokens:
+            # Short replies feel each prompt's stall, and a smaller chunk spreads it.
+            self._fewest(shape.model_copy(update={"chunk_tokens": min(CHUNKS)}), replicas)
+        return why if enough is None or enough > replicas else None
+
+    def _fewest(self, shape: Deployment, guess: int) -> tuple[int | None, str | None]:
+        if shape not in self._sized:
+            rivals = [
+                self._cost(other, enough)
+                for other, (enough, _) in self._sized.items()
+                if enough and other.role == shape.role and self._pairs(shape, other)
+            ]
+            whole = (self._total(counts) for counts in self._joined())
+            dollars, each = min([*rivals, *whole], default=math.inf), self._cost(shape, 1)
+            most = math.ceil(dollars / each / SLACK) - 1 if dollars < math.inf and each else math.inf
+            self._sized[shape] = self.trials.fewest(shape, guess, most)
+        return self._sized[shape]
+
+    def _joined(self) -> Iterator[Counts]:
+        """Each deployment whose pools pass alone, within the shared limits."""
+        role = self._solver.question.service.workload.role
+        passing = {shape: n for shape, (n, _) in self._sized.items() if n}
+        ways: list[Counts] = [{shape: n} for shape, n in passing.items() if shape.role == role]
+        for first, second in product(passing, repeat=2) if role == "both" else ():
+            if (first.role, second.role) == ("prefill", "decode") and self._pairs(first, second):
+                ways.append({first: passing[first], second: passing[second]})
+        return filter(self.trials.keeps_shared_limits, ways)
+
+    def _cheapest_joined(self) -> Counts | None:
+        """Two pools that pass alone may miss together, as their waits add up."""
+        order = count()
+        queue = [(self._total(own), len(own), next(order), own) for own in self._joined()]
+        heapify(queue)
+        for tries in range(_MOST_JOINT_REPLAYS):
+            if not queue:
+                break
+            *_, counts = heappop(queue)
+            if self.trials.miss(counts) is None:
+                return counts
+            for shape, replicas in counts.items():
+                more = {**counts, shape: replicas + 1 + replicas * tries // 50}
+                is_new = all(more != own for *_, own in queue)
+                if is_new and self.trials.keeps_shared_limits(more):
+                    heappush(queue, (self._total(more), 2, next(order), more))
+        return next((own for *_, own in sorted(queue) if self.trials.miss(own) is None), None)
+
+    def _trimmed(self, counts: Counts) -> Counts:
+        """Until each pool fails with one replica fewer."""
+        for shape, replicas in counts.items():
+            fewer = {**counts, shape: replicas - 1}
+            if replicas > 1 and self.trials.miss(fewer) is None:
+                return self._trimmed(fewer)
+        return counts
+
+    def _pairs(self, one: Deployment, other: Deployment) -> bool:
+        def cache(own: Deployment) -> tuple[object, ...]:
+            settings = own.engine, own.weight_dtype, own.kv_dtype, own.draft_tokens
+            return self._offers[own.gpu].gpu.vendor, own.tp * (own.kv_dtype == "fp4"), *settings
+
+        return one.role == self._solver.question.service.workload.role or cache(one) == cache(other)
+
+    def _cost(self, shape: Deployment, replicas: int) -> float:
+        return replicas * shape.tp * shape.dp * shape.pp * (self._offers[shape.gpu].price or 1)
+
+    def _total(self, counts: Counts) -> float:
+        return self.trials.plan(counts).cost
+
+
+def _counts(plan: Plan) -> Counts:
+    return {pool.deployment: pool.replicas - pool.spare_replicas for pool in plan.pools}
