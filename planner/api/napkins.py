@@ -129,9 +129,8 @@ def napkin(
 def _workload(shape: Model | None, service: Service) -> Workload:
     if shape:
         return workload_of(shape, "both", service.input, service.output, None)
-    return Workload.of_lengths(
-        "both", service.input or DEFAULT_INPUT, service.output or DEFAULT_OUTPUT
-    )
+    input, output = float(service.input or DEFAULT_INPUT), float(service.output or DEFAULT_OUTPUT)
+    return Workload.of_lengths("both", round(input), round(output))
 
 
 def _model_figures(

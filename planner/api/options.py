@@ -19,8 +19,10 @@ class PlanOptions(TypedDict, total=False):
     ttft: Amount | None
     rate: Amount | None
     users: Amount | None
-    input: Amount | None
-    output: Amount | None
+    input: Amount | Mapping[str, Amount] | None
+    output: Amount | Mapping[str, Amount] | None
+    trace: Reference | None
+    scale: Amount | None
     context: Amount | None
     prefix_hit: Amount | None
     draft_tokens: Amount | None

@@ -18,7 +18,7 @@ from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import from_file, from_options, read_toml
 from planner.spec.question import Offer, Question
-from planner.spec.scenario import EITHER_OR, Scenario, Service, Settings, Variations
+from planner.spec.scenario import EITHER_OR, FROM_TRACE, Scenario, Service, Settings, Variations
 
 
 def question_of(source: Reference, options: PlanOptions) -> Question:
@@ -70,7 +70,7 @@ def questions_of(
     for i in positions:
         service = scenario.service[i]
         with _in_service(_place(file, scenario, i + 1) if file else None, options):
-            if needs_demand and not (service.rate or service.users):
+            if needs_demand and not (service.rate or service.users or service.trace):
                 _refuse_without_demand(service, in_fleet=len(positions) > 1)
             own = service_fields(_for_kernels(service, kernels), names[i], models[i], scenario)
         if kernels and not service.role:
@@ -88,7 +88,12 @@ def variations_in(source: Reference) -> tuple[Variations, str]:
 def _scenario(source: Reference, file: Path | None) -> Scenario:
     if file is None:
         return Scenario(service=(Service(model=os.fspath(source)),))
-    return from_file(Scenario, read_toml(file), file)
+    scenario = from_file(Scenario, read_toml(file), file)
+    services = tuple(
+        s.model_copy(update={"trace": os.fspath(file.parent / s.trace)}) if s.trace else s
+        for s in scenario.service
+    )
+    return scenario.model_copy(update={"service": services})
 
 
 def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
@@ -101,6 +106,10 @@ def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     for pair in EITHER_OR:
         if changes.keys() & pair:
             changes = dict.fromkeys(pair) | changes
+    if "trace" in changes:
+        changes = dict.fromkeys([*FROM_TRACE, "scale"]) | changes
+    elif changes.keys() & {"rate", "users"}:
+        changes = {"scale": None} | changes
     services = tuple(service.model_copy(update=changes) for service in scenario.service)
     return scenario.model_copy(update=given(Settings) | {"service": services})
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from planner.api.demand import demand_of
 from planner.physics.serving import acceptance_for
 from planner.solve.space import DRAFT_TOKENS
 from planner.spec.choices import OVERLAPS, Arrangement, Engine, KvDtype
@@ -12,7 +13,7 @@ from planner.spec.model import Model
 from planner.spec.plan import ServiceSummary, Targets
 from planner.spec.scenario import Service, Settings
 from planner.spec.units import MILLISECOND
-from planner.spec.workload import Workload, workload_of
+from planner.spec.workload import Workload
 
 DEFAULT_ENGINES: tuple[Engine, ...] = ("vllm", "sglang", "trtllm")
 DEFAULT_KV_DTYPES: tuple[KvDtype, ...] = ("bf16", "fp8")
@@ -21,8 +22,7 @@ DEFAULT_KV_DTYPES: tuple[KvDtype, ...] = ("bf16", "fp8")
 def service_fields(service: Service, name: str, model: Model, settings: Settings) -> dict[str, Any]:
     """The fields of a `Question` that are the service's own."""
     role = service.role if service.role in ("prefill", "decode") else "both"
-    lengths = service.input, service.output, service.context
-    workload = workload_of(model, role, *lengths, prefix_hit=service.prefix_hit or 0)
+    service, workload, traffic, notes = demand_of(service, model, role)
     draft_tokens, acceptance = _drafts(service, model)
     return {
         "service": ServiceSummary(
@@ -31,6 +31,7 @@ def service_fields(service: Service, name: str, model: Model, settings: Settings
             model_title=model.title,
             workload=workload,
             targets=_targets(service, settings),
+            traffic=traffic,
         ),
         "model": model,
         "engines": tuple(dict.fromkeys(service.engine or DEFAULT_ENGINES)),
@@ -41,7 +42,12 @@ def service_fields(service: Service, name: str, model: Model, settings: Settings
         "draft_tokens": draft_tokens,
         "acceptance": acceptance,
         "chunk_tokens": service.chunk_tokens or (),
-        "notes": (*length_notes(service, workload), *_target_notes(service, model), *model.notes),
+        "notes": (
+            *notes,
+            *length_notes(service, workload),
+            *_target_notes(service, model),
+            *model.notes,
+        ),
     }
 
 

@@ -42,6 +42,7 @@ PrefixHit = Annotated[str | None, option("SHARE", "Input that is already cached.
 Accepted = Annotated[
     str | None, option("TOKENS", "What a step yields with drafts, the undrafted token included.")
 ]
+Scale = Annotated[str | None, option("N", "The trace's requests arrive N times as fast.")]
 CalibrationFile = Annotated[str | None, option("FILE", "A file written by calibrate.")]
 
 WAYS: dict[str, Any] = {
@@ -57,9 +58,15 @@ QUESTION: dict[str, Any] = {
     "ttft": Annotated[str | None, option("TIME", "Time to the first token, such as 2s.")],
     "rate": Annotated[str | None, option("REQ/S", "Demand, in requests a second.")],
     "users": Annotated[str | None, option("N", "Demand, in requests that run at once.")],
-    "input": Input,
-    "output": Output,
+    "input": Annotated[
+        str | None, option("TOKENS", "In a prompt: 4k, or p50=800,p99=7k. Default: 4000.")
+    ],
+    "output": Annotated[
+        str | None, option("TOKENS", "In a reply: 1k, or mean=300,sd=200. Default: 1000.")
+    ],
     "context": Context,
+    "trace": Annotated[str | None, option("FILE", "Take the rate and lengths from a request log.")],
+    "scale": Scale,
     "gpu": Annotated[
         list[str] | None, option("A,B", "GPU names or files. Default: all that have a price.")
     ],

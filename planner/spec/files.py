@@ -1,9 +1,12 @@
 """Reading files, and turning what is wrong in them into one clear message."""
 
 import codecs
+import gzip
+import io
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +19,10 @@ from planner.spec.errors import InputError, unknown
 from planner.spec.units import MIB
 
 MAX_FILE_BYTES = 4 * MIB
+MAX_LINE_CHARACTERS = 16 * MIB
+
+Progress = Callable[[int, int], None]
+"""Is told the bytes that were read, and the size of the file."""
 
 S = TypeVar("S", bound=Spec)
 
@@ -48,23 +55,63 @@ def _identity(status: os.stat_result) -> tuple[int, int, int]:
 
 def read_text(path: Path, *, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a file, in any of the encodings that editors and spreadsheets save."""
+    return "".join(_pieces(path, limit, None))
+
+
+def read_lines(
+    path: Path, *, limit: int = MAX_FILE_BYTES, progress: Progress | None = None
+) -> Iterator[str]:
+    """The lines of `read_text` without their ends, with little of the file in memory."""
+    rest, count = "", 0
+    for piece in _pieces(path, limit, progress):
+        first, *others = piece.split("\n")
+        if len(rest) + len(first) > MAX_LINE_CHARACTERS:
+            cause = f"is longer than {MAX_LINE_CHARACTERS // MIB} MiB."
+            raise InputError(cause, place=f"{path}, line {count + 1}")
+        *lines, rest = rest + first, *others
+        count += len(lines)
+        yield from lines
+    if rest:
+        yield rest
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+# A stream cannot start again in another encoding, so bytes that are not UTF-8 are read in place.
+codecs.register_error("planner.cp1252", _as_windows_text)
+
+
+def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
+    """`limit` holds for a gzipped file both as it is and unpacked."""
+    too_large = f"is larger than {limit // MIB:,} MiB."
+    not_text = "is not a text file. Save it as UTF-8."
     try:
         with path.open("rb") as file:
-            _READ.add(_identity(os.fstat(file.fileno())))
-            raw = file.read(limit + 1)
+            status, length = os.fstat(file.fileno()), 0
+            _READ.add(_identity(status))
+            if status.st_size > limit:
+                raise InputError(too_large, place=str(path))
+            raw = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            is_utf16 = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            coding = ("utf-16", "strict") if is_utf16 else ("utf-8-sig", "planner.cp1252")
+            with io.TextIOWrapper(raw, *coding) as text:
+                while piece := text.read(MIB):
+                    if (length := length + len(piece)) > limit:
+                        raise InputError(too_large, place=str(path))
+                    if "\0" in piece:
+                        raise InputError(not_text, place=str(path))
+                    if progress and status.st_size:
+                        progress(file.tell(), status.st_size)
+                    yield piece
+    except UnicodeError:
+        raise InputError(not_text, place=str(path)) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError("is a damaged or incomplete gzip file.", place=str(path)) from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.", place=str(path)) from None
-    if len(raw) > limit:
-        raise InputError(f"is larger than {limit // MIB} MiB.", place=str(path))
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if is_utf16 else ("utf-8-sig", "cp1252"):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError("is not a text file. Save it as UTF-8.", place=str(path))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -12,6 +12,7 @@ from planner.spec.deployment import Range, Replica
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.replay import Latencies, Timeline
+from planner.spec.traffic import Traffic
 from planner.spec.workload import Workload
 
 Axis = Literal["speed", "ttft"]
@@ -46,6 +47,8 @@ class ServiceSummary(Spec):
     model_title: str
     workload: Workload
     targets: Targets
+    traffic: Traffic | None = None
+    """None where every request has the workload's lengths."""
 
 
 class Assured(Spec):

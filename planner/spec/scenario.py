@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from planner.spec.base import FormatVersion, Spec, split_commas
 from planner.spec.choices import Arrangement, Dtype, Engine, KvDtype, Overlap
 from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens
+from planner.spec.traffic import Length, Scale, TracePath
 from planner.spec.units import (
     MAX_GPUS,
     GpuCount,
@@ -26,6 +27,8 @@ from planner.spec.units import (
 )
 
 EITHER_OR = (("speed", "tpot"), ("rate", "users"))
+FROM_TRACE = ("rate", "users", "input", "output", "context")
+"""The keys that a trace stands in for."""
 MIN_RATE = 1e-6
 MAX_RATE = 1e6
 MAX_SERVICES = 1000
@@ -50,9 +53,11 @@ class Service(Spec):
     ttft: Annotated[float, duration(bare_below=100)] | None = None
     rate: Annotated[float, number(MIN_RATE, MAX_RATE)] | None = None
     users: Annotated[int, whole(1, 100_000_000)] | None = None
-    input: Tokens | None = None
-    output: Tokens | None = None
+    input: Length | None = None
+    output: Length | None = None
     context: Tokens | None = None
+    trace: TracePath | None = None
+    scale: Scale | None = None
     prefix_hit: Annotated[float, share(0, 0.999)] | None = None
     role: Arrangement | None = None
     engine: Annotated[tuple[Engine, ...], _SOME, _LIST] | None = None
@@ -69,6 +74,10 @@ class Service(Spec):
         for first, second in EITHER_OR:
             if getattr(self, first) is not None and getattr(self, second) is not None:
                 raise ValueError(f"give {first} or {second}, not both.")
+        for key in FROM_TRACE if self.trace else ():
+            if getattr(self, key) is not None:
+                hint = " Change its load with scale." * (key in ("rate", "users"))
+                raise ValueError(f"give trace or {key}, not both: a trace has its own.{hint}")
         return self
 
 

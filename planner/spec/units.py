@@ -134,8 +134,9 @@ def _size(value: object) -> float:
 
 
 MAX_GPUS = 1_000_000
+MAX_TOKENS = 100_000_000
 
-Tokens = Annotated[int, whole(1, 100_000_000)]
+Tokens = Annotated[int, whole(1, MAX_TOKENS)]
 GpuCount = Annotated[int, whole(1, MAX_GPUS)]
 Dimension = Annotated[int, whole(1, 10_000_000)]
 Price = Annotated[float, dollars(100_000)]

@@ -6,6 +6,7 @@ from planner.spec.base import Spec
 from planner.spec.choices import Role
 from planner.spec.errors import InputError
 from planner.spec.model import Model
+from planner.spec.traffic import Distribution
 
 DEFAULT_INPUT = 4000
 DEFAULT_OUTPUT = 1000
@@ -33,12 +34,39 @@ class Workload(Spec):
 def workload_of(
     model: Model,
     role: Role,
-    input: int | None,
-    output: int | None,
+    input: int | Distribution | None,
+    output: int | Distribution | None,
     context: int | None,
     prefix_hit: float = 0.0,
 ) -> Workload:
     """Fill in the lengths that were left out. A mean context alone sets the prompt's length."""
+    limit = model.max_context
+    means = [
+        round(x.moment(1, limit)) if isinstance(x, Distribution) else x for x in (input, output)
+    ]
+    workload = _of_means(model, role, means[0], means[1], context, prefix_hit)
+    longest, mean_context = workload.longest, workload.context
+    if isinstance(input, Distribution):
+        longest += max(input.longest - workload.input, 0)
+    if isinstance(output, Distribution) and role != "prefill":
+        longest += max(output.longest - workload.output, 0)
+        # Long replies spend more steps in the batch, so they weigh more in its mean context.
+        weighted = workload.input + output.moment(2, limit) / output.moment(1, limit) / 2
+        mean_context = context or weighted
+    longest = min(longest, limit)
+    return workload.model_copy(
+        update={"longest": longest, "context": float(min(mean_context, longest))}
+    )
+
+
+def _of_means(
+    model: Model,
+    role: Role,
+    input: int | None,
+    output: int | None,
+    context: int | None,
+    prefix_hit: float,
+) -> Workload:
     if role == "prefill" or context is None:
         workload = Workload.of_lengths(
             role, input or context or DEFAULT_INPUT, output or DEFAULT_OUTPUT

@@ -4,34 +4,17 @@ import math
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
+from planner.readers.delimited import LINES_BEFORE_HEADER, Table
+from planner.readers.numbers import decimal_mark, plain
 from planner.readers.prices.listing import Listing, PriceList
 from planner.readers.prices.names import UNKNOWN, Names, squashed
-
-# `read_rows` validates every row of at most 4 MiB, so these files go through its steps instead.
-from planner.readers.table import _LINES_BEFORE_HEADER, _cells, _decimal_mark, _header, _plain
-from planner.spec.base import Spec
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 
 _LEAST_PRICE, _MOST = 1e-4, 1e5
-
-
-class _Titles(dict[str, str]):
-    def get(self, title: str, default: Any = None) -> Any:
-        return squashed(title)
-
-
-class _Columns(Spec):
-    COLUMN_ALIASES: ClassVar[dict[str, str]] = _Titles()
-
-    instancetype: str
-    acceleratorname: str
-    acceleratorcount: str
-    price: str
-    spotprice: str = ""
-    region: str = ""
+_NEEDED = ("instancetype", "acceleratorname", "acceleratorcount", "price")
 
 
 class _Row(NamedTuple):
@@ -43,7 +26,7 @@ class _Row(NamedTuple):
 
 
 def is_skypilot(lines: list[str]) -> bool:
-    return any("acceleratorcount" in squashed(line) for line in lines[:_LINES_BEFORE_HEADER])
+    return any("acceleratorcount" in squashed(line) for line in lines[:LINES_BEFORE_HEADER])
 
 
 def in_region(region: str, wanted: str) -> bool:
@@ -96,17 +79,13 @@ def _add(row: _Row, gpus: list[Gpu], file: str, prices: PriceList) -> None:
 
 def _rows(path: Path, lines: list[str], price: str) -> Iterator[_Row]:
     """The rows that have an accelerator. An empty number is 0, as some clouds write it."""
-    start, delimiter, header = _header(path, lines, _Columns, ())
-    column = header.index("acceleratorname")
-    lines = lines[:start] + ["" if _has_none(x, delimiter, column) else x for x in lines[start:]]
-    table = list(_cells(path, lines, start, delimiter, header, set(_Columns.model_fields)))
+    source = Table(path, lines, _NEEDED, lambda titles: list(map(squashed, titles)))
+    table = [row for row in source.rows({*_NEEDED, price, "region"}) if "acceleratorname" in row[1]]
     numeric = ("acceleratorcount", price)
     written = {cells.get(name, "") for _, cells in table for name in numeric}
-    mark = _decimal_mark(list(written), delimiter)
+    mark = decimal_mark(written, source.delimiter)
     numbers = {"": 0.0}
     for line, cells in table:
-        if "acceleratorname" not in cells:
-            continue
         count, dollars = (cells.get(name, "") for name in numeric)
         for name, cell in zip(numeric, (count, dollars), strict=True):
             if cell not in numbers:
@@ -115,16 +94,10 @@ def _rows(path: Path, lines: list[str], price: str) -> Iterator[_Row]:
         yield _Row(instance, cells["acceleratorname"], numbers[count], numbers[dollars], region)
 
 
-def _has_none(line: str, delimiter: str, column: int) -> bool:
-    """Most rows are of machines with no accelerator, which shows without parsing them."""
-    cells = line.split(delimiter, column + 1)[: column + 1]
-    return len(cells) > column and not cells[column] and '"' not in line
-
-
 def _number(cell: str, mark: str | None, place: str) -> float:
-    plain = _plain(cell.removeprefix("$").strip(), mark, place)
+    text = plain(cell.removeprefix("$").strip(), mark, place)
     try:
-        number = float(plain)
+        number = float(text)
     except ValueError:
         number = math.inf
     if number < 0 or number > _MOST:

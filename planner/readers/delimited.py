@@ -1,0 +1,78 @@
+"""Delimited text as people and spreadsheets really save it, read a row at a time."""
+
+import csv
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from planner.spec.errors import InputError, listed
+
+LINES_BEFORE_HEADER = 20
+
+_DELIMITERS = ",;\t|"
+
+
+def column_name(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", title.strip().strip('"').strip()).casefold()
+
+
+class Table:
+    """The rows under the first line that has the `needed` columns. Titles may stand above it.
+
+    `naming` turns a line's titles into the names of its columns.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        lines: Iterable[str],
+        needed: Collection[str],
+        naming: Callable[[list[str]], list[str]],
+    ) -> None:
+        self.path, self._lines = path, iter(lines)
+        missing = list(needed)
+        for number, line in enumerate(islice(self._lines, LINES_BEFORE_HEADER), start=1):
+            for delimiter in _DELIMITERS:
+                titles = [column_name(title) for title in line.split(delimiter)]
+                names = naming(titles)
+                if absent := [name for name in needed if name not in names]:
+                    missing = min(missing, absent, key=len)
+                    continue
+                for name in (name for name in names if name and names.count(name) > 1):
+                    raise InputError(f'has two columns called "{name}".', place=str(path))
+                self.delimiter, self.titles, self.names = delimiter, titles, names
+                self._header_line = number
+                return
+        quoted = listed(f'"{name}"' for name in missing)
+        raise InputError(f"has no column{'s' * (len(missing) > 1)} {quoted}.", place=str(path))
+
+    def rows(self, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+        """Each row's line number and its filled cells of `columns`, once. Empty rows, comments
+        and repeats of the header are passed over."""
+        wanted = [(name, i) for i, name in enumerate(self.names) if name in columns]
+        titles = {name: self.titles[i] for name, i in wanted}
+        width, start = len(self.names), self._header_line
+        # A quoted cell keeps its line breaks.
+        ended = (line + "\n" for line in self._lines)
+        reader = csv.reader(ended, delimiter=self.delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                if not row or row[0].startswith("#"):
+                    continue
+                if len(row) != width:
+                    if any(cell.strip() for cell in row[width:]):
+                        cause = f"has {len(row)} cells, and the header has {width}."
+                        raise InputError(cause, place=self.place(start + reader.line_num))
+                    row += [""] * (width - len(row))
+                cells = {name: cell for name, i in wanted if (cell := row[i].strip())}
+                for name, cell in cells.items():
+                    # Files that were joined repeat their header.
+                    if cell[0].isdigit() or column_name(cell.lstrip("\ufeff")) != titles[name]:
+                        yield start + reader.line_num, cells
+                        break
+        except csv.Error as error:
+            raise InputError(f"{error}.", place=self.place(start + reader.line_num)) from None
+
+    def place(self, line: int) -> str:
+        return f"{self.path}, line {line}"

@@ -1,0 +1,81 @@
+"""Which of a log's columns hold the time and the lengths."""
+
+import re
+
+NEEDED = ("time", "input", "output")
+HINT = "A trace has a time, input tokens and output tokens, as in time_s,input,output."
+
+_UNITS = {
+    1.0: "s|secs?|seconds?",
+    1e-3: "ms|msecs?|millis|milliseconds?",
+    1e-6: "us|μs|usecs?|micros|microseconds?",
+    1e-9: "ns|nanos?|nanoseconds?",
+    60.0: "mins?|minutes?",
+    3600.0: "hours?",
+    86400.0: "days?",
+}
+_ANY_UNIT = "|".join(_UNITS.values())
+_ZONE = "(utc|gmt|local|iso|unix|epoch)?"
+_TOKENS = "(tokens?|toks?|len|length|size)+(count)?"
+_COUNT = "(usage|genaiusage)?(n|num|numberof|total)?"
+
+
+def _time(stem: str) -> str:
+    return f"{_ZONE}({stem}){_ZONE}(in)?(?P<unit>{_ANY_UNIT})?{_ZONE}"
+
+
+# By preference: a bare "time" may be a latency, and a bare "prompt" its text.
+_PATTERNS = {
+    "time": [
+        _time("(request)?(arrival|arrived|received)(at|time|timestamp)?"),
+        _time("(request)?(start|started|sent|submit|submitted)(at|time|timestamp)?"),
+        _time("(request|event)?(timestamp|datetime|ts)|timegenerated"),
+        _time("(created|creation)(at|time)?"),
+        _time("(event|relative)?time|t|offset|epoch|unix|when"),
+        _time("requesttime|elapsed(time)?"),
+        f"(?P<unit>{_ANY_UNIT})",
+    ],
+    "date": ["date|day"],
+    "input": [
+        f"{_COUNT}(input|prompt|context|request|prefill|in){_TOKENS}|tokens?(in|input|prompt)|isl",
+        "input(sequence|seq)len(gth)?|promptevalcount",
+        "input|in",
+        "prompt|context|prefill",
+    ],
+    "output": [
+        f"{_COUNT}(output|completion|generated|generation|gen|response|reply|decode|out){_TOKENS}",
+        "tokens?(out|output|completion|generated)|osl|output(sequence|seq)len(gth)?|evalcount",
+        "output|out",
+        "completion|generated|response|reply|decode",
+    ],
+    "cached": [f"{_COUNT}cached(input|prompt)?({_TOKENS})?"],
+    "blocks": ["hashids"],
+}
+FIELDS = tuple(_PATTERNS)
+
+
+def squashed(title: str) -> str:
+    return re.sub(r"[\W_]+", "", title.casefold())
+
+
+def named(titles: list[str]) -> list[str]:
+    """The field that each column holds, or "" for none."""
+    names, plain = [""] * len(titles), list(map(squashed, titles))
+    for field, patterns in _PATTERNS.items():
+        found = (t for pattern in patterns for t in plain if re.fullmatch(pattern, t))
+        if best := next((t for t in found if not names[plain.index(t)]), None):
+            names = [field if t == best else name for t, name in zip(plain, names, strict=True)]
+    if "time" not in names:
+        return ["time" if name == "date" else name for name in names]
+    return names
+
+
+def unit_in(title: str) -> float | None:
+    """The seconds in the unit that a time column's name gives."""
+    for pattern in _PATTERNS["time"]:
+        # "timestamps" and "times" are plurals, where "time_s" has a unit.
+        if (match := re.fullmatch(pattern, squashed(title))) and match["unit"]:
+            if re.search(r"[a-z](?<![\W_])s$", title) and match["unit"] == "s":
+                return None
+            return next(s for s, names in _UNITS.items() if re.fullmatch(names, match["unit"]))
+    return None
