@@ -9,6 +9,7 @@ from planner.api.evidence import corpus_around
 from planner.evidence.predict import Predictor, as_trials, layouts_of
 from planner.physics.coefficients import default_coefficients
 from planner.physics.datasheet import Datasheet
+from planner.physics.serving import expected_yield
 from planner.solve.estimate import estimate
 from planner.spec.workload import Workload
 from planner.traffic.cluster import play
@@ -19,10 +20,14 @@ WAVES, LEAST_REQUESTS, MOST_CLIENTS = 6, 120, 2048
 
 
 def sample(data, count, seed=0):
-    """Runs that say what they drafted. The largest are left out, as they take minutes."""
+    """Runs with MTP do not say how many tokens they drafted, and get two. The largest runs are left
+    out, as they take minutes."""
     runs = corpus_around(data / "runs.csv")[0].runs
-    known = [case for case in runs if not case.run.mtp and case.run.concurrency <= MOST_CLIENTS]
-    return random.Random(seed).sample(known, count)
+    known = [case for case in runs if case.run.concurrency <= MOST_CLIENTS]
+    return [
+        replace(case, run=case.run.model_copy(update={"draft_tokens": 2 * case.run.mtp}))
+        for case in random.Random(seed).sample(known, count)
+    ]
 
 
 def compared(cases):
@@ -56,7 +61,9 @@ def _pool(case, role, input, output, replicas):
     layouts = layouts_of([case], "prefill_" * (role == "prefill"))
     deployment = layouts.deployment(0, role, round(case.run.concurrency))
     workload = Workload.of_lengths(role, round(input.mean()), round(output.mean()))
-    replica = estimate(case.model, case.gpu, deployment, workload, Datasheet())
+    usual = expected_yield(deployment.draft_tokens, default_coefficients()["draft_acceptance"])
+    accepted = case.run.accepted or usual
+    replica = estimate(case.model, case.gpu, deployment, workload, Datasheet(), accepted=accepted)
     server = Server.of(replica, case.model, case.gpu, Datasheet())
     # A run that was measured did fit, whatever room the engine's defaults would leave.
     fits = server.room > input.max() + output.max() + server.state + 2

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from planner.api.measuring import measure
     from planner.api.napkins import napkin
     from planner.api.planning import frontier, plan
+    from planner.api.replaying import replay
     from planner.api.rooflines import roofline, score_roofline
     from planner.api.saved import load_plan
     from planner.api.sweeping import sweep
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from planner.spec.listing import Catalogue, ModelFacts
     from planner.spec.measurement import Measurement
     from planner.spec.napkin import Napkin
-    from planner.spec.plan import Frontier, Plan, Pool
+    from planner.spec.plan import Frontier, Plan, Pool, Replay
     from planner.spec.roofline import Roofline, RooflineScore
     from planner.spec.sweep import Sweep
     from planner.spec.validation import Validation
@@ -49,6 +50,7 @@ __all__ = [
     "Napkin",
     "Plan",
     "Pool",
+    "Replay",
     "Roofline",
     "RooflineScore",
     "Sweep",
@@ -63,6 +65,7 @@ __all__ = [
     "measure",
     "napkin",
     "plan",
+    "replay",
     "roofline",
     "save_report",
     "score_roofline",
@@ -81,6 +84,7 @@ _HOMES = {
     "api.measuring": ("measure",),
     "api.napkins": ("napkin",),
     "api.planning": ("frontier", "plan"),
+    "api.replaying": ("replay",),
     "api.rooflines": ("roofline", "score_roofline"),
     "api.saved": ("load_plan",),
     "api.sweeping": ("sweep",),
@@ -95,7 +99,7 @@ _HOMES = {
     "spec.listing": ("Catalogue", "ModelFacts"),
     "spec.measurement": ("Measurement",),
     "spec.napkin": ("Napkin",),
-    "spec.plan": ("Frontier", "Plan", "Pool"),
+    "spec.plan": ("Frontier", "Plan", "Pool", "Replay"),
     "spec.roofline": ("Roofline", "RooflineScore"),
     "spec.sweep": ("Sweep",),
     "spec.validation": ("Validation",),

@@ -30,7 +30,7 @@ def with_saved_targets(options: PlanOptions, plan: Plan) -> PlanOptions:
     """The saved plan's targets and lengths, for the options that were left out."""
     given = {name: value for name, value in options.items() if value is not None}
     targets, workload = plan.services[0].targets, plan.services[0].workload
-    saved: dict[str, Any] = targets.model_dump(exclude={"ttft_ms", "power_kw"}) | {
+    saved: dict[str, Any] = targets.model_dump(exclude={"ttft_ms", "power_kw", "percentile"}) | {
         "power": targets.power_kw
     }
     saved |= workload.model_dump(include={"role", "input", "output", "prefix_hit"})

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
-from planner.api.options import PlanOptions
+from planner.api.options import Amount, PlanOptions
 from planner.api.planning import plan as cheapest_plan
 from planner.api.saved import load_plan
 from planner.engines.launching.assembly import launch_of
@@ -27,6 +27,7 @@ def launch(
     *,
     checkpoint: Checkpoints | None = None,
     maximize: str | None = None,
+    percentile: Amount | None = None,
     **options: Unpack[PlanOptions],
 ) -> Launch:
     """The commands that start a plan, a saved plan, or the plan for a model or a scenario.
@@ -35,13 +36,18 @@ def launch(
     """
     if isinstance(source, Plan) or _is_saved(source):
         for name in (
-            name for name, value in {**options, "maximize": maximize}.items() if value is not None
+            name
+            for name, value in {**options, "maximize": maximize, "percentile": percentile}.items()
+            if value is not None
         ):
             raise InputError("cannot change a plan that is already made. Plan anew.", option=name)
         plan = source if isinstance(source, Plan) else load_plan(source)
         place = "the plan" if isinstance(source, Plan) else os.fspath(source)
     else:
-        plan, place = cheapest_plan(source, maximize=maximize, **options), "the plan"
+        plan, place = (
+            cheapest_plan(source, maximize=maximize, percentile=percentile, **options),
+            "the plan",
+        )
     if not plan.pools:
         out_of_time = plan.status == "unknown"
         fallback = "the solver ran out of time." if out_of_time else "the plan has no pools."

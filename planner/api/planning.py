@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, Unpack
 
-from planner.api.options import PlanOptions
+from planner.api.options import Amount, PlanOptions
 from planner.api.question import question_of, questions_of
 from planner.api.timing import timing_of
+from planner.api.traffic import load_trace
 from planner.physics.operators import Timing
 from planner.spec.base import Spec, one_of
 from planner.spec.catalogue import Reference
@@ -13,6 +14,7 @@ from planner.spec.errors import InputError
 from planner.spec.files import from_options
 from planner.spec.plan import Axis, Frontier, Plan
 from planner.spec.question import Question
+from planner.spec.replay import Percentile
 
 
 class _Trade(Spec):
@@ -21,12 +23,14 @@ class _Trade(Spec):
 
 class _Aim(Spec):
     maximize: Annotated[Literal["rate"], one_of("figure", Literal["rate"])] | None = None
+    percentile: Percentile | None = None
 
 
 def plan(
     model: Reference,
     *,
     maximize: str | None = None,
+    percentile: Amount | None = None,
     progress: Callable[[int, int], None] | None = None,
     **options: Unpack[PlanOptions],
 ) -> Plan:
@@ -34,19 +38,49 @@ def plan(
 
     Where nothing meets the targets, the plan's status is "infeasible" and it says why. With
     `maximize` "rate", it is the deployment that serves the most within a budget or so many GPUs.
+    With a `percentile`, it is the cheapest found whose targets hold there in a replay.
     """
-    reversed_ = from_options(_Aim, {"maximize": maximize}).maximize
-    questions = questions_of(model, options, needs_demand=not reversed_)
-    timing = timing_for(questions[0], options)
-    if reversed_:
+    aim = from_options(_Aim, {"maximize": maximize, "percentile": percentile})
+    questions = questions_of(model, options, needs_demand=not aim.maximize)
+    timing, first = timing_for(questions[0], options), questions[0]
+    if aim.percentile or any(own.service.targets.percentile for own in questions):
+        first = first.with_targets(percentile=aim.percentile or first.service.targets.percentile)
+        _check_tail(first, len(questions), aim, timing)
+        return _for_tail(first, timing, progress)
+    if aim.maximize:
         _check_maximizable(questions, options)
     from planner.solve.plan import cheapest_plan, largest_plan
 
-    return (
-        largest_plan(questions[0].with_targets(rate=None, users=None), timing)
-        if reversed_
-        else cheapest_plan(questions, timing, progress)
-    )
+    if aim.maximize:
+        return largest_plan(first.with_targets(rate=None, users=None), timing)
+    return cheapest_plan(questions, timing, progress)
+
+
+def _for_tail(
+    question: Question, timing: Timing, progress: Callable[[int, int], None] | None
+) -> Plan:
+    from planner.traffic.replay import random_requests
+    from planner.traffic.sizing import tail_plan
+
+    traffic = question.service.traffic
+    if traffic and traffic.trace:
+        return tail_plan(question, timing, load_trace(traffic.trace, traffic.scale), progress)
+    return tail_plan(question, timing, random_requests(question.service, (), seed=0), progress)
+
+
+def _check_tail(question: Question, services: int, aim: _Aim, timing: Timing) -> None:
+    targets = question.service.targets
+    if services > 1:
+        cause = "is for one service. Name it with --service."
+    elif aim.maximize or timing.is_measured:
+        cause = "cannot go with --maximize or --kernels."
+    elif not targets.rate:
+        cause = "needs a --trace or a --rate."
+    elif not (targets.speed or targets.ttft_ms):
+        cause = "needs a target to hold: --speed, --tpot or --ttft."
+    else:
+        return
+    raise InputError(cause, option="percentile")
 
 
 def _check_maximizable(questions: Sequence[Question], options: PlanOptions) -> None:

@@ -29,7 +29,10 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
             f"has {len(others) + 1} services, and this command takes one. Name it with --service."
         )
         raise InputError(cause, place=os.fspath(source))
-    return first
+    if not first.service.targets.percentile:
+        return first
+    note = "Only plan sizes for a percentile. These figures are for the typical request."
+    return first.with_targets(percentile=None).model_copy(update={"notes": (*first.notes, note)})
 
 
 def questions_of(

@@ -99,6 +99,7 @@ def _targets(service: Service, settings: Settings) -> Targets:
         ttft_ms=None if service.role == "decode" else service.ttft and service.ttft / MILLISECOND,
         rate=service.rate,
         users=service.users,
+        percentile=service.percentile,
         spares=service.spares,
         max_gpus=settings.max_gpus,
         budget=settings.budget,

@@ -16,6 +16,7 @@ from planner.cli import (
     measure,
     napkin,
     plan,
+    replay,
     roofline,
     sweep,
     validate,
@@ -36,6 +37,7 @@ app.command("frontier")(frontier.frontier)
 app.command("whatif")(whatif.whatif)
 app.command("estimate")(estimate.estimate)
 app.command("launch")(launch.launch)
+app.command("replay")(replay.replay)
 app.command("sweep")(sweep.sweep)
 app.command("roofline")(roofline.roofline)
 app.command("napkin")(napkin.napkin)

@@ -15,7 +15,7 @@ from planner.spec.errors import InputError
 
 if TYPE_CHECKING:
     from planner.report.saving import Format
-    from planner.spec.plan import Frontier, Plan
+    from planner.spec.plan import Frontier, Plan, Replay
 
 FILES: dict[str, Any] = {
     "html": Annotated[str | None, option("FILE", "Write a page with charts that works offline.")],
@@ -62,6 +62,7 @@ class Files:
         plan: Plan | None = None,
         frontier: Frontier | None = None,
         backdrop: Frontier | None = None,
+        replay: Replay | None = None,
     ) -> None:
         """Only the page gets `backdrop`, so that no file depends on which others are written."""
         from planner.report.terminal import printable
@@ -79,6 +80,7 @@ class Files:
                 path,
                 plan=plan,
                 frontier=frontier or (backdrop if kind == "html" else None),
+                replay=replay,
                 command=shlex.join(["planner", *arguments, *typed, flag(kind), path.name]),
                 format=kind,
             )

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 import typer
 
 import planner
-from planner.cli.options import MAXIMIZE, QUESTION, Json, given, option, takes
+from planner.cli.options import AIMS, QUESTION, Json, given, option, takes
 from planner.cli.output import NO_PLAN, explaining_errors, present, progress_bar
 
 
-@takes(QUESTION | MAXIMIZE)
+@takes(QUESTION | AIMS)
 def launch(
     source: Annotated[
         str, typer.Argument(metavar="PLAN", help="A saved plan's JSON, a model or a scenario.")

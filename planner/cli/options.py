@@ -128,10 +128,13 @@ QUESTION: dict[str, Any] = {
 }
 
 
-MAXIMIZE: dict[str, Any] = {
+AIMS: dict[str, Any] = {
+    "percentile": Annotated[
+        str | None, option("N", "Size by replay, so that the targets hold at this one, such as 99.")
+    ],
     "maximize": Annotated[
         str | None, option("rate", "Find the most that --budget or --max-gpus can serve.")
-    ]
+    ],
 }
 
 

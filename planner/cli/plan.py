@@ -4,11 +4,11 @@ from typing import Any
 
 import planner
 from planner.cli.files import FILES, Files
-from planner.cli.options import MAXIMIZE, QUESTION, Json, Source, given, takes
+from planner.cli.options import AIMS, QUESTION, Json, Source, given, takes
 from planner.cli.output import explaining_errors, present, progress_bar
 
 
-@takes(QUESTION | MAXIMIZE | FILES)
+@takes(QUESTION | AIMS | FILES)
 def plan(model: Source, as_json: Json = False, **options: Any) -> None:
     """Find the cheapest deployment that meets the targets.
 
@@ -25,10 +25,13 @@ def plan(model: Source, as_json: Json = False, **options: Any) -> None:
         files, question = Files.split(given(options))
         with progress_bar("Solving") as progress:
             answer = planner.plan(model, progress=progress, **question)
-            (service, *others), curve = answer.services, None
-            if "html" in files.paths and service.workload.role != "prefill" and not others:
-                same = {name: value for name, value in question.items() if name not in MAXIMIZE}
+            (service, *others), curve, played = answer.services, None, None
+            if "html" in files.paths and answer.tail:
+                trace = service.traffic.trace if service.traffic else None
+                played = planner.replay(answer, trace=trace, progress=progress)
+            elif "html" in files.paths and service.workload.role != "prefill" and not others:
+                same = {name: value for name, value in question.items() if name not in AIMS}
                 same |= {"rate": answer.max_rate} if answer.max_rate else {}
                 curve = planner.frontier(model, progress=progress, **same)
-        files.write(["plan", model], question, plan=answer, backdrop=curve)
+        files.write(["plan", model], question, plan=answer, backdrop=curve, replay=played)
     present(answer, plan_page, as_json, good=bool(answer.pools))

@@ -170,14 +170,16 @@ def _sharing(operators: Operators, requests: Requests, batch: Number) -> Serving
     gathered = arrivals * window / -np.expm1(-arrivals * window)
     together = np.minimum(gathered, layouts.step_tokens("both") / chunk)
     occupied = arrivals / together
-    stalled = _share_of_steps(ranks * layouts.pp, occupied, window)
+    # A prompt's chunks take a step each, and one that joins at its last draws the stall out.
+    turns = np.maximum(window / (2 * chunks - 1), 1)
+    stalled = _share_of_steps(ranks * layouts.pp, occupied, turns)
 
     decode_load = plain_load(layouts, requests, batch)
     apart = layouts.prefills_apart
     mixed_load = replace(
         requests.with_prompts(decode_load, chunk * together),
         sequences=decode_load.sequences * ~apart,
-        prompt_share=occupied / _share_of_steps(ranks, occupied, window),
+        prompt_share=occupied / _share_of_steps(ranks, occupied, turns),
     )
     plain, mixed = step_time(operators, decode_load), step_time(operators, mixed_load)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from planner.spec.plan import Alternative, Costed, Frontier, Plan, ServiceSummary
+from planner.spec.plan import Alternative, Costed, Frontier, Plan, Replay, ServiceSummary
 
 ALTERNATIVES = {
     "one_pool": "One pool",
@@ -22,6 +22,7 @@ class Answer:
     plan: Plan | None
     frontier: Frontier | None
     command: str | None
+    replay: Replay | None = None
 
     @property
     def service(self) -> ServiceSummary:

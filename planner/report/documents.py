@@ -4,14 +4,16 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import planner
+from planner.report import traffic_sections
 from planner.report.answer import Answer
 from planner.report.plot import plot
-from planner.report.sections import sections
+from planner.report.sections import NOT_MODELLED, sections
 from planner.report.terminal import printable
 
 
 def web_page(answer: Answer) -> str:
-    context = sections(answer)
+    context = _context(answer)
     if answer.points:
         from plotly.offline import get_plotlyjs
 
@@ -20,7 +22,18 @@ def web_page(answer: Answer) -> str:
 
 
 def markdown(answer: Answer) -> str:
-    return _render("report.md", sections(answer), _markdown_text, autoescape=False)
+    return _render("report.md", _context(answer), _markdown_text, autoescape=False)
+
+
+def _context(answer: Answer) -> dict[str, Any]:
+    context = sections(answer)
+    if answer.replay and not (answer.plan or answer.frontier):
+        context |= traffic_sections.of_replay(answer.replay) | {"not_modelled": NOT_MODELLED[1:]}
+    return context | {
+        "charts": traffic_sections.charts(answer.replay) if answer.replay else [],
+        "command": answer.command and _printable(answer.command),
+        "version": planner.__version__,
+    }
 
 
 def _render(

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from planner.report import words
 from planner.report.words import duration, figure, hourly
-from planner.spec.plan import Plan
+from planner.spec.plan import Costed, Plan
 
 Rows = list[dict[str, str]]
 """A table. A column whose name starts with ">" holds figures."""
 
 
-def pool_rows(plan: Plan) -> Rows:
+def pool_rows(plan: Costed) -> Rows:
     """A column is left out where it would say nothing."""
     pools, several = plan.pools, len(plan.pools) > 1
     rows = [
@@ -30,7 +30,7 @@ def pool_rows(plan: Plan) -> Rows:
         for pool in pools
     ]
     shown = {
-        "service": len(plan.services) > 1,
+        "service": len({pool.service for pool in pools}) > 1,
         "role": plan.is_split,
         "GPUs": several,
         ">chunk": not several and pools[0].role == "both",
@@ -85,7 +85,7 @@ def scarcity_lines(plan: Plan) -> Iterator[str]:
 
 def shortfall(plan: Plan) -> str | None:
     """What the time limit left unproven."""
-    if plan.status == "optimal":
+    if plan.status == "optimal" or plan.tail:
         return None
     stopped = "The time limit (--time-limit) came before the proof"
     if not plan.lower_bound:

@@ -6,10 +6,13 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from planner.report import fleet, replica, words
+from planner.report.replay import latency_rows, tail_facts
 from planner.report.terminal import Phrases, bullets, facts, page, records
 from planner.report.words import duration, figure, percent
 from planner.spec.errors import listed
 from planner.spec.plan import Alternative, Plan, Pool, Targets
+
+_OUT_OF_TIME = "the solver ran out of time. Raise --time-limit."
 
 
 def plan_page(plan: Plan) -> RenderableType:
@@ -23,6 +26,7 @@ def plan_page(plan: Plan) -> RenderableType:
         Text(shortfall, "yellow") if shortfall else None,
         records(fleet.service_rows(plan)) if is_fleet else None,
         records(fleet.pool_rows(plan)),
+        records(latency_rows(plan.tail.replayed, plan.services[0].targets)) if plan.tail else None,
         *_details(plan),
         bullets("Out of stock", list(fleet.scarcity_lines(plan))),
         _alternatives(plan),
@@ -36,9 +40,15 @@ def _details(plan: Plan) -> Iterator[RenderableType]:
     whole: list[tuple[str, RenderableType | None]] = [
         ("binds", _binds(plan) if plan.status == "optimal" else None),
         ("cost", _cost(plan)),
+        *(tail_facts(plan, plan.tail) if plan.tail else ()),
         ("paid for", Phrases(rentals) if rentals else None),
         ("power", f"{figure(plan.power_kw)} kW" if plan.power_kw and targets.power_kw else None),
     ]
+    if plan.tail:
+        # The figures of full load at the mean lengths would only be mistaken for the replay's.
+        settings = [(pool.role, Phrases(replica.settings(pool))) for pool in plan.pools]
+        yield facts([*whole, *settings, ("ranges", replica.doubt(plan.lead))])
+        return
     if len(plan.pools) == 1:
         overlap = None if plan.lead.overlap == "none" else plan.lead.overlap
         yield facts([*whole, ("overlap", overlap), *_figures(plan.lead, targets)])
@@ -51,7 +61,7 @@ def _details(plan: Plan) -> Iterator[RenderableType]:
 
 def no_plan(plan: Plan) -> Iterator[RenderableType | None]:
     if plan.status == "unknown":
-        yield Text("No answer: the solver ran out of time. Raise --time-limit.", "bold red")
+        yield Text(f"No answer: {plan.reason or _OUT_OF_TIME}", "bold red")
         return
     whose = f", for {listed(plan.conflicting_services)}" if plan.conflicting_services else ""
     yield Group(

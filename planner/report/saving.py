@@ -9,7 +9,7 @@ from planner.report.documents import markdown, web_page
 from planner.report.spreadsheet import spreadsheet
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import write_text
-from planner.spec.plan import Frontier, Plan
+from planner.spec.plan import Frontier, Plan, Replay
 
 Format = Literal["html", "csv", "markdown"]
 
@@ -22,10 +22,11 @@ def save_report(
     *,
     plan: Plan | None = None,
     frontier: Frontier | None = None,
+    replay: Replay | None = None,
     command: str | None = None,
     format: Format | None = None,
 ) -> None:
-    """Write a plan, a frontier, or both for one question, whole or not at all.
+    """Write a plan, a frontier, a replay, or several of one question, whole or not at all.
 
     `format` defaults to that of the path's suffix. `command` is shown as the way to reproduce it.
     """
@@ -37,9 +38,10 @@ def save_report(
     if kind not in _WRITERS:
         raise InputError(unknown("format", kind, get_args(Format)), option="format")
     asked = plan or frontier
-    if asked is None:
-        raise InputError("a report needs a plan, a frontier or both.")
+    services = asked.services if asked else (replay.service,) if replay and kind != "csv" else ()
+    if not services:
+        raise InputError("a report needs a plan, a frontier or, unless it is CSV, a replay.")
     # Writing renames a draft over the path, which would replace a device or a pipe.
     if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (Path.exists can raise)
         raise InputError("cannot be written: it is not a regular file.", place=str(path))
-    write_text(path, _WRITERS[kind](Answer(asked.services, plan, frontier, command)))
+    write_text(path, _WRITERS[kind](Answer(services, plan, frontier, command, replay)))

@@ -6,18 +6,17 @@ from typing import Any
 
 from rich.console import Console, Group
 
-import planner
 from planner.report import fleet, replica, words
 from planner.report.answer import ALTERNATIVES, Answer
 from planner.report.plan import no_plan
-from planner.report.terminal import printable
+from planner.report.replay import latency_rows, tail_facts
 from planner.report.words import dollars, duration, figure, hourly, percent
 from planner.spec.deployment import Range
 from planner.spec.plan import Costed, Plan, Pool
 
 NOT_MODELLED = (
-    "Tail latency. Targets hold for the typical request, at one input and one output length.",
-    "Demand that changes over the day, and autoscaling.",
+    "Tail latency. Targets hold for the typical request; --percentile sizes for a tail.",
+    "Demand that changes over the day, which planner schedule sizes for.",
     "What quantised weights or a quantised KV cache do to the quality of replies.",
     "Any cost beyond the GPU-hour, such as storage, traffic and staff.",
 )
@@ -68,9 +67,7 @@ def sections(answer: Answer) -> dict[str, Any]:
         "details": [_detail(answer, plan, pool) for pool in plan.pools] if plan and alone else [],
         "alternatives": list(_alternatives(answer)),
         "assumptions": _assumptions(answer),
-        "not_modelled": NOT_MODELLED,
-        "command": answer.command and printable(answer.command, "utf-8"),
-        "version": planner.__version__,
+        "not_modelled": NOT_MODELLED[bool(plan and plan.tail) :],
     }
 
 
@@ -101,6 +98,11 @@ def _decision(answer: Answer) -> list[str]:
         lines += [", ".join(settings(p, named=len(plan.pools) > 1)) + "." for p in plan.pools]
     if rentals := fleet.rental_lines(plan):
         lines.append(f"Paid for: {', '.join(rentals)}.")
+    if plan.tail:
+        lines += [
+            f"{name.capitalize()}: {text.rstrip('.')}."
+            for name, text in tail_facts(plan, plan.tail)
+        ]
     lines += filter(None, [fleet.shortfall(plan), *fleet.scarcity_lines(plan)])
     if not answer.chosen and len(answer.points) > 1:
         last = answer.points[-1]
@@ -134,7 +136,9 @@ def _tiles(plan: Plan) -> Iterator[Tile]:
         ("speed", pool.speed, f"tok/s per user{typical}", figure),
         ("ttft_ms", entry.ttft_ms, f"to the first token{typical}", duration),
     ]
-    for name, value, unit, words_for in figures[: 3 if len(plan.services) > 1 else None]:
+    for name, value, unit, words_for in figures[
+        : 3 if len(plan.services) > 1 or plan.tail else None
+    ]:
         if value:
             yield Tile(words_for(value), unit, between(ranges.get(name), words_for))
 
@@ -184,6 +188,8 @@ def _alternatives(answer: Answer) -> Iterator[dict[str, str]]:
 
 
 def _tables(plan: Plan) -> Iterator[tuple[str, fleet.Rows]]:
+    if plan.tail:
+        yield "Percentiles in replay", latency_rows(plan.tail.replayed, plan.services[0].targets)
     if len(plan.services) > 1:
         yield "Services", fleet.service_rows(plan)
         yield "Pools", fleet.pool_rows(plan)

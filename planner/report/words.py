@@ -93,6 +93,7 @@ def question(service: ServiceSummary, *, with_speed: bool = True) -> list[str]:
     parts = [
         subject,
         targets.ttft_ms and f"first token in {given(targets.ttft_ms / 1000)} s",
+        targets.percentile and f"at p{targets.percentile:g}",
         demand(targets),
         lengths(workload),
         workload.prefix_hit and f"{percent(workload.prefix_hit)} cached",
@@ -111,7 +112,7 @@ def questions(services: Sequence[ServiceSummary], *, with_speed: bool = True) ->
 def demand(targets: Targets) -> str | None:
     if targets.users:
         return plural(targets.users, "user")
-    return f"{given(targets.rate)} req/s" if targets.rate else None
+    return f"{given(float(f'{targets.rate:.4g}'))} req/s" if targets.rate else None
 
 
 def _shared(targets: Targets) -> list[str]:
@@ -156,4 +157,6 @@ def series_name(key: str, plans: Sequence[Plan]) -> str:
 
 def headline(plan: Plan) -> str:
     lead = f"At most {given(plan.max_rate)} req/s" if plan.max_rate else "Cheapest"
+    if plan.tail:
+        return f"Cheapest found for p{plan.tail.replayed.percentile:g}: {bill(plan)}"
     return f"{'Best found' if plan.status == 'feasible' else lead}: {bill(plan)}"

@@ -44,7 +44,9 @@ def _notes(questions: Sequence[Question]) -> Iterator[str]:
 
 def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
     targets, may_split = question.service.targets, "split" in question.arrangements
-    if targets.rate:
+    if targets.percentile:
+        yield "In replay, steps take predicted times and requests go to the least busy replica."
+    elif targets.rate:
         yield (
             f"Requests arrive at random. {targets.headroom:.0%} of capacity is kept spare "
             "(--headroom), and speed is given at the full batch."

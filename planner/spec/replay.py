@@ -34,7 +34,7 @@ class Latencies(Spec):
 
 
 class Timeline(Spec):
-    """Samples of the whole service, `seconds` from the first request."""
+    """The whole service in equal steps of time, which end at `seconds`. Counts are their peaks."""
 
     seconds: tuple[float, ...]
     arrivals_per_s: tuple[float, ...]

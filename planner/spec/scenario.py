@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from planner.spec.base import FormatVersion, Spec, split_commas
 from planner.spec.choices import Arrangement, Dtype, Engine, KvDtype, Overlap
 from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens
+from planner.spec.replay import Percentile
 from planner.spec.traffic import Length, Scale, TracePath
 from planner.spec.units import (
     MAX_GPUS,
@@ -67,6 +68,7 @@ class Service(Spec):
     draft_tokens: Annotated[int | Literal["auto"], whole_or_auto(MAX_DRAFT_TOKENS)] | None = None
     chunk_tokens: Annotated[tuple[ChunkTokens, ...], _SOME, BeforeValidator(_listed)] | None = None
     accepted: Accepted | None = None
+    percentile: Percentile | None = None
     spares: Annotated[int, whole(0, 100)] = 0
 
     @model_validator(mode="after")

@@ -15,6 +15,8 @@ from planner.traffic.server import Server
 _ROUNDING = 1e-9
 # A run is timed at the context that it has after this many steps, or half-way if it is shorter.
 _AHEAD = 16
+# As in vLLM, a request that waits for its prompt weighs four times one that runs.
+_PER_PROMPT = 3
 
 
 @dataclass
@@ -90,7 +92,10 @@ class Engine:
 
     def take(self, request: int, now: float) -> bool:
         """Queue a request on the least busy rank. True if the current run now ends sooner."""
-        rank = self._load.index(min(self._load))
+        loads = self._load
+        if self.server.role == "both" and len(loads) > 1:
+            loads = [own + _PER_PROMPT * len(q) for own, q in zip(loads, self._queues, strict=True)]
+        rank = loads.index(min(loads))
         self._load[rank] += self.work(request)
         self._queues[rank].append(_Entry(request, now))
         self.waiting += 1

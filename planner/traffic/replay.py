@@ -11,16 +11,18 @@ from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.plan import Costed, Pool, Replay, ServiceSummary
 from planner.spec.replay import Timeline
+from planner.spec.units import MILLISECOND
 from planner.traffic.cluster import Played, play
 from planner.traffic.judging import judged
 from planner.traffic.server import Server
 from planner.traffic.synthetic import poisson
 from planner.traffic.trace import Trace
 
-_SAMPLES = 600
+_SAMPLES, _STEPS = 2400, 240
 # Random arrivals last for this many lives of a request, so that the empty start counts for little.
 _LIVES = 20
-_FEWEST, _MOST = 4000, 50_000
+_FEWEST, _MOST = 4000, 30_000
+_SPEED = 20.0
 
 
 def server_of(pool: Pool, model: Model, gpus: Sequence[Gpu], timing: Timing) -> Server:
@@ -35,11 +37,13 @@ def server_of(pool: Pool, model: Model, gpus: Sequence[Gpu], timing: Timing) -> 
 def random_requests(
     service: ServiceSummary, pools: Sequence[Pool], seed: int, count: int | None = None
 ) -> Trace:
-    """At the service's rate. Its users start evenly over the life of one request."""
+    """At the service's rate, or else near the pools' capacity. Users start one after another."""
     targets = service.targets
-    life = max(p.dp * p.batch / p.requests_per_s_per_replica for p in pools)
-    rate = targets.rate or capacity(pools) * (1 - targets.headroom)
-    rate = targets.users / life if targets.users else rate
+    # A request's life comes from the targets alone, so that every plan gets the same requests.
+    life = (targets.ttft_ms or 0) * MILLISECOND + service.workload.output / (
+        targets.speed or _SPEED
+    )
+    rate = targets.rate or capacity(pools) * (1 if targets.users else 1 - targets.headroom)
     count = count or int(np.clip(rate * life * _LIVES, _FEWEST, max(_MOST, 3 * rate * life)))
     trace = poisson(service, rate, count, seed)
     return replace(trace, name="users", arrival=np.arange(count) / rate) if targets.users else trace
@@ -85,12 +89,14 @@ def replay(
 
 
 def _timeline(played: Played) -> Timeline:
-    seconds, waiting, running, kv_use = zip(*played.samples, strict=True)
-    edges = np.array([0, *seconds])
-    arrivals = np.histogram(played.arrival, edges)[0] / np.diff(edges)
+    """Equal steps of time, each with the most that was sampled in it."""
+    at, *sampled = np.array(played.samples).T
+    edges = np.linspace(0, max(at[-1], played.arrival.max()), _STEPS + 1)
+    starts = np.maximum(np.searchsorted(at, edges[:-1]) - 1, 0)
+    waiting, running, kv_use = (np.maximum.reduceat(own, starts).tolist() for own in sampled)
     return Timeline(
-        seconds=seconds,
-        arrivals_per_s=tuple(arrivals.tolist()),
+        seconds=edges[1:].tolist(),
+        arrivals_per_s=(np.histogram(played.arrival, edges)[0] / edges[1]).tolist(),
         waiting=waiting,
         running=running,
         kv_use=kv_use,

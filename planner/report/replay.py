@@ -1,0 +1,105 @@
+"""A replay: whether the targets hold, the percentiles, and the load over time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from planner.report import words
+from planner.report.fleet import Rows
+from planner.report.sparkline import Sparkline
+from planner.report.terminal import Phrases, bullets, facts, page, records
+from planner.report.words import duration, figure, percent
+from planner.spec.errors import listed
+from planner.spec.plan import Plan, Replay, Tail, Targets
+from planner.spec.replay import Latencies, Percentiles
+
+
+class Series(NamedTuple):
+    title: str
+    values: Sequence[float]
+    label: Callable[[float], str] = figure
+    top: float | None = None
+
+
+def replay_page(replay: Replay) -> RenderableType:
+    seconds = replay.timeline.seconds[-1]
+    return page(
+        Phrases(heading(replay)),
+        Text(verdict(replay), "bold green" if replay.passes else "bold red"),
+        records(latency_rows(replay, replay.service.targets)),
+        facts(replay_facts(replay)),
+        *(
+            Sparkline(s.title, s.values, seconds, s.label, top=s.top, rows=4)
+            for s in series(replay)
+        ),
+        bullets("Assumed", replay.assumptions),
+    )
+
+
+def heading(replay: Replay) -> list[str]:
+    subject = f"{replay.service.model_title} on {words.bill_parts(replay.deployment)[0]}"
+    return [subject, replay.source, f"{figure(replay.rate)} req/s"]
+
+
+def verdict(own: Latencies) -> str:
+    if own.passes:
+        return f"The targets hold at p{own.percentile:g}"
+    missed = (words.CONSTRAINT_NAMES.get(name, name) for name in own.missed)
+    return f"Misses at p{own.percentile:g}: {listed(missed)}"
+
+
+def latency_rows(own: Latencies, targets: Targets) -> Rows:
+    def row(name: str, times: Percentiles, target: float | None) -> dict[str, str]:
+        values = {"p50": times.p50, "p90": times.p90, "p99": times.p99}
+        values[f"p{own.percentile:g}"] = times.judged
+        ordered = sorted(values.items(), key=lambda item: float(item[0][1:]))
+        cells = {f">{p}": "never" if ms is None else duration(ms) for p, ms in ordered}
+        return {" ": name} | cells | {">target": duration(target) if target else "none"}
+
+    rows = [row("first token", own.ttft_ms, targets.ttft_ms)]
+    if own.tpot_ms.p50 is not None:
+        rows.append(row("each later token", own.tpot_ms, targets.speed and 1000 / targets.speed))
+    return rows
+
+
+def replay_facts(replay: Replay) -> list[tuple[str, str]]:
+    done = f"{replay.completed:,} of {replay.requests:,} completed"
+    return [
+        ("requests", f"{done}; {replay.share_meeting_targets:.1%} meet every target"),
+        ("pre-emptions", f"{replay.preemptions:,}"),
+    ]
+
+
+def series(replay: Replay) -> list[Series]:
+    timeline = replay.timeline
+    return [
+        Series("arrivals, req/s", timeline.arrivals_per_s),
+        Series("requests that wait for their first token", timeline.waiting, "{:,.0f}".format),
+        Series("KV cache in use on the fullest rank", timeline.kv_use, percent, top=1),
+    ]
+
+
+def tail_facts(plan: Plan, tail: Tail) -> Iterator[tuple[str, str]]:
+    """What is only replayed, what is proven, and what the tail costs."""
+    own = tail.replayed
+    yield (
+        "replayed",
+        f"{own.share_meeting_targets:.1%} of {own.requests:,} requests meet every target, and any "
+        f"pool misses with one replica fewer. This is the cheapest in {tail.replays} replays; "
+        "that is no proof.",
+    )
+    least = words.hourly(plan.lower_bound or 0) + " an hour"
+    least = least if plan.cost_per_hour is not None else f"{plan.lower_bound:,.0f} GPUs"
+    yield "proven", f"nothing under {least} carries even the mean load at this speed"
+    if tail.for_mean and (mean := tail.mean_replayed):
+        times = {"first token": mean.ttft_ms.judged, "each later token": mean.tpot_ms.judged}
+        seen = listed(
+            [f"{name} {duration(ms)}" for name, ms in times.items() if ms] or ["no reply"]
+        )
+        bill = ", ".join(words.bill_parts(tail.for_mean)[:2])
+        met = f"{mean.share_meeting_targets:.1%} meet every target"
+        yield "for the mean", f"{bill}: at p{mean.percentile:g}, {seen}; {met}"
+    if tail.extra_cost is not None:
+        yield "the tail costs", f"{tail.extra_cost:+.0%} over sizing for the mean"
