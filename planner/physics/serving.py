@@ -170,16 +170,14 @@ def _sharing(operators: Operators, requests: Requests, batch: Number) -> Serving
     gathered = arrivals * window / -np.expm1(-arrivals * window)
     together = np.minimum(gathered, layouts.step_tokens("both") / chunk)
     occupied = arrivals / together
-    # A prompt's chunks take a step each, and one that joins at its last draws the stall out.
-    turns = np.maximum(window / (2 * chunks - 1), 1)
-    stalled = _share_of_steps(ranks * layouts.pp, occupied, turns)
+    stalled = _share_of_steps(ranks * layouts.pp, occupied, window, chunks)
 
     decode_load = plain_load(layouts, requests, batch)
     apart = layouts.prefills_apart
     mixed_load = replace(
         requests.with_prompts(decode_load, chunk * together),
         sequences=decode_load.sequences * ~apart,
-        prompt_share=occupied / _share_of_steps(ranks, occupied, turns),
+        prompt_share=occupied / _share_of_steps(ranks, occupied, window, chunks),
     )
     plain, mixed = step_time(operators, decode_load), step_time(operators, mixed_load)
 
@@ -202,10 +200,19 @@ def _sharing(operators: Operators, requests: Requests, batch: Number) -> Serving
     )
 
 
-def _share_of_steps(lanes: Number, occupied: Number, window: Number) -> FloatArray:
-    """The share of steps in which any lane has a chunk. Within a window, lanes go together."""
-    in_window = np.minimum(occupied * window, 1 - _EPSILON)
-    return np.maximum(_any_of(lanes, in_window) / window, occupied)
+def _share_of_steps(lanes: Number, occupied: Number, window: Number, chunks: Number) -> FloatArray:
+    """The share of steps in which any lane has a chunk. Within a window, lanes go together.
+
+    Prompts of several chunks align less well, as replays show: one that joins at another's last
+    chunk draws the stall out, and the busiest lane has a prompt more than the others.
+    """
+    turns = np.maximum(window / (2 * chunks - 1), 1)
+    aligned = _any_of(lanes, np.minimum(occupied * turns, 1 - _EPSILON)) / turns
+    if np.all(chunks == 1):
+        return np.maximum(aligned, occupied)
+    unaligned = _any_of(lanes, np.minimum(occupied, 1 - _EPSILON))
+    busiest = np.minimum(occupied + (chunks - 1) / window, unaligned)
+    return np.maximum(aligned, np.maximum(busiest, occupied))
 
 
 def _any_of(lanes: Number, chance: Number) -> FloatArray:
