@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from planner.spec.plan import Frontier, Plan, Pool, Replay
     from planner.spec.roofline import Roofline, RooflineScore
     from planner.spec.sweep import Sweep
+    from planner.spec.trace import TraceFacts
     from planner.spec.validation import Validation
     from planner.spec.whatif import WhatIf
 
@@ -54,6 +55,7 @@ __all__ = [
     "Roofline",
     "RooflineScore",
     "Sweep",
+    "TraceFacts",
     "Validation",
     "WhatIf",
     "calibrate",
@@ -102,6 +104,7 @@ _HOMES = {
     "spec.plan": ("Frontier", "Plan", "Pool", "Replay"),
     "spec.roofline": ("Roofline", "RooflineScore"),
     "spec.sweep": ("Sweep",),
+    "spec.trace": ("TraceFacts",),
     "spec.validation": ("Validation",),
     "spec.whatif": ("WhatIf",),
 }

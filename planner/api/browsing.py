@@ -3,15 +3,18 @@
 from pathlib import Path
 
 from planner.api.models import SEE_MODELS, resolve_model
+from planner.api.traffic import trace_facts
 from planner.physics.cache import unsharded_sequence_bytes
 from planner.physics.weights import active_parameters, checkpoint_bytes, parameters
+from planner.readers.traces import is_trace
 from planner.spec import catalogue as shipped
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, unknown
-from planner.spec.files import read_toml
+from planner.spec.files import Progress, read_toml
 from planner.spec.gpu import Gpu
 from planner.spec.listing import Catalogue, ModelFacts
 from planner.spec.model import Model
+from planner.spec.trace import TraceFacts
 from planner.spec.units import GIB
 
 _PAST_EVERY_WINDOW = 1e8
@@ -26,8 +29,15 @@ def catalogue() -> Catalogue:
     )
 
 
-def show(name: Reference) -> ModelFacts | Gpu:
-    """One GPU, by its name or its file, or any MODEL."""
+def show(
+    name: Reference, *, scale: float | str | None = None, progress: Progress | None = None
+) -> ModelFacts | Gpu | TraceFacts:
+    """One GPU, by its name or its file; any MODEL; or a trace, arriving `scale` times as fast."""
+    is_listed = shipped.name_of(name) in (*shipped.model_names(), *shipped.gpus())
+    if not is_listed and is_trace(shipped.find_file(name)):
+        return trace_facts(name, scale, progress)
+    if scale is not None:
+        raise InputError(f"applies to a trace, and {name} is not one.", option="scale")
     if shipped.is_toml(name):
         is_gpu = shipped.kind_of(read_toml(Path(name).expanduser())) == "GPU"
     else:

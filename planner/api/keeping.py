@@ -13,7 +13,8 @@ from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.plan import Inputs, Plan, Pool
 from planner.spec.question import Instance, Offer, Question
-from planner.spec.scenario import EITHER_OR
+from planner.spec.scenario import EITHER_OR, FROM_TRACE
+from planner.spec.traffic import Traffic
 from planner.spec.units import MILLISECOND
 
 _CHOICES = {"engine": "engine", "weights": "weight_dtype", "kv": "kv_dtype", "overlap": "overlap"}
@@ -42,6 +43,13 @@ def with_saved_targets(options: PlanOptions, plan: Plan) -> PlanOptions:
     for pair in EITHER_OR:
         if given.keys() & pair:
             saved |= dict.fromkeys(pair)
+    traffic = plan.services[0].traffic or Traffic()
+    if "trace" in given:
+        saved |= dict.fromkeys([*FROM_TRACE, "prefix_hit"])
+    elif traffic.trace and not given.keys() & FROM_TRACE:
+        saved |= dict.fromkeys(FROM_TRACE) | {"trace": traffic.trace, "scale": traffic.scale}
+    elif "context" not in given:
+        saved |= {name: own for name in ("input", "output") if (own := getattr(traffic, name))}
     return cast(PlanOptions, saved | given)
 
 

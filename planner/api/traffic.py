@@ -6,7 +6,9 @@ from planner.spec import catalogue
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
 from planner.spec.files import Progress, from_options
+from planner.spec.trace import TraceFacts
 from planner.spec.traffic import Scale, TracePath
+from planner.traffic.facts import facts_of
 from planner.traffic.trace import Trace
 
 _LOADED: dict[tuple[str, int, int, int], Trace] = {}
@@ -34,3 +36,10 @@ def load_trace(
     if key:
         _LOADED[key] = trace
     return trace if asked.scale == 1 else trace.scaled(asked.scale)
+
+
+def trace_facts(
+    path: Reference, scale: float | str | None, progress: Progress | None
+) -> TraceFacts:
+    times = from_options(_Asked, {"trace": path, "scale": scale}).scale
+    return facts_of(load_trace(path, times, progress=progress), times)

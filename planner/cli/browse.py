@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 import planner
-from planner.cli.options import Json
-from planner.cli.output import explaining_errors, present
+from planner.cli.options import Json, Scale
+from planner.cli.output import explaining_errors, present, progress_bar
 from planner.spec.errors import InputError
 
 
@@ -26,28 +26,33 @@ def show(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="NAME", help="A model or GPU, its file, a config.json or a Hugging Face id."
+            metavar="NAME",
+            help="A model or GPU, its file, a config.json, a Hub id or a trace.",
         ),
     ],
+    scale: Scale = None,
     as_json: Json = False,
     as_toml: Annotated[bool, typer.Option("--toml", help="Print a model as a model file.")] = False,
 ) -> None:
-    """Give one model's or GPU's figures.
+    """Give one model's, GPU's or request trace's figures.
 
     \b
     Example:
       planner show deepseek-v3
       planner show Qwen/Qwen3-8B --toml > mine.toml
+      planner show scenarios/bursty-trace.csv --scale 10
     """
     from planner.report.catalogue import entry_page, model_file
 
     with explaining_errors():
         if as_toml and as_json:
             raise InputError("give --toml or --json, not both.")
-        answer = planner.show(name)
+        with progress_bar("Reading") as progress:
+            answer = planner.show(name, scale=scale, progress=progress)
         if as_toml:
-            if isinstance(answer, planner.Gpu):
-                raise InputError(f"writes models, and {name} is a GPU.", option="toml")
+            if not isinstance(answer, planner.ModelFacts):
+                kind = "GPU" if isinstance(answer, planner.Gpu) else "trace"
+                raise InputError(f"writes models, and {name} is a {kind}.", option="toml")
             typer.echo(model_file(answer), nl=False)
             return
     present(answer, entry_page, as_json)

@@ -1,11 +1,14 @@
 """`planner plan`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import planner
 from planner.cli.files import FILES, Files
 from planner.cli.options import AIMS, QUESTION, Json, Source, given, takes
 from planner.cli.output import explaining_errors, present, progress_bar
+
+if TYPE_CHECKING:
+    from planner.spec.traffic import Traffic
 
 
 @takes(QUESTION | AIMS | FILES)
@@ -31,7 +34,15 @@ def plan(model: Source, as_json: Json = False, **options: Any) -> None:
                 played = planner.replay(answer, trace=trace, progress=progress)
             elif "html" in files.paths and service.workload.role != "prefill" and not others:
                 same = {name: value for name, value in question.items() if name not in AIMS}
-                same |= {"rate": answer.max_rate} if answer.max_rate else {}
+                same |= _demand(answer.max_rate, service.traffic) if answer.max_rate else {}
                 curve = planner.frontier(model, progress=progress, **same)
         files.write(["plan", model], question, plan=answer, backdrop=curve, replay=played)
     present(answer, plan_page, as_json, good=bool(answer.pools))
+
+
+def _demand(rate: float, traffic: "Traffic | None") -> dict[str, float]:
+    """The option that asks for this rate."""
+    from planner.api.traffic import load_trace
+
+    trace = traffic and traffic.trace
+    return {"scale": rate / load_trace(trace).rate} if trace else {"rate": rate}

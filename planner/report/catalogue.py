@@ -7,12 +7,14 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from planner.report.terminal import bullets, facts, indented, page, table
+from planner.report.trace import trace_page
 from planner.report.words import figure, given, hourly
 from planner.spec.choices import BASES
 from planner.spec.gpu import Gpu
 from planner.spec.layers import Attention, FeedForward
 from planner.spec.listing import Catalogue, ModelFacts
 from planner.spec.model import Model
+from planner.spec.trace import TraceFacts
 from planner.spec.units import GIB, GIGA, MIB
 
 
@@ -37,7 +39,9 @@ def catalogue_page(catalogue: Catalogue) -> RenderableType:
     )
 
 
-def entry_page(entry: ModelFacts | Gpu) -> RenderableType:
+def entry_page(entry: ModelFacts | Gpu | TraceFacts) -> RenderableType:
+    if isinstance(entry, TraceFacts):
+        return trace_page(entry)
     return _gpu_page(entry) if isinstance(entry, Gpu) else _model_page(entry)
 
 

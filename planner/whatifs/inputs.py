@@ -6,10 +6,12 @@ from typing import Any
 from planner.spec.errors import InputError, unknown
 from planner.spec.files import from_options
 from planner.spec.gpu import Gpu, Tflops
+from planner.spec.plan import ServiceSummary
 from planner.spec.question import Offer, Question
 from planner.spec.scenario import GpuTerms, Service, Settings
+from planner.spec.traffic import Traffic
 from planner.spec.units import MILLISECOND
-from planner.spec.workload import workload_of
+from planner.spec.workload import Workload, workload_of
 
 _LENGTHS = ("input", "output", "context")
 _OF_SERVICE = ("speed", "tpot", "ttft", "rate", "users", *_LENGTHS)
@@ -92,10 +94,33 @@ def varied(question: Question, values: Mapping[str, float]) -> Question:
         except InputError as error:
             case = ", ".join(f"{name}={tokens}" for name, tokens in lengths.items())
             raise InputError(error.cause, place=f"at {case}") from None
-    changes = {"workload": workload, "targets": service.targets.model_copy(update=targets)}
+        if service.traffic and "context" not in lengths:
+            workload = _with_spread(workload, service.workload, question.model.max_context)
+    changes = {
+        "workload": workload,
+        "targets": service.targets.model_copy(update=targets),
+        "traffic": None if lengths else _traffic(service, targets),
+    }
     return question.model_copy(
         update={"service": service.model_copy(update=changes), "offers": tuple(offers.values())}
     )
+
+
+def _with_spread(new: Workload, old: Workload, limit: int) -> Workload:
+    """Lengths that differ reach further than their means do, in the same proportion as before."""
+    even = Workload.of_lengths(old.role, old.input, old.output)
+    longest = min(max(round(new.longest * old.longest / even.longest), new.longest), limit)
+    context = min(new.context * old.context / even.context, longest)
+    return new.model_copy(update={"context": context, "longest": longest})
+
+
+def _traffic(service: ServiceSummary, targets: Mapping[str, Any]) -> Traffic | None:
+    """A trace follows a new rate, and says nothing of a number of users."""
+    traffic, rate = service.traffic, service.targets.rate
+    if not (traffic and traffic.trace and rate and "rate" in targets):
+        return traffic
+    times = (targets["rate"] or 0) / rate
+    return traffic.model_copy(update={"scale": traffic.scale * times}) if times else None
 
 
 def _targets(kind: str, value: float) -> dict[str, Any]:

@@ -1,0 +1,36 @@
+"""The figures of a request trace."""
+
+from planner.spec.base import Spec
+
+
+class Spread(Spec):
+    """Lengths in tokens. Each percentile is the length of one of the requests."""
+
+    mean: float
+    min: int
+    p50: int
+    p90: int
+    p99: int
+    max: int
+
+
+class TraceFacts(Spec):
+    """Rates are requests a second, and times are seconds, both after `scale`."""
+
+    name: str
+    scale: float
+    requests: int
+    duration_s: float
+    rate: float
+    peak_rate_10s: float | None
+    peak_rate_minute: float | None
+    peak_rate_hour: float | None
+    """Of whole windows counted from the first request. None where the trace is shorter."""
+    input: Spread
+    output: Spread
+    prefix_reuse: float | None
+    """The share of input tokens that are cached, if the file says."""
+    skipped: dict[str, int]
+    """Rows that are no request, by the reason."""
+    rates: tuple[float, ...]
+    """In equal steps of time from the first request to the last."""
