@@ -11,6 +11,8 @@ from planner.spec.errors import InputError, listed
 LINES_BEFORE_HEADER = 20
 
 _DELIMITERS = ",;\t|"
+_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+"""A spreadsheet's error, which is no comment."""
 
 
 def column_name(title: str) -> str:
@@ -58,7 +60,7 @@ class Table:
         reader = csv.reader(ended, delimiter=self.delimiter, skipinitialspace=True)
         try:
             for row in reader:
-                if not row or row[0].startswith("#"):
+                if not row or (row[0].startswith(("#", "```")) and not _ERROR.fullmatch(row[0])):
                     continue
                 if len(row) != width:
                     if any(cell.strip() for cell in row[width:]):

@@ -41,6 +41,12 @@ def workload_of(
 ) -> Workload:
     """Fill in the lengths that were left out. A mean context alone sets the prompt's length."""
     limit = model.max_context
+    for option, lengths in (("input", input), ("output", output)):
+        if isinstance(lengths, Distribution) and lengths.at(0) > limit:
+            cause = (
+                f"the median is {lengths.at(0):,.0f}, and {model.title} takes at most {limit:,}."
+            )
+            raise InputError(cause, option=option)
     means = [
         round(x.moment(1, limit)) if isinstance(x, Distribution) else x for x in (input, output)
     ]

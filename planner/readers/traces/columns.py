@@ -70,6 +70,10 @@ def named(titles: list[str]) -> list[str]:
     return names
 
 
+def is_unit(cell: str) -> bool:
+    return re.fullmatch(_ANY_UNIT, squashed(cell)) is not None
+
+
 def unit_in(title: str) -> float | None:
     """The seconds in the unit that a time column's name gives."""
     for pattern in _PATTERNS["time"]:

@@ -11,7 +11,7 @@ from planner.spec.errors import InputError
 MOONCAKE_BLOCK = 512
 MAX_BLOCKS = 100_000_000
 
-_ID = re.compile(r"[\w-]+")
+_ID = re.compile(r"([\w-]+)(?:\.0)?")
 
 
 class Blocks:

@@ -11,10 +11,10 @@ import numpy as np
 
 from planner.physics.arrays import FloatArray
 from planner.readers.numbers import decimal_mark, mark_beside, number_in
-from planner.readers.traces.columns import squashed
+from planner.readers.traces.columns import is_unit, squashed, unit_in
 from planner.readers.traces.dates import DAY, Dates
 from planner.readers.traces.prefixes import MOONCAKE_BLOCK, Blocks
-from planner.readers.traces.records import Records, Row, records_in
+from planner.readers.traces.records import CUT_SHORT, Records, Row, records_in
 from planner.readers.traces.units import EPOCH_SECONDS, seconds_in_unit
 from planner.spec.errors import InputError, listed
 from planner.spec.files import Progress, read_lines
@@ -98,9 +98,16 @@ class _Requests:
 
     def _has_time(self, cells: dict[str, str]) -> bool:
         time = cells.get("time", "")
-        if time[:1].isdigit() or not (time.casefold() in _MISSING or _TOTAL.match(time)):
+        if time[:1].isdigit():
             return True
-        self.skipped["with no time"] += 1
+        if is_unit(time) and self.is_dated is None:
+            # A row of units under the header.
+            if not unit_in(self.titles["time"]):
+                self.titles["time"] += f" ({time.casefold()})"
+        elif time.casefold() in _MISSING or _TOTAL.match(time):
+            self.skipped["cut short" if cells is CUT_SHORT else "with no time"] += 1
+        else:
+            return True
         return False
 
     def _mark(self, rows: list[Row]) -> str | None:

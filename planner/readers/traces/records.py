@@ -13,6 +13,7 @@ from planner.spec.errors import InputError, listed
 
 Row = tuple[int, dict[str, str]]
 """A line number, and the filled cells by field."""
+CUT_SHORT: dict[str, str] = {}
 
 
 class Records(NamedTuple):
@@ -38,7 +39,7 @@ def records_in(path: Path, lines: Iterator[str]) -> Records:
 
 
 def _is_empty(line: str) -> bool:
-    return not line.strip() or line.lstrip().startswith(("#", "//"))
+    return not line.strip() or line.lstrip().startswith(("#", "//", "```"))
 
 
 def _objects(path: Path, lines: Iterator[str], titles: dict[str, str]) -> Iterator[Row]:
@@ -49,8 +50,8 @@ def _objects(path: Path, lines: Iterator[str], titles: dict[str, str]) -> Iterat
             if _is_empty(line):
                 continue
             # A log that is still being written ends in the middle of a line.
-            if titles and all(map(_is_empty, lines)):
-                yield number, {}
+            if titles and not line.rstrip().endswith("}") and all(map(_is_empty, lines)):
+                yield number, CUT_SHORT
                 break
             record = None
         if not isinstance(record, dict):
