@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from planner.api.replaying import replay
     from planner.api.rooflines import roofline, score_roofline
     from planner.api.saved import load_plan
+    from planner.api.scheduling import schedule
     from planner.api.sweeping import sweep
     from planner.api.validating import validate
     from planner.api.varying import whatif
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from planner.spec.napkin import Napkin
     from planner.spec.plan import Frontier, Plan, Pool, Replay
     from planner.spec.roofline import Roofline, RooflineScore
+    from planner.spec.schedule import Schedule
     from planner.spec.sweep import Sweep
     from planner.spec.trace import TraceFacts
     from planner.spec.validation import Validation
@@ -54,6 +56,7 @@ __all__ = [
     "Replay",
     "Roofline",
     "RooflineScore",
+    "Schedule",
     "Sweep",
     "TraceFacts",
     "Validation",
@@ -70,6 +73,7 @@ __all__ = [
     "replay",
     "roofline",
     "save_report",
+    "schedule",
     "score_roofline",
     "show",
     "sweep",
@@ -89,6 +93,7 @@ _HOMES = {
     "api.replaying": ("replay",),
     "api.rooflines": ("roofline", "score_roofline"),
     "api.saved": ("load_plan",),
+    "api.scheduling": ("schedule",),
     "api.sweeping": ("sweep",),
     "api.validating": ("validate",),
     "api.varying": ("whatif",),
@@ -103,6 +108,7 @@ _HOMES = {
     "spec.napkin": ("Napkin",),
     "spec.plan": ("Frontier", "Plan", "Pool", "Replay"),
     "spec.roofline": ("Roofline", "RooflineScore"),
+    "spec.schedule": ("Schedule",),
     "spec.sweep": ("Sweep",),
     "spec.trace": ("TraceFacts",),
     "spec.validation": ("Validation",),

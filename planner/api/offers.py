@@ -20,6 +20,7 @@ from planner.spec.scenario import GpuTerms, Scenario
 
 # The options that set a term of a GPU type, each with a value to show.
 _TERMS = {"price": "3.20", "stock": "64", "owned": "16", "owned_price": "1.50"}
+_TERMS["reserved_price"] = "2.00"
 
 
 @contextmanager
@@ -65,7 +66,8 @@ def offers_of(
 
     priced = [offer for offer in offers if offer.price is not None]
     # An open search drops unpriced types, but not one that the user has said is in stock.
-    wanted = picked or [name for name, own in typed.items() if own.get("stock")]
+    wanted: Collection[str] = picked or [name for name, own in typed.items() if own.get("stock")]
+    wanted = [*wanted, *(name for name, own in typed.items() if own.get("reserved_price"))]
     missing = [o.gpu.name for o in offers if o.price is None and o.gpu.name in wanted]
     if priced and missing:
         raise InputError(

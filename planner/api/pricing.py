@@ -40,7 +40,8 @@ class Market:
     def offer(self, gpu: Gpu, terms: GpuTerms) -> Offer:
         stock = self._list.stock.get(gpu.name) if terms.stock is None else terms.stock
         offer = self._rented(gpu, terms).model_copy(update={"stock": stock})
-        return _with_owned(offer, terms)
+        reserved = terms.reserved_price or gpu.prices.get("reserved")
+        return _with_owned(offer.model_copy(update={"reserved": reserved}), terms)
 
     def _rented(self, gpu: Gpu, terms: GpuTerms) -> Offer:
         size = terms.instance_gpus

@@ -21,9 +21,11 @@ from planner.spec.question import Offer, Question
 from planner.spec.scenario import EITHER_OR, FROM_TRACE, Scenario, Service, Settings, Variations
 
 
-def question_of(source: Reference, options: PlanOptions) -> Question:
+def question_of(
+    source: Reference, options: PlanOptions, terms: Mapping[str, Any] | None = None
+) -> Question:
     """For the commands that take one service."""
-    first, *others = questions_of(source, options)
+    first, *others = questions_of(source, options, terms=terms)
     if others:
         cause = (
             f"has {len(others) + 1} services, and this command takes one. Name it with --service."
@@ -36,9 +38,16 @@ def question_of(source: Reference, options: PlanOptions) -> Question:
 
 
 def questions_of(
-    source: Reference, options: PlanOptions, *, needs_demand: bool = True
+    source: Reference,
+    options: PlanOptions,
+    *,
+    needs_demand: bool = True,
+    terms: Mapping[str, Any] | None = None,
 ) -> tuple[Question, ...]:
-    """One for each service. `needs_demand` is false where the demand is what is being asked."""
+    """One for each service. `needs_demand` is false where the demand is what is being asked.
+
+    `terms` are a command's own options for GPU types, beside those of `plan`.
+    """
     for name in options.keys() - PlanOptions.__optional_keys__:
         raise InputError(unknown("option", name, sorted(PlanOptions.__optional_keys__)))
     file = catalogue.find_scenario(source)
@@ -46,7 +55,7 @@ def questions_of(
     kernels, gpus = options.get("kernels"), options.get("gpu")
     if kernels and gpus is None and not scenario.gpu:
         gpus = measured_gpus(kernels)
-    offers, open_search, basis = offers_of(scenario, file, gpus, options)
+    offers, open_search, basis = offers_of(scenario, file, gpus, {**options, **(terms or {})})
     if scenario.budget and offers[0].price is None:
         name = offers[0].gpu.name
         raise InputError(f"a budget needs a price. Give one with --price {name}=2.50.")
@@ -71,7 +80,7 @@ def questions_of(
     positions = _picked(names, options.get("service"))
     questions = []
     for i in positions:
-        service = scenario.service[i]
+        service = scenario.service[i].at_peak()
         with _in_service(_place(file, scenario, i + 1) if file else None, options):
             if needs_demand and not (service.rate or service.users or service.trace):
                 _refuse_without_demand(service, in_fleet=len(positions) > 1)

@@ -41,6 +41,7 @@ def service_fields(service: Service, name: str, model: Model, settings: Settings
         "arrangements": _arrangements(service),
         "draft_tokens": draft_tokens,
         "acceptance": acceptance,
+        "hourly": service.hourly or (),
         "chunk_tokens": service.chunk_tokens or (),
         "notes": (
             *notes,

@@ -18,6 +18,7 @@ from planner.cli import (
     plan,
     replay,
     roofline,
+    schedule,
     sweep,
     validate,
     whatif,
@@ -35,6 +36,7 @@ app = typer.Typer(
 app.command("plan")(plan.plan)
 app.command("frontier")(frontier.frontier)
 app.command("whatif")(whatif.whatif)
+app.command("schedule")(schedule.schedule)
 app.command("estimate")(estimate.estimate)
 app.command("launch")(launch.launch)
 app.command("replay")(replay.replay)

@@ -44,6 +44,11 @@ def _notes(questions: Sequence[Question]) -> Iterator[str]:
 
 def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
     targets, may_split = question.service.targets, "split" in question.arrangements
+    if question.hourly and targets.rate == max(question.hourly):
+        yield (
+            f"Sized for the day's peak, {targets.rate:,g} req/s. "
+            "planner schedule follows the demand by the hour."
+        )
     if targets.percentile:
         yield "In replay, steps take predicted times and requests go to the least busy replica."
     elif targets.rate:

@@ -31,6 +31,12 @@ class Offer(Spec):
     """Of the stock, the GPUs that cost `owned_price`."""
     owned_price: float = 0.0
     """It may be 0, and so may `price` where all the stock is owned."""
+    reserved: Quote | float | None = None
+    """For a GPU that is paid for all day: the catalogue's quote, or the user's price an hour."""
+
+    @property
+    def reserved_price(self) -> float | None:
+        return self.reserved.usd_per_hour if isinstance(self.reserved, Quote) else self.reserved
 
     @property
     def least_price(self) -> float:
@@ -73,6 +79,8 @@ class Question(Spec):
     """The budgets to choose from, if not the usual ones."""
     acceptance: float | None = None
     """The chance of each draft token, once those before it are accepted; None for the default."""
+    hourly: tuple[float, ...] = ()
+    """The day's rates, where the service has them. Its own rate is then their peak."""
     time_limit: float = 60.0
     mix: bool | None = None
     """Whether a phase may run on several GPU types; None for wherever GPUs are limited."""

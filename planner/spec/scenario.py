@@ -33,6 +33,7 @@ FROM_TRACE = ("rate", "users", "input", "output", "context")
 MIN_RATE = 1e-6
 MAX_RATE = 1e6
 MAX_SERVICES = 1000
+HOURS = 24
 
 Accepted = Annotated[float, number(1, MAX_DRAFT_TOKENS + 1)]
 
@@ -42,6 +43,26 @@ _SOME = Field(min_length=1)
 
 def _listed(value: object) -> object:
     return [value] if isinstance(value, int | float) else split_commas(value)
+
+
+def _day(value: object) -> tuple[float, ...]:
+    figures = split_commas(value)
+    if not isinstance(figures, list | tuple) or len(figures) != HOURS:
+        count = len(figures) if isinstance(figures, list | tuple) else 1
+        raise ValueError(f"needs {HOURS} rates, one for each hour from midnight, not {count}.")
+    rates: list[float] = []
+    for hour, figure in enumerate(figures):
+        try:
+            rates.append(number(0, MAX_RATE).func(figure))  # type: ignore[call-arg]
+        except ValueError as error:
+            raise ValueError(f"hour {hour}: {error}") from None
+    if max(rates) < MIN_RATE:
+        raise ValueError("has no demand in any hour.")
+    return tuple(rates)
+
+
+Day = Annotated[tuple[float, ...], BeforeValidator(_day)]
+"""Requests a second in each hour from midnight."""
 
 
 class Service(Spec):
@@ -70,10 +91,17 @@ class Service(Spec):
     accepted: Accepted | None = None
     percentile: Percentile | None = None
     spares: Annotated[int, whole(0, 100)] = 0
+    hourly: Day | None = None
+
+    def at_peak(self) -> Self:
+        """With the busiest hour as its rate, unless an option has given it another demand."""
+        if self.rate or self.users or not self.hourly:
+            return self.model_copy(update={"hourly": None})
+        return self.model_copy(update={"rate": max(self.hourly)})
 
     @model_validator(mode="after")
     def _one_of_each_pair(self) -> Self:
-        for first, second in EITHER_OR:
+        for first, second in (*EITHER_OR, ("hourly", "rate"), ("hourly", "users")):
             if getattr(self, first) is not None and getattr(self, second) is not None:
                 raise ValueError(f"give {first} or {second}, not both.")
         for key in FROM_TRACE if self.trace else ():
@@ -104,6 +132,7 @@ class GpuTerms(Spec):
     stock: Annotated[int, whole(0, MAX_GPUS)] | None = None
     """Owned GPUs included."""
     instance_gpus: GpuCount | None = None
+    reserved_price: Price | None = None
     owned: Annotated[int, whole(0, MAX_GPUS)] | None = None
     owned_price: Annotated[float, BeforeValidator(_or_free)] | None = None
 

@@ -1,0 +1,1 @@
+"""A day of demand: size layouts by the hour, choose what to reserve, and check each hour."""

@@ -1,0 +1,110 @@
+"""The cheapest schedule for a day, beside the peak held all day."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from planner.physics.operators import Timing
+from planner.solve.assumptions import assumptions
+from planner.solve.limits import Limits
+from planner.solve.plan import cheapest_plan
+from planner.solve.schedule.choosing import cheapest
+from planner.solve.schedule.hours import Checked, checked
+from planner.solve.schedule.notes import one_type_note, schedule_notes
+from planner.solve.schedule.reserving import Tariff
+from planner.solve.schedule.sizing import Sized, searched_rates, sized
+from planner.solve.solver import Progress, Solver
+from planner.spec.errors import InputError
+from planner.spec.question import Offer, Question
+from planner.spec.scenario import HOURS
+from planner.spec.schedule import Baseline, Schedule
+from planner.spec.units import HOUR, MILLION
+
+
+def cheapest_schedule(
+    question: Question, rates: Sequence[float], timing: Timing, progress: Progress | None = None
+) -> Schedule:
+    peak = max(rates)
+    question = question.with_targets(rate=peak).model_copy(update={"mix": False, "hourly": ()})
+    phases, limits = Solver([question], timing).phases[0], Limits.of(question)
+    searched, done = searched_rates(rates), count(1)
+
+    def step() -> None:
+        if progress:
+            progress(next(done), len(phases) * len(searched) + 1)
+
+    def best(among: list[Sized], day: Sequence[float], terms: list[Tariff]) -> Checked | None:
+        design = cheapest(among, [offer.gpu for offer in question.offers], terms, limits)
+        return checked(question, design, day) if design else None
+
+    layouts = [own for phase in phases for own in sized(phase, limits, rates, step)]
+    tariffs = [_tariff(offer) for offer in question.offers]
+    if (found := best(layouts, rates, tariffs)) is None:
+        return _diagnosed(question, rates, timing)
+
+    # The peak's own columns are among the layouts, so these are the cheapest of all for the peak.
+    held = [replace(own, replicas=np.full(HOURS, own.replicas.max())) for own in layouts]
+    rented = best(held, [peak] * HOURS, [replace(tariff, reserved=None) for tariff in tariffs])
+    reserved = best(held, [peak] * HOURS, tariffs)
+    baseline = min(own.cost for own in (rented, reserved) if own)
+    if reserved and not any(own.reserved for own in reserved.purchases):
+        reserved = None
+    saved = max(round(baseline - found.cost, 6), 0.0)
+    workload = question.service.workload
+    tokens = sum(rates) * HOUR * (workload.input if workload.role == "prefill" else workload.output)
+    shown = [pool for own in (found, rented, reserved) if own for pool in own.at_peak]
+    return Schedule(
+        status="optimal",
+        service=question.service,
+        rates=tuple(rates),
+        cost_per_day=found.cost,
+        cost_per_million_tokens=found.cost / tokens * MILLION,
+        purchases=found.purchases,
+        pools=found.at_peak,
+        hours=found.hours,
+        peak_rented=_baseline(rented),
+        peak_reserved=_baseline(reserved),
+        saving_per_day=saved,
+        saving=saved / baseline if saved else 0.0,
+        layouts_compared=len(layouts),
+        searched_rates=searched,
+        assumptions=(*schedule_notes(question, shown), *assumptions([question], timing, shown)),
+    )
+
+
+def _tariff(offer: Offer) -> Tariff:
+    return Tariff(offer.price or 0, offer.reserved_price, offer.owned, offer.owned_price)
+
+
+def _baseline(day: Checked | None) -> Baseline | None:
+    if day is None:
+        return None
+    return Baseline(cost_per_day=day.cost, pools=day.at_peak, purchases=day.purchases)
+
+
+def _diagnosed(question: Question, rates: Sequence[float], timing: Timing) -> Schedule:
+    notes = list(one_type_note(question))
+    if question.service.targets.budget:
+        # The least budget that gives a schedule is that of reserving the whole peak.
+        offers = tuple(
+            offer.model_copy(update={"price": offer.reserved_price, "quote": None})
+            if _tariff(offer).rewards_reserving
+            else offer
+            for offer in question.offers
+        )
+        if offers != question.offers:
+            notes.append("The peak is costed at reserved prices, where those are lower.")
+        question = question.model_copy(update={"offers": offers})
+    plan = cheapest_plan([question], timing)
+    if plan.pools:
+        cause = "owned GPUs are used first, and at their price the peak is over the budget."
+        raise InputError(cause, option="owned_price")
+    return Schedule(
+        status="unknown" if plan.status == "unknown" else "infeasible",
+        service=question.service,
+        rates=tuple(rates),
+        no_plan=plan,
+        assumptions=(*notes, *plan.assumptions),
+    )
