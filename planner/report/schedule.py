@@ -6,11 +6,12 @@ from itertools import groupby
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from planner.report import words
+from planner.report import replica, words
 from planner.report.plan import no_plan
 from planner.report.terminal import Phrases, bullets, facts, page, records
 from planner.report.words import dollars, figure, hourly
 from planner.spec.errors import listed
+from planner.spec.plan import Pool
 from planner.spec.schedule import Baseline, Hour, Purchase, Schedule
 
 _BAR_CELLS = 14
@@ -27,6 +28,7 @@ def schedule_page(schedule: Schedule) -> RenderableType:
         Phrases(parts),
         Group(Text(_decision(schedule.purchases), "bold green"), Text(_cost(schedule))),
         records(list(_pool_rows(schedule))),
+        facts(_at_peak(schedule.pools)),
         Group(Text("By hour", "bold"), records(list(_hour_rows(schedule)))),
         Group(Text("Against sizing for the peak", "bold"), facts(_comparison(schedule))),
         bullets("Proven", _proof(schedule)),
@@ -44,11 +46,10 @@ def _decision(purchases: Sequence[Purchase]) -> str:
         return " + ".join(counts)
 
     owned, reserved, rented = gpus("most_owned"), gpus("reserved"), gpus("most_rented")
-    steps = [f"use {owned} that you own"] if owned else []
-    steps.append(f"reserve {reserved or 'nothing'}")
-    steps.append(f"rent up to {rented} by the hour" if rented else "rent nothing")
-    decision = listed(steps)
-    return decision[0].upper() + decision[1:]
+    steps = [f"Use {owned} that you own"] if owned else []
+    steps.append(f"Reserve {reserved or 'nothing'}")
+    steps.append(f"Rent up to {rented} by the hour" if rented else "Rent nothing")
+    return "\n".join(steps)
 
 
 def _cost(schedule: Schedule) -> str:
@@ -61,18 +62,25 @@ def _cost(schedule: Schedule) -> str:
 
 
 def _pool_rows(schedule: Schedule) -> Iterator[dict[str, str]]:
-    drafts = any(pool.draft_tokens for pool in schedule.pools)
     for position, pool in enumerate(schedule.pools):
         batch = max(hour.pools[position].batch for hour in schedule.hours if hour.pools)
-        row = {
+        yield {
             "role": pool.role,
             "replica": f"{pool.gpus_per_replica:,} × {pool.gpu}",
             "engine": pool.engine,
             "layout": words.layout(pool),
             ">top batch": f"{batch:,}",
-            "KV": pool.kv_dtype,
         }
-        yield row | ({">drafts": str(pool.draft_tokens)} if drafts else {})
+
+
+def _at_peak(pools: Sequence[Pool]) -> Iterator[tuple[str, RenderableType | None]]:
+    for pool in pools:
+        yield pool.role if len(pools) > 1 else "settings", Phrases(replica.settings(pool))
+    speed, first_token = replica.speed(pools[-1]), replica.first_token(pools[0])
+    yield (
+        "at the peak",
+        "\n".join(filter(None, [speed, first_token and f"first token in {first_token}"])),
+    )
 
 
 def _hour_rows(schedule: Schedule) -> Iterator[dict[str, str]]:

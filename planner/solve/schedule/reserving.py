@@ -56,7 +56,9 @@ def reserved_within(
     pairs = list(zip(tariffs, used, strict=True))
     if budget is None:
         return [int(tariff.best_reserved(own)) for tariff, own in pairs]
-    counts = [np.arange(t.best_reserved(own), t.most_reserved(own) + 1) for t, own in pairs]
+    counts = [
+        np.arange(int(t.best_reserved(own)), int(t.most_reserved(own)) + 1) for t, own in pairs
+    ]
     bills = [tariff.bills(own, n) for (tariff, own), n in zip(pairs, counts, strict=True)]
     first, second = bills[0], bills[1] if len(bills) > 1 else np.zeros((1, HOURS))
     # For each count of the first type, the least count of the second that is within the budget.

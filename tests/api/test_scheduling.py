@@ -1,0 +1,121 @@
+import pytest
+
+import planner
+
+DAY = ",".join(["1"] * 8 + ["40"] * 8 + ["0"] * 8)
+ASK = "schedule qwen3-8b --gpu h100 --engine vllm"
+TABLE = "hour,rate\n" + "".join(f"{hour},{hour + 1}\n" for hour in range(24))
+
+
+def test_the_report_fits_80_columns_and_gives_the_jsons_cost(cli):
+    page, answer = cli("schedule office-hours").stdout, cli("schedule office-hours --json").json
+    assert max(map(len, page.splitlines())) <= 80
+    assert f"${sum(hour['cost'] for hour in answer['hours']):,.0f} a day" in page
+    assert [hour["rate"] for hour in answer["hours"]][9:12] == [85, 100, 95]
+
+
+def test_plan_sizes_a_day_for_its_peak_and_says_so():
+    plan = planner.plan("office-hours")
+    assert plan.services[0].targets.rate == 100
+    assert any("day's peak" in line for line in plan.assumptions)
+
+
+def test_a_rate_overrides_a_scenarios_day():
+    plan = planner.plan("office-hours", rate=7)
+    assert plan.services[0].targets.rate == 7
+    assert not any("day's peak" in line for line in plan.assumptions)
+
+
+def test_a_table_may_have_clock_times_decimal_commas_and_any_order(tmp_path):
+    rows = "".join(f"{hour:02}:00;{hour},5\n" for hour in reversed(range(24)))
+    (path := tmp_path / "day.csv").write_text(f"Hour;Req/s\n{rows}")
+    found = planner.schedule("qwen3-8b", gpu="h100", hourly=path)
+    assert found.rates == tuple(hour + 0.5 for hour in range(24))
+
+
+def test_a_type_with_no_reserved_price_is_only_rented_until_it_gets_one(edited):
+    options = {"hourly": DAY, "gpu": "l40s", "engine": "vllm"}
+    found = planner.schedule("qwen3-8b", **options)
+    assert (found.purchases[0].reserved, found.peak_reserved) == (0, None)
+    assert found.hours[20].cost == 0
+    path = edited("scenarios/office-hours.toml", "[gpu.h100]", "[gpu.l40s]\nreserved_price = 0.01")
+    (purchase,) = planner.schedule(path, ttft="9s", speed=5, **options).purchases
+    assert (purchase.reserved_price, purchase.most_rented) == (0.01, 0)
+
+
+def test_no_plan_at_the_peak_exits_1_with_plans_diagnosis(cli):
+    result = cli(f"{ASK} --hourly {DAY} --max-gpus 1 --json")
+    plan = planner.plan("qwen3-8b", gpu="h100", engine="vllm", rate=40, max_gpus=1)
+    assert (result.exit_code, result.json["status"]) == (1, "infeasible")
+    assert result.json["no_plan"]["reason"] == plan.reason
+    assert "No plan" in cli(f"{ASK} --hourly {DAY} --max-gpus 1").stdout
+
+
+def test_the_budget_that_the_diagnosis_advises_gives_a_schedule(cli):
+    relaxations = cli(f"{ASK} --hourly {DAY} --budget 1 --json").json["no_plan"]["relaxations"]
+    (budget,) = (own["value"] for own in relaxations if own["constraint"] == "budget")
+    assert cli(f"{ASK} --hourly {DAY} --budget {budget}").exit_code == 0
+    assert cli(f"{ASK} --hourly {DAY} --budget {budget * 0.98}").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "--hourly: is needed"),
+        ("--hourly 1,2,3", "--hourly: needs 24 rates, one for each hour from midnight, not 3"),
+        ("--hourly 5", "not 1"),
+        (f"--hourly {DAY.replace('40', '-4', 1)}", "hour 8: must be at least 0"),
+        (f"--hourly {DAY.replace('40', 'nan', 1)}", 'hour 8: "nan" is not a number'),
+        (f"--hourly {','.join('0' * 24)}", "no demand in any hour"),
+        ("--hourly absent.csv", "absent.csv: cannot be read"),
+        (f"--hourly {DAY} --reserved-price 2", '--reserved-price: "2" names no GPU'),
+        (f"--hourly {DAY} --reserved-price h100=0", "--reserved-price: must be above 0"),
+        (f"--hourly {DAY} --reserved-price h200=2", "h200 is not among the GPUs"),
+        (f"--hourly {DAY} --prices reserved", "no price for renting by the hour"),
+    ],
+)
+def test_a_bad_option_is_named(cli, options, message):
+    result = cli(f"{ASK} {options}")
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("\n5,6\n", "\n", "no row for hour 5"),
+        ("\n5,6\n", "\n4,6\n", "hour 4 more than once"),
+        ("\n5,6\n", "\n24,6\n", 'line 7, hour: "24" is not an hour'),
+        ("\n5,6\n", "\n5,many\n", "line 7, rate"),
+        ("rate", "load", 'no column "rate"'),
+    ],
+)
+def test_a_bad_table_is_named(tmp_path, old, new, message):
+    (path := tmp_path / "day.csv").write_text(TABLE.replace(old, new))
+    with pytest.raises(planner.InputError, match=f"day.csv.*{message}"):
+        planner.schedule("qwen3-8b", hourly=path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("output = 500", "rate = 5", "give hourly or rate, not both"),
+        ("4, 3, 2,", "", "hourly: needs 24 rates"),
+        ("[gpu.h100]", "[gpu.h100]\ninstance_gpus = 8", "h100 comes in whole instances"),
+    ],
+)
+def test_a_bad_scenario_is_named(edited, old, new, message):
+    with pytest.raises(planner.InputError, match=message):
+        planner.schedule(edited("scenarios/office-hours.toml", old, new))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rate": 5}, "by the hour"),
+        ({"mix": True}, "one GPU type"),
+        ({"gpu": "h800"}, "needs an hourly price"),
+    ],
+)
+def test_what_a_schedule_cannot_do_is_refused(options, message):
+    with pytest.raises(planner.InputError, match=message):
+        planner.schedule("qwen3-8b", hourly=DAY, **options)
