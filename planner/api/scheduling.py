@@ -9,14 +9,19 @@ from typing import Unpack
 from planner.api.options import Amount, PlanOptions
 from planner.api.planning import timing_for
 from planner.api.question import question_of
+from planner.api.traffic import load_trace
 from planner.readers.hourly import read_hourly
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
 from planner.spec.files import from_options
 from planner.spec.question import Question
-from planner.spec.scenario import Day
+from planner.spec.scenario import MAX_RATE, Day
 from planner.spec.schedule import Schedule
+from planner.traffic.day import hourly_rates
+from planner.traffic.trace import Trace
+
+_ABOUT_THE_MEAN_RATE = "Rate and lengths are the means"
 
 
 class _Demand(Spec):
@@ -40,9 +45,16 @@ def schedule(
         if options.get(name) is not None:
             raise InputError("a schedule's demand is by the hour. Give --hourly.", option=name)
     rates = () if hourly is None else _given(hourly)
+    if rates and options.get("trace"):
+        raise InputError("give --hourly or --trace, not both.", option="hourly")
     if rates:
         options["rate"] = max(rates)
+    if path := options.get("trace"):
+        # Read here first, so that a long file shows its progress.
+        load_trace(path, progress=progress)
     question = question_of(model, options, {"reserved_price": reserved_price})
+    if (traffic := question.service.traffic) and traffic.trace:
+        question, rates = _with_trace(question, load_trace(traffic.trace), traffic.scale, rates)
     if not (rates := rates or question.hourly):
         cause = "is needed: 24 rates with commas, or a CSV file. Or give --trace."
         raise InputError(cause, option="hourly")
@@ -51,6 +63,24 @@ def schedule(
     from planner.solve.schedule.day import cheapest_schedule
 
     return cheapest_schedule(question, rates, timing, progress)
+
+
+def _with_trace(
+    question: Question, trace: Trace, scale: float, rates: tuple[float, ...]
+) -> tuple[Question, tuple[float, ...]]:
+    """The trace gives the lengths, and the day too unless there are `rates`."""
+    notes = [f"Lengths are the means of {trace.name}, in every hour."]
+    if not rates:
+        # The scale is applied to the rates, as scaling the trace would shorten its day.
+        rates = tuple(rate * scale for rate in hourly_rates(trace))
+        if max(rates) > MAX_RATE:
+            raise InputError(f"puts the peak above {MAX_RATE:,.0f} req/s.", option="scale")
+        times = f", times {scale:.4g}" * (scale != 1)
+        notes.append(f"Each hour has its busiest day's mean rate in the trace{times}.")
+        if trace.starts_at is None:
+            notes.append("The trace has no time of day, so hour 0 starts at its first request.")
+    notes += [note for note in question.notes if not note.startswith(_ABOUT_THE_MEAN_RATE)]
+    return question.model_copy(update={"notes": tuple(notes)}), rates
 
 
 def _given(hourly: Iterable[Amount] | Reference) -> tuple[float, ...]:

@@ -13,10 +13,13 @@ _DAY: dict[str, Any] = {
     "reserved_price": Annotated[
         list[str] | None, option("GPU=USD", "Per GPU-hour, paid all day. Default: the catalogue's.")
     ],
+    "trace": Annotated[str | None, option("FILE", "A request log of a day or more.")],
+    "scale": Annotated[str | None, option("N", "Multiplies each hour's rate of the trace.")],
 }
+_LEFT_OUT = ("rate", "users", "mix", *_DAY)
 
 
-@takes(_DAY | {name: own for name, own in QUESTION.items() if name not in ("rate", "users", "mix")})
+@takes(_DAY | {name: own for name, own in QUESTION.items() if name not in _LEFT_OUT})
 def schedule(model: Source, as_json: Json = False, **options: Any) -> None:
     """Choose the GPUs to reserve, and those to rent by the hour.
 

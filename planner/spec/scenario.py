@@ -95,13 +95,13 @@ class Service(Spec):
 
     def at_peak(self) -> Self:
         """With the busiest hour as its rate, unless an option has given it another demand."""
-        if self.rate or self.users or not self.hourly:
+        if self.rate or self.users or self.trace or not self.hourly:
             return self.model_copy(update={"hourly": None})
         return self.model_copy(update={"rate": max(self.hourly)})
 
     @model_validator(mode="after")
     def _one_of_each_pair(self) -> Self:
-        for first, second in (*EITHER_OR, ("hourly", "rate"), ("hourly", "users")):
+        for first, second in (*EITHER_OR, *(("hourly", key) for key in ("rate", "users", "trace"))):
             if getattr(self, first) is not None and getattr(self, second) is not None:
                 raise ValueError(f"give {first} or {second}, not both.")
         for key in FROM_TRACE if self.trace else ():

@@ -1,3 +1,5 @@
+from datetime import datetime, timedelta
+
 import pytest
 
 import planner
@@ -119,3 +121,37 @@ def test_a_bad_scenario_is_named(edited, old, new, message):
 def test_what_a_schedule_cannot_do_is_refused(options, message):
     with pytest.raises(planner.InputError, match=message):
         planner.schedule("qwen3-8b", hourly=DAY, **options)
+
+
+def log(tmp_path, start, counts):
+    """So many requests in each hour from `start`, evenly spaced, and one that closes the last."""
+    times = [start + timedelta(hours=h + i / n) for h, n in enumerate(counts) for i in range(n)]
+    times.append(start + timedelta(hours=len(counts)))
+    rows = "".join(f"{time:%Y-%m-%d %H:%M:%S},900,100\n" for time in times)
+    (path := tmp_path / "log.csv").write_text(f"TIMESTAMP,ContextTokens,GeneratedTokens\n{rows}")
+    return path
+
+
+def test_each_hour_of_a_trace_takes_its_busiest_day_times_the_scale(tmp_path):
+    counts = [36] * 48
+    # From 06:00: 09:00 is busier on the first day, and 02:00 on the last.
+    counts[3], counts[27], counts[44] = 360, 180, 72
+    path = log(tmp_path, datetime(2026, 3, 2, 6), counts)
+    found = planner.schedule("qwen3-8b", gpu="h100", trace=path, scale=100)
+    assert found.rates == pytest.approx([{9: 10, 2: 2}.get(hour, 1) for hour in range(24)])
+    assert found.service.workload.input == 900
+    assert [line for line in found.assumptions if "log.csv" in line] == [
+        "Lengths are the means of log.csv, in every hour."
+    ]
+
+
+def test_a_burst_in_a_traces_first_seconds_is_not_that_hours_rate(tmp_path):
+    path = log(tmp_path, datetime(2026, 3, 2, 5, 59, 59), [36] * 25)
+    found = planner.schedule("qwen3-8b", gpu="h100", trace=path)
+    assert max(found.rates) == pytest.approx(0.01, rel=0.01)
+
+
+def test_a_trace_of_less_than_a_day_is_refused_at_any_scale(tmp_path):
+    path = log(tmp_path, datetime(2026, 3, 2), [36] * 12)
+    with pytest.raises(planner.InputError, match=r"log\.csv: covers 12 hours"):
+        planner.schedule("qwen3-8b", trace=path, scale=0.1)

@@ -81,7 +81,8 @@ def brute_force(rates, terms):
 
 def generated(seed):
     draw = random.Random(seed)
-    levels = [0, *(draw.randint(1, 60) / 2 for _ in range(draw.choice([3, 5, 20])))]
+    top = draw.choice([4, 12, 24, 40])
+    levels = [0, *(draw.randint(1, top) / 2 for _ in range(draw.choice([3, 5, 20])))]
     price = {gpu: draw.randint(200, 500) / 100 for gpu in GPUS}
     terms = {
         "price": price,
@@ -98,7 +99,7 @@ def generated(seed):
     return [draw.choice(levels) for _ in range(24)], terms
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(40))
 def test_brute_force_finds_the_same_cost(seed):
     rates, terms = generated(seed)
     found = planner.schedule(MODEL, hourly=rates, max_gpus=MOST, **SMALL, **terms)

@@ -95,12 +95,14 @@ def _diagnosed(question: Question, rates: Sequence[float], timing: Timing) -> Sc
             for offer in question.offers
         )
         if offers != question.offers:
-            notes.append("The peak is costed at reserved prices, where those are lower.")
+            notes.append("The prices below are the reserved ones, wherever those are lower.")
         question = question.model_copy(update={"offers": offers})
     plan = cheapest_plan([question], timing)
     if plan.pools:
         cause = "owned GPUs are used first, and at their price the peak is over the budget."
         raise InputError(cause, option="owned_price")
+    if "demand" in plan.conflict:
+        notes.insert(0, "A rate above is that of the busiest hour. Set it in the day's demand.")
     return Schedule(
         status="unknown" if plan.status == "unknown" else "infeasible",
         service=question.service,
