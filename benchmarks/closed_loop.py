@@ -1,7 +1,12 @@
-"""Measured runs played request by request, beside the steady-state equations."""
+"""Measured runs played request by request, beside the steady-state equations.
+
+python benchmarks/closed_loop.py DATA
+"""
 
 import random
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -68,3 +73,20 @@ def _pool(case, role, input, output, replicas):
     # A run that was measured did fit, whatever room the engine's defaults would leave.
     fits = server.room > input.max() + output.max() + server.state + 2
     return server if fits else replace(server, room=np.inf), replicas
+
+
+def main(data):
+    cases = sample(data, 400)
+    replayed, predicted, measured = np.array(list(compared(cases))).transpose(1, 2, 0)
+    apart = np.abs(replayed[0] / predicted[0] - 1)
+    print(f"TPOT against the equations: median {np.median(apart):.1%}, most {apart.max():.0%}")
+    print(f"Within 5%: {(apart < 0.05).sum()} of {len(cases)}")
+    is_split = np.array([case.run.is_split for case in cases])
+    for name, rows in {"One pool": ~is_split, "Separate pools": is_split}.items():
+        errors = (np.abs(own[1] / measured[1] - 1)[rows] for own in (replayed, predicted))
+        figures = " | ".join(f"{np.nanmedian(own):.0%}" for own in errors)
+        print(f"| {name} | {np.isfinite(measured[1][rows]).sum()} | {figures} |")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -8,7 +8,6 @@ from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.saved import checked_inputs, load_plan
 from planner.api.traffic import load_trace
-from planner.physics.datasheet import Datasheet
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, unknown
@@ -63,12 +62,12 @@ def replay(
     else:
         # A plan that was sized for a scaled trace is meant for that load.
         same = own.traffic and own.traffic.trace and _name(own.traffic.trace) == _name(trace)
-        played = load_trace(trace, given.scale or (own.traffic.scale if own.traffic and same else 1))
-    timing = Datasheet(calibration=inputs.calibration)
-    servers = [playing.server_of(p, inputs.model_of(p), inputs.gpus, timing) for p in deployment.pools]
+        played = load_trace(
+            trace, given.scale or (own.traffic.scale if own.traffic and same else 1)
+        )
     judged_at = given.percentile or own.targets.percentile or MEDIAN
     return playing.replay(
-        own, deployment, servers, played, judged_at, clients=clients, progress=progress
+        own, deployment, inputs, played, judged_at, clients=clients, progress=progress
     )
 
 
@@ -92,7 +91,11 @@ def _deployment(plan: Plan, service: ServiceSummary) -> Costed:
         raise InputError(f'has no pools that can serve "{service.name}" together.')
     if sum(pool.replicas * pool.dp for pool in pools) > MAX_ENGINES:
         raise InputError(f"has more than {MAX_ENGINES:,} DP ranks, which is the most to replay.")
-    costs = [pool.price * pool.replicas * pool.gpus_per_replica for pool in pools if pool.price is not None]
+    costs = [
+        pool.price * pool.replicas * pool.gpus_per_replica
+        for pool in pools
+        if pool.price is not None
+    ]
     # The replicas may have been edited, to try fewer.
     pools = tuple(p.model_copy(update={"gpus": p.replicas * p.gpus_per_replica}) for p in pools)
     gpus = sum(pool.gpus for pool in pools)

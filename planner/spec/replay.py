@@ -20,7 +20,7 @@ class Percentiles(Spec):
 
 
 class Latencies(Spec):
-    """A request that is too long for the cache or the model is refused, and misses the targets."""
+    """A request that is too long for the cache is refused, and misses the targets."""
 
     requests: int
     completed: int

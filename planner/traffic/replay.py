@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from planner.physics.datasheet import Datasheet
 from planner.physics.operators import Timing
 from planner.solve.costing import capacity
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
-from planner.spec.plan import Costed, Pool, Replay, ServiceSummary
+from planner.spec.plan import Costed, Inputs, Pool, Replay, ServiceSummary
 from planner.spec.replay import Timeline
 from planner.spec.units import MILLISECOND
 from planner.traffic.cluster import Played, play
 from planner.traffic.judging import judged
+from planner.traffic.lengths import held, reuse, within
 from planner.traffic.server import Server
 from planner.traffic.synthetic import poisson
 from planner.traffic.trace import Trace
@@ -23,6 +25,7 @@ _SAMPLES, _STEPS = 2400, 240
 _LIVES = 20
 _FEWEST, _MOST = 4000, 30_000
 _SPEED = 20.0
+_SAME_REUSE = 0.05
 
 
 def server_of(pool: Pool, model: Model, gpus: Sequence[Gpu], timing: Timing) -> Server:
@@ -49,17 +52,21 @@ def random_requests(
     return replace(trace, name="users", arrival=np.arange(count) / rate) if targets.users else trace
 
 
-def with_prefixes(trace: Trace, service: ServiceSummary) -> Trace:
-    """A trace that does not know its cached prefixes gets the service's share."""
-    if trace.cached is not None or not service.workload.prefix_hit:
+def as_served(trace: Trace, service: ServiceSummary, model: Model) -> Trace:
+    """Cut to the model's context, and with the service's cached share if it has one of its own."""
+    workload, own = service.workload, reuse(trace)
+    trace = within(trace, model.max_context, workload.role)
+    planned_on_it = service.traffic and service.traffic.trace
+    if own is not None and (not planned_on_it or abs(own - workload.prefix_hit) < _SAME_REUSE):
         return trace
-    return replace(trace, cached=(trace.input * service.workload.prefix_hit).astype(np.int64))
+    cached = (trace.input * workload.prefix_hit).astype(np.int64)
+    return replace(trace, cached=cached if workload.prefix_hit else None)
 
 
 def replay(
     service: ServiceSummary,
     deployment: Costed,
-    servers: Sequence[Server],
+    inputs: Inputs,
     trace: Trace,
     percentile: float,
     *,
@@ -67,10 +74,10 @@ def replay(
     progress: Callable[[int, int], None] | None = None,
 ) -> Replay:
     pools = deployment.pools
-    working = [pool.replicas - pool.spare_replicas for pool in pools]
+    model, timing = inputs.model_of(pools[0]), Datasheet(calibration=inputs.calibration)
     played = play(
-        list(zip(servers, working, strict=True)),
-        with_prefixes(trace, service),
+        [(server_of(p, model, inputs.gpus, timing), p.replicas - p.spare_replicas) for p in pools],
+        as_served(trace, service, model),
         clients=clients,
         sample_every=trace.duration / _SAMPLES,
         progress=progress,
@@ -84,7 +91,7 @@ def replay(
         duration_s=duration,
         rate=(len(trace) - 1) / duration,
         timeline=_timeline(played),
-        assumptions=tuple(_assumptions(service, pools, trace, played)),
+        assumptions=tuple(_assumptions(service, pools, trace, played, model)),
     )
 
 
@@ -104,13 +111,15 @@ def _timeline(played: Played) -> Timeline:
 
 
 def _assumptions(
-    service: ServiceSummary, pools: Sequence[Pool], trace: Trace, played: Played
+    service: ServiceSummary, pools: Sequence[Pool], trace: Trace, played: Played, model: Model
 ) -> Iterator[str]:
     if trace.skipped:
         rows = ", ".join(f"{count:,} {reason}" for reason, count in trace.skipped.items())
         yield f"Rows that were skipped: {rows}."
+    if cut := int((held(trace, service.workload.role) > model.max_context).sum()):
+        yield f"Requests cut to the model's {model.max_context:,} tokens: {cut:,}."
     if refused := int(np.isinf(played.latency).sum()):
-        yield f"{refused:,} requests are too long for the cache or the model, and were refused."
+        yield f"Requests refused as too long for the cache: {refused:,}."
     if trace.cached is not None:
         yield "Every prefix that the trace repeats is found in the cache, which is the best case."
     if any(pool.spare_replicas for pool in pools):

@@ -33,7 +33,6 @@ class Server:
     room: float = math.inf
     state: float = 0.0
     """What each sequence holds besides its tokens."""
-    longest: float = math.inf
     accepted: float = 1.0
     prefills_apart: bool = False
     scheduling: Scheduling = field(default_factory=Scheduling)
@@ -61,7 +60,6 @@ class Server:
             chunk=one(layouts.step_tokens(role)),
             room=one(engines.cache_room(layouts, footprint(layouts, role), role)) / per_token,
             state=max(held / per_token - workload.context, 0),
-            longest=model.max_context,
             accepted=pool.accepted,
             prefills_apart=bool(layouts.prefills_apart[0]),
             scheduling=scheduling if role == "both" else replace(scheduling, window=1, steps=0),

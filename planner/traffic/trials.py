@@ -13,7 +13,7 @@ from planner.spec.question import Question
 from planner.spec.replay import Latencies
 from planner.traffic.cluster import Played, play
 from planner.traffic.judging import judged, patience
-from planner.traffic.replay import server_of, with_prefixes
+from planner.traffic.replay import as_served, server_of
 from planner.traffic.server import Server
 from planner.traffic.trace import Trace
 
@@ -31,7 +31,10 @@ class Trials:
         self, question: Question, timing: Timing, trace: Trace, on_replay: Callable[[], None]
     ) -> None:
         self.question, self._timing, self._on_replay = question, timing, on_replay
-        self._trace, self._limits = with_prefixes(trace, question.service), Limits.of(question)
+        self._trace, self._limits = (
+            as_served(trace, question.service, question.model),
+            Limits.of(question),
+        )
         self._percentile = question.service.targets.percentile or 0
         self._servers: dict[Deployment, Server] = {}
         self._misses: dict[_Key, str | None] = {}
