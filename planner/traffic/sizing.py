@@ -10,7 +10,7 @@ from planner.physics.operators import Timing
 from planner.solve.alternatives import alternative
 from planner.solve.bounds import SLACK
 from planner.solve.kept import widest
-from planner.solve.limits import Limits
+from planner.solve.limits import SHARED, Limits
 from planner.solve.phase import Only
 from planner.solve.plan import answer, finished
 from planner.solve.solver import Progress, Solver
@@ -26,6 +26,7 @@ _ROUNDS = 4
 # What a round does to a limit that replay found too loose.
 _TIGHTER = {"first_token": 0.6, "speed": 0.75}
 _BUSIER = 1.4
+_RIVALS, _WORTH_TRYING = 3, 1.2
 _MOST_JOINT_REPLAYS = 24
 _USUAL_REPLAYS = 50
 
@@ -74,6 +75,8 @@ class _Search:
         arrangements = self._solver.question.arrangements
         for split in sorted({own == "split" for own in arrangements}, reverse=True):
             self._propose(Only(split=split))
+        if leader := min(self._joined(), key=self._total, default=None):
+            self._challenge(leader)
         best = self._cheapest_joined()
         return best and self._trimmed(best)
 
@@ -91,15 +94,12 @@ class _Search:
 
     def _propose(self, only: Only) -> None:
         solver, limits = self._solver, self._solver.limits
-        for done in range(_ROUNDS):
+        for _ in range(_ROUNDS):
             # More load may not fit the stock or the budget, where the real load would.
             calm = replace(limits, rate=solver.limits.rate)
             if (plan := solver.plan(limits, only) or solver.plan(calm, only)) is None:
                 return
             misses = {self._size(pool, limits) for pool in plan.pools} - {None}
-            rival = replace(solver.without([plan.lead.gpu]), split=only.split)
-            for pool in other.pools if not done and (other := solver.plan(limits, rival)) else ():
-                self._size(pool, limits)
             if not misses:
                 return
             limits = replace(limits, rate=(limits.rate or 0) * _BUSIER)
@@ -108,17 +108,40 @@ class _Search:
             if "speed" in misses and plan.speed:
                 limits = replace(limits, tpot=_TIGHTER["speed"] / plan.speed)
 
+    def _challenge(self, leader: Counts) -> None:
+        """Other GPU types, at the load for which the solver would buy as much as replay needs."""
+        solver, plan = self._solver, self.trials.plan(leader)
+        dearest = max(plan.pools, key=lambda pool: pool.gpus * (pool.price or 1))
+        carried = (dearest.replicas - dearest.spare_replicas) * dearest.requests_per_s_per_replica
+        own = solver.limits.without(SHARED)
+        busy = replace(own, rate=max(carried * (1 - own.headroom), own.rate or 0))
+        quick = replace(busy, ttft=own.ttft and own.ttft * _TIGHTER["first_token"] ** 2)
+        for limits in (busy, quick) if own.ttft else (busy,):
+            tried: list[str] = []
+            for _ in range(_RIVALS):
+                other = solver.plan(limits, replace(solver.without(tried), split=plan.is_split))
+                if other is None or other.cost > plan.cost * _WORTH_TRYING:
+                    break
+                for pool in other.pools:
+                    self._size(pool, limits)
+                tried.append(next(p.gpu for p in other.pools if p.role == dearest.role))
+
     def _size(self, pool: Pool, limits: Limits) -> str | None:
         """Why the pool misses as it was proposed, if it does."""
         question, replicas = self._solver.question, pool.replicas - pool.spare_replicas
         is_phase = pool.role != question.service.workload.role
         own = question.phase(pool.role) if is_phase else question
         # At the solver's batch, a burst would queue although the targets leave room for it.
-        shape = widest(own, pool, limits.of_phase(pool.role) if is_phase else limits, self._solver.timing)
+        shape = widest(
+            own, pool, limits.of_phase(pool.role) if is_phase else limits, self._solver.timing
+        )
         enough, why = self._fewest(shape, replicas)
         if why == "speed" and pool.role == "both" and not question.chunk_tokens:
             # Short replies feel each prompt's stall, and a smaller chunk spreads it.
             self._fewest(shape.model_copy(update={"chunk_tokens": min(CHUNKS)}), replicas)
+        if why == "first_token" and pool.role == "prefill":
+            # A prompt that shares its step waits for the others.
+            self._fewest(shape.model_copy(update={"batch": min(shape.pp, shape.batch)}), replicas)
         return why if enough is None or enough > replicas else None
 
     def _fewest(self, shape: Deployment, guess: int) -> tuple[int | None, str | None]:
@@ -130,7 +153,9 @@ class _Search:
             ]
             whole = (self._total(counts) for counts in self._joined())
             dollars, each = min([*rivals, *whole], default=math.inf), self._cost(shape, 1)
-            most = math.ceil(dollars / each / SLACK) - 1 if dollars < math.inf and each else math.inf
+            most = (
+                math.ceil(dollars / each / SLACK) - 1 if dollars < math.inf and each else math.inf
+            )
             self._sized[shape] = self.trials.fewest(shape, guess, most)
         return self._sized[shape]
 

@@ -58,14 +58,15 @@ class Trials:
         tried = [int(most)] if most < math.inf else []
         if tried and (why := self.miss({pool: tried[0]}) if most >= 1 else "budget"):
             return None, why
-        for count in sorted({min(math.ceil(guess * times), most) for times in _GROWTH} | {*tried}):
+        enough = tried[0] if tried else None
+        for count in () if tried else sorted({math.ceil(guess * times) for times in _GROWTH}):
             if (missed := self.miss({pool: int(count)})) is None:
                 enough = int(count)
                 break
             too_few, why = int(count), missed
         while enough and enough - too_few > 1:
-            # The solver's count is seldom far too many.
-            middle = (enough + too_few) // 2 if too_few else min(enough * 7 // 8, enough - 1)
+            # A count that passes is seldom far too many.
+            middle = (enough + too_few) // 2 if too_few else max(min(enough * 3 // 4, guess), 1)
             if missed := self.miss({pool: middle}):
                 too_few, why = middle, missed
             else:
