@@ -87,8 +87,9 @@ def _service(plan: Plan, name: str | None) -> ServiceSummary:
 def _deployment(plan: Plan, service: ServiceSummary) -> Costed:
     pools = tuple(pool for pool in plan.pools if pool.service == service.name)
     roles = {pool.role for pool in pools}
-    if not pools or (len(roles) > 1 and roles != {"prefill", "decode"}):
-        raise InputError(f'has no pools that can serve "{service.name}" together.')
+    role = service.workload.role
+    if roles != {role} and (role, roles) != ("both", {"prefill", "decode"}):
+        raise InputError(f'lacks a pool that "{service.name}" needs.')
     if sum(pool.replicas * pool.dp for pool in pools) > MAX_ENGINES:
         raise InputError(f"has more than {MAX_ENGINES:,} DP ranks, which is the most to replay.")
     costs = [

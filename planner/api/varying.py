@@ -51,6 +51,9 @@ def whatif(
     """Plans over the grid of `vary`; or a search of `ranges` for a case that has no plan or fails
     a requirement; or, with neither, the inputs ranked by how much they move the cost."""
     saved = keep if keep is None or isinstance(keep, Plan) else load_plan(keep)
+    if saved and saved.tail:
+        cause = "was sized for a percentile, which whatif cannot judge. Use replay with --scale."
+        raise InputError(cause, option="keep")
     kept, saved_inputs = kept_pools(saved) if saved else ((), None)
     if saved and catalogue.find_scenario(model) is None:
         options = with_saved_targets(options, saved)

@@ -1,5 +1,6 @@
 """A replay: whether the targets hold, the percentiles, and the load over time."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -45,8 +46,10 @@ def heading(replay: Replay) -> list[str]:
 
 def verdict(own: Latencies) -> str:
     if own.passes:
-        return f"The targets hold at p{own.percentile:g}"
-    missed = (words.CONSTRAINT_NAMES.get(name, name) for name in own.missed)
+        return f"Each target holds at p{own.percentile:g}"
+    unserved = "requests are refused" if own.completed < own.requests else "the queue keeps growing"
+    names = words.CONSTRAINT_NAMES | {"demand": f"demand ({unserved})"}
+    missed = (names.get(name, name) for name in own.missed)
     return f"Misses at p{own.percentile:g}: {listed(missed)}"
 
 
@@ -67,9 +70,13 @@ def latency_rows(own: Latencies, targets: Targets) -> Rows:
 def replay_facts(replay: Replay) -> list[tuple[str, str]]:
     done = f"{replay.completed:,} of {replay.requests:,} completed"
     return [
-        ("requests", f"{done}; {replay.share_meeting_targets:.1%} meet every target"),
+        ("requests", f"{done}; {_meeting(replay)}"),
         ("pre-emptions", f"{replay.preemptions:,}"),
     ]
+
+
+def _meeting(own: Latencies) -> str:
+    return f"{math.floor(own.share_meeting_targets * 1000) / 10:.1f}% meet all targets at once"
 
 
 def series(replay: Replay) -> list[Series]:
@@ -84,22 +91,22 @@ def series(replay: Replay) -> list[Series]:
 def tail_facts(plan: Plan, tail: Tail) -> Iterator[tuple[str, str]]:
     """What is only replayed, what is proven, and what the tail costs."""
     own = tail.replayed
-    yield (
-        "replayed",
-        f"{own.share_meeting_targets:.1%} of {own.requests:,} requests meet every target, and any "
-        f"pool misses with one replica fewer. This is the cheapest in {tail.replays} replays; "
-        "that is no proof.",
-    )
+    served = f"{own.completed:,} of " * (own.completed < own.requests)
+    fewer = " Any pool misses with one replica fewer." * any(p.replicas > 1 for p in plan.pools)
+    found = f"This is the cheapest in {tail.replays} replays, which is no proof."
+    yield "replayed", f"{served}{own.requests:,} requests served; {_meeting(own)}.{fewer} {found}"
     least = words.hourly(plan.lower_bound or 0) + " an hour"
     least = least if plan.cost_per_hour is not None else f"{plan.lower_bound:,.0f} GPUs"
     yield "proven", f"nothing under {least} carries even the mean load at this speed"
     if tail.for_mean and (mean := tail.mean_replayed):
         times = {"first token": mean.ttft_ms.judged, "each later token": mean.tpot_ms.judged}
         seen = listed(
-            [f"{name} {duration(ms)}" for name, ms in times.items() if ms] or ["no reply"]
+            [f"{name} {duration(ms)}" for name, ms in times.items() if ms]
+            or ["requests are refused"]
         )
         bill = ", ".join(words.bill_parts(tail.for_mean)[:2])
-        met = f"{mean.share_meeting_targets:.1%} meet every target"
+        met = _meeting(mean)
+        bill += f", batch {' + '.join(f'{pool.batch:,}' for pool in tail.for_mean.pools)}"
         yield "for the mean", f"{bill}: at p{mean.percentile:g}, {seen}; {met}"
     if tail.extra_cost is not None:
         yield "the tail costs", f"{tail.extra_cost:+.0%} over sizing for the mean"

@@ -103,7 +103,10 @@ class Question(Spec):
         workload = self.service.workload
         changes: dict[str, object] = {"role": role}
         if role == "prefill":
-            changes |= {"context": workload.input, "longest": workload.input}
+            changes |= {
+                "context": workload.input,
+                "longest": workload.longest_input or workload.input,
+            }
         service = self.service.model_copy(update={"workload": workload.model_copy(update=changes)})
         return self.model_copy(
             update={"service": service, "arrangements": ("split",), "chunk_tokens": ()}

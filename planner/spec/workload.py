@@ -20,6 +20,8 @@ class Workload(Spec):
     output: int
     context: float
     longest: int
+    longest_input: int | None = None
+    """Where prompts differ in length."""
     prefix_hit: float = 0.0
     """The share of a prompt that is already cached."""
 

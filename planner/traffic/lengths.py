@@ -40,5 +40,6 @@ def mean_workload(trace: Trace, role: Role) -> Workload:
         output=round(trace.output.mean()),
         context=input if role == "prefill" else float(decoding),
         longest=int(held(trace, role).max()),
+        longest_input=int(trace.input.max()),
         prefix_hit=min(reuse(trace) or 0, 0.999),
     )

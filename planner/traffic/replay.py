@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from planner.traffic.cluster import Played, play
 from planner.traffic.judging import judged
 from planner.traffic.lengths import held, reuse, within
 from planner.traffic.server import Server
-from planner.traffic.synthetic import poisson
+from planner.traffic.synthetic import POISSON, poisson
 from planner.traffic.trace import Trace
 
 _SAMPLES, _STEPS = 2400, 240
@@ -49,7 +50,11 @@ def random_requests(
     rate = targets.rate or capacity(pools) * (1 if targets.users else 1 - targets.headroom)
     count = count or int(np.clip(rate * life * _LIVES, _FEWEST, max(_MOST, 3 * rate * life)))
     trace = poisson(service, rate, count, seed)
-    return replace(trace, name="users", arrival=np.arange(count) / rate) if targets.users else trace
+    return (
+        replace(trace, name=f"{targets.users:,} users", arrival=np.arange(count) / rate)
+        if targets.users
+        else trace
+    )
 
 
 def as_served(trace: Trace, service: ServiceSummary, model: Model) -> Trace:
@@ -113,6 +118,9 @@ def _timeline(played: Played) -> Timeline:
 def _assumptions(
     service: ServiceSummary, pools: Sequence[Pool], trace: Trace, played: Played, model: Model
 ) -> Iterator[str]:
+    if service.traffic and service.traffic.trace and trace.name == POISSON:
+        name = Path(service.traffic.trace).name
+        yield f"These requests all have the mean lengths. Give --trace to play {name} itself."
     if trace.skipped:
         rows = ", ".join(f"{count:,} {reason}" for reason, count in trace.skipped.items())
         yield f"Rows that were skipped: {rows}."

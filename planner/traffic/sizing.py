@@ -14,7 +14,6 @@ from planner.solve.limits import SHARED, Limits
 from planner.solve.phase import Only
 from planner.solve.plan import answer, finished
 from planner.solve.solver import Progress, Solver
-from planner.solve.space import CHUNKS
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool, Tail
 from planner.spec.question import Question
@@ -27,6 +26,7 @@ _ROUNDS = 4
 _TIGHTER = {"first_token": 0.6, "speed": 0.75}
 _BUSIER = 1.4
 _RIVALS, _WORTH_TRYING = 3, 1.2
+_CHUNKS = (2048, 1024, 768, 512)
 _MOST_JOINT_REPLAYS = 24
 _USUAL_REPLAYS = 50
 
@@ -48,6 +48,9 @@ def tail_plan(
 
     search = _Search(solver, Trials(question, timing, trace, on_replay))
     counts = search.cheapest()
+    if for_mean and search.trials.miss(_counts(for_mean)) is None:
+        own = search.trimmed(_counts(for_mean))
+        counts = counts if counts and search.trials.plan(counts).cost < for_mean.cost else own
     if counts is None:
         if for_mean is None:
             return answer(solver)
@@ -69,6 +72,7 @@ class _Search:
     def __init__(self, solver: Solver, trials: Trials) -> None:
         self._solver, self.trials = solver, trials
         self._sized: dict[Deployment, tuple[int | None, str | None]] = {}
+        self._proposed: dict[Deployment, Pool] = {}
         self._offers = {offer.gpu.name: offer for offer in solver.question.offers}
 
     def cheapest(self) -> Counts | None:
@@ -77,18 +81,24 @@ class _Search:
             self._propose(Only(split=split))
         if leader := min(self._joined(), key=self._total, default=None):
             self._challenge(leader)
+        for role in dict.fromkeys(shape.role for shape in self._proposed):
+            own = [shape for shape in self._proposed if shape.role == role]
+            passing = [shape for shape in own if self._sized[shape][0]]
+            cheapest = sorted(passing, key=lambda s: self._cost(s, self._sized[s][0] or 0))
+            for shape in dict.fromkeys([*cheapest[:1], own[0]]):
+                self._vary(shape)
         best = self._cheapest_joined()
-        return best and self._trimmed(best)
+        return best and self.trimmed(best)
 
     def why_none(self) -> str:
         missed = {why for _, why in self._sized.values()}
         words = {"first_token": "first token", "speed": "speed", "demand": "demand"}
         names = " or ".join(word for name, word in words.items() if name in missed)
-        cause = f"missed the {names}" if names else "kept within the limits"
+        cause = f"missed the {names}" if names else "went over the limits"
         percentile = self._solver.question.service.targets.percentile
         return (
-            f"none of the {len(self._sized)} pools that the solver proposed passes at "
-            f"p{percentile:g} in replay: they {cause}. That is no proof. Loosen a target or a "
+            f"no pool that the solver proposed passes at p{percentile:g} in replay: they {cause}. "
+            "That is no proof. Loosen a target or a "
             "limit, or lower --percentile."
         )
 
@@ -128,21 +138,34 @@ class _Search:
 
     def _size(self, pool: Pool, limits: Limits) -> str | None:
         """Why the pool misses as it was proposed, if it does."""
-        question, replicas = self._solver.question, pool.replicas - pool.spare_replicas
-        is_phase = pool.role != question.service.workload.role
-        own = question.phase(pool.role) if is_phase else question
+        replicas = pool.replicas - pool.spare_replicas
         # At the solver's batch, a burst would queue although the targets leave room for it.
-        shape = widest(
-            own, pool, limits.of_phase(pool.role) if is_phase else limits, self._solver.timing
-        )
+        shape = self._widest(pool, limits)
         enough, why = self._fewest(shape, replicas)
-        if why == "speed" and pool.role == "both" and not question.chunk_tokens:
-            # Short replies feel each prompt's stall, and a smaller chunk spreads it.
-            self._fewest(shape.model_copy(update={"chunk_tokens": min(CHUNKS)}), replicas)
-        if why == "first_token" and pool.role == "prefill":
-            # A prompt that shares its step waits for the others.
-            self._fewest(shape.model_copy(update={"batch": min(shape.pp, shape.batch)}), replicas)
+        self._proposed.setdefault(shape, pool)
         return why if enough is None or enough > replicas else None
+
+    def _vary(self, shape: Deployment) -> None:
+        """Settings that do little for the mean, but much for a tail."""
+        pool, question = self._proposed[shape], self._solver.question
+        variants = [{"batch": pool.batch}]
+        if shape.role == "prefill":
+            # Prompts that share a step wait for each other, but take less time in all.
+            most = pool.memory.max_batch
+            variants += [{"batch": min(shape.pp * 2**power, most)} for power in range(4)]
+        elif shape.role == "both" and not question.chunk_tokens:
+            # Short replies feel each prompt's stall, and a smaller chunk spreads it.
+            smaller = (tokens for tokens in _CHUNKS if tokens < (shape.chunk_tokens or 0))
+            most = shape.batch * (shape.draft_tokens + 1)
+            variants += [{"chunk_tokens": tokens} for tokens in smaller if tokens >= most]
+        for changes in variants:
+            self._fewest(shape.model_copy(update=changes), pool.replicas - pool.spare_replicas)
+
+    def _widest(self, pool: Pool, limits: Limits) -> Deployment:
+        question, timing = self._solver.question, self._solver.timing
+        if pool.role == question.service.workload.role:
+            return widest(question, pool, limits, timing)
+        return widest(question.phase(pool.role), pool, limits.of_phase(pool.role), timing)
 
     def _fewest(self, shape: Deployment, guess: int) -> tuple[int | None, str | None]:
         if shape not in self._sized:
@@ -187,12 +210,12 @@ class _Search:
                     heappush(queue, (self._total(more), 2, next(order), more))
         return next((own for *_, own in sorted(queue) if self.trials.miss(own) is None), None)
 
-    def _trimmed(self, counts: Counts) -> Counts:
+    def trimmed(self, counts: Counts) -> Counts:
         """Until each pool fails with one replica fewer."""
         for shape, replicas in counts.items():
             fewer = {**counts, shape: replicas - 1}
             if replicas > 1 and self.trials.miss(fewer) is None:
-                return self._trimmed(fewer)
+                return self.trimmed(fewer)
         return counts
 
     def _pairs(self, one: Deployment, other: Deployment) -> bool:

@@ -8,6 +8,8 @@ from planner.spec.traffic import Distribution, Traffic
 from planner.traffic.lengths import within
 from planner.traffic.trace import Trace
 
+POISSON = "Poisson arrivals"
+
 
 def poisson(service: ServiceSummary, rate: float, count: int, seed: int) -> Trace:
     """Prompts and replies are drawn independently, from the service's distributions if any."""
@@ -16,7 +18,7 @@ def poisson(service: ServiceSummary, rate: float, count: int, seed: int) -> Trac
     arrival = np.cumsum(random.exponential(1 / rate, count))
     input = _drawn(traffic.input, workload.input, count, random)
     output = _drawn(traffic.output, workload.output, count, random)
-    trace = Trace("Poisson arrivals", arrival - arrival[0], input, output)
+    trace = Trace(POISSON, arrival - arrival[0], input, output)
     return within(trace, workload.longest, workload.role)
 
 

@@ -111,7 +111,8 @@ def _with_spread(new: Workload, old: Workload, limit: int) -> Workload:
     even = Workload.of_lengths(old.role, old.input, old.output)
     longest = min(max(round(new.longest * old.longest / even.longest), new.longest), limit)
     context = min(new.context * old.context / even.context, longest)
-    return new.model_copy(update={"context": context, "longest": longest})
+    prompt = old.longest_input and min(round(old.longest_input * new.input / old.input), longest)
+    return new.model_copy(update={"context": context, "longest": longest, "longest_input": prompt})
 
 
 def _traffic(service: ServiceSummary, targets: Mapping[str, Any]) -> Traffic | None:

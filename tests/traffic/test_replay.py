@@ -146,3 +146,24 @@ def test_a_tail_that_nothing_holds_is_not_called_infeasible(root):
 def test_a_percentile_that_cannot_be_used_is_refused(options, message):
     with pytest.raises(planner.InputError, match=message):
         planner.plan("qwen3-8b", **BURSTY, **options)
+
+
+def test_a_prefill_pool_has_room_for_the_longest_prompt_of_its_trace(shared_data):
+    trace = shared_data / "samples/mooncake_conversation_head.jsonl"
+    plan = planner.plan("llama-3.1-70b", gpu="h100", speed=20, trace=trace, role="split")
+    longest = max(json.loads(line)["input_length"] for line in trace.read_text().splitlines())
+    assert plan.pools[0].workload.longest == longest
+    assert planner.replay(plan, trace=trace).completed == 2000
+
+
+@pytest.mark.parametrize(("ttft", "gpus"), [(None, 1), ("2s", 3)])
+def test_the_search_finds_the_small_batches_and_chunks_that_hold_a_tail(shared_data, ttft, gpus):
+    trace = shared_data / "samples/azure_2023_code.csv"
+    plan = planner.plan("qwen3-8b", gpu="h100", speed=30, ttft=ttft, trace=trace, percentile=99)
+    assert plan.gpus <= gpus
+
+
+def test_a_split_plan_without_its_decode_pool_is_refused():
+    plan = planner.plan("qwen3-8b", rate=1, role="split", **BURSTY)
+    with pytest.raises(planner.InputError, match="lacks a pool"):
+        planner.replay(plan.model_copy(update={"pools": plan.pools[:1]}))
