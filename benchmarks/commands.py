@@ -3,11 +3,14 @@
 python benchmarks/commands.py [RUNS]
 """
 
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 import time
+from functools import cache
+from importlib.util import find_spec
 
 PLAN_SECONDS, FRONTIER_SECONDS, HELP_SECONDS, PLAN_MB = 3.0, 6.0, 0.4, 300
 
@@ -36,10 +39,17 @@ CASES = [
 ]
 
 
+@cache
+def program():
+    """The command, with its bytecode compiled as that of an installed wheel is."""
+    compileall.compile_dir(find_spec("planner").submodule_search_locations[0], quiet=1)
+    return [sys.executable, "-m", "planner"]
+
+
 def run(arguments, output=subprocess.DEVNULL):
     """Seconds and peak megabytes of one process."""
+    command = [*program(), *arguments.split()]
     start = time.perf_counter()
-    command = [sys.executable, "-m", "planner", *arguments.split()]
     process = subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE)
     errors = process.stderr.read()
     _, _, usage = os.wait4(process.pid, 0)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Unpack
 
+from planner.api.demand import MEANS_OF_TRACE
 from planner.api.options import Amount, PlanOptions
 from planner.api.planning import timing_for
 from planner.api.question import question_of
@@ -20,8 +21,6 @@ from planner.spec.scenario import MAX_RATE, Day
 from planner.spec.schedule import Schedule
 from planner.traffic.day import hourly_rates
 from planner.traffic.trace import Trace
-
-_ABOUT_THE_MEAN_RATE = "Rate and lengths are the means"
 
 
 class _Demand(Spec):
@@ -79,7 +78,7 @@ def _with_trace(
         notes.append(f"Each hour has its busiest day's mean rate in the trace{times}.")
         if trace.starts_at is None:
             notes.append("The trace has no time of day, so hour 0 starts at its first request.")
-    notes += [note for note in question.notes if not note.startswith(_ABOUT_THE_MEAN_RATE)]
+    notes += [note for note in question.notes if not note.startswith(MEANS_OF_TRACE)]
     return question.model_copy(update={"notes": tuple(notes)}), rates
 
 

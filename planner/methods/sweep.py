@@ -20,7 +20,7 @@ from planner.physics.layouts import Layouts
 from planner.physics.matrices import VALUE_BYTES, Matrix
 from planner.physics.operators import Timing
 from planner.physics.overlap import microbatches
-from planner.physics.serving import Requests, serve
+from planner.physics.serving import Requests, serve, tokens_per_gpu
 from planner.physics.weights import parameters
 from planner.spec.choices import Dtype, KvDtype, Overlap
 from planner.spec.deployment import Deployment
@@ -193,7 +193,7 @@ def _rows(
     operators = timing(layouts)
     serving = serve(operators, requests, batch.astype(float))
     tpot = np.asarray(serving.tpot)
-    throughput = layouts.dp * batch * requests.billed_tokens / (serving.cycle * layouts.size)
+    throughput = np.asarray(tokens_per_gpu(layouts, requests, batch, serving.cycle))
     if np.isnan(tpot).all():
         cause = f"no row is in the tables: {listed(operators.gaps[:3])}."
         raise InputError(cause, option="kernels")

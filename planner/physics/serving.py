@@ -85,6 +85,11 @@ def serve(operators: Operators, requests: Requests, batch: Number) -> Serving:
     return serving(operators, requests, batch)
 
 
+def tokens_per_gpu(layouts: Layouts, requests: Requests, batch: Number, cycle: Number) -> Number:
+    """Each seat serves one request a cycle."""
+    return layouts.dp * batch * requests.billed_tokens / (cycle * layouts.size)
+
+
 def plain_load(layouts: Layouts, requests: Requests, batch: Number) -> Load:
     """One pipeline microbatch of a step that only decodes, or in a prefill pool only prefills."""
     sequences = np.maximum(batch / layouts.pp, 1)

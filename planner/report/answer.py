@@ -2,18 +2,8 @@
 
 from dataclasses import dataclass
 
+from planner.report.alternatives import others
 from planner.spec.plan import Alternative, Costed, Frontier, Plan, Replay, ServiceSummary
-
-ALTERNATIVES = {
-    "one_pool": "One pool",
-    "split_pools": "Separate pools",
-    "next_best": "Next best GPU",
-    "compact": "Nearly as cheap",
-    "smallest": "Fewest GPUs",
-    "with_16_bit_kv": "16-bit KV cache",
-    "with_draft_tokens": "With MTP",
-    "without_confidence": "At even odds",
-}
 
 
 @dataclass(frozen=True)
@@ -64,9 +54,7 @@ class Answer:
 
     @property
     def alternatives(self) -> dict[str, Alternative]:
-        if self.plan is None:
-            return {}
-        return {name: other for name in ALTERNATIVES if (other := getattr(self.plan, name))}
+        return others(self.plan) if self.plan else {}
 
     @property
     def at_confidence(self) -> str:

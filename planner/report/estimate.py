@@ -49,7 +49,7 @@ def estimate_page(estimate: Estimate) -> RenderableType:
 def _settings(e: Estimate) -> Phrases:
     parts = [
         e.engine,
-        e.gpus_per_replica > 1 and words.layout(e),
+        e.gpus_per_replica > 1 and e.ways,
         f"batch {e.batch:,}",
         f"{e.weight_dtype} weights",
         f"{e.kv_dtype} KV",

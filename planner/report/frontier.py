@@ -5,7 +5,7 @@ from rich.text import Text
 
 from planner.report import words
 from planner.report.chart import Chart
-from planner.report.plan import no_plan
+from planner.report.no_plan import no_plan
 from planner.report.terminal import Phrases, bullets, page, records
 from planner.report.words import figure, given
 from planner.spec.errors import listed
@@ -113,7 +113,7 @@ def _settings(pool: Pool) -> dict[str, str]:
     return {
         "GPUs": f"{pool.gpus:,} × {pool.gpu}",
         "engine": pool.engine,
-        "layout": words.layout(pool),
+        "layout": pool.ways,
         ">batch": f"{pool.batch:,}",
         "KV": pool.kv_dtype,
     }

@@ -48,8 +48,7 @@ def verdict(own: Latencies) -> str:
     if own.passes:
         return f"Each target holds at p{own.percentile:g}"
     unserved = "requests are refused" if own.completed < own.requests else "the queue keeps growing"
-    names = words.CONSTRAINT_NAMES | {"demand": f"demand ({unserved})"}
-    missed = (names.get(name, name) for name in own.missed)
+    missed = (words.constraint(name) + f" ({unserved})" * (name == "demand") for name in own.missed)
     return f"Misses at p{own.percentile:g}: {listed(missed)}"
 
 

@@ -9,7 +9,7 @@ from planner.report.terminal import Phrases, bar
 from planner.report.words import duration, figure, percent
 from planner.spec.deployment import Replica
 from planner.spec.errors import listed
-from planner.spec.plan import Pool
+from planner.spec.plan import Pool, Targets
 
 
 def span(replica: Replica, name: str, words_for: Callable[[float], str] = figure) -> str:
@@ -30,10 +30,30 @@ def first_token(replica: Replica) -> str | None:
     return f"{duration(replica.ttft_ms)} {span(replica, 'ttft_ms', duration)}"
 
 
-def delays(pool: Pool) -> str:
+def _delays(pool: Pool) -> str:
     parts = {"waiting": pool.waiting_ms, "handing over": pool.handover_ms}
     spent = [f"{duration(ms)} {name}" for name, ms in parts.items() if ms >= 0.05]
     return f", of which {listed(spent)}" if spent else ""
+
+
+def pool_facts(pool: Pool, targets: Targets) -> dict[str, str | Phrases]:
+    """By label, those that the pool has."""
+    sure, copies, busy, first = pool.assured, pool.redundant_experts, links(pool), first_token(pool)
+    edges = [
+        sure.tpot_ms and f"at most {duration(sure.tpot_ms)} a token",
+        sure.ttft_ms and f"first token within {duration(sure.ttft_ms)}",
+    ]
+    at_confidence = Phrases([edge for edge in edges if edge]) if targets.confidence else None
+    facts: dict[str, str | Phrases | None] = {
+        "speed": speed(pool),
+        "first token": first and first + _delays(pool),
+        f"at {percent(targets.confidence or 0)}": at_confidence,
+        "capacity": throughput(pool),
+        "experts": f"{copies:,} redundant copies a layer even out the load" if copies else None,
+        "links": busy and f"{busy}; limit {percent(targets.link_load)}",
+        "ranges": doubt(pool),
+    }
+    return {label: text for label, text in facts.items() if text}
 
 
 def title(pool: Pool) -> str:

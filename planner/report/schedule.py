@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from planner.report import replica, words
-from planner.report.plan import no_plan
+from planner.report.no_plan import no_plan
 from planner.report.terminal import Phrases, bullets, facts, page, records
 from planner.report.words import dollars, figure, hourly
 from planner.spec.errors import listed
@@ -68,7 +68,7 @@ def _pool_rows(schedule: Schedule) -> Iterator[dict[str, str]]:
             "role": pool.role,
             "replica": f"{pool.gpus_per_replica:,} × {pool.gpu}",
             "engine": pool.engine,
-            "layout": words.layout(pool),
+            "layout": pool.ways,
             ">top batch": f"{batch:,}",
         }
 

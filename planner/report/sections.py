@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rich.console import Console, Group
-
-from planner.report import fleet, replica, words
-from planner.report.answer import ALTERNATIVES, Answer
-from planner.report.plan import no_plan
+from planner.report import fleet, inside, replica, words
+from planner.report.alternatives import ALTERNATIVES, remark
+from planner.report.answer import Answer
+from planner.report.no_plan import no_plan_lines
 from planner.report.replay import latency_rows, tail_facts
-from planner.report.words import dollars, duration, figure, hourly, percent
+from planner.report.words import dollars, duration, figure, hourly
 from planner.spec.deployment import Range
 from planner.spec.plan import Costed, Plan, Pool
 
@@ -21,15 +20,6 @@ NOT_MODELLED = (
     "Any cost beyond the GPU-hour, such as storage, traffic and staff.",
 )
 
-_WHY_IT_BINDS = {
-    "memory": "It caps the batch, because each sequence needs room for its KV cache.",
-    "speed": "It caps the batch, because a larger one is slower for each user.",
-    "first_token": "It caps the load, because a busier replica starts its replies later.",
-    "bandwidth": "It caps the batch, because a larger one keeps the links between GPUs busier.",
-    "demand": "It sets the number of replicas.",
-}
-_UNWRAPPED = 100_000
-
 
 @dataclass(frozen=True)
 class Tile:
@@ -38,20 +28,13 @@ class Tile:
     range: str
 
 
-@dataclass(frozen=True)
-class Part:
-    name: str
-    amount: str
-    percent: str
-    share: float
-
-
 def sections(answer: Answer) -> dict[str, Any]:
     """What the templates are given. A table's column that starts with ">" holds figures."""
     with_speed = bool(answer.plan or answer.service.targets.speed)
     title, *conditions = words.questions(answer.services, with_speed=with_speed)
     decision, *notes = _decision(answer)
     plan, alone = answer.detailed, len(answer.services) == 1
+    name = "the chosen plan" if answer.chosen else "the cheapest plan"
     return {
         "title": title,
         "conditions": ", ".join(conditions),
@@ -63,8 +46,8 @@ def sections(answer: Answer) -> dict[str, Any]:
         "points": [_point(answer, point) for point in answer.points],
         "marked": [answer.is_chosen(point) for point in answer.points],
         "tables": list(_tables(plan)) if plan else [],
-        "binds": list(_binds(plan)) if plan else [],
-        "details": [_detail(answer, plan, pool) for pool in plan.pools] if plan and alone else [],
+        "binds": list(inside.binds(plan)) if plan else [],
+        "details": [inside.detail(plan, p, name) for p in plan.pools] if plan and alone else [],
         "alternatives": list(_alternatives(answer)),
         "assumptions": _assumptions(answer),
         "not_modelled": NOT_MODELLED[bool(plan and plan.tail) :],
@@ -76,7 +59,7 @@ def settings(pool: Pool, *, named: bool) -> list[str]:
     spares = f" ({pool.spare_replicas} spare)" * bool(pool.spare_replicas)
     count = words.plural(pool.replicas, "replica")
     return [
-        f"{name}{count}{spares} of {words.layout(pool)} on {pool.engine}",
+        f"{name}{count}{spares} of {pool.ways} on {pool.engine}",
         f"batch {pool.batch:,}{' per DP rank' * (pool.dp > 1)}",
         ", ".join(replica.settings(pool)),
     ]
@@ -89,7 +72,7 @@ def between(ends: Range | None, words_for: Callable[[float], str] = figure) -> s
 def _decision(answer: Answer) -> list[str]:
     """The headline, then what qualifies it."""
     if answer.failure:
-        return _diagnosis(answer.failure)
+        return no_plan_lines(answer.failure)
     plan = answer.detailed
     if plan is None:
         return ["No plan."]
@@ -115,14 +98,6 @@ def _reach(answer: Answer, plan: Plan) -> str:
     return f"{duration(value)} to the first token" if answer.by_ttft else f"{figure(value)} tok/s"
 
 
-def _diagnosis(plan: Plan) -> list[str]:
-    """The terminal's own sentences. Those that begin with "- " are items of a list."""
-    console = Console(width=_UNWRAPPED, markup=False, highlight=False, emoji=False)
-    blocks = Group(*(block for block in no_plan(plan) if block))
-    lines = console.render_lines(blocks, pad=False)
-    return [text for line in lines if (text := "".join(part.text for part in line).strip())]
-
-
 def _tiles(plan: Plan) -> Iterator[Tile]:
     pool, entry = plan.lead, plan.entry
     tokens = f"per million {words.token_kind(pool.workload)} tokens"
@@ -133,12 +108,11 @@ def _tiles(plan: Plan) -> Iterator[Tile]:
         ("cost_per_hour", plan.cost_per_hour, "an hour", hourly),
         ("cost_per_million_tokens", plan.cost_per_million_tokens, tokens, dollars),
         ("gpu_hours_per_million_tokens", gpu_hours, f"GPU-hours {tokens}", figure),
-        ("speed", pool.speed, f"tok/s per user{typical}", figure),
-        ("ttft_ms", entry.ttft_ms, f"to the first token{typical}", duration),
     ]
-    for name, value, unit, words_for in figures[
-        : 3 if len(plan.services) > 1 or plan.tail else None
-    ]:
+    if len(plan.services) == 1 and not plan.tail:
+        figures.append(("speed", pool.speed, f"tok/s per user{typical}", figure))
+        figures.append(("ttft_ms", entry.ttft_ms, f"to the first token{typical}", duration))
+    for name, value, unit, words_for in figures:
         if value:
             yield Tile(words_for(value), unit, between(ranges.get(name), words_for))
 
@@ -175,16 +149,15 @@ def _alternatives(answer: Answer) -> Iterator[dict[str, str]]:
     if not answer.chosen:
         return
     compared = "an hour" if answer.chosen.objective == "cost_per_hour" else "per token"
-    rival = answer.alternatives.get("next_best")
-    note = "within the model's error: benchmark both" if rival and rival.within_error else ""
+    remarks = {name: remark(name, other) for name, other in answer.alternatives.items()}
     for name, other in answer.alternatives.items():
         cells = {
-            "Choice": ALTERNATIVES[name],
+            "Choice": words.sentence(ALTERNATIVES[name]),
             f">Cost {compared}": words.extra(other),
             **_costs(other),
             "Layout": words.layouts(other),
         }
-        yield cells | ({"Note": note * (name == "next_best")} if note else {})
+        yield cells | ({"Note": remarks[name]} if any(remarks.values()) else {})
 
 
 def _tables(plan: Plan) -> Iterator[tuple[str, fleet.Rows]]:
@@ -193,70 +166,6 @@ def _tables(plan: Plan) -> Iterator[tuple[str, fleet.Rows]]:
     if len(plan.services) > 1:
         yield "Services", fleet.service_rows(plan)
         yield "Pools", fleet.pool_rows(plan)
-
-
-def _detail(answer: Answer, plan: Plan, pool: Pool) -> dict[str, Any]:
-    memory = pool.memory
-    held = {"weights": memory.weights_gib, "KV cache": memory.kv_gib, "engine": memory.overhead_gib}
-    shares = {name: gib / memory.total_gib for name, gib in held.items()}
-    used, total = figure(memory.used_gib), figure(memory.total_gib)
-    first_token = pool.tpot_ms is None
-    whole = (pool.ttft_ms if first_token else pool.tpot_ms) or 0
-    besides = ", besides waiting" * bool(pool.waiting_ms)
-    name = "the chosen plan" if answer.chosen else "the cheapest plan"
-    return {
-        "title": f"Inside {name}" if len(plan.pools) == 1 else replica.title(pool),
-        "memory_title": f"Memory: {used} of {total} GiB per GPU",
-        "memory": [
-            Part(name, f"{figure(held[name])} GiB", percent(share), share)
-            for name, share in shares.items()
-        ],
-        "time_title": (
-            f"First token: {duration(whole - pool.waiting_ms)}{besides}"
-            if first_token
-            else f"Step time: {duration(whole)} a token"
-        ),
-        "time": [
-            Part(name, duration(ms), percent(share), share)
-            for name, ms, share in replica.time_shares(pool)
-        ],
-        "facts": [(name, text) for name, text in _facts(answer, pool) if text],
-    }
-
-
-def _binds(plan: Plan) -> Iterator[str]:
-    pool = plan.lead
-    for name in plan.binds:
-        title = words.CONSTRAINT_NAMES.get(name, name).capitalize()
-        yield f"{title}. {_WHY_IT_BINDS.get(name, 'Without it there is a cheaper plan.')}"
-    if not plan.binds and plan.largest_batch:
-        yield "No limit caps the batch."
-    batch = (
-        f"The {'decode ' * plan.is_split}batch of {pool.batch:,}{' per DP rank' * (pool.dp > 1)}"
-    )
-    if pool.batch == plan.largest_batch:
-        yield f"{batch} {'can go no higher' if plan.binds else 'is the largest searched'}."
-    elif plan.largest_batch:
-        yield f"{batch} could grow to {plan.largest_batch:,}."
-
-
-def _facts(answer: Answer, pool: Pool) -> Iterator[tuple[str, str | None]]:
-    targets = answer.service.targets
-    yield "Speed", replica.speed(pool)
-    yield "First token", (first := replica.first_token(pool)) and first + replica.delays(pool)
-    if targets.confidence:
-        sure = pool.assured
-        edges = [
-            sure.tpot_ms and f"at most {duration(sure.tpot_ms)} a token",
-            sure.ttft_ms and f"first token within {duration(sure.ttft_ms)}",
-        ]
-        yield f"At {percent(targets.confidence)}", ", ".join(edge for edge in edges if edge)
-    yield "Capacity", ", ".join(map(str, replica.throughput(pool).items))
-    if pool.redundant_experts:
-        yield "Experts", f"{pool.redundant_experts:,} redundant copies a layer"
-    links = replica.links(pool)
-    yield "Links", links and f"{links}; limit {percent(targets.link_load)}"
-    yield "Ranges", replica.doubt(pool)
 
 
 def _assumptions(answer: Answer) -> list[str]:

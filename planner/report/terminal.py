@@ -37,6 +37,9 @@ class Phrases:
     items: Sequence[str | Text]
     ending: str = ","
 
+    def __str__(self) -> str:
+        return f"{self.ending} ".join(map(str, self.items))
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         line = Text()
         for position, item in enumerate(self.items, start=1):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from planner.report import fleet, replay
-from planner.report.words import figure
+from planner.report.words import figure, sentence
 from planner.spec.plan import Replay
 
 _WIDTH, _HEIGHT = 1000, 100
@@ -35,7 +35,7 @@ def charts(own: Replay) -> list[dict[str, str]]:
         outline = "".join(f"V{y:.1f}H{i * step:.1f}" for i, y in enumerate(heights, start=1))
         drawn.append(
             {
-                "title": series.title[0].upper() + series.title[1:],
+                "title": sentence(series.title),
                 "top": series.label(top),
                 "end": f"{figure(seconds / 60)} min" if seconds >= 180 else f"{figure(seconds)} s",
                 "path": f"M0 {_HEIGHT}{outline}V{_HEIGHT}Z",

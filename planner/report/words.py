@@ -3,11 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from planner.spec.deployment import Deployment
 from planner.spec.plan import MIXED, Alternative, Costed, Plan, Pool, ServiceSummary, Targets
 from planner.spec.workload import Workload
-
-CONSTRAINT_NAMES = {"first_token": "first token"}
 
 
 def figure(value: float) -> str:
@@ -50,17 +47,32 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def sentence(text: str) -> str:
+    """With a capital, and its other letters as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def constraint(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def batch_room(plan: Plan) -> str | None:
+    pool = plan.lead
+    batch = (
+        f"the {'decode ' * plan.is_split}batch of {pool.batch:,}{' per DP rank' * (pool.dp > 1)}"
+    )
+    if pool.batch == plan.largest_batch:
+        return f"{batch} {'can go no higher' if plan.binds else 'is the largest searched'}"
+    return f"{batch} could grow to {plan.largest_batch:,}" if plan.largest_batch else None
+
+
 def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
-def layout(deployment: Deployment) -> str:
-    return deployment.ways
-
-
 def layouts(plan: Costed) -> str:
     """In the order of the pools: prefill, then decode."""
-    return " + ".join(map(layout, plan.pools))
+    return " + ".join(pool.ways for pool in plan.pools)
 
 
 def replicas(pool: Pool) -> str:

@@ -8,7 +8,7 @@ from planner.physics.cache import cache_line, token_bytes
 from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
-from planner.physics.serving import Requests, serve
+from planner.physics.serving import Requests, serve, tokens_per_gpu
 from planner.physics.uncertainty import RANGE, Quantity
 from planner.spec.deployment import Deployment, Memory, Range, Replica
 from planner.spec.errors import InputError
@@ -45,7 +45,7 @@ def estimate(
     tpot, ttft, cycle = one(serving.tpot), one(serving.ttft), one(serving.cycle)
     size = int(layouts.size[0])
     rate = deployment.dp * deployment.batch / cycle
-    throughput = rate * one(requests.billed_tokens) / size
+    throughput = one(tokens_per_gpu(layouts, requests, deployment.batch, cycle))
     uncertainty = timing.uncertainty
     causes = uncertainty.causes(layouts, workload.input, workload.output, timing.is_measured)
 

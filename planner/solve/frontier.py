@@ -1,6 +1,7 @@
 """The Pareto frontier of cost against speed, or against the time to the first token."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -87,14 +88,16 @@ def frontier(
     for done, gpu in enumerate(gpus):
         if progress:
             progress(done + 1, len(gpus) + 1)
-        series[gpu] = _series(solver, axis, gpu, paces, overall)
+        if question.open_search and done >= SERIES_OF_OPEN_SEARCH:
+            series[gpu] = _undominated(axis, _on(gpu, overall).values())
+        else:
+            series[gpu] = _series(solver, axis, gpu, paces, overall)
 
     points = _undominated(axis, overall.values())
     at_target = next((p for p in points if target and axis.pace(p) * SLACK >= target), None)
     solver.limits = asked
-    absent = [
-        f"No {axis.name} has a plan on {gpu} alone." for gpu, plans in series.items() if not plans
-    ]
+    searched = gpus[:SERIES_OF_OPEN_SEARCH] if question.open_search else gpus
+    absent = [f"No {axis.name} has a plan on {gpu} alone." for gpu in searched if not series[gpu]]
     series[MIXED] = tuple(p for p in points if len({pool.gpu for pool in p.pools}) > 1)
     pools = [pool for plans in series.values() for plan in plans for pool in plan.pools]
     return Frontier(
@@ -159,7 +162,7 @@ def _series(
     solver: Solver, axis: _Axis, gpu: str, paces: list[float], overall: dict[float, Plan]
 ) -> tuple[Plan, ...]:
     only = Only(gpus=frozenset([gpu]))
-    known = {pace: p for pace, p in overall.items() if {pool.gpu for pool in p.pools} == {gpu}}
+    known = _on(gpu, overall)
     top = paces[-1] if paces[-1] in known else _fastest(solver, axis, only)
     # The series of an open search are there for comparison, and half the points will do.
     wanted = {*paces[:: 2 if solver.question.open_search else 1], *known}
@@ -167,12 +170,16 @@ def _series(
     return _undominated(axis, _sweep(solver, axis, own, only, known).values())
 
 
+def _on(gpu: str, plans: dict[float, Plan]) -> dict[float, Plan]:
+    return {pace: p for pace, p in plans.items() if {pool.gpu for pool in p.pools} == {gpu}}
+
+
 def _series_gpus(solver: Solver, overall: dict[float, Plan]) -> list[str]:
     """All the GPU types that the user named, or else those that win, and the closest others."""
     question = solver.question
     if not question.open_search:
         return [offer.gpu.name for offer in question.offers]
-    gpus = list(dict.fromkeys(plan.lead.gpu for plan in overall.values()))
+    gpus = [gpu for gpu, _ in Counter(plan.lead.gpu for plan in overall.values()).most_common()]
     while len(gpus) < SERIES_OF_OPEN_SEARCH:
         runner_up = solver.plan(only=solver.without(gpus))
         if runner_up is None:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import count, product
 
+from planner import engines
+from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.solve.alternatives import alternative
 from planner.solve.bounds import SLACK
@@ -219,11 +221,10 @@ class _Search:
         return counts
 
     def _pairs(self, one: Deployment, other: Deployment) -> bool:
-        def cache(own: Deployment) -> tuple[object, ...]:
-            settings = own.engine, own.weight_dtype, own.kv_dtype, own.draft_tokens
-            return self._offers[own.gpu].gpu.vendor, own.tp * (own.kv_dtype == "fp4"), *settings
-
-        return one.role == self._solver.question.service.workload.role or cache(one) == cache(other)
+        question = self._solver.question
+        gpus = [offer.gpu for offer in question.offers]
+        first, second = engines.cache_format(Layouts.of(question.model, gpus, [one, other]))
+        return bool(one.role == question.service.workload.role or first == second)
 
     def _cost(self, shape: Deployment, replicas: int) -> float:
         return replicas * shape.tp * shape.dp * shape.pp * (self._offers[shape.gpu].price or 1)

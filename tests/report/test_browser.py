@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 import planner
-from planner.report.words import layout
 
 playwright = pytest.importorskip("playwright.sync_api", reason="the browser extra is not installed")
 
@@ -95,7 +94,7 @@ def test_hover_gives_the_layout(cli, path, visit):
     pool = planner.Plan(**cli(f"plan {QUESTION} --json --html {path}").json).lead
     label = hover(visit())
     assert f" × {pool.gpu_title}" in label
-    assert f"{layout(pool)} on {pool.engine}batch {pool.batch}" in label
+    assert f"{pool.ways} on {pool.engine}batch {pool.batch}" in label
 
 
 def test_a_frontier_of_ttft_is_drawn_against_ttft(cli, path, visit):
