@@ -1,5 +1,5 @@
 """From a question to a proven plan.
 
-`space` lists the layouts, `screen` drops those that cannot win, `pool` and `constraints` are the
-CP-SAT model, `search` refines it until its answer is exact, and `check` tests that answer.
+`space` lists the layouts and `tree` times their batches. `solver` puts a question to the `pool` or
+the `fleet` model, `check` tests the answer apart from both, and `explain` adds the reasons.
 """

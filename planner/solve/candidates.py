@@ -1,5 +1,7 @@
 """Layouts with their price, their memory line, and their times at any batch."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,6 +24,17 @@ Spans = NDArray[np.void]
 
 # Rows to evaluate at once, so that the intermediate arrays stay in the processor's cache.
 _CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`layout` is a row of the candidates. The replicas, spares apart, carry `share`."""
+
+    layout: int
+    batch: int
+    replicas: int
+    proven: bool = True
+    share: float = 1.0
 
 
 class Candidates:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from planner.solve.purchases import bill, rentals_for
+from planner.solve.fleet.purchases import bill, rentals_for
 from planner.spec.plan import Plan, Pool, ServiceSummary, Status
 from planner.spec.question import Question
 from planner.spec.units import HOUR, KILO, MILLION, MILLISECOND

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planner.physics.operators import Timing
-from planner.solve.assumptions import assumptions
 from planner.solve.bounds import SLACK, Goal
-from planner.solve.diagnosis import diagnose
+from planner.solve.explain.assumptions import assumptions
+from planner.solve.explain.diagnosis import diagnose
+from planner.solve.explain.relax import nearest
 from planner.solve.limits import TOLERANCE, Limits
 from planner.solve.phase import ANY, Only
-from planner.solve.relax import nearest
 from planner.solve.solver import Progress, Solver
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError

@@ -12,10 +12,9 @@ from planner.physics.operators import Timing
 from planner.physics.serving import serve
 from planner.solve import check
 from planner.solve.bounds import latency_of, steady
-from planner.solve.candidates import Candidates
-from planner.solve.columns import Columns, best_columns
+from planner.solve.candidates import Candidates, Choice
+from planner.solve.fleet.columns import Columns, best_columns
 from planner.solve.limits import SHARED, Limits
-from planner.solve.search import Choice
 from planner.solve.space import all_layouts, layouts_for, requests_on
 from planner.solve.tree import SpanTree
 from planner.spec.choices import Constraint, KvDtype

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from planner.physics.operators import Timing
-from planner.solve.alternatives import beside_even_odds, with_alternatives
-from planner.solve.assumptions import assumptions
 from planner.solve.cpsat import OutOfTimeError
-from planner.solve.diagnosis import diagnose
-from planner.solve.fleet_diagnosis import diagnose_fleet
-from planner.solve.relax import nearest
-from planner.solve.scarcity import scarce_types
+from planner.solve.explain.alternatives import beside_even_odds, with_alternatives
+from planner.solve.explain.assumptions import assumptions
+from planner.solve.explain.diagnosis import diagnose
+from planner.solve.explain.fleet_diagnosis import diagnose_fleet
+from planner.solve.explain.relax import nearest
+from planner.solve.explain.scarcity import scarce_types
 from planner.solve.solver import Progress, Solver
 from planner.spec.plan import Inputs, Plan
 from planner.spec.question import Question

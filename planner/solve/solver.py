@@ -14,11 +14,12 @@ from typing import NamedTuple
 from planner.physics.operators import Timing
 from planner.solve import check
 from planner.solve.bounds import SLACK, Bounds, Goal
+from planner.solve.candidates import Choice
 from planner.solve.costing import costed, empty_plan
+from planner.solve.fleet.services import Clock, Pick, Services
 from planner.solve.limits import Limits
 from planner.solve.phase import ANY, Only, Phase
-from planner.solve.search import Choice, best_choice
-from planner.solve.services import Clock, Pick, Services
+from planner.solve.pool.search import best_choice
 from planner.spec.errors import InputError
 from planner.spec.plan import Plan, Status
 from planner.spec.question import Question

@@ -9,8 +9,8 @@ from itertools import count, product
 from planner import engines
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
-from planner.solve.alternatives import alternative
 from planner.solve.bounds import SLACK
+from planner.solve.explain.alternatives import alternative
 from planner.solve.kept import widest
 from planner.solve.limits import SHARED, Limits
 from planner.solve.phase import Only

@@ -5,7 +5,7 @@ import pytest
 
 from planner import InputError
 from planner.api.question import question_of
-from planner.solve.price_notes import price_notes
+from planner.solve.explain.price_notes import price_notes
 
 MODEL = "qwen3-8b"
 SKY = """InstanceType,AcceleratorName,AcceleratorCount,Price,SpotPrice,Region

@@ -215,7 +215,7 @@ def test_a_time_limit_gives_the_best_plan_so_far_with_its_bound(tmp_path, monkey
 
 def test_ctrl_c_stops_a_search_without_a_traceback(tmp_path):
     announce = (
-        "import sys; from planner.solve import fleet; from planner.cli import main;"
+        "import sys; from planner.solve.fleet import model as fleet; from planner.cli import main;"
         "mix = fleet.FleetModel._mix; said = [];"
         "fleet.FleetModel._mix = lambda *a: (said or said.append(print(flush=True)), mix(*a))[1];"
         "main()"

@@ -5,11 +5,12 @@ import pytest
 
 from planner.api.question import question_of
 from planner.physics.datasheet import Datasheet
-from planner.solve import check, constraints
+from planner.solve import check
 from planner.solve.candidates import spans_of
 from planner.solve.costing import costed
-from planner.solve.pieces import Pieces
-from planner.solve.search import optimise
+from planner.solve.pool import constraints
+from planner.solve.pool.pieces import Pieces
+from planner.solve.pool.search import optimise
 from planner.solve.solver import Solver
 
 COMMON = {"gpu": "h100", "engine": "vllm", "kv": "bf16", "role": "both", "chunk_tokens": 8192}

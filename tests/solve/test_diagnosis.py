@@ -4,8 +4,8 @@ from hypothesis import assume, given
 import planner
 from planner.physics.datasheet import Datasheet
 from planner.solve import cpsat
-from planner.solve.diagnosis import diagnose
-from planner.solve.relax import dial_of
+from planner.solve.explain.diagnosis import diagnose
+from planner.solve.explain.relax import dial_of
 from planner.solve.solver import Solver
 from tests.strategies import questions
 

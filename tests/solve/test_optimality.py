@@ -5,8 +5,9 @@ import pytest
 from hypothesis import event, given, settings
 
 from planner.physics.datasheet import Datasheet
-from planner.solve import screen, space
+from planner.solve import space
 from planner.solve.candidates import spans_of
+from planner.solve.pool import screen
 from planner.solve.solver import Solver
 from tests import strategies
 from tests.solve import brute_force

@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from planner.physics.operators import Timing
-from planner.solve.assumptions import assumptions
+from planner.solve.explain.assumptions import assumptions
 from planner.solve.limits import Limits
 from planner.solve.plan import cheapest_plan
 from planner.solve.schedule.choosing import cheapest

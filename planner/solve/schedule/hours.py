@@ -7,8 +7,8 @@ from typing import NamedTuple
 from planner.solve import check
 from planner.solve.costing import costed
 from planner.solve.limits import Limits
+from planner.solve.pool.search import Choice
 from planner.solve.schedule.choosing import Design
-from planner.solve.search import Choice
 from planner.spec.plan import Pool
 from planner.spec.question import Offer, Question
 from planner.spec.schedule import Holding, Hour, Purchase, Shift

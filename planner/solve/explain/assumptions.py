@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from planner.engines import MODULES
 from planner.physics.operators import Timing
-from planner.solve.price_notes import price_notes
-from planner.solve.services import MIXING_SERVICES
+from planner.solve.explain.price_notes import price_notes
+from planner.solve.fleet.services import MIXING_SERVICES
 from planner.solve.space import MAX_BATCH, MAX_REPLICA_GPUS
 from planner.spec.errors import listed
 from planner.spec.plan import Pool

@@ -11,9 +11,9 @@ from ortools.sat.python import cp_model
 from planner.physics.arrays import FloatArray, IntArray
 from planner.solve import cpsat
 from planner.solve.bounds import SLACK
+from planner.solve.fleet.menu import Menu, carried, groups
+from planner.solve.fleet.purchases import Purchases
 from planner.solve.limits import Limits
-from planner.solve.menu import Menu, carried, groups
-from planner.solve.purchases import Purchases
 from planner.spec.choices import ROLES, Role
 from planner.spec.question import Offer
 from planner.spec.units import KILO, MAX_GPUS

@@ -9,8 +9,8 @@ import numpy as np
 
 from planner.physics.weights import checkpoint_bytes
 from planner.solve.bounds import most_gpus
+from planner.solve.explain.relax import dial_of, loosest, nearest
 from planner.solve.limits import SHARED, Limits
-from planner.solve.relax import dial_of, loosest, nearest
 from planner.solve.solver import Solver
 from planner.spec.choices import Constraint
 from planner.spec.errors import listed

@@ -4,7 +4,7 @@ import numpy as np
 
 from planner.physics.cache import CacheLine
 from planner.solve.bounds import seats_needed
-from planner.solve.pool import PoolModel
+from planner.solve.pool.model import PoolModel
 
 
 def memory(pool: PoolModel) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from planner.solve.cpsat import OutOfTimeError
-from planner.solve.diagnosis import diagnose
+from planner.solve.explain.diagnosis import diagnose
 from planner.solve.limits import SHARED
 from planner.solve.solver import Solver
 from planner.spec.plan import Plan, Relaxation

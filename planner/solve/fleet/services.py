@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.solve.allocate import Allocator
-from planner.solve.fleet import Allocation
+from planner.solve.candidates import Choice
+from planner.solve.fleet.allocate import Allocator
+from planner.solve.fleet.menu import MENU, Menu, entries, largest_services, without_beaten_kinds
+from planner.solve.fleet.model import Allocation
 from planner.solve.limits import Limits
-from planner.solve.menu import MENU, Menu, entries, largest_services, without_beaten_kinds
 from planner.solve.phase import ANY, Only, Phase
-from planner.solve.search import Choice
 from planner.spec.choices import ROLES
 from planner.spec.question import Question
 

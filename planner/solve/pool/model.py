@@ -12,7 +12,7 @@ from planner.solve import cpsat
 from planner.solve.bounds import SLACK, Bounds, Goal
 from planner.solve.candidates import Candidates
 from planner.solve.limits import Limits
-from planner.solve.pieces import Pieces
+from planner.solve.pool.pieces import Pieces
 from planner.spec.units import MAX_GPUS
 
 # A limit, or the largest value of an objective, becomes this integer. It resolves far less than

@@ -11,10 +11,10 @@ import numpy as np
 from planner.physics.arrays import FloatArray
 from planner.solve.bounds import SLACK
 from planner.solve.cpsat import OutOfTimeError
-from planner.solve.fleet import Allocation, FleetModel, kilowatts
+from planner.solve.fleet.menu import Menu, gpus_alone, least_per_request, least_with, within_limits
+from planner.solve.fleet.model import Allocation, FleetModel, kilowatts
+from planner.solve.fleet.purchases import bill, rentals_for
 from planner.solve.limits import Limits
-from planner.solve.menu import Menu, gpus_alone, least_per_request, least_with, within_limits
-from planner.solve.purchases import bill, rentals_for
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import Role
 from planner.spec.question import Offer

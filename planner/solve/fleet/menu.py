@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from planner.physics.arrays import BoolArray, FloatArray, IntArray
 from planner.solve.bounds import SLACK
-from planner.solve.columns import COLUMN, Columns
+from planner.solve.fleet.columns import COLUMN, Columns
 from planner.solve.limits import Limits
 from planner.spec.choices import ROLES, Role
 

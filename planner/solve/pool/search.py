@@ -1,27 +1,15 @@
 """The best choice: screen, solve, and refine the model until its answer is exact."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from planner.physics.arrays import BoolArray, FloatArray
-from planner.solve import constraints, screen
 from planner.solve.bounds import SLACK, Bounds, Goal
-from planner.solve.candidates import Candidates
+from planner.solve.candidates import Candidates, Choice
 from planner.solve.limits import Limits
-from planner.solve.pieces import Pieces
-from planner.solve.pool import PoolModel, Solution
+from planner.solve.pool import constraints, screen
+from planner.solve.pool.model import PoolModel, Solution
+from planner.solve.pool.pieces import Pieces
 from planner.solve.tree import SpanTree
-
-
-@dataclass(frozen=True)
-class Choice:
-    """`layout` is a row of the candidates. The replicas, spares apart, carry `share`."""
-
-    layout: int
-    batch: int
-    replicas: int
-    proven: bool = True
-    share: float = 1.0
 
 
 def best_choice(
