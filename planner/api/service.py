@@ -7,7 +7,7 @@ from typing import Any
 from planner.api.demand import demand_of
 from planner.physics.serving import acceptance_for
 from planner.solve.space import DRAFT_TOKENS
-from planner.spec.choices import OVERLAPS, Arrangement, Engine, KvDtype
+from planner.spec.choices import ENGINES, OVERLAPS, Arrangement, KvDtype
 from planner.spec.errors import InputError, listed
 from planner.spec.model import Model
 from planner.spec.plan import ServiceSummary, Targets
@@ -15,7 +15,7 @@ from planner.spec.scenario import Service, Settings
 from planner.spec.units import MILLISECOND
 from planner.spec.workload import Workload
 
-DEFAULT_ENGINES: tuple[Engine, ...] = ("vllm", "sglang", "trtllm")
+DEFAULT_ENGINES = tuple(engine for engine in ENGINES if engine != "custom")
 DEFAULT_KV_DTYPES: tuple[KvDtype, ...] = ("bf16", "fp8")
 
 

@@ -1,6 +1,6 @@
 """What each layout's GPU and software sustain, from the data sheet and the coefficients."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +9,12 @@ from planner.physics.arrays import FloatArray, Number
 from planner.physics.coefficients import Coefficients
 from planner.physics.layouts import Layouts
 from planner.physics.matrices import VALUE_BYTES, bytes_per_parameter, dtype_of
-from planner.spec.choices import DTYPES, Engine
+from planner.spec.choices import DTYPES, ENGINES
 from planner.spec.model import Part
 from planner.spec.units import GIGA, TERA
 
 # What a GPU with no stated power limit is taken to have: that of most data-centre modules.
 USUAL_WATTS = 700
-
-_ENGINES: tuple[Engine, ...] = ("vllm", "sglang", "trtllm")
 
 
 class PartRates(NamedTuple):
@@ -34,17 +32,17 @@ class Rates:
         self._layouts, self._c = layouts, coefficients
         self.on_rocm = layouts.per_gpu(lambda gpu: gpu.on_rocm)
         self._parts: dict[Part | None, PartRates] = {}
-        self._runs = [layouts.runs(engine) for engine in _ENGINES]
+        self._runs = {e: layouts.runs(e) for e in ENGINES if f"host_{e}" in coefficients}
 
     def stack(self, kind: str) -> FloatArray:
         """The factor of the vendor's software on this kind of work; 1 on CUDA."""
         return np.where(self.on_rocm, self._c[f"rocm_{kind}"], 1.0)
 
     def engine(self, kind: str) -> FloatArray:
-        """The engine's own coefficient of this kind. A custom engine has the least of them."""
-        own = [self._c[f"{kind}_{engine}"] for engine in _ENGINES]
-        chosen: Number = np.minimum(np.minimum(own[0], own[1]), own[2])
-        for runs, value in zip(self._runs, own, strict=True):
+        """The engine's own coefficient of this kind. One that was not fitted has the least."""
+        own = [self._c[f"{kind}_{engine}"] for engine in self._runs]
+        chosen: Number = reduce(np.minimum, own)
+        for runs, value in zip(self._runs.values(), own, strict=True):
             chosen = np.where(runs, value, chosen)
         return np.asarray(chosen)
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from planner.solve import check
+from planner.solve.candidates import Choice
 from planner.solve.costing import costed
 from planner.solve.limits import Limits
-from planner.solve.pool.search import Choice
 from planner.solve.schedule.choosing import Design
 from planner.spec.plan import Pool
 from planner.spec.question import Offer, Question
