@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,11 @@ COLUMNS = ("gpu", *NAMED, *COUNTED)
 
 LARGE_GPU_BYTES = 60 * GIB
 _WITHOUT_ALL_TO_ALL = ("ampere", "ada")
+
+
+class _InUse(NamedTuple):
+    names: list[Dtype]
+    rows: IntArray
 
 
 @dataclass(frozen=True)
@@ -72,13 +77,21 @@ class Layouts:
         return np.array([figure(gpu) for gpu in self.gpus]).take(self.gpu)
 
     def per_weight_dtype(self, figure: Callable[[Dtype], Any]) -> NDArray[Any]:
-        return np.array([figure(dtype) for dtype in DTYPES]).take(self.weight_dtype)
+        used = self._weight_dtypes
+        return np.array([figure(dtype) for dtype in used.names]).take(used.rows)
 
     def per_gpu_and_weights(self, figure: Callable[[Gpu, Dtype], float]) -> FloatArray:
-        used = np.flatnonzero(np.bincount(self.weight_dtype))
-        table = np.zeros((len(self.gpus), len(DTYPES)))
-        table[:, used] = [[figure(gpu, DTYPES[i]) for i in used] for gpu in self.gpus]
-        return table[self.gpu, self.weight_dtype]
+        used = self._weight_dtypes
+        table = np.array([figure(gpu, dtype) for gpu in self.gpus for dtype in used.names], float)
+        return table.take(self.gpu * len(used.names) + used.rows)
+
+    @cached_property
+    def _weight_dtypes(self) -> "_InUse":
+        """Seldom is there more than one, and their figures are slow to work out."""
+        present = np.bincount(self.weight_dtype, minlength=1) > 0
+        present[0] |= not len(self)
+        names = [DTYPES[i] for i in np.flatnonzero(present)]
+        return _InUse(names, (np.cumsum(present) - 1).take(self.weight_dtype))
 
     def has(self, column: str, name: str) -> BoolArray:
         matches: BoolArray = getattr(self, column) == NAMED[column].index(name)

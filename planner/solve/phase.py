@@ -12,12 +12,13 @@ from planner.physics.operators import Timing
 from planner.physics.serving import serve
 from planner.solve import check
 from planner.solve.bounds import latency_of, steady
-from planner.solve.candidates import Candidates, Choice
+from planner.solve.candidates import Candidates, Choice, Spans
 from planner.solve.fleet.columns import Columns, best_columns
 from planner.solve.limits import SHARED, Limits
 from planner.solve.space import all_layouts, layouts_for, requests_on
 from planner.solve.tree import SpanTree
 from planner.spec.choices import Constraint, KvDtype
+from planner.spec.deployment import Deployment
 from planner.spec.errors import InputError
 from planner.spec.plan import Pool
 from planner.spec.question import Question
@@ -43,6 +44,8 @@ class Phase:
         if timing.is_measured and len(self.layouts):
             self.layouts = _measured(self.layouts, question, timing)
         self._columns: dict[str, Columns] = {}
+        self._curves: dict[tuple[int, int], Spans] = {}
+        self._pools: dict[tuple[Deployment, check.Sizing, float | None], Pool] = {}
         self.choices: dict[str, Choice | None] = {}
         """What the pool model has answered at the question's prices."""
 
@@ -94,7 +97,9 @@ class Phase:
         own = self.own(limits)
         if not own.has_demand:
             return choice
-        points = self.tree.candidates.batches(choice.layout, 1, choice.batch)
+        if (key := (choice.layout, choice.batch)) not in self._curves:
+            self._curves[key] = self.tree.candidates.batches(choice.layout, 1, choice.batch)
+        points = self._curves[key]
         latency = latency_of(self.layouts, own, points, choice.replicas / choice.share)
         if np.isinf(latency).all():
             return choice
@@ -103,7 +108,10 @@ class Phase:
     def pool(self, choice: Choice, limits: Limits) -> Pool:
         deployment = self.layouts.deployment(choice.layout, self.role, choice.batch)
         sizing = check.Sizing(choice.replicas, limits.spares, choice.share)
-        return check.evaluate(self.question, deployment, sizing, limits.rate, self._timing)
+        if (key := (deployment, sizing, limits.rate)) not in self._pools:
+            self._pools[key] = check.evaluate(self.question, *key, self._timing)
+        price = self.question.offers[self.layouts.gpu[choice.layout]].price
+        return self._pools[key].model_copy(update={"price": price})
 
     def ceiling(self, choice: Choice, limits: Limits) -> tuple[int, tuple[Constraint, ...]]:
         """How far the chosen layout's batch can grow, and the constraints that stop it there."""

@@ -26,11 +26,27 @@ DRAFT_TOKENS = (0, 1, 2, 3)
 CHUNKS = (2048, 8192)
 LONG_CHUNK = 16_384
 
+_KEPT = 3
+_RECENT: dict[str, Layouts] = {}
 _SHAPE = ("tp", "dp", "ep", "pp", "redundant_experts")
 
 
 def layouts_for(question: Question) -> Layouts:
-    """Every layout on the question's GPUs that its engine accepts."""
+    """Every layout on the question's GPUs that its engine accepts.
+
+    The last few are kept, as a what-if asks for the same ones at other lengths.
+    """
+    q, role = question, question.service.workload.role
+    choices = q.engines, q.weight_dtypes, q.kv_dtypes, q.overlaps, q.draft_tokens, _chunks(q)
+    key = repr((q.model, [offer.gpu for offer in q.offers], role, q.is_phase, choices))
+    layouts = _RECENT.pop(key, None) or _accepted(question)
+    _RECENT[key] = layouts
+    for old in list(_RECENT)[:-_KEPT]:
+        del _RECENT[old]
+    return layouts
+
+
+def _accepted(question: Question) -> Layouts:
     layouts = all_layouts(question)
     valid = engines.accepted(layouts, question.service.workload.role)
     valid &= pairs_freely(layouts, question.service.workload.role)

@@ -94,12 +94,14 @@ def _miss(constraint: Constraint, plan: Plan) -> str:
 
 
 def shape_of(plan: Costed) -> str:
-    """What a break-even flips: the GPU types and the layouts."""
-    pools = sorted(plan.pools, key=lambda pool: (pool.role != "prefill", pool.gpu))
-    return " + ".join(
-        f"{p.role} " * plan.is_split + p.gpu + f" {p.ways}" * (p.gpus_per_replica > 1)
-        for p in pools
-    )
+    """What a break-even flips: the GPU types, and the layout of a single pool.
+
+    The layouts of several pools change with nearly every replica, and would flip everywhere.
+    """
+    if len(plan.pools) == 1:
+        return plan.lead.gpu + f" {plan.lead.ways}" * (plan.lead.gpus_per_replica > 1)
+    gpus = " + ".join(sorted({pool.gpu for pool in plan.pools}))
+    return f"separate pools on {gpus}" if plan.is_split else gpus
 
 
 def _changes(base: Costed, plan: Costed) -> tuple[str, ...]:

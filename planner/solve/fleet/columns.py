@@ -23,8 +23,8 @@ COLUMN = np.dtype([(name, np.int64) for name in _WHOLE] + [("need", float)])
 Columns = NDArray[np.void]
 
 # Halvings of the range of a need: enough to tell spans apart, and enough to be exact.
-_ROUGH, _EXACT = 13, 44
-_TIERS = (8, 32)
+_ROUGH, _EXACT = 9, 40
+_TIERS = (32,)
 
 
 def best_columns(tree: SpanTree, kinds: IntArray, limits: Limits, among: BoolArray) -> Columns:
@@ -69,9 +69,9 @@ def _finalists(tree: SpanTree, best: "_Best", limits: Limits, nodes: IntArray) -
 def _carried_by_smaller(sizes: IntArray, carried: FloatArray) -> FloatArray:
     """For each size, the most that whole replicas of one smaller size carry on as many GPUs."""
     most = np.zeros_like(carried)
-    for own, size in enumerate(sizes[:-1]):
+    for own in np.flatnonzero(carried[:, :-1].any(axis=0)):
         larger = most[:, own + 1 :]
-        np.maximum(larger, carried[:, own, None] * (sizes[own + 1 :] // size), out=larger)
+        np.maximum(larger, carried[:, own, None] * (sizes[own + 1 :] // sizes[own]), out=larger)
     return most
 
 
@@ -151,8 +151,9 @@ def _need(
     if len(rows):
         own, dp, spare = [column[rows] for column in queue], dp[rows], spare[rows]
         too_few, enough = low[rows], np.full(len(rows), 2.0 * MAX_GPUS)
-        for _ in range(halvings):
-            tried = np.sqrt(too_few * enough)
+        for done in range(halvings):
+            # Twice as many replicas are nearly always enough.
+            tried = np.sqrt(too_few * enough) if done else 2 * too_few
             works = waiting_time(rate, tried * dp, *own) <= spare
             too_few, enough = np.where(works, too_few, tried), np.where(works, tried, enough)
         low[rows], high[rows] = too_few, enough

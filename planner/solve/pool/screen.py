@@ -1,6 +1,7 @@
 """Exact dominance: drop the spans of batches whose best case loses to a plan that is known."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,6 +31,11 @@ def shortlist(
     best = [ceiling, *[np.inf] * (len(goals) - 1)][: len(goals)]
     while True:
         nodes, spans, last = tree.timed(nodes, limits)
+        if goals and goals[0] == "cost_per_hour" and limits.ttft:
+            # Most spans lose even with no queue, whose replicas are slow to work out.
+            least = Bounds(candidates, replace(limits, ttft=None), spans, last).goal(goals[0])
+            kept = least <= best[0] * SLACK
+            nodes, spans, last = nodes[kept], spans.compress(kept), last[kept]
         firsts = tree.at_first(spans)
         at_first = Bounds(candidates, limits, firsts, spans["first"])
         works = at_first.possible(firsts["cycle"])
