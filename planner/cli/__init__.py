@@ -23,6 +23,7 @@ from planner.cli import (
     validate,
     whatif,
 )
+from planner.cli.sections import Sectioned
 
 app = typer.Typer(
     help="The cheapest way to serve an LLM at a given speed, proven by CP-SAT.",
@@ -33,12 +34,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-app.command("plan")(plan.plan)
-app.command("frontier")(frontier.frontier)
-app.command("whatif")(whatif.whatif)
-app.command("schedule")(schedule.schedule)
+app.command("plan", cls=Sectioned)(plan.plan)
+app.command("frontier", cls=Sectioned)(frontier.frontier)
+app.command("whatif", cls=Sectioned)(whatif.whatif)
+app.command("schedule", cls=Sectioned)(schedule.schedule)
 app.command("estimate")(estimate.estimate)
-app.command("launch")(launch.launch)
+app.command("launch", cls=Sectioned)(launch.launch)
 app.command("replay")(replay.replay)
 app.command("sweep")(sweep.sweep)
 app.command("roofline")(roofline.roofline)

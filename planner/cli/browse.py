@@ -5,6 +5,11 @@ from typing import Annotated
 import typer
 
 import planner
+from planner.cli.completion import (
+    GPUS,
+    MODELS,
+    one_of,
+)
 from planner.cli.options import Json, Scale
 from planner.cli.output import explaining_errors, present, progress_bar
 from planner.spec.errors import InputError
@@ -28,6 +33,7 @@ def show(
         typer.Argument(
             metavar="NAME",
             help="A model or GPU, its file, a config.json, a Hub id or a trace.",
+            autocompletion=one_of(MODELS, GPUS),
         ),
     ],
     scale: Scale = None,

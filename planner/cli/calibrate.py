@@ -5,15 +5,20 @@ from typing import Annotated, Any
 import typer
 
 import planner
-from planner.cli.options import WAYS, Gpu, Json, Weights, given, option, takes
+from planner.cli.completion import (
+    ENGINES,
+    MODELS,
+    one_of,
+)
+from planner.cli.options import WAYS, Gpu, Json, Kv, Weights, given, option, takes
 from planner.cli.output import explaining_errors, present, progress_bar
 
 _LAYOUT: dict[str, Any] = {
     "engine": Annotated[
-        str | None, option("NAME", "Default: sglang for its own files, else vllm.")
+        str | None, option("NAME", "Default: sglang for its own files, else vllm.", one_of(ENGINES))
     ],
     "weights": Weights,
-    "kv": Annotated[str | None, option("DTYPE", "bf16 (default), fp8 or fp4.")],
+    "kv": Kv,
     **WAYS,
     "replicas": Annotated[str | None, option("N", "Replicas behind the endpoint. Default: 1.")],
     "draft_tokens": Annotated[str | None, option("N", "Tokens of multi-token prediction.")],
@@ -32,7 +37,10 @@ def calibrate(
         list[str], typer.Argument(metavar="FILE...", help="Benchmark results or runs.")
     ],
     model: Annotated[
-        str, option("NAME", "A catalogue name, model file, config.json or Hugging Face id.")
+        str,
+        option(
+            "NAME", "A catalogue name, model file, config.json or Hugging Face id.", one_of(MODELS)
+        ),
     ],
     gpu: Gpu,
     out: Annotated[str, option("FILE", "Default: calibration.toml.")] = "calibration.toml",

@@ -5,6 +5,11 @@ from typing import Annotated, Any
 import typer
 
 import planner
+from planner.cli.completion import (
+    ENGINES,
+    OVERLAPS,
+    one_of,
+)
 from planner.cli.options import (
     WAYS,
     Accepted,
@@ -14,6 +19,7 @@ from planner.cli.options import (
     Input,
     Json,
     Kernels,
+    Kv,
     ModelName,
     Output,
     PrefixHit,
@@ -31,12 +37,15 @@ _OPTIONS: dict[str, Any] = {
     "input": Input,
     "output": Output,
     "context": Context,
-    "kv": Annotated[str | None, option("DTYPE", "bf16 (default), fp8 or fp4.")],
+    "kv": Kv,
     "weights": Weights,
     "overlap": Annotated[
-        str | None, option("NAME", "none (default), single-batch or two-microbatch.")
+        str | None,
+        option("NAME", "none (default), single-batch or two-microbatch.", one_of(OVERLAPS)),
     ],
-    "engine": Annotated[str | None, option("NAME", "vllm (default), sglang, trtllm or custom.")],
+    "engine": Annotated[
+        str | None, option("NAME", "vllm (default), sglang, trtllm or custom.", one_of(ENGINES))
+    ],
     "role": Role,
     "balanced": Annotated[bool | None, typer.Option("--balanced", help="Route perfectly evenly.")],
     "redundant_experts": Annotated[str | None, option("N", "Extra copies of experts in a layer.")],

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import planner
-from planner.cli.options import option
+from planner.cli.options import as_typed, option
 from planner.spec.errors import InputError
 
 if TYPE_CHECKING:
@@ -71,10 +71,7 @@ class Files:
 
         for path in (path for path in self.paths.values() if was_read(path)):
             raise InputError("is one of the question's own files. Name another.", place=str(path))
-        typed = []
-        for name, value in question.items():
-            is_switch = isinstance(value, bool)
-            typed += [flag("no_" * (not value) + name)] if is_switch else [flag(name), str(value)]
+        typed = as_typed(question.items())
         for kind, path in self.paths.items():
             planner.save_report(
                 path,

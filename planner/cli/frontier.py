@@ -3,6 +3,9 @@
 from typing import Annotated, Any
 
 import planner
+from planner.cli.completion import (
+    one_of,
+)
 from planner.cli.files import FILES, Files
 from planner.cli.options import QUESTION, Json, Source, given, option, takes
 from planner.cli.output import explaining_errors, present, progress_bar
@@ -11,7 +14,9 @@ from planner.cli.output import explaining_errors, present, progress_bar
 @takes(QUESTION | FILES)
 def frontier(
     model: Source,
-    axis: Annotated[str, option("NAME", "speed (default) or ttft.")] = "speed",
+    axis: Annotated[
+        str, option("NAME", "speed (default) or ttft.", one_of("speed", "ttft"))
+    ] = "speed",
     as_json: Json = False,
     **options: Any,
 ) -> None:

@@ -5,6 +5,11 @@ from typing import Annotated, Any
 import typer
 
 import planner
+from planner.cli.completion import (
+    MODELS,
+    SCENARIOS,
+    one_of,
+)
 from planner.cli.options import AIMS, QUESTION, Json, given, option, takes
 from planner.cli.output import NO_PLAN, explaining_errors, present, progress_bar
 
@@ -12,7 +17,12 @@ from planner.cli.output import NO_PLAN, explaining_errors, present, progress_bar
 @takes(QUESTION | AIMS)
 def launch(
     source: Annotated[
-        str, typer.Argument(metavar="PLAN", help="A saved plan's JSON, a model or a scenario.")
+        str,
+        typer.Argument(
+            metavar="PLAN",
+            help="A saved plan's JSON, a model or a scenario.",
+            autocompletion=one_of(MODELS, SCENARIOS),
+        ),
     ],
     checkpoint: Annotated[
         list[str] | None,
@@ -21,7 +31,7 @@ def launch(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Print the commands that start a plan's servers, as a bash script.
+    """Print a bash script that starts a plan's servers.
 
     It includes the routers, and a benchmark that tests the plan. Given a model or a scenario, it
     plans first, with the options of plan. Exits 1 if there is no plan.

@@ -5,7 +5,11 @@ from typing import Annotated
 import typer
 
 import planner
-from planner.cli.options import Json, ModelName, option
+from planner.cli.completion import (
+    GPUS,
+    one_of,
+)
+from planner.cli.options import Json, ModelName, Weights, option
 from planner.cli.output import explaining_errors, present, progress_bar
 
 
@@ -13,10 +17,14 @@ def measure(
     model: ModelName,
     out: Annotated[str, option("DIR", "The folder to write the tables to.")],
     gpu: Annotated[
-        str | None, option("NAME", "The name or GPU file to plan with. Default: the device's.")
+        str | None,
+        option("NAME", "The name or GPU file to plan with. Default: the device's.", one_of(GPUS)),
     ] = None,
     device: Annotated[
-        str | None, option("NAME", "cpu, cuda or cuda:N. Default: cuda if there is one.")
+        str | None,
+        option(
+            "NAME", "cpu, cuda or cuda:N. Default: cuda if there is one.", one_of("cpu", "cuda")
+        ),
     ] = None,
     tp: Annotated[
         list[str] | None, option("A,B", "Default: 1, 2, 4 and 8, as heads allow.")
@@ -28,9 +36,7 @@ def measure(
         list[str] | None, option("A,B", "Sequences of one DP rank. Default: 1, 2, 4 to 256.")
     ] = None,
     context: Annotated[list[str] | None, option("A,B", "Mean contexts. Default: 4500.")] = None,
-    weights: Annotated[
-        str | None, option("DTYPE", "bf16, fp8, fp4 or int4. Default: as published.")
-    ] = None,
+    weights: Weights = None,
     draft_tokens: Annotated[str, option("N", "Also time steps that verify N drafts.")] = "0",
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace tables that measure did not write.")

@@ -5,7 +5,23 @@ from typing import Annotated, Any
 import typer
 
 import planner
-from planner.cli.options import Gpu, Input, Json, Output, Speed, Tpot, Weights, given, option, takes
+from planner.cli.completion import (
+    MODELS,
+    one_of,
+)
+from planner.cli.options import (
+    Gpu,
+    Input,
+    Json,
+    Kv,
+    Output,
+    Speed,
+    Tpot,
+    Weights,
+    given,
+    option,
+    takes,
+)
 from planner.cli.output import explaining_errors, present
 from planner.methods.defaults import MBU, MFU, OVERHEAD
 
@@ -15,7 +31,7 @@ _OPTIONS: dict[str, Any] = {
     "input": Input,
     "output": Output,
     "weights": Weights,
-    "kv": Annotated[str | None, option("DTYPE", "bf16 (default), fp8 or fp4.")],
+    "kv": Kv,
     "mfu": Annotated[str | None, option("SHARE", f"Of peak compute in prefill. Default: {MFU}.")],
     "mbu": Annotated[str | None, option("SHARE", f"Of peak bandwidth in decode. Default: {MBU}.")],
     "overhead": Annotated[str | None, option("X", f"Factor on memory. Default: {OVERHEAD}.")],
@@ -31,7 +47,12 @@ _OPTIONS: dict[str, Any] = {
 @takes(_OPTIONS)
 def napkin(
     model: Annotated[
-        str | None, typer.Argument(metavar="MODEL", help="A name, a file, or a size: 8B, 30B-A3B.")
+        str | None,
+        typer.Argument(
+            metavar="MODEL",
+            help="A name, a file, or a size: 8B, 30B-A3B.",
+            autocompletion=one_of(MODELS),
+        ),
     ] = None,
     *,
     gpu: Gpu,

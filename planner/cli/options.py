@@ -1,23 +1,40 @@
 """Options that several commands share. Values stay text: the API parses them, units and all."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, TypeVar
 
 import typer
 
+from planner.cli.completion import (
+    BASES,
+    DTYPES,
+    ENGINES,
+    GPUS,
+    KV_DTYPES,
+    MODELS,
+    OVERLAPS,
+    ROLES,
+    SCENARIOS,
+    Completer,
+    one_of,
+    several_of,
+)
+
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def option(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, show_default=False)
+def option(metavar: str, help: str, complete: Completer | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False, autocompletion=complete)
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ModelName = Annotated[
     str,
     typer.Argument(
-        metavar="MODEL", help="A catalogue name, model file, config.json or Hugging Face id."
+        metavar="MODEL",
+        help="A catalogue name, model file, config.json or Hugging Face id.",
+        autocompletion=one_of(MODELS),
     ),
 ]
 Source = Annotated[
@@ -25,16 +42,22 @@ Source = Annotated[
     typer.Argument(
         metavar="MODEL",
         help="A catalogue name, model file, config.json, Hugging Face id or scenario.",
+        autocompletion=one_of(MODELS, SCENARIOS),
     ),
 ]
-Gpu = Annotated[str, option("NAME", "A catalogue name or a GPU file.")]
-Weights = Annotated[str | None, option("DTYPE", "bf16, fp8, fp4 or int4. Default: as published.")]
+Gpu = Annotated[str, option("NAME", "A catalogue name or a GPU file.", one_of(GPUS))]
+Weights = Annotated[
+    str | None, option("DTYPE", "bf16, fp8, fp4 or int4. Default: as published.", one_of(DTYPES))
+]
+Kv = Annotated[str | None, option("DTYPE", "bf16 (default), fp8 or fp4.", one_of(KV_DTYPES))]
 Speed = Annotated[str | None, option("TOK/S", "Output tokens a second for each user.")]
 Tpot = Annotated[str | None, option("TIME", "Time per output token, such as 50ms.")]
 Input = Annotated[str | None, option("TOKENS", "Tokens in a prompt, such as 4k. Default: 4000.")]
 Output = Annotated[str | None, option("TOKENS", "Tokens in a reply. Default: 1000.")]
 Context = Annotated[str | None, option("TOKENS", "Mean context. Default: input + output/2.")]
-Role = Annotated[str | None, option("NAME", "both, decode or prefill. Default: both.")]
+Role = Annotated[
+    str | None, option("NAME", "both, decode or prefill. Default: both.", one_of(ROLES))
+]
 Kernels = Annotated[
     str | None, option("DIR", "Time decode from the measured kernel tables in this folder.")
 ]
@@ -68,12 +91,17 @@ QUESTION: dict[str, Any] = {
     "trace": Annotated[str | None, option("FILE", "Take the rate and lengths from a request log.")],
     "scale": Scale,
     "gpu": Annotated[
-        list[str] | None, option("A,B", "GPU names or files. Default: all that have a price.")
+        list[str] | None,
+        option("A,B", "GPU names or files. Default: all that have a price.", several_of(GPUS)),
     ],
     "price": Annotated[list[str] | None, option("GPU=USD", "Your price per GPU-hour: h200=3.2.")],
     "prices": Annotated[
         list[str] | None,
-        option("BASIS", "on-demand (default), on-demand-low, reserved, owned, or CSV files."),
+        option(
+            "BASIS",
+            "on-demand (default), on-demand-low, reserved, owned, or CSV files.",
+            one_of(BASES),
+        ),
     ],
     "spot": Annotated[
         bool | None, typer.Option("--spot/--no-spot", help="Use the price files' spot prices.")
@@ -87,25 +115,38 @@ QUESTION: dict[str, Any] = {
     "max_gpus": Annotated[str | None, option("N", "The most GPUs in the whole plan.")],
     "budget": Annotated[str | None, option("USD", "The most dollars an hour.")],
     "engine": Annotated[
-        list[str] | None, option("A,B", "vllm, sglang, trtllm (default: the best), or custom.")
+        list[str] | None,
+        option("A,B", "vllm, sglang, trtllm (default: the best), or custom.", several_of(ENGINES)),
     ],
     "weights": Annotated[
-        list[str] | None, option("A,B", "bf16, fp8, fp4 or int4. Default: as published.")
+        list[str] | None,
+        option("A,B", "bf16, fp8, fp4 or int4. Default: as published.", several_of(DTYPES)),
     ],
-    "kv": Annotated[list[str] | None, option("A,B", "bf16, fp8 (default: the better), or fp4.")],
+    "kv": Annotated[
+        list[str] | None,
+        option("A,B", "bf16, fp8 (default: the better), or fp4.", several_of(KV_DTYPES)),
+    ],
     "overlap": Annotated[
-        list[str] | None, option("A,B", "none, single-batch or two-microbatch. Default: the best.")
+        list[str] | None,
+        option(
+            "A,B", "none, single-batch or two-microbatch. Default: the best.", several_of(OVERLAPS)
+        ),
     ],
     "role": Annotated[
         str | None,
-        option("NAME", "both (one pool) or split (default: the cheaper); or decode or prefill."),
+        option(
+            "NAME",
+            "both (one pool) or split (default: the cheaper); or decode or prefill.",
+            one_of(ROLES, "split"),
+        ),
     ],
     "chunk_tokens": Annotated[
         list[str] | None, option("A,B", "One pool's tokens a step. Default: 2Ki, 8Ki or 16Ki.")
     ],
     "prefix_hit": PrefixHit,
     "draft_tokens": Annotated[
-        str | None, option("N", "Multi-token prediction: a number, or auto. Default: 0.")
+        str | None,
+        option("N", "Multi-token prediction: a number, or auto. Default: 0.", one_of("auto")),
     ],
     "accepted": Accepted,
     "spares": Annotated[str | None, option("N", "Spare replicas in each pool. Default: 0.")],
@@ -133,7 +174,8 @@ AIMS: dict[str, Any] = {
         str | None, option("N", "Size by replay, so that the targets hold at this one, such as 99.")
     ],
     "maximize": Annotated[
-        str | None, option("rate", "Find the most that --budget or --max-gpus can serve.")
+        str | None,
+        option("rate", "Find the most that --budget or --max-gpus can serve.", one_of("rate")),
     ],
 }
 
@@ -159,3 +201,14 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed. A list may be given with commas, or by repeating its flag."""
     typed = {name: value for name, value in options.items() if value is not None}
     return {name: ",".join(v) if isinstance(v, list) else v for name, v in typed.items()}
+
+
+def as_typed(options: Iterable[tuple[str, Any]]) -> list[str]:
+    """The words of a command line that gives these options."""
+    from planner.report.words import flag
+
+    words = []
+    for name, value in options:
+        is_switch = isinstance(value, bool)
+        words += [flag("no_" * (not value) + name)] if is_switch else [flag(name), str(value)]
+    return words

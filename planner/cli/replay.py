@@ -28,7 +28,7 @@ def replay(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Play requests one by one through a plan, and give their percentiles.
+    """Play requests through a plan, and give their percentiles.
 
     Exits 1 if the plan's targets are missed.
 

@@ -3,7 +3,11 @@
 from typing import Annotated, Any
 
 import planner
-from planner.cli.options import Json, ModelName, Weights, option, takes
+from planner.cli.completion import (
+    GPUS,
+    one_of,
+)
+from planner.cli.options import Json, Kv, ModelName, Weights, option, takes
 from planner.cli.output import explaining_errors, present
 from planner.methods.defaults import ETA, MARGIN
 from planner.spec.errors import InputError
@@ -13,8 +17,10 @@ _POINT: dict[str, Any] = {
     "context": Annotated[str | None, option("TOKENS", "Mean context; in prefill, a prompt.")],
     "positions": Annotated[str | None, option("N", "Positions verified a step. Default: 1.")],
     "accepted": Annotated[str | None, option("TOKENS", "Tokens that a step yields. Default: 1.")],
-    "role": Annotated[str | None, option("NAME", "decode (default) or prefill.")],
-    "kv": Annotated[str | None, option("DTYPE", "bf16 (default), fp8 or fp4.")],
+    "role": Annotated[
+        str | None, option("NAME", "decode (default) or prefill.", one_of("decode", "prefill"))
+    ],
+    "kv": Kv,
     "weights": Weights,
     "active_parameters": Annotated[str | None, option("N", "Such as 37B. Default: the shape's.")],
     "weight_bytes": Annotated[str | None, option("SIZE", "Weights read a step, such as 37GB.")],
@@ -32,7 +38,9 @@ _POINT: dict[str, Any] = {
 @takes(_POINT)
 def roofline(
     model: ModelName,
-    gpu: Annotated[str | None, option("NAME", "A catalogue name or a GPU file.")] = None,
+    gpu: Annotated[
+        str | None, option("NAME", "A catalogue name or a GPU file.", one_of(GPUS))
+    ] = None,
     eta: Annotated[
         str | None, option("SHARE", f"Default: {ETA['decode']}, or {ETA['prefill']} in prefill.")
     ] = None,
@@ -46,7 +54,9 @@ def roofline(
     points: Annotated[
         str | None, option("FILE", "A CSV of measured points to fit and score.")
     ] = None,
-    fit_on: Annotated[str | None, option("GPU", "With --points. Default: the first row's.")] = None,
+    fit_on: Annotated[
+        str | None, option("GPU", "With --points. Default: the first row's.", one_of(GPUS))
+    ] = None,
     margin: Annotated[str | None, option("SHARE", f"With --points. Default: {MARGIN}.")] = None,
     as_json: Json = False,
     **point: Any,

@@ -27,7 +27,7 @@ def schedule(model: Source, as_json: Json = False, **options: Any) -> None:
     day, and its replicas follow the demand. Exits 1 if the peak has no plan.
 
     \b
-    Examples:
+    Example:
       planner schedule office-hours --reserved-price h100=1.9
       planner schedule qwen3-32b --speed 30 --hourly day.csv
     """

@@ -6,6 +6,10 @@ from typing import Annotated
 import typer
 
 import planner
+from planner.cli.completion import (
+    KV_DTYPES,
+    several_of,
+)
 from planner.cli.options import Gpu, Json, Kernels, ModelName, Weights, option
 from planner.cli.output import NO_PLAN, explaining_errors, present
 from planner.spec.errors import InputError
@@ -16,7 +20,9 @@ def sweep(
     gpu: Gpu,
     context: Annotated[str | None, option("TOKENS", "Mean context. Default: 4500.")] = None,
     speed: Annotated[str, option("TOK/S", "The online target per user. Default: 20.")] = "20",
-    kv: Annotated[str, option("A,B", "KV dtypes. Default: fp8,bf16.")] = "fp8,bf16",
+    kv: Annotated[
+        str, option("A,B", "KV dtypes. Default: fp8,bf16.", several_of(KV_DTYPES))
+    ] = "fp8,bf16",
     weights: Weights = None,
     memory: Annotated[str | None, option("SIZE", "Usable memory of a GPU, such as 80GiB.")] = None,
     redundant_experts: Annotated[

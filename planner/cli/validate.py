@@ -5,6 +5,9 @@ from typing import Annotated
 import typer
 
 import planner
+from planner.cli.completion import (
+    one_of,
+)
 from planner.cli.options import CalibrationFile, Json, option
 from planner.cli.output import explaining_errors, present, progress_bar
 
@@ -14,7 +17,8 @@ Runs = Annotated[str, typer.Argument(metavar="RUNS.csv", help="Measured runs, on
 def validate(
     runs: Runs,
     hold_out: Annotated[
-        str | None, option("GROUP", "Refit without each gpu or model in turn.")
+        str | None,
+        option("GROUP", "Refit without each gpu or model in turn.", one_of("gpu", "model")),
     ] = None,
     calibration: CalibrationFile = None,
     as_json: Json = False,
@@ -38,7 +42,7 @@ def fit(
     runs: Runs,
     out: Annotated[str | None, option("DIR", "Default: in the package, where they ship.")] = None,
 ) -> None:
-    """For maintainers: refit the shared coefficients and their ranges.
+    """For maintainers: refit the shipped coefficients and ranges.
 
     It also reads runs_*.csv and kernels/ beside the file. For your own runs, use calibrate.
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import planner
-from planner.cli.options import QUESTION, Json, Source, given, option, takes
+from planner.cli.options import QUESTION, Json, Source, as_typed, given, option, takes
 from planner.cli.output import NO_PLAN, explaining_errors, present, progress_bar
 
 
@@ -57,7 +57,7 @@ def whatif(
         flags = [*question.items(), *([("keep", keep)] if keep else [])]
         flags += [("vary", f"{n}={typed(n, v)}") for n, v in answer.counterexample.values.items()]
         flags += [("require", rule) for rule in answer.requirements]
-        words = [word for name, value in flags for word in (f"--{name.replace('_', '-')}", value)]
+        words = as_typed(flags)
         # One unwrapped line, so that it can be pasted.
         typer.echo(
             f"\nReproduce it:\n  {shlex.join(['planner', 'whatif', model, *words])}", err=as_json

@@ -122,6 +122,13 @@ def test_bad_input_exits_2_with_one_message(cli, line, message):
     assert result.stderr.count("\n") == 1
 
 
+def test_a_counterexample_repeats_the_switches(cli):
+    line = "whatif qwen3-8b --gpu h100 --no-mix --range rate=1..2 --require gpus<1"
+    again = cli(line).stdout.splitlines()[-1].strip().removeprefix("planner ")
+    assert " --no-mix " in again
+    assert cli(again).exit_code == 1
+
+
 def test_version(cli):
     assert cli("--version").stdout == f"planner {planner.__version__}\n"
 
