@@ -1,7 +1,7 @@
 """Running CP-SAT: its settings, its statuses, and Ctrl-C."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from ortools.sat.python import cp_model
 
@@ -10,6 +10,7 @@ from planner.spec.errors import InputError
 SECONDS_PER_SOLVE = 60.0
 
 _PRICE_DIGITS = 10
+_SECONDS_BETWEEN_STOPS = 0.01
 
 
 class OutOfTimeError(InputError):
@@ -56,7 +57,8 @@ def solve(
     if status == cp_model.UNKNOWN:
         raise OutOfTimeError
     if status == cp_model.MODEL_INVALID:
-        raise RuntimeError(f"invalid CP-SAT model: {model.validate()}")
+        # This status also stands for invalid parameters, of which the model knows nothing.
+        raise RuntimeError(f"invalid CP-SAT model: {solver.solution_info()}")
     return None if status == cp_model.INFEASIBLE else solver, status != cp_model.FEASIBLE
 
 
@@ -67,5 +69,7 @@ def _interruptibly(solver: cp_model.CpSolver, model: cp_model.CpModel) -> cp_mod
         try:
             return running.result()
         finally:
+            # A stop that comes before the search has begun is lost, so it is repeated.
             while not running.done():
                 solver.stop_search()
+                wait([running], _SECONDS_BETWEEN_STOPS)
