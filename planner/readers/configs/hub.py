@@ -34,18 +34,19 @@ def hub_id(text: str) -> str | None:
 def fetch_model(repository: str) -> Model:
     from huggingface_hub import try_to_load_from_cache
 
-    notes = []
+    notes: list[str] = []
+    config = None
     try:
         config = _download(repository, CONFIG)
+        quantization = config and _download(repository, QUANTIZATION)
     except _NoAnswerError:
         cached, beside = (try_to_load_from_cache(repository, n) for n in (CONFIG, QUANTIZATION))
-        if not isinstance(cached, str):
+        # With the Hub down, the library gives a cached file but fails on one known to be absent.
+        if not isinstance(cached, str) or (config and beside is None):
             raise
         config, quantization = Path(cached), Path(beside) if isinstance(beside, str) else None
         # A cache that another program filled has no record of the files that do not exist.
         notes += [_UNCHECKED] if beside is None else []
-    else:
-        quantization = config and _download(repository, QUANTIZATION)
     if config is None:
         cause = (
             f"has no {CONFIG} on Hugging Face. Check its spelling. "

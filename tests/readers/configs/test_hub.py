@@ -118,6 +118,16 @@ def test_an_unreachable_hub_falls_back_on_the_cache(server, plain, monkeypatch):
         planner.show("acme/other")
 
 
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_hub_that_is_down_falls_back_on_the_cache(server, plain, monkeypatch, status):
+    """The library itself gives the cached config, but fails on a file that it knows is absent."""
+    server.files = {CONFIG: plain}
+    online = planner.show("acme/mine")
+    monkeypatch.setattr(hub, "TIMEOUT", 0.5)
+    server.files = dict.fromkeys([CONFIG, QUANTIZATION], (status, None))
+    assert planner.show("acme/mine") == online
+
+
 def test_offline_mode_uses_only_the_cache(server, plain, monkeypatch):
     server.files = {CONFIG: plain}
     huggingface_hub.hf_hub_download("acme/mine", CONFIG)
