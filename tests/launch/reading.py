@@ -97,7 +97,7 @@ def _trtllm(command, o, experts):
         "dp": dp,
         "ep": ep,
         "pp": int(o.get("--pp_size", 1)),
-        "batch": int(o["--max_batch_size"]),
+        "batch": int(o["--max_batch_size"]) * int(o.get("--pp_size", 1)),
         "chunk_tokens": int(o["--max_num_tokens"]),
         "kv_dtype": {"auto": "bf16", "fp8": "fp8", "nvfp4": "fp4"}[o["--kv_cache_dtype"]],
         "overlap": "none",

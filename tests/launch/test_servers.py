@@ -68,7 +68,10 @@ def test_every_flag_and_value_is_one_that_the_engine_has(known, engine, data):
 def test_reading_a_command_back_gives_the_plans_layout(engine, data):
     for server in servers(data.draw(plans(engine))):
         got, own = server.read, server.pool
-        assert {n: getattr(got, n) for n in SETTINGS} == {n: getattr(own, n) for n in SETTINGS}
+        expected = {n: getattr(own, n) for n in SETTINGS}
+        if server.command.engine == "trtllm":
+            expected["batch"] += -own.batch % own.pp
+        assert {n: getattr(got, n) for n in SETTINGS} == expected
         assert got.all_to_all == server.layouts.uses_all_to_all[0]
         assert got.caches_prefixes or not own.workload.prefix_hit
         assert own.workload.longest <= got.context <= server.model.max_context
@@ -78,6 +81,15 @@ def test_reading_a_command_back_gives_the_plans_layout(engine, data):
             assert got.chunk_tokens == max(own.batch * (own.draft_tokens + 1), 256)
         else:
             assert got.chunk_tokens == own.chunk_tokens
+
+
+@pytest.mark.parametrize(
+    ("pp", "batch", "size"), [(1, 37, 37), (2, 37, 19), (4, 64, 16), (2, 1, 1)]
+)
+def test_tensorrt_llms_batch_size_is_that_of_a_microbatch(pp, batch, size):
+    (server,) = servers(plan_of(pool("qwen3-32b", "h100", engine="trtllm", pp=pp, batch=batch)))
+    assert int(server.options["--max_batch_size"]) == size
+    assert config(server.command)["cuda_graph_config.max_batch_size"] == size
 
 
 @on_each_engine

@@ -1,5 +1,6 @@
 """The commands of TensorRT-LLM."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from planner.engines.launching.parts import START_SECONDS, Front, Server, Site, Traffic
@@ -27,7 +28,7 @@ def processes(server: Server, site: Site) -> Iterator[Process]:
         "--ep_size": pool.ep if server.model.expert_layers else None,
         "--gpus_per_node": server.gpu.gpus_per_node if len(site.nodes) > 1 else None,
         "--kv_cache_dtype": _KV_DTYPES[pool.kv_dtype],
-        "--max_batch_size": pool.batch,
+        "--max_batch_size": _microbatch(server),
         "--max_num_tokens": server.chunk_tokens,
         "--enable_chunked_prefill": True,
         "--max_seq_len": server.context,
@@ -105,9 +106,14 @@ def fraction(server: Server) -> float:
     return server.fraction
 
 
+def _microbatch(server: Server) -> int:
+    """Its batch size is that of one step, and a pipeline has a step in flight for each stage."""
+    return math.ceil(server.pool.batch / server.pool.pp)
+
+
 def _config(server: Server) -> dict[str, object]:
     pool = server.pool
-    graphs = {"max_batch_size": pool.batch, "enable_padding": True}
+    graphs = {"max_batch_size": _microbatch(server), "enable_padding": True}
     config: dict[str, object] = {
         "cuda_graph_config": None if pool.role == "prefill" else graphs,
         "disable_overlap_scheduler": pool.role == "prefill" or None,
