@@ -136,7 +136,8 @@ def check_shared_rules(server, got):
             assert is_dense or layer.shared_width / got.tp % 128 == 0
     assert stage * got.pp % got.nodes == 0
     assert stage * got.pp / got.nodes <= server.gpu.gpus_per_node
-    assert got.batch * (got.draft_tokens + 1) <= got.chunk_tokens
+    in_a_step = int(server.options.get("--max_batch_size", got.batch))
+    assert in_a_step * (got.draft_tokens + 1) <= got.chunk_tokens
     assert model.draft_layers or not got.draft_tokens
     assert got.kv_dtype != "fp4" or server.gpu.architecture == "blackwell"
     assert not got.all_to_all or server.gpu.architecture not in ("ampere", "ada")
@@ -195,7 +196,7 @@ def check_trtllm(server, got, o):
     if got.backend == "DEEPEPLOWLATENCY":
         assert server.model.hidden in (2048, 2560, 3584, 4096, 5120, 6144, 7168)
         limit = int(server.command.env["TRTLLM_DEEP_EP_TOKEN_LIMIT"])
-        assert got.batch * (got.draft_tokens + 1) <= limit
+        assert int(server.options["--max_batch_size"]) * (got.draft_tokens + 1) <= limit
     oldest = {"fp8": ("hopper", "blackwell"), "fp4": ("blackwell",)}.get(server.pool.weight_dtype)
     assert oldest is None or server.gpu.architecture in oldest
 

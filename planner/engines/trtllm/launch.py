@@ -99,7 +99,10 @@ def notes(server: Server) -> Iterator[str]:
             "folder that they share. Give the hosts by their Slurm names, in Slurm's order."
         )
     if _forced_traffic(server) == "DEEPEP" and server.pool.role != "prefill":
-        yield "whether DeepEP keeps CUDA graphs across nodes was not checked."
+        yield (
+            "some builds of DeepEP refuse CUDA graphs across nodes. If the server does not start, "
+            "set cuda_graph_config to null; it then decodes more slowly than planned."
+        )
 
 
 def fraction(server: Server) -> float:
