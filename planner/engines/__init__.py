@@ -78,22 +78,6 @@ def batch_cap(layouts: Layouts, role: Role) -> FloatArray:
     return np.asarray(np.minimum(sent, layouts.step_tokens(role)) // (layouts.draft_tokens + 1))
 
 
-def can_hand_over(layouts: Layouts) -> BoolArray:
-    """The layouts that may be one of separate pools. Of any two, one's TP divides the other's."""
-    has_network = layouts.per_gpu(lambda gpu: gpu.nic_gb_s is not None)
-    return np.asarray(has_network & (layouts.tp & (layouts.tp - 1) == 0))
-
-
-def cache_format(layouts: Layouts) -> IntArray:
-    """A number that is equal where one layout can take over another's requests."""
-    vendors = sorted({gpu.vendor for gpu in layouts.gpus})
-    vendor = layouts.per_gpu(lambda gpu: vendors.index(gpu.vendor))
-    # A 4-bit cache is packed for its TP, and cannot be cut again.
-    packed_for = layouts.tp * layouts.has("kv_dtype", "fp4")
-    settings = layouts.engine, layouts.weight_dtype, layouts.kv_dtype, layouts.draft_tokens
-    return np.asarray(np.ravel_multi_index((vendor, *settings, packed_for), (64,) * 6))
-
-
 def batch_refusal(layouts: Layouts, role: Role, batch: int) -> str | None:
     """Why the engine of a single layout would not take this batch, if it would not."""
     module = MODULES[ENGINES[layouts.engine[0]]]

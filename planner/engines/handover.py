@@ -1,34 +1,47 @@
-"""The layouts between which an engine cannot hand a cache from prefill to decode."""
+"""Between which layouts an engine can hand a cache from prefill to decode."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from planner.engines.rules import Refusal
-from planner.physics.arrays import BoolArray
+from planner.engines.rules import Refusal, has_linear_attention
+from planner.physics.arrays import BoolArray, IntArray
 from planner.physics.layouts import Layouts
 from planner.spec.choices import Role
 from planner.spec.deployment import Deployment
-from planner.spec.layers import Linear
 
 
 def handover_refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
     """The layouts that start as a server of their own, but not as one side of a pair."""
     piped = layouts.runs("vllm") & (layouts.pp > 1)
-    is_hybrid = any(isinstance(attention, Linear) for attention in layouts.model.attentions)
     yield Refusal(piped & (role == "decode"), "on vLLM, a decode pool cannot have PP.")
     yield Refusal(
-        piped & (role == "prefill" and is_hybrid),
+        piped & (role == "prefill" and has_linear_attention(layouts.model)),
         "on vLLM, a prefill pool cannot have PP with linear attention.",
     )
 
 
 def pairs_freely(layouts: Layouts, role: Role) -> BoolArray:
-    """The layouts whose pipeline suits any pool of the other phase, for a search that picks each
-    side alone."""
+    """The layouts whose pipeline suits any pool of the other phase."""
     refused = [broken for broken, _ in handover_refusals(layouts, role)]
     needs_same_pp = layouts.runs("sglang") & (layouts.pp > 1) & (role == "decode")
     return np.asarray(~np.any([*refused, needs_same_pp], axis=0))
+
+
+def can_hand_over(layouts: Layouts) -> BoolArray:
+    """The layouts that may be one of separate pools. Of any two, one's TP divides the other's."""
+    has_network = layouts.per_gpu(lambda gpu: gpu.nic_gb_s is not None)
+    return np.asarray(has_network & (layouts.tp & (layouts.tp - 1) == 0))
+
+
+def cache_format(layouts: Layouts) -> IntArray:
+    """A number that is equal where one layout can take over another's requests."""
+    vendors = sorted({gpu.vendor for gpu in layouts.gpus})
+    vendor = layouts.per_gpu(lambda gpu: vendors.index(gpu.vendor))
+    # A 4-bit cache is packed for its TP, and cannot be cut again.
+    packed_for = layouts.tp * layouts.has("kv_dtype", "fp4")
+    settings = layouts.engine, layouts.weight_dtype, layouts.kv_dtype, layouts.draft_tokens
+    return np.asarray(np.ravel_multi_index((vendor, *settings, packed_for), (64,) * 6))
 
 
 def pair_refusal(prefill: Deployment, decode: Deployment) -> str | None:

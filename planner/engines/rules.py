@@ -7,7 +7,7 @@ import numpy as np
 
 from planner.physics.arrays import BoolArray, IntArray
 from planner.physics.layouts import Layouts
-from planner.spec.layers import Dense, Experts, GroupedQuery, Latent, Linear, Sliding, SparseLatent
+from planner.spec.layers import Dense, Experts, Latent, Linear, SparseLatent
 from planner.spec.model import Model, Part
 
 BLACKWELL = ("blackwell", "blackwell-sm120")
@@ -90,6 +90,10 @@ def has_latent_attention(model: Model) -> bool:
     return any(isinstance(attention, Latent | SparseLatent) for attention in model.attentions)
 
 
+def has_linear_attention(model: Model) -> bool:
+    return any(isinstance(attention, Linear) for attention in model.attentions)
+
+
 def has_fp8_blocks(layouts: Layouts, part: Part, width: int) -> BoolArray:
     """Whether a matrix of `part` is FP8 with block scales. Blocks need a width that they tile."""
     model, block = layouts.model, layouts.model.weights.fp8_block
@@ -114,8 +118,7 @@ def _head_refusals(layouts: Layouts) -> Iterator[Refusal]:
         yield Refusal(
             attention.heads % tp != 0, f"TP {{tp}} must divide the {attention.heads} heads."
         )
-        if isinstance(attention, GroupedQuery | Sliding):
-            heads = attention.kv_heads
+        if heads := getattr(attention, "kv_heads", 0):
             yield Refusal(
                 np.logical_and(heads % tp != 0, tp % heads != 0),
                 f"TP {{tp}} must divide the {heads} KV heads, or be a multiple of them.",

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from planner import engines
+from planner.engines.handover import cache_format
 from planner.physics.arrays import BoolArray, IntArray
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
@@ -144,7 +145,7 @@ class Phase:
     def _kinds(self) -> tuple[IntArray, IntArray]:
         if not self.question.is_phase:
             return np.zeros(1, dtype=np.int64), np.zeros_like(self.layouts.tp)
-        return np.unique(engines.cache_format(self.layouts) + 1, return_inverse=True)
+        return np.unique(cache_format(self.layouts) + 1, return_inverse=True)
 
 
 def _measured(layouts: Layouts, question: Question, timing: Timing) -> Layouts:

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from planner import engines
-from planner.engines.handover import pairs_freely
+from planner.engines.handover import can_hand_over, pairs_freely
 from planner.physics.arrays import IntArray, one
 from planner.physics.coefficients import default_coefficients
 from planner.physics.layouts import NAMED, Layouts
@@ -51,7 +51,7 @@ def _accepted(question: Question) -> Layouts:
     valid = engines.accepted(layouts, question.service.workload.role)
     valid &= pairs_freely(layouts, question.service.workload.role)
     if question.is_phase:
-        valid &= engines.can_hand_over(layouts)
+        valid &= can_hand_over(layouts)
     return layouts.take(np.flatnonzero(valid))
 
 

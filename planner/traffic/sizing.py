@@ -6,7 +6,7 @@ from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import count, product
 
-from planner import engines
+from planner.engines.handover import cache_format
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.solve.bounds import SLACK
@@ -223,7 +223,7 @@ class _Search:
     def _pairs(self, one: Deployment, other: Deployment) -> bool:
         question = self._solver.question
         gpus = [offer.gpu for offer in question.offers]
-        first, second = engines.cache_format(Layouts.of(question.model, gpus, [one, other]))
+        first, second = cache_format(Layouts.of(question.model, gpus, [one, other]))
         return bool(one.role == question.service.workload.role or first == second)
 
     def _cost(self, shape: Deployment, replicas: int) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from planner.engines.rules import Refusal, common_refusals
+from planner.engines.rules import Refusal, common_refusals, has_linear_attention
 from planner.physics.arrays import FloatArray
 from planner.physics.footprint import Footprint
 from planner.physics.layouts import Layouts
@@ -33,9 +33,8 @@ def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
     )
     yield Refusal(layouts.overlaps("single-batch"), "there is no single-batch overlap.")
     two = layouts.overlaps("two-microbatch")
-    is_hybrid = any(isinstance(attention, Linear) for attention in model.attentions)
     yield Refusal(
-        two & ((layouts.pp > 1) | is_hybrid),
+        two & ((layouts.pp > 1) | has_linear_attention(model)),
         "two-microbatch overlap works with neither PP nor linear attention.",
     )
     yield Refusal(
