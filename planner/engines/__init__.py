@@ -7,7 +7,7 @@ import numpy as np
 
 from planner.engines import custom, sglang, trtllm, vllm
 from planner.engines.rules import Refusal, physical_refusals
-from planner.physics.arrays import BoolArray, FloatArray, IntArray
+from planner.physics.arrays import BoolArray, FloatArray
 from planner.physics.footprint import Footprint
 from planner.physics.layouts import Layouts
 from planner.spec.choices import ENGINES, Engine, Role

@@ -10,7 +10,6 @@ from planner.physics.arrays import FloatArray
 from planner.physics.footprint import Footprint
 from planner.physics.layouts import Layouts
 from planner.spec.choices import Role
-from planner.spec.layers import Linear
 from planner.spec.units import GIB
 
 TITLE = "vLLM"
