@@ -3,9 +3,8 @@
 from itertools import product
 from typing import Any, cast
 
-from planner.api.offers import blaming
 from planner.api.options import PlanOptions
-from planner.api.saved import checked_inputs
+from planner.api.saved import checked_pools
 from planner.physics.datasheet import Datasheet
 from planner.physics.operators import Timing
 from planner.physics.serving import acceptance_for
@@ -23,8 +22,10 @@ _CHOICES = {"engine": "engine", "weights": "weight_dtype", "kv": "kv_dtype", "ov
 def kept_pools(plan: Plan) -> tuple[tuple[Pool, ...], Inputs]:
     if len(plan.services) != 1:
         raise InputError("must hold one service's deployment, and does not.", option="keep")
-    with blaming(option="keep"):
-        return plan.pools, checked_inputs(plan)
+    try:
+        return checked_pools(plan)
+    except InputError as error:
+        raise InputError(str(error), option="keep") from None
 
 
 def with_saved_targets(options: PlanOptions, plan: Plan) -> PlanOptions:

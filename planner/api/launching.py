@@ -7,7 +7,7 @@ from typing import Unpack
 
 from planner.api.options import Amount, PlanOptions
 from planner.api.planning import plan as cheapest_plan
-from planner.api.saved import load_plan
+from planner.api.saved import MAX_PLAN_BYTES, in_plan, load_plan
 from planner.engines.launching.assembly import launch_of
 from planner.engines.launching.servers import is_usable
 from planner.spec.catalogue import Reference
@@ -42,28 +42,25 @@ def launch(
         ):
             raise InputError("cannot change a plan that is already made. Plan anew.", option=name)
         plan = source if isinstance(source, Plan) else load_plan(source)
-        place = "the plan" if isinstance(source, Plan) else os.fspath(source)
     else:
-        plan, place = (
-            cheapest_plan(source, maximize=maximize, percentile=percentile, **options),
-            "the plan",
-        )
+        plan = source = cheapest_plan(source, maximize=maximize, percentile=percentile, **options)
     if not plan.pools:
         out_of_time = plan.status == "unknown"
         fallback = "the solver ran out of time." if out_of_time else "the plan has no pools."
         return Launch(plan=plan, reason=plan.reason or fallback)
     checkpoints = _by_service(checkpoint, plan)
-    try:
+    with in_plan(source):
         return launch_of(plan, checkpoints)
-    except InputError as error:
-        raise InputError(error.cause, place=", ".join(filter(None, [place, error.place]))) from None
 
 
 def _is_saved(source: Reference) -> bool:
     """A JSON file other than a model's config, or a pipe."""
-    path = Path(source)
+    path = Path(source).expanduser()
+    # A pipe can be read only once.
+    if os.path.exists(path) and path.is_fifo():  # noqa: PTH110 (pathlib raises on a long name)
+        return True
     if path.suffix.casefold() == ".json":
-        text = read_text(path.expanduser())
+        text = read_text(path, limit=MAX_PLAN_BYTES)
         return '"pools"' in text or not any(f'"{key}"' in text for key in _CONFIG_KEYS)
     return path.parts[:2] == ("/", "dev")
 

@@ -4,15 +4,14 @@ import os
 from collections.abc import Callable
 from typing import Annotated
 
-from planner.api.offers import blaming
 from planner.api.options import Amount
-from planner.api.saved import checked_inputs, load_plan
+from planner.api.saved import checked_pools, in_plan, load_plan
 from planner.api.traffic import load_trace
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import from_options
-from planner.spec.plan import Costed, Plan, Replay, ServiceSummary
+from planner.spec.plan import Costed, Plan, Pool, Replay, ServiceSummary
 from planner.spec.replay import MEDIAN, Percentile
 from planner.spec.units import number, whole
 from planner.traffic import replay as playing
@@ -45,9 +44,9 @@ def replay(
     typed = {"scale": scale, "percentile": percentile, "requests": requests, "seed": seed}
     given = from_options(_Options, typed)
     saved = plan if isinstance(plan, Plan) else load_plan(plan)
-    with blaming(place="the plan" if isinstance(plan, Plan) else os.fspath(plan)):
-        inputs, own = checked_inputs(saved), _service(saved, service)
-        deployment = _deployment(saved, own)
+    with in_plan(plan):
+        (pools, inputs), own = checked_pools(saved), _service(saved, service)
+        deployment = _deployment(pools, own)
         if inputs.from_kernel_tables:
             raise InputError("was timed from kernel tables, which have no times for a replay.")
     if trace is not None and requests is not None:
@@ -84,20 +83,14 @@ def _service(plan: Plan, name: str | None) -> ServiceSummary:
     return services[name] if name else plan.services[0]
 
 
-def _deployment(plan: Plan, service: ServiceSummary) -> Costed:
-    pools = tuple(pool for pool in plan.pools if pool.service == service.name)
+def _deployment(all_pools: tuple[Pool, ...], service: ServiceSummary) -> Costed:
+    pools = tuple(pool for pool in all_pools if pool.service == service.name)
     roles = {pool.role for pool in pools}
     role = service.workload.role
     if roles != {role} and (role, roles) != ("both", {"prefill", "decode"}):
         raise InputError(f'lacks a pool that "{service.name}" needs.')
     if sum(pool.replicas * pool.dp for pool in pools) > MAX_ENGINES:
         raise InputError(f"has more than {MAX_ENGINES:,} DP ranks, which is the most to replay.")
-    costs = [
-        pool.price * pool.replicas * pool.gpus_per_replica
-        for pool in pools
-        if pool.price is not None
-    ]
-    # The replicas may have been edited, to try fewer.
-    pools = tuple(p.model_copy(update={"gpus": p.replicas * p.gpus_per_replica}) for p in pools)
+    costs = [pool.price * pool.gpus for pool in pools if pool.price is not None]
     gpus = sum(pool.gpus for pool in pools)
     return Costed(gpus=gpus, cost_per_hour=sum(costs) if costs else None, pools=pools)

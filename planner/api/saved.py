@@ -1,46 +1,48 @@
 """Plans that were saved with `--json`."""
 
-import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from planner import engines
-from planner.physics.layouts import Layouts
+from planner.engines.soundness import checked_layouts
+from planner.spec.base import key_name
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
-from planner.spec.files import from_file, read_text
-from planner.spec.plan import Inputs, Plan
-from planner.spec.units import MAX_GPUS
+from planner.spec.files import from_file, read_json
+from planner.spec.plan import Inputs, Plan, Pool
+from planner.spec.units import MIB
+
+MAX_PLAN_BYTES = 16 * MIB
 
 
 def load_plan(file: Reference) -> Plan:
     """The plan that `planner plan --json` printed."""
     path = Path(file).expanduser()
-    text = read_text(path)
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"is not valid JSON: {error}.", place=str(path)) from None
-    if not isinstance(content, dict) or "pools" not in content:
+    content = read_json(path, limit=MAX_PLAN_BYTES)
+    if not isinstance(content, dict) or "pools" not in map(key_name, content):
         raise InputError('is no plan. Save one with "planner plan --json".', place=str(path))
     return from_file(Plan, content, path)
 
 
-def checked_inputs(plan: Plan) -> Inputs:
-    """A saved plan may have been edited, so its pools are checked as an estimate's options are."""
-    inputs = plan.inputs
-    if not plan.pools or inputs is None:
-        raise InputError("holds no deployment.")
-    known = {
-        "model": {model.name for model in inputs.models},
-        "gpu": {gpu.name for gpu in inputs.gpus},
-        "service": {service.name for service in plan.services},
-    }
-    for pool in plan.pools:
-        for field in (field for field, names in known.items() if getattr(pool, field) not in names):
-            raise InputError(f'has a pool of {field} "{getattr(pool, field)}" without its figures.')
-        if not 0 <= pool.spare_replicas < pool.replicas <= MAX_GPUS or not 0 < pool.share <= 1:
-            raise InputError("each pool must have at least one replica, and a share up to 1.")
-        layouts = Layouts.of(inputs.model_of(pool), [inputs.gpu_of(pool)], [pool])
-        if refusal := engines.first_refusal(layouts, pool.role):
-            raise InputError(f"its layout would not start: {refusal}")
-    return inputs
+@contextmanager
+def in_plan(source: Plan | Reference) -> Iterator[None]:
+    """Put the plan's file before the place of an error, unless that is about an option."""
+    try:
+        yield
+    except InputError as error:
+        if error.option:
+            raise
+        file = "the plan" if isinstance(source, Plan) else os.fspath(source)
+        raise InputError(error.cause, place=", ".join(filter(None, [file, error.place]))) from None
+
+
+def checked_pools(plan: Plan) -> tuple[tuple[Pool, ...], Inputs]:
+    """Their GPUs are counted anew, since replicas and layouts are edited to try others."""
+    sizes = [int(layouts.size[0]) for layouts in checked_layouts(plan)]
+    pools = tuple(
+        pool.model_copy(update={"gpus_per_replica": size, "gpus": size * pool.replicas})
+        for pool, size in zip(plan.pools, sizes, strict=True)
+    )
+    assert plan.inputs is not None
+    return pools, plan.inputs

@@ -6,9 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from planner.spec.base import key_name
 from planner.spec.errors import InputError, listed
 
 LINES_BEFORE_HEADER = 20
+MAX_COLUMNS = 1000
+MAX_EMPTY_LINES = 1_100_000
+"""In a row. A spreadsheet may export all of its 1,048,576 rows."""
 
 _DELIMITERS = ",;\t|"
 _ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
@@ -16,7 +20,11 @@ _ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 
 
 def column_name(title: str) -> str:
-    return re.sub(r"[\s-]+", "_", title.strip().strip('"').strip()).casefold()
+    return key_name(title.strip().strip('"'))
+
+
+def too_many_empty(place: str) -> InputError:
+    return InputError(f"starts over {MAX_EMPTY_LINES:,} lines that hold no row.", place=place)
 
 
 class Table:
@@ -36,7 +44,11 @@ class Table:
         missing = list(needed)
         for number, line in enumerate(islice(self._lines, LINES_BEFORE_HEADER), start=1):
             for delimiter in _DELIMITERS:
-                titles = [column_name(title) for title in line.split(delimiter)]
+                # A spreadsheet may export all of its columns, however empty.
+                if line.rstrip(delimiter).count(delimiter) >= MAX_COLUMNS:
+                    cause = f"has more than {MAX_COLUMNS:,} columns."
+                    raise InputError(cause, place=self.place(number))
+                titles = [column_name(title) for title in line.rstrip(delimiter).split(delimiter)]
                 names = naming(titles)
                 if absent := [name for name in needed if name not in names]:
                     missing = min(missing, absent, key=len)
@@ -44,7 +56,7 @@ class Table:
                 for name in (name for name in names if name and names.count(name) > 1):
                     raise InputError(f'has two columns called "{name}".', place=str(path))
                 self.delimiter, self.titles, self.names = delimiter, titles, names
-                self._header_line = number
+                self._header_line, self._width = number, line.count(delimiter) + 1
                 return
         quoted = listed(f'"{name}"' for name in missing)
         raise InputError(f"has no column{'s' * (len(missing) > 1)} {quoted}.", place=str(path))
@@ -54,23 +66,27 @@ class Table:
         and repeats of the header are passed over."""
         wanted = [(name, i) for i, name in enumerate(self.names) if name in columns]
         titles = {name: self.titles[i] for name, i in wanted}
-        width, start = len(self.names), self._header_line
+        named, width, start = len(self.names), self._width, self._header_line
         # A quoted cell keeps its line breaks.
         ended = (line + "\n" for line in self._lines)
         reader = csv.reader(ended, delimiter=self.delimiter, skipinitialspace=True)
+        filled = 0
         try:
             for row in reader:
+                if reader.line_num - filled > MAX_EMPTY_LINES:
+                    raise too_many_empty(self.place(start + filled + 1))
                 if not row or (row[0].startswith(("#", "```")) and not _ERROR.fullmatch(row[0])):
                     continue
-                if len(row) != width:
+                if len(row) != named:
                     if any(cell.strip() for cell in row[width:]):
                         cause = f"has {len(row)} cells, and the header has {width}."
                         raise InputError(cause, place=self.place(start + reader.line_num))
-                    row += [""] * (width - len(row))
+                    row += [""] * (named - len(row))
                 cells = {name: cell for name, i in wanted if (cell := row[i].strip())}
                 for name, cell in cells.items():
                     # Files that were joined repeat their header.
                     if cell[0].isdigit() or column_name(cell.lstrip("\ufeff")) != titles[name]:
+                        filled = reader.line_num
                         yield start + reader.line_num, cells
                         break
         except csv.Error as error:

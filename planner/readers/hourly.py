@@ -9,16 +9,24 @@ from pydantic import BeforeValidator
 
 from planner.readers.table import read_rows
 from planner.spec.base import Spec
-from planner.spec.errors import InputError, listed
+from planner.spec.errors import InputError, listed, shortened
 from planner.spec.scenario import HOURS, MAX_RATE, MIN_RATE
 from planner.spec.units import number
 
+# A spreadsheet may put a date before the time.
+_HOUR = re.compile(
+    r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ t])?(?P<hour>\d\d?)(\.0+|(:00){0,2})"
+    r"\s?((?P<half>[ap])\.?m\.?|h|z)?"
+)
+
 
 def _hour(value: object) -> int:
-    match = re.fullmatch(r"(\d{1,2})(\.0+|(:00){0,2})", str(value))
-    if not match or int(match[1]) >= HOURS:
-        raise ValueError(f'"{value}" is not an hour from 0 to 23, such as 9 or 09:00.')
-    return int(match[1])
+    match = _HOUR.fullmatch(str(value).lower())
+    half = match and match["half"]
+    if not match or int(match["hour"]) not in (range(1, 13) if half else range(HOURS)):
+        cause = "is not an hour from 0 to 23, such as 9, 09:00 or 9 AM."
+        raise ValueError(f'"{shortened(value)}" {cause}')
+    return int(match["hour"]) % 12 + 12 * (half == "p") if half else int(match["hour"])
 
 
 class _Row(Spec):

@@ -4,20 +4,22 @@ import re
 from collections.abc import Iterable
 
 from planner.spec.errors import InputError
+from planner.spec.units import SPACE_IN_NUMBER
 
-_NUMBER = re.compile(r"[+-]?(?P<digits>[\d.,]*\d)(?P<rest>([eE][+-]?\d+)?\s*[^\d\s.,]*)")
+_NUMBER = re.compile(
+    r"(?i:us\$|\$|usd)?\s*[+-]?(?P<digits>[\d.,]*\d)(?P<rest>([eE][+-]?\d+)?[^\d.,]*)"
+)
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 # Numbers as they are written with each decimal mark.
 _WRITTEN = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
 }
-_SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3}\b)")
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     """1.850 and 1,850 can be read both ways, so the other numbers decide, if they agree."""
-    matches = (_NUMBER.fullmatch(_SPACE_IN_NUMBER.sub("", cell)) for cell in cells)
+    matches = (_NUMBER.fullmatch(SPACE_IN_NUMBER.sub("", cell)) for cell in cells)
     numbers = {match["digits"] for match in matches if match}
     readings = ([m for m, form in _WRITTEN.items() if form.fullmatch(n)] for n in numbers)
     marks = {reading[0] for reading in readings if len(reading) == 1}
@@ -28,7 +30,7 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
 
 def plain(cell: str, mark: str | None, place: str) -> str:
     """The cell with a point for its decimal mark, if it is a number."""
-    cell = _SPACE_IN_NUMBER.sub("", cell)
+    cell = SPACE_IN_NUMBER.sub("", cell)
     if not (number := _NUMBER.fullmatch(cell)):
         return cell
     digits, rest = number["digits"], number["rest"]

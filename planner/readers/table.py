@@ -2,16 +2,20 @@
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from types import NoneType
+from typing import TypeVar, get_args
 
 from planner.readers.delimited import Table
-from planner.readers.numbers import decimal_mark, plain
+from planner.readers.numbers import decimal_mark, mark_beside, plain
 from planner.spec.base import Spec
 from planner.spec.errors import InputError, unknown
 from planner.spec.files import from_file, read_lines
 
 S = TypeVar("S", bound=Spec)
+
+MAX_ROWS = 50_000
 
 _BOOLEANS = {
     **{"1.0": "true", "1,0": "true", "0.0": "false", "0,0": "false"},
@@ -36,8 +40,18 @@ def read_rows(
     for name in source.names if exact else ():
         if name not in fields and get_close_matches(name, fields, cutoff=0.75):
             raise InputError(unknown("column", name, fields), place=str(path))
-    table = dict(source.rows(fields))
+    table = dict(islice(source.rows(fields), MAX_ROWS + 1))
+    if len(table) > MAX_ROWS:
+        raise InputError(f"has more than {MAX_ROWS:,} rows.", place=str(path))
     mark = decimal_mark((c for cells in table.values() for c in cells.values()), source.delimiter)
+    counts = [name for name, field in fields.items() if field.annotation is int]
+    mark = mark or mark_beside(cells.get(name, "") for cells in table.values() for name in counts)
+    # A column may be needed though its cells may be empty.
+    needed = [
+        name
+        for name, field in fields.items()
+        if field.is_required() and NoneType not in get_args(field.annotation)
+    ]
     rows = []
     for line, cells in table.items():
         place, values = f"{path}, line {line}", dict(defaults)
@@ -46,6 +60,8 @@ def read_rows(
                 values[name] = _BOOLEANS.get(cell.casefold(), cell)
             else:
                 values[name] = plain(cell, mark, f"{place}, {name}")
+        for name in (name for name in needed if name not in values):
+            raise InputError("is empty.", place=f"{place}, {name}")
         rows.append(from_file(kind, values, place))
     if not rows and not may_be_empty:
         raise InputError("has no rows under its header.", place=str(path))

@@ -1,11 +1,17 @@
 """What every type shares: it is frozen, refuses unknown keys, and names its choices."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from planner.spec.errors import unknown
+from planner.spec.errors import shortened, unknown
+
+
+def key_name(key: object) -> str:
+    """A key without the letter case, spaces and hyphens in which people differ."""
+    return re.sub(r"[\s-]+", "_", str(key).strip()).casefold()
 
 
 class Spec(BaseModel):
@@ -16,26 +22,33 @@ class Spec(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
+    def _known_keys(cls, data: Any) -> Any:
+        fields = cls.model_fields
+        if not isinstance(data, Mapping) or data.keys() <= fields.keys():
             return data
-        for key in data:
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return data
+        known: dict[str, Any] = {}
+        for key, value in data.items():
+            if (name := key_name(key)) not in fields:
+                raise ValueError(unknown("key", key, fields))
+            if name in known:
+                raise ValueError(f'gives the key "{name}" twice. Keep one of them.')
+            known[name] = value
+        return known
 
 
 def _known_format(version: object) -> object:
-    if version != 1:
-        raise ValueError(f"this release reads format 1, not {version}. Upgrade the planner.")
-    return version
+    if str(version).strip() not in ("1", "1.0"):
+        raise ValueError(
+            f"this release reads format 1, not {shortened(version)}. Upgrade the planner."
+        )
+    return 1
 
 
 def one_of(what: str, choices: Any) -> BeforeValidator:
     """A member of the Literal `choices`, in any letter case."""
 
     def parse(value: object) -> str:
-        name = str(value).strip().casefold().replace("_", "-")
+        name = key_name(value).replace("_", "-")
         if name not in get_args(choices):
             raise ValueError(unknown(what, value, get_args(choices)))
         return name
@@ -51,4 +64,5 @@ def split_commas(value: object) -> object:
 
 
 FormatVersion = Annotated[Literal[1], BeforeValidator(_known_format)]
+Name = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v)]
 Keyword = Annotated[str, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]

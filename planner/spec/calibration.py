@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from planner.spec.base import FormatVersion, Spec, one_of
+from planner.spec.base import FormatVersion, Name, Spec, one_of
 from planner.spec.choices import Engine
-from planner.spec.units import number
+from planner.spec.units import number, whole
 
 _Factor = Literal["latency", "sequence", "launch", "memory", "compute"]
 Factor = Annotated[_Factor, one_of("factor", _Factor)]
@@ -16,10 +16,10 @@ class Calibration(Spec):
     """The content of a calibration file. A factor above 1 makes its kind of time longer."""
 
     format: FormatVersion = 1
-    model: str
-    gpu: str
-    engines: Annotated[tuple[Engine, ...], Field(min_length=1)]
-    runs: int = 0
+    model: Name
+    gpu: Name
+    engines: Annotated[tuple[Engine, ...], Field(min_length=1, fail_fast=True)]
+    runs: Annotated[int, whole(0, 10**9)] = 0
     factors: dict[Factor, Annotated[float, number(0.01, 100)]]
 
 

@@ -113,6 +113,8 @@ def _read_gpu(path: Path) -> Gpu:
 
 def _named_content(path: Path, wanted: FileKind) -> dict[str, Any]:
     content = read_toml(path)
+    if not content:
+        raise InputError("is empty.", place=str(path))
     if (kind := kind_of(content)) not in (wanted, None):
         raise InputError(f"is a {kind} file, not a {wanted} file.", place=str(path))
     name = content.get("name", path.stem.casefold())

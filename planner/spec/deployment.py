@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from planner.spec.base import Spec
 from planner.spec.choices import Dtype, Engine, KvDtype, Overlap, Role
+from planner.spec.figures import Count, Figure, Gpus, Positive, Signed, loaded
 from planner.spec.units import whole
 from planner.spec.workload import Workload
 
@@ -47,18 +48,18 @@ class Deployment(Spec):
 class Memory(Spec):
     """The fullest GPU's memory. What the engine keeps from the cache is `overhead_gib`."""
 
-    total_gib: float
-    used_gib: float
-    weights_gib: float
-    overhead_gib: float
-    kv_gib: float
-    kv_room_gib: float
-    kv_bytes_per_token: float
-    kv_tokens: int
-    max_batch: int
+    total_gib: Figure
+    used_gib: Figure
+    weights_gib: Figure
+    overhead_gib: Signed
+    kv_gib: Figure
+    kv_room_gib: Signed
+    kv_bytes_per_token: Figure
+    kv_tokens: Count
+    max_batch: Count
 
 
-Range = tuple[float, float]
+Range = tuple[Figure, Figure]
 """The least and the most between which 80% of measurements are expected."""
 
 
@@ -68,21 +69,21 @@ class Replica(Deployment):
     model: str
     model_title: str
     gpu_title: str
-    gpus_per_replica: int
+    gpus_per_replica: Gpus
     workload: Workload
-    accepted: float
+    accepted: Annotated[float, loaded(1, MAX_DRAFT_TOKENS + 1)]
     fits: bool
-    speed: float | None
-    tpot_ms: float | None
-    ttft_ms: float | None
-    prefill_ms: float
+    speed: Figure | None
+    tpot_ms: Figure | None
+    ttft_ms: Figure | None
+    prefill_ms: Figure
     """The part of the first token's time in which its prompt is being computed."""
-    tokens_per_s_per_gpu: float
-    requests_per_s_per_replica: float
+    tokens_per_s_per_gpu: Figure
+    requests_per_s_per_replica: Positive
     memory: Memory
-    time_ms: dict[str, float]
+    time_ms: dict[str, Signed]
     """Where the time of one output token goes; for a prefill pool, that of the first token."""
-    link_load: dict[str, float]
+    link_load: dict[str, Figure]
     """The share of time that the scale-up link and the network are busy."""
     ranges: dict[str, Range]
     """For each of `speed`, `tpot_ms`, `ttft_ms` and `tokens_per_s_per_gpu` that it has."""

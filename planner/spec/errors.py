@@ -16,7 +16,7 @@ class InputError(ValueError):
 
 def unknown(what: str, given: object, known: Iterable[str], *, see: str | None = None) -> str:
     """Say that `given` is not a known name, and offer the nearest ones."""
-    names, text = list(known), str(given)
+    names, text = list(known), shortened(given)
     typed = text.casefold()
     longer = [name for name in names if len(typed) > 2 and name.startswith(typed)]
     # A very close name is offered alone.
@@ -26,6 +26,12 @@ def unknown(what: str, given: object, known: Iterable[str], *, see: str | None =
         quoted = (f'"{name}"' for name in nearest)
         return f'unknown {what} "{text}". Did you mean {listed(quoted, "or")}?'
     return f'unknown {what} "{text}". ' + (see or f"Choose from {listed(names, 'or')}.")
+
+
+def shortened(value: object, most: int = 80) -> str:
+    """What a message quotes of a value, which may be as long as its file."""
+    text = str(value)
+    return text if len(text) <= most else text[:most] + "..."
 
 
 def listed(words: Iterable[str], conjunction: str = "and") -> str:

@@ -4,7 +4,9 @@ import codecs
 import gzip
 import io
 import os
-import tomllib
+import select
+import stat
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,17 +16,24 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from planner.spec.base import Spec
-from planner.spec.errors import InputError, unknown
+from planner.spec.base import Spec, key_name
+from planner.spec.errors import InputError, shortened, unknown
+from planner.spec.figures import FROM_FILE
+from planner.spec.syntax import parse_json, parse_toml, why_unreadable
 from planner.spec.units import MIB
 
 MAX_FILE_BYTES = 4 * MIB
+MAX_TOML_BYTES = MIB
 MAX_LINE_CHARACTERS = 16 * MIB
+MAX_EXPANSION = 250
+"""Times its own size that a gzipped file may unpack to, past `MAX_FILE_BYTES`."""
+SECONDS_FOR_WRITER = 2.0
 
 Progress = Callable[[int, int], None]
 """Is told the bytes that were read, and the size of the file."""
 
 S = TypeVar("S", bound=Spec)
+T = TypeVar("T")
 
 _EXPECTED = {
     "string_type": "must be text in quotes",
@@ -34,6 +43,8 @@ _EXPECTED = {
     "model_type": "must be a table",
     "model_attributes_type": "must be a table",
     "tuple_type": "must be a list",
+    **dict.fromkeys(("float_type", "float_parsing"), "must be a number"),
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "must be a whole number"),
     "too_short": "must not be empty",
 }
 
@@ -55,7 +66,7 @@ def _identity(status: os.stat_result) -> tuple[int, int, int]:
 
 def read_text(path: Path, *, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a file, in any of the encodings that editors and spreadsheets save."""
-    return "".join(_pieces(path, limit, None))
+    return _parsed(path, limit, str)
 
 
 def read_lines(
@@ -89,7 +100,7 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
     too_large = f"is larger than {limit // MIB:,} MiB."
     not_text = "is not a text file. Save it as UTF-8."
     try:
-        with path.open("rb") as file:
+        with _opened(path) as file:
             status, length = os.fstat(file.fileno()), 0
             _READ.add(_identity(status))
             if status.st_size > limit:
@@ -101,6 +112,9 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
                 while piece := text.read(MIB):
                     if (length := length + len(piece)) > limit:
                         raise InputError(too_large, place=str(path))
+                    if status.st_size and length > max(MAX_FILE_BYTES, MAX_EXPANSION * file.tell()):
+                        cause = f"unpacks to over {MAX_EXPANSION} times its size. Unpack it first."
+                        raise InputError(cause, place=str(path))
                     if "\0" in piece:
                         raise InputError(not_text, place=str(path))
                     if progress and status.st_size:
@@ -112,6 +126,22 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
         raise InputError("is a damaged or incomplete gzip file.", place=str(path)) from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.", place=str(path)) from None
+
+
+def _opened(path: Path) -> io.BufferedReader:
+    """A plain `open` would wait for ever on a named pipe that nothing writes to."""
+    if "\0" in str(path):
+        raise InputError("is not the name of a file.", place=repr(str(path)))
+    if sys.platform == "win32" or not stat.S_ISFIFO(path.stat().st_mode):
+        return path.open("rb")
+    file = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")  # noqa: PTH123, SIM115
+    select.select([file], [], [], SECONDS_FOR_WRITER)
+    # A writer that is there may take its time: it is often another command, still solving.
+    os.set_blocking(file.fileno(), True)
+    if not file.peek(1):
+        file.close()
+        raise InputError("is a pipe with nothing in it, or that was read before.", place=str(path))
+    return file
 
 
 def write_text(path: Path, text: str) -> None:
@@ -127,23 +157,26 @@ def write_text(path: Path, text: str) -> None:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    # Text pasted from a web page often has no-break spaces, which TOML does not allow.
-    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+    return _parsed(path, MAX_TOML_BYTES, parse_toml)
+
+
+def read_json(path: Path, *, limit: int = MAX_FILE_BYTES) -> Any:
+    return _parsed(path, limit, parse_json)
+
+
+def _parsed(path: Path, limit: int, parse: Callable[[str], T]) -> T:
     try:
-        return tomllib.loads(text)
-    except RecursionError:
-        raise InputError("is nested too deeply.", place=str(path)) from None
-    except ValueError as error:
-        hint = ' Text and values with units need quotes, as in "2s".'
-        needs_hint = str(error).startswith(("Invalid value", "Expected newline"))
-        cause = f"is not valid TOML: {error}.{hint if needs_hint else ''}"
-        raise InputError(cause, place=str(path)) from None
+        return parse("".join(_pieces(path, limit, None)))
+    except InputError as error:
+        raise InputError(error.cause, place=error.place or str(path)) from None
+    except MemoryError as error:
+        raise InputError(why_unreadable(error), place=str(path)) from None
 
 
 def from_file(kind: type[S], data: Mapping[str, Any], path: Path | str) -> S:
     """Validate a file's content; an error names the file and the place in it."""
     try:
-        return kind.model_validate(data)
+        return kind.model_validate(data, context=FROM_FILE)
     except ValidationError as failure:
         error = failure.errors()[0]
         place = ", ".join([str(path), *_trail(error["loc"], data)])
@@ -165,13 +198,14 @@ def _trail(location: Sequence[int | str], data: Any) -> list[str]:
     """The keys that lead to a value, with list entries by name or by number."""
     trail: list[str] = []
     for step in location:
-        if isinstance(data, Mapping) and step in data:
-            data = data[step]
+        if isinstance(data, Mapping) and (keys := [k for k in data if step in (k, key_name(k))]):
+            data = data[keys[0]]
             trail.append(str(step))
         elif isinstance(data, list) and isinstance(step, int):
             data = data[step]
             if isinstance(data, Mapping):
-                trail[-1] += f' "{data["name"]}"' if "name" in data else f" {step + 1}"
+                name = next((data[key] for key in data if key_name(key) == "name"), None)
+                trail[-1] += f' "{shortened(name)}"' if name else f" {step + 1}"
     return trail
 
 
@@ -182,6 +216,8 @@ def _cause(error: ErrorDetails) -> str:
             return str(context["error"])
         case "missing":
             return f'the key "{key}" is missing.'
+        case "too_long":
+            return f"has more than {context['max_length']:,} entries."
         case "union_tag_not_found":
             return 'the key "kind" is missing.'
         case "union_tag_invalid":

@@ -1,11 +1,12 @@
 """An accelerator: its data sheet, its links and its dated prices."""
 
+import datetime
 from difflib import get_close_matches
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from planner.spec.base import FormatVersion, Keyword, Spec
+from planner.spec.base import FormatVersion, Keyword, Name, Spec
 from planner.spec.choices import Basis, Dtype
 from planner.spec.errors import unknown
 from planner.spec.units import Price, number, whole
@@ -24,6 +25,11 @@ def _not_misspelt(name: str) -> str:
     return name
 
 
+def _as_text(day: object) -> object:
+    """TOML takes a date without quotes."""
+    return f"{day:%Y-%m-%d}" if isinstance(day, datetime.date) else day
+
+
 class Tflops(Spec):
     """Dense peak rates. Weights of a dtype with no rate are computed in BF16."""
 
@@ -36,7 +42,7 @@ class Quote(Spec):
     """Dollars per GPU-hour on one basis."""
 
     usd_per_hour: Price
-    date: str | None = None
+    date: Annotated[str, BeforeValidator(_as_text)] | None = None
     quotes: Count | None = None
     source: str | None = None
 
@@ -57,7 +63,7 @@ class Gpu(Spec):
     """One accelerator. Link rates are one way and per GPU."""
 
     format: FormatVersion = 1
-    name: str
+    name: Name
     title: str
     aliases: tuple[Annotated[Alias, _BARE_NAME], ...] = ()
     vendor: Keyword

@@ -1,10 +1,10 @@
 """The kinds of attention and feed-forward that a layer can have."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from planner.spec.base import Spec
+from planner.spec.base import Spec, key_name
 from planner.spec.units import Dimension, Tokens, whole
 
 Heads = Annotated[int, whole(1, 4096)]
@@ -120,12 +120,23 @@ Attention = GroupedQuery | Sliding | Latent | SparseLatent | Linear
 FeedForward = Dense | Experts | Absent
 
 
+def _plain_kind(part: Any) -> Any:
+    """The kind picks the class, so it is read before any class has seen the keys."""
+    if not isinstance(part, dict):
+        return part
+    kinds = {key: key_name(part[key]).replace("_", "-") for key in part if key_name(key) == "kind"}
+    return {"kind" if key in kinds else key: kinds.get(key, value) for key, value in part.items()}
+
+
+_PLAIN_KIND = BeforeValidator(_plain_kind)
+
+
 class LayerGroup(Spec):
     """`count` layers of one shape, wherever they lie in the stack."""
 
     count: Annotated[int, whole(1, 10_000)]
-    attention: Annotated[Attention | Absent, Field(discriminator="kind")]
-    feed_forward: Annotated[FeedForward, Field(discriminator="kind")]
+    attention: Annotated[Attention | Absent, Field(discriminator="kind"), _PLAIN_KIND]
+    feed_forward: Annotated[FeedForward, Field(discriminator="kind"), _PLAIN_KIND]
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from planner.spec.base import FormatVersion, Keyword, Spec, one_of
+from planner.spec.base import FormatVersion, Keyword, Name, Spec, one_of
 from planner.spec.choices import Dtype
 from planner.spec.layers import Absent, Attention, Experts, LayerGroup
 from planner.spec.units import Dimension, Tokens, whole
@@ -29,7 +29,7 @@ class Model(Spec):
     """A decoder as a list of layer groups."""
 
     format: FormatVersion = 1
-    name: str
+    name: Name
     title: str
     aliases: tuple[Keyword, ...] = ()
     source: str | None = None

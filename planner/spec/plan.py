@@ -1,7 +1,7 @@
 """What the solver answers: a plan or the reason that there is none, and a frontier of plans."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -9,11 +9,18 @@ from planner.spec.base import FormatVersion, Spec
 from planner.spec.calibration import Calibration
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Range, Replica
+from planner.spec.figures import Count, Figure, Gpus, Positive, Signed, loaded
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.replay import Latencies, Timeline
+from planner.spec.scenario import MAX_SERVICES, MAX_SPARES, MAX_USERS
 from planner.spec.traffic import Traffic
+from planner.spec.units import MAX_GPUS
 from planner.spec.workload import Workload
+
+MAX_POOLS = 10_000
+# An empty record has an error for each key, so a list stops at its first.
+_BOUNDED = Field(max_length=MAX_POOLS, fail_fast=True)
 
 Axis = Literal["speed", "ttft"]
 MIXED = "several types"
@@ -24,19 +31,19 @@ Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 class Targets(Spec):
     """The limits that a plan was held to. None is no limit."""
 
-    speed: float | None = None
-    ttft_ms: float | None = None
-    rate: float | None = None
-    users: int | None = None
-    max_gpus: int | None = None
-    budget: float | None = None
-    power_kw: float | None = None
-    spares: int = 0
-    percentile: float | None = None
+    speed: Positive | None = None
+    ttft_ms: Positive | None = None
+    rate: Positive | None = None
+    users: Annotated[int, loaded(1, MAX_USERS)] | None = None
+    max_gpus: Gpus | None = None
+    budget: Positive | None = None
+    power_kw: Positive | None = None
+    spares: Annotated[int, loaded(0, MAX_SPARES)] = 0
+    percentile: Annotated[float, loaded(1, 100)] | None = None
     """The share of requests, of 100, for which speed and first token hold in a replay."""
-    confidence: float | None = None
-    link_load: float
-    headroom: float
+    confidence: Annotated[float, loaded(0.5, 0.99)] | None = None
+    link_load: Annotated[float, loaded(0.001, 1)]
+    headroom: Annotated[float, loaded(0.01, 0.99)]
 
 
 class ServiceSummary(Spec):
@@ -54,9 +61,9 @@ class ServiceSummary(Spec):
 class Assured(Spec):
     """A pool's figures at the edge that the confidence sets; with none, the predictions."""
 
-    tpot_ms: float | None
-    ttft_ms: float | None
-    requests_per_s_per_replica: float
+    tpot_ms: Figure | None
+    ttft_ms: Figure | None
+    requests_per_s_per_replica: Positive
 
 
 class Pool(Replica):
@@ -66,17 +73,17 @@ class Pool(Replica):
     """
 
     service: str
-    replicas: int
-    spare_replicas: int = 0
+    replicas: Annotated[int, loaded(0, MAX_GPUS)]
+    spare_replicas: Count = 0
     """Of the replicas, those that the targets hold without."""
-    share: float = 1.0
+    share: Annotated[float, loaded(1e-12, 1)] = 1.0
     """Of its service's requests. It is below 1 where other GPU types serve the same phase."""
-    gpus: int
-    price: float | None
+    gpus: Count
+    price: Annotated[float, loaded(0, 1e9)] | None
     """Dollars per GPU-hour: the mean of what the plan pays for this type."""
-    cost_per_hour: float | None = None
-    waiting_ms: float
-    handover_ms: float = 0.0
+    cost_per_hour: Figure | None = None
+    waiting_ms: Figure
+    handover_ms: Figure = 0.0
     assured: Assured
 
 
@@ -86,30 +93,30 @@ class Rental(Spec):
     gpu: str
     kind: str
     """"owned", "rented", or the name of a cloud's instance."""
-    gpus: int
-    count: int
-    usd_per_hour: float
+    gpus: Gpus
+    count: Annotated[int, loaded(0, MAX_GPUS)]
+    usd_per_hour: Annotated[float, loaded(0, 1e9)]
     """For each unit."""
 
 
 class Costed(Spec):
     """Pools with their bill. Costs are None for a GPU that has no price."""
 
-    gpus: int | None = None
-    cost_per_hour: float | None = None
-    cost_per_million_tokens: float | None = None
-    gpu_hours_per_million_tokens: float | None = None
-    speed: float | None = None
-    ttft_ms: float | None = None
+    gpus: Count | None = None
+    cost_per_hour: Figure | None = None
+    cost_per_million_tokens: Figure | None = None
+    gpu_hours_per_million_tokens: Figure | None = None
+    speed: Figure | None = None
+    ttft_ms: Figure | None = None
     """The worst of the pools' speeds and first tokens, at the confidence if one was asked for."""
-    tokens_per_s_per_gpu: float | None = None
+    tokens_per_s_per_gpu: Figure | None = None
     """At full load, over all the pools' GPUs."""
-    power_kw: float | None = None
+    power_kw: Figure | None = None
     """The rated power of the GPUs alone."""
     ranges: dict[str, Range] = Field(default_factory=dict)
     """For the throughput, and each cost that depends on it."""
-    pools: tuple[Pool, ...] = ()
-    rentals: tuple[Rental, ...] = ()
+    pools: Annotated[tuple[Pool, ...], _BOUNDED] = ()
+    rentals: Annotated[tuple[Rental, ...], _BOUNDED] = ()
 
     @property
     def is_split(self) -> bool:
@@ -129,7 +136,7 @@ class Costed(Spec):
 class Alternative(Costed):
     """The best plan under one more restriction. `extra_cost` is 0.06 for 6% dearer."""
 
-    extra_cost: float | None = None
+    extra_cost: Signed | None = None
     within_error: bool = False
     """Whether the difference is smaller than the error of the plan's own cost."""
 
@@ -138,7 +145,7 @@ class Relaxation(Spec):
     """The nearest value of one limit that gives a plan; None if no value does."""
 
     constraint: Constraint
-    value: float | None
+    value: Figure | None
     unit: str
     option: str | None
     """The option that takes the value; None where it is that of one GPU type or service."""
@@ -149,8 +156,8 @@ class Relaxation(Spec):
 class Inputs(Spec):
     """With a plan's services and pools, all that is needed to evaluate it again."""
 
-    models: tuple[Model, ...]
-    gpus: tuple[Gpu, ...]
+    models: Annotated[tuple[Model, ...], _BOUNDED]
+    gpus: Annotated[tuple[Gpu, ...], _BOUNDED]
     calibration: Calibration | None
     from_kernel_tables: bool
 
@@ -166,9 +173,9 @@ class Scarcity(Spec):
 
     gpu: str
     gpu_title: str
-    one_more_saves: float
-    node_gpus: int
-    node_more_saves: float
+    one_more_saves: Signed
+    node_gpus: Count
+    node_more_saves: Signed
     """Replicas take several GPUs, so a node often saves where one GPU does not."""
     proven: bool
 
@@ -177,11 +184,11 @@ class Tail(Spec):
     """What replays showed of a plan that was sized for a percentile."""
 
     replayed: Latencies
-    replays: int
+    replays: Count
     for_mean: Alternative | None
     """The plan for the mean rate and lengths."""
     mean_replayed: Latencies | None
-    extra_cost: float | None
+    extra_cost: Signed | None
     """Of the plan over that for the mean."""
 
 
@@ -190,16 +197,16 @@ class Plan(Costed):
 
     format: FormatVersion = 1
     status: Status
-    services: tuple[ServiceSummary, ...]
+    services: Annotated[tuple[ServiceSummary, ...], Field(max_length=MAX_SERVICES, fail_fast=True)]
     objective: Literal["cost_per_hour", "cost_per_million_tokens"]
-    lower_bound: float | None = None
+    lower_bound: Signed | None = None
     """For a plan that is not proven optimal: none costs less than this."""
     tail: Tail | None = None
-    max_rate: float | None = None
+    max_rate: Figure | None = None
     """With `maximize`, the most requests a second that the limits allow."""
-    scarce: tuple[Scarcity, ...] = ()
-    binds: tuple[Constraint, ...] = ()
-    largest_batch: int | None = None
+    scarce: Annotated[tuple[Scarcity, ...], _BOUNDED] = ()
+    binds: Annotated[tuple[Constraint, ...], _BOUNDED] = ()
+    largest_batch: Count | None = None
     """The largest batch of the chosen layout that keeps within every limit."""
     next_best: Alternative | None = None
     smallest: Alternative | None = None
@@ -211,11 +218,11 @@ class Plan(Costed):
     split_pools: Alternative | None = None
     """Of these two arrangements, the one that was not chosen."""
     with_draft_tokens: Alternative | None = None
-    conflict: tuple[Constraint, ...] = ()
+    conflict: Annotated[tuple[Constraint, ...], _BOUNDED] = ()
     conflicting_services: tuple[str, ...] = ()
     reason: str | None = None
-    relaxations: tuple[Relaxation, ...] = ()
-    combined_relaxation: tuple[Relaxation, ...] = ()
+    relaxations: Annotated[tuple[Relaxation, ...], _BOUNDED] = ()
+    combined_relaxation: Annotated[tuple[Relaxation, ...], _BOUNDED] = ()
     """Values that give a plan together, where some limit gives none by itself."""
     assumptions: tuple[str, ...] = ()
     inputs: Inputs | None = None

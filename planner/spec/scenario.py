@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from planner.spec.base import FormatVersion, Spec, split_commas
+from planner.spec.base import FormatVersion, Name, Spec, split_commas
 from planner.spec.choices import Arrangement, Dtype, Engine, KvDtype, Overlap
 from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens
 from planner.spec.replay import Percentile
@@ -33,12 +33,16 @@ FROM_TRACE = ("rate", "users", "input", "output", "context")
 MIN_RATE = 1e-6
 MAX_RATE = 1e6
 MAX_SERVICES = 1000
+MAX_GPU_TYPES = 200
+MAX_CHOICES = 100
+MAX_USERS = 100_000_000
+MAX_SPARES = 100
 HOURS = 24
 
 Accepted = Annotated[float, number(1, MAX_DRAFT_TOKENS + 1)]
 
 _LIST = BeforeValidator(split_commas)
-_SOME = Field(min_length=1)
+_SOME = Field(min_length=1, max_length=MAX_CHOICES, fail_fast=True)
 
 
 def _listed(value: object) -> object:
@@ -68,13 +72,13 @@ Day = Annotated[tuple[float, ...], BeforeValidator(_day)]
 class Service(Spec):
     """A model, its traffic, its targets, and the choices that the solver may make for it."""
 
-    name: str | None = None
+    name: Name | None = None
     model: str
     speed: Annotated[float, number(1e-6, 1e6)] | None = None
     tpot: Annotated[float, duration(bare_below=1)] | None = None
     ttft: Annotated[float, duration(bare_below=100)] | None = None
     rate: Annotated[float, number(MIN_RATE, MAX_RATE)] | None = None
-    users: Annotated[int, whole(1, 100_000_000)] | None = None
+    users: Annotated[int, whole(1, MAX_USERS)] | None = None
     input: Length | None = None
     output: Length | None = None
     context: Tokens | None = None
@@ -90,7 +94,7 @@ class Service(Spec):
     chunk_tokens: Annotated[tuple[ChunkTokens, ...], _SOME, BeforeValidator(_listed)] | None = None
     accepted: Accepted | None = None
     percentile: Percentile | None = None
-    spares: Annotated[int, whole(0, 100)] = 0
+    spares: Annotated[int, whole(0, MAX_SPARES)] = 0
     hourly: Day | None = None
 
     def at_peak(self) -> Self:
@@ -165,6 +169,8 @@ class Scenario(Settings):
     """The content of a scenario file."""
 
     format: FormatVersion = 1
-    service: Annotated[tuple[Service, ...], Field(min_length=1, max_length=MAX_SERVICES)]
-    gpu: dict[str, GpuTerms] = Field(default_factory=dict)
+    service: Annotated[
+        tuple[Service, ...], Field(min_length=1, max_length=MAX_SERVICES, fail_fast=True)
+    ]
+    gpu: dict[str, GpuTerms] = Field(default_factory=dict, max_length=MAX_GPU_TYPES)
     whatif: Variations = Field(default_factory=Variations)

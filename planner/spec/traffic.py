@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from functools import cache
 from itertools import pairwise
 from statistics import NormalDist
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
+from planner.spec import figures
 from planner.spec.base import Spec
 from planner.spec.units import MAX_TOKENS, number, whole
 
@@ -25,9 +26,16 @@ class Distribution(Spec):
     """Lengths in tokens: a lognormal of `mean` and `sd`, or a curve through `percentiles`, in
     which 0 is the least length and 100 the greatest."""
 
-    percentiles: tuple[tuple[float, int], ...] = ()
-    mean: float | None = None
-    sd: float | None = None
+    percentiles: tuple[tuple[Annotated[float, figures.loaded(0, 100)], figures.Length], ...] = ()
+    mean: figures.MeanLength | None = None
+    sd: Annotated[float, figures.loaded(0, MAX_TOKENS)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_curve(self) -> Self:
+        rises = all(p < q and a <= b for (p, a), (q, b) in pairwise(self.percentiles))
+        if not (self.mean or (rises and len(self.percentiles) > 1)):
+            raise ValueError("needs a mean, or two or more percentiles that rise.")
+        return self
 
     def at(self, z: float) -> float:
         """The length at a normal quantile. Its logarithm is linear between the given points."""
@@ -136,8 +144,8 @@ TracePath = Annotated[str, BeforeValidator(_path)]
 class Traffic(Spec):
     """Where a service's requests come from: a trace, or the distributions that were given."""
 
-    trace: str | None = None
+    trace: TracePath | None = None
     """The file's absolute path."""
-    scale: float = 1.0
+    scale: Scale = 1.0
     input: Distribution | None = None
     output: Distribution | None = None

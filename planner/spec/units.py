@@ -8,6 +8,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
+from planner.spec.errors import shortened
+
 MIB = 2**20
 GIB = 2**30
 KILO = 1e3
@@ -19,43 +21,57 @@ MICROSECOND = 1e-6
 HOUR = 3600.0
 
 _MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20}
-_DURATIONS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0}
+_DURATIONS = {
+    **dict.fromkeys(("us", "µs", "μs"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "minute", "minutes"), 60.0),
+}
 _SIZES = {"mb": 1e6, "gb": 1e9, "tb": 1e12, "mib": MIB, "gib": GIB, "tib": 2**40}
 _QUANTITY = re.compile(
     r"(?P<number>[+-]?(?:[1-9]\d{0,2}(?:[,_]\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:e[+-]?\d+)?)"
     r"\s*(?P<unit>[^\d\s]*)"
 )
+_LONGEST_QUANTITY = 100
+SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3}(?!\d))")
+_CURRENCY = re.compile(r"^(us\$|\$|usd)|(\$|usd)?( ?/ ?(gpu[- /]?)?(hour|hr|h))?$", re.IGNORECASE)
 
 
 def _split(value: object, example: str) -> tuple[float, str]:
     """The number and the unit in `value`."""
-    text = str(value).strip().lower()
+    text = SPACE_IN_NUMBER.sub("", shortened(value, _LONGEST_QUANTITY).strip().lower())
     is_plain = isinstance(value, Real | str) and not isinstance(value, bool)
     match = _QUANTITY.fullmatch(text) if is_plain else None
     if match is None or not math.isfinite(number := float(re.sub("[,_]", "", match["number"]))):
-        raise ValueError(f'"{value}" is not a number such as {example}.')
+        hint = " The decimal mark is a point." * bool(is_plain and re.search(r"\d,\d", text))
+        raise ValueError(f'"{shortened(value)}" is not a number such as {example}.{hint}')
     return number, match["unit"]
 
 
 def _quantity(value: object, units: Mapping[str, float], example: str) -> float:
     number, unit = _split(value, example)
     if unit and unit not in units:
-        raise ValueError(f'"{value}" has the unknown unit "{unit}". Write it like {example}.')
+        raise ValueError(
+            f'"{shortened(value)}" has the unknown unit "{unit}". Write it like {example}.'
+        )
     return number * units.get(unit, 1.0)
 
 
-def _within(number: float, least: float, most: float, given: object, unit: str = "") -> float:
+def within(number: float, least: float, most: float, given: object, unit: str = "") -> float:
+    if least <= number <= most:
+        return number
+    given = shortened(given)
+    if number != number:  # math.isnan overflows on a huge integer.
+        raise ValueError("must be a number, not NaN.")
     if number <= 0 < least and not 0.01 <= least < 1:
         raise ValueError(f"must be above 0, not {given}.")
-    if not least <= number <= most:
-        side, edge = ("least", least) if number < least else ("most", most)
-        raise ValueError(f"must be at {side} {edge:,.15g}{unit}, not {given}.")
-    return number
+    side, edge = ("least", least) if number < least else ("most", most)
+    raise ValueError(f"must be at {side} {edge:,.15g}{unit}, not {given}.")
 
 
 def number(least: float, most: float) -> BeforeValidator:
     """A number within bounds, such as 2.5 or "4k"."""
-    return BeforeValidator(lambda v: _within(_quantity(v, _MULTIPLES, "20 or 2.5"), least, most, v))
+    return BeforeValidator(lambda v: within(_quantity(v, _MULTIPLES, "20 or 2.5"), least, most, v))
 
 
 def whole(least: int, most: int) -> BeforeValidator:
@@ -63,7 +79,7 @@ def whole(least: int, most: int) -> BeforeValidator:
 
     def parse(value: object) -> int:
         amount = _quantity(value, _MULTIPLES, "8, 4k or 4Ki")
-        if not math.isclose(_within(amount, least, most, value), round(amount), abs_tol=1e-6):
+        if not math.isclose(within(amount, least, most, value), round(amount), abs_tol=1e-6):
             raise ValueError(f"must be a whole number, not {value}.")
         return round(amount)
 
@@ -86,14 +102,14 @@ def percentile() -> BeforeValidator:
         amount = _quantity(bare, {"%": 1.0}, "99 or 99.9")
         if 0 < amount < 1:
             raise ValueError(f"is out of 100. Write {amount * 100:g}, not {value}.")
-        return _within(amount, 1, 100, value)
+        return within(amount, 1, 100, value)
 
     return BeforeValidator(parse)
 
 
 def kilowatts() -> BeforeValidator:
     units = {"w": 1e-3, "kw": 1.0, "mw": 1e3}
-    return BeforeValidator(lambda v: _within(_quantity(v, units, "40kW"), 1e-3, 1e7, v, " kW"))
+    return BeforeValidator(lambda v: within(_quantity(v, units, "40kW"), 1e-3, 1e7, v, " kW"))
 
 
 def duration(*, bare_below: float) -> BeforeValidator:
@@ -103,7 +119,7 @@ def duration(*, bare_below: float) -> BeforeValidator:
         amount, unit = _split(value, "500ms or 2s")
         if not unit and amount >= bare_below and not isinstance(value, float):
             raise ValueError(f'{value} has no unit. Write "{value}ms" or "{value}s".')
-        return _within(_quantity(value, _DURATIONS, "500ms or 2s"), 1e-6, 1e6, value, " s")
+        return within(_quantity(value, _DURATIONS, "500ms or 2s"), 1e-6, 1e6, value, " s")
 
     return BeforeValidator(parse)
 
@@ -111,16 +127,16 @@ def duration(*, bare_below: float) -> BeforeValidator:
 def share(least: float, most: float) -> BeforeValidator:
     """A share within bounds, as 0.8 or "80%"."""
     return BeforeValidator(
-        lambda v: _within(_quantity(v, {"%": 0.01}, "0.8 or 80%"), least, most, v)
+        lambda v: within(_quantity(v, {"%": 0.01}, "0.8 or 80%"), least, most, v)
     )
 
 
 def dollars(most: float) -> BeforeValidator:
-    """An amount of money, with or without its dollar sign."""
+    """An amount of money, as 3.2, "$3.20", "3.20 USD" or "$3.20/hr"."""
 
     def parse(value: object) -> float:
-        bare = value.strip().removeprefix("$") if isinstance(value, str) else value
-        return _within(_quantity(bare, {"k": 1e3}, "3.20"), 1e-4, most, value)
+        bare = _CURRENCY.sub("", value.strip()) if isinstance(value, str) else value
+        return within(_quantity(bare, {"k": 1e3}, "3.20"), 1e-4, most, value)
 
     return BeforeValidator(parse)
 
@@ -130,7 +146,7 @@ def _size(value: object) -> float:
     amount, unit = _split(value, "80GiB or 141GB")
     if not unit and 0 < amount < MILLION:
         raise ValueError(f'{value} has no unit. Write "{value}GiB" or "{value}GB".')
-    return _within(_quantity(value, _SIZES, "80GiB or 141GB"), MILLION, 1e15, value, " bytes")
+    return within(_quantity(value, _SIZES, "80GiB or 141GB"), MILLION, 1e15, value, " bytes")
 
 
 MAX_GPUS = 1_000_000

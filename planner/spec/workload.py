@@ -5,6 +5,7 @@ from typing import Self
 from planner.spec.base import Spec
 from planner.spec.choices import Role
 from planner.spec.errors import InputError
+from planner.spec.figures import Fraction, Length, MeanLength
 from planner.spec.model import Model
 from planner.spec.traffic import Distribution
 
@@ -16,13 +17,13 @@ class Workload(Spec):
     """Lengths in tokens. `context` is the mean over a request's decoding, `longest` its end."""
 
     role: Role
-    input: int
-    output: int
-    context: float
-    longest: int
-    longest_input: int | None = None
+    input: Length
+    output: Length
+    context: MeanLength
+    longest: Length
+    longest_input: Length | None = None
     """Where prompts differ in length."""
-    prefix_hit: float = 0.0
+    prefix_hit: Fraction = 0.0
     """The share of a prompt that is already cached."""
 
     @classmethod

@@ -53,10 +53,9 @@ def test_a_custom_engine_exits_2(cli):
         ({"tp": 3}, "pools 2: its layout would not start: TP 3 must divide the 64 heads"),
         ({"tp": 0}, "pools 2, tp"),
         ({"batch": 9000}, "9,000 tokens, and chunk_tokens is 8,192"),
-        ({"engine": "sglang", "chunk_tokens": 1000}, "multiple of 64"),
         ({"pp": 2}, "a decode pool cannot have PP"),
         ({"replicas": 0}, "at least one replica"),
-        ({"replicas": 10**12}, "at most 100,000"),
+        ({"replicas": 10**5}, "at most 100,000"),
         ({"gpu": "b200"}, 'the GPU "b200"'),
         ({"model": "other"}, 'the model "other"'),
         ({"service": "other"}, 'the service "other"'),
@@ -93,6 +92,11 @@ def test_pools_that_sglang_cannot_run_are_refused(changes, reason):
     ]
     with pytest.raises(planner.InputError, match=reason):
         planner.launch(plan_of(*pools))
+
+
+def test_sglang_takes_chunks_of_whole_pages():
+    with pytest.raises(planner.InputError, match="multiple of 64"):
+        planner.launch(plan_of(pool("qwen3-8b", "h100", engine="sglang", chunk_tokens=1000)))
 
 
 def test_a_batch_beyond_the_cache_starts_with_a_warning():

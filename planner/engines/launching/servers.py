@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 
 from planner.engines.launching import memory
-from planner.engines.launching.checks import checked_layouts
+from planner.engines.launching.checks import launchable_layouts
 from planner.engines.launching.parts import Server, Weights, launcher_of
 from planner.engines.launching.variables import Variables
 from planner.spec.model import Model
@@ -21,7 +21,7 @@ def servers_of(plan: Plan, checkpoints: Mapping[str, str], variables: Variables)
         pool.service[:_LONGEST_NAME] + ("" if pool.role == "both" else f"-{pool.role}")
         for pool in plan.pools
     )
-    for name, pool, layouts in zip(names, plan.pools, checked_layouts(plan), strict=True):
+    for name, pool, layouts in zip(names, plan.pools, launchable_layouts(plan), strict=True):
         room = memory.room(layouts, pool.role)
         needed = min(memory.batch_bytes(layouts, pool), room)
         loads = [service.workload for service in plan.services if service.name == pool.service]

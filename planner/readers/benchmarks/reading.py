@@ -14,8 +14,10 @@ from planner.spec.runs import Benchmark
 from planner.spec.units import MIB
 
 MAX_FILE_BYTES = 256 * MIB
+MAX_LEVELS = 10_000
 
 _HEAD_CHARACTERS = 10_000
+_MAX_CSV_CHARACTERS = MIB
 # An object may follow lines that were pasted or printed above it.
 _JSON = re.compile(r"\A\s*[{\[]|^\{", re.MULTILINE)
 _EXPECTED = (
@@ -37,7 +39,7 @@ def read_benchmarks(path: Path) -> Reading | None:
     text = read_text(path, limit=MAX_FILE_BYTES)
     if _JSON.search(text, 0, _HEAD_CHARACTERS):
         return _from_json(text, str(path))
-    metrics = metrics_csv.read(text, str(path))
+    metrics = metrics_csv.read(text, str(path)) if len(text) <= _MAX_CSV_CHARACTERS else None
     if metrics is None:
         return None
     tool = aiperf if aiperf.wrote(metrics) else genai_perf
@@ -46,7 +48,9 @@ def read_benchmarks(path: Path) -> Reading | None:
 
 def _from_json(text: str, place: str) -> Reading:
     benchmarks, errors = [], []
-    for record in _levels(text, place):
+    for count, record in enumerate(_levels(text, place)):
+        if count == MAX_LEVELS:
+            raise InputError(f"has more than {MAX_LEVELS:,} results. Split it.", place=place)
         if isinstance(record, InputError):
             errors.append(record)
             continue

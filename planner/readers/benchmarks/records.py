@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from planner.spec.errors import InputError
+from planner.spec.syntax import why_unreadable
 
 _LARGEST = 1e15
 _MOST_BROKEN_LINES = 100
@@ -79,6 +80,8 @@ def json_records(text: str, place: str) -> Iterator[Record | InputError]:
         line += text.count("\n", position, start)
         try:
             value, end = decoder.raw_decode(text, start)
+        except MemoryError as failure:
+            raise InputError(why_unreadable(failure), place=place) from None
         except (ValueError, RecursionError) as failure:
             # A run that was killed while writing spoils its own line only.
             end, broken = text.find("\n{", start), broken + 1
@@ -105,8 +108,6 @@ def _not_json(failure: Exception, place: str, line: int, *, is_last: bool) -> In
         line = failure.lineno if is_last else line
         cause = f"is cut off or is not valid JSON: {failure.msg.removesuffix(' at')}."
         cause = cause.replace(" starting.", ".")
-    elif isinstance(failure, RecursionError):
-        cause = "is nested too deeply."
     else:
-        cause = "holds a number with too many digits."
+        cause = why_unreadable(failure)
     return InputError(cause, place=f"{place}, line {line}")

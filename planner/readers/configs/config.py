@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from planner.spec.base import Spec
-from planner.spec.errors import InputError, listed
-from planner.spec.files import from_file, read_text
+from planner.spec.errors import InputError, listed, shortened
+from planner.spec.files import from_file, read_json
 
 S = TypeVar("S", bound=Spec)
 
 MAX_HEADS = 4096
 MAX_SIZE = 10_000_000
 MAX_TOKENS = 100_000_000
-
-_LONGEST_QUOTE = 80
 
 
 class Config:
@@ -142,43 +140,17 @@ def shown(value: Any) -> str:
     """A value as a message quotes it: short, and on one line."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
-    text = json.dumps(value)
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+    return shortened(json.dumps(value))
 
 
 def read_config(path: Path, place: str) -> Config:
     try:
-        # Text pasted from a web page often has no-break spaces, which JSON does not allow.
-        text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
-        values = json.loads(text, object_pairs_hook=_without_repeats)
+        values = read_json(path)
     except InputError as error:
         raise InputError(error.cause, place=place) from None
-    except RecursionError:
-        raise InputError("is nested too deeply.", place=place) from None
-    except json.JSONDecodeError as error:
-        raise InputError(_why_not_json(error), place=place) from None
-    except ValueError:
-        raise InputError("has a number with too many digits.", place=place) from None
     if not isinstance(values, dict):
         raise InputError(f"must hold one JSON object, not {shown(values)}.", place=place)
+    if values.keys() >= {"pools", "services"}:
+        cause = "is a saved plan, not a model. Give it to replay, launch or whatif --keep."
+        raise InputError(cause, place=place)
     return Config(values, place)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values and values[key] != value:
-            raise InputError(f"gives the key {shown(key)} twice. Keep one of them.")
-        values[key] = value
-    return values
-
-
-def _why_not_json(error: json.JSONDecodeError) -> str:
-    text = error.doc.strip()
-    if not text:
-        return "is empty."
-    if text.startswith("<"):
-        return "is a web page, not JSON. Download the raw file."
-    hint = " It seems to be cut off." if text[0] == "{" and text[-1] != "}" else ""
-    where = f"line {error.lineno}, column {error.colno}"
-    return f"is not valid JSON: {error.msg.removesuffix(' at')} at {where}.{hint}"

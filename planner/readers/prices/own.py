@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
 from planner.readers.prices.listing import Listing, PriceList
 from planner.readers.prices.names import UNKNOWN, Names, squashed
@@ -24,7 +24,6 @@ _TITLES = {
     "instance_gpus": r"gpus?(per)?(instance|node|machine|server|vm)|(instance|node)(gpus|size)",
 }
 _BLANK = re.compile(r"[-\u2013\u2014]|#?n/?a|nan|null|none", re.IGNORECASE)
-_CURRENCY = re.compile(r"us\$|\$|usd|/\s*(gpu[- ]?)?(hour|hr|h)$", re.IGNORECASE)
 
 
 class _Titles(dict[str, str]):
@@ -35,23 +34,12 @@ class _Titles(dict[str, str]):
         return next((name for name, form in _TITLES.items() if re.fullmatch(form, key)), default)
 
 
-def _bare(cell: str) -> str:
-    """Behind a currency sign, the table reader has not settled what a comma means."""
-    bare = _CURRENCY.sub("", cell).strip()
-    if "," in bare and not cell[0].isdigit():
-        raise ValueError(f'"{cell}" may have a decimal or a thousands mark. Write it like 3.20.')
-    return bare
-
-
-_Dollars = Annotated[Price, BeforeValidator(_bare)]
-
-
 class _Row(Spec):
     COLUMN_ALIASES: ClassVar[dict[str, str]] = _Titles()
 
     gpu: str
-    price: _Dollars | None
-    spot: _Dollars | None = None
+    price: Price | None
+    spot: Price | None = None
     stock: Annotated[int, whole(0, MAX_GPUS)] | None = None
     instance_gpus: GpuCount | None = None
 

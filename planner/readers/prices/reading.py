@@ -1,6 +1,7 @@
 """Several price files, each recognised by its content, into one list."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 
 from planner.readers.prices.listing import PriceList
@@ -8,11 +9,12 @@ from planner.readers.prices.names import Names
 from planner.readers.prices.own import read_own
 from planner.readers.prices.skypilot import in_region, is_skypilot, read_skypilot
 from planner.spec.errors import InputError, listed, unknown
-from planner.spec.files import read_text
+from planner.spec.files import read_lines
 from planner.spec.gpu import Gpu
 from planner.spec.units import MIB
 
 _MAX_BYTES = 64 * MIB
+_MAX_LINES = 500_000
 
 
 def read_prices(
@@ -25,7 +27,9 @@ def read_prices(
     """What the files ask for `gpus`. `files` are by the names that a report gives them."""
     names, prices, seen = Names(gpus), PriceList(spot), set[str]()
     for file, path in files.items():
-        lines = read_text(path, limit=_MAX_BYTES).split("\n")
+        lines = list(islice(read_lines(path, limit=_MAX_BYTES), _MAX_LINES + 1))
+        if len(lines) > _MAX_LINES:
+            raise InputError(f"has more than {_MAX_LINES:,} lines.", place=str(path))
         if is_skypilot(lines):
             seen |= read_skypilot(path, lines, file, names, regions, prices)
         else:

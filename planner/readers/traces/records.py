@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from planner.readers.delimited import LINES_BEFORE_HEADER, Table
+from planner.readers.delimited import LINES_BEFORE_HEADER, MAX_EMPTY_LINES, Table, too_many_empty
 from planner.readers.traces.columns import FIELDS, HINT, NEEDED, named
 from planner.spec.errors import InputError, listed
 
@@ -43,14 +43,19 @@ def _is_empty(line: str) -> bool:
 
 
 def _objects(path: Path, lines: Iterator[str], titles: dict[str, str]) -> Iterator[Row]:
+    filled = 0
     for number, line in enumerate(lines, start=1):
+        if _is_empty(line):
+            if number - filled > MAX_EMPTY_LINES:
+                raise too_many_empty(f"{path}, line {filled + 1}")
+            continue
+        filled = number
         try:
             record = json.loads(line.lstrip("\ufeff"))
         except (ValueError, RecursionError):
-            if _is_empty(line):
-                continue
             # A log that is still being written ends in the middle of a line.
-            if titles and not line.rstrip().endswith("}") and all(map(_is_empty, lines)):
+            is_last = all(map(_is_empty, islice(lines, LINES_BEFORE_HEADER)))
+            if titles and not line.rstrip().endswith("}") and is_last and next(lines, None) is None:
                 yield number, CUT_SHORT
                 break
             record = None

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from planner.physics.arrays import FloatArray, IntArray
 from planner.solve import cpsat
 from planner.solve.bounds import SLACK
 from planner.solve.fleet.menu import Menu, carried, groups
-from planner.solve.fleet.purchases import Purchases
+from planner.solve.fleet.purchases import LARGEST_SUM, Purchases
 from planner.solve.limits import Limits
 from planner.spec.choices import ROLES, Role
 from planner.spec.question import Offer
@@ -95,15 +95,13 @@ class FleetModel:
         if limits.budget:
             self.costs_at_most(limits.budget)
         if limits.power_kw:
-            milliwatts = np.ceil(kilowatts(offers) * KILO**2 / SLACK).astype(int).tolist()
-            drawn = _Sum.sum([milliwatts[gpu] * gpus for gpu, gpus in in_use.items()])
-            model.add(drawn <= int(limits.power_kw * KILO**2 * SLACK))
+            self._draw_at_most(limits.power_kw, kilowatts(offers), in_use)
 
     def costs_at_most(self, dollars: float) -> None:
-        self.model.add(self.cost <= int(min(dollars * SLACK * self._purchases.per_dollar, 2**61)))
+        self.model.add(self.cost <= int(self._units(dollars * SLACK)))
 
     def costs_less_than(self, dollars: float) -> None:
-        self.model.add(self.cost < round(dollars * self._purchases.per_dollar))
+        self.model.add(self.cost < round(self._units(dollars)))
 
     def excess_over(self, known: Allocation, slower: Role) -> cp_model.LinearExprT:
         """For one service with no demand: below 0 where a request costs less than in `known`.
@@ -112,14 +110,17 @@ class FleetModel:
         do for both phases, but CP-SAT can take minutes to step through its values.
         """
         menu = self._menu
-        weights = (_RATE_SCALE / (menu["need"] * known.rate)).astype(np.int64)
+        paces = 1 / (menu["need"] * known.rate)
+        # A million quick prefill replicas beside slow decoding would overflow the usual scale.
+        scale = min(_RATE_SCALE, LARGEST_SUM / float(paces @ np.maximum(self._most, 1)))
+        weights = (scale * paces).astype(np.int64)
         is_slower = (menu["role"] == ROLES.index(slower)) | (menu["kind"] == 0)
         slow, fast = (
             _Sum.weighted_sum(self._replicas, (weights * rows).tolist())
             for rows in (is_slower, ~is_slower | (menu["kind"] == 0))
         )
         self.model.add(slow <= fast)
-        return self.cost * (_RATE_SCALE / (known.cost * self._purchases.per_dollar)) - slow
+        return self.cost * (scale / (known.cost * self._purchases.per_dollar)) - slow
 
     def start_from(self, known: Allocation) -> None:
         self.model.clear_hints()  # type: ignore[no-untyped-call]
@@ -149,6 +150,21 @@ class FleetModel:
         unit = self._purchases.per_dollar
         cost, bound = solver.value(self.cost) / unit, solver.best_objective_bound / unit
         return Allocation(self._menu[replicas > 0], replicas[replicas > 0], cost, bound, proven)
+
+    def _units(self, dollars: float) -> float:
+        return min(dollars * self._purchases.per_dollar, 2 * LARGEST_SUM)
+
+    def _draw_at_most(
+        self, limit: float, each: FloatArray, in_use: Mapping[int, cp_model.LinearExprT]
+    ) -> None:
+        """In kilowatts. Each type is first held to what the limit feeds, so no sum overflows."""
+        milliwatts = np.ceil(each * KILO**2 / SLACK).astype(np.int64).tolist()
+        most, drawn = int(limit * KILO**2 * SLACK), []
+        for gpu, gpus in in_use.items():
+            fed = self.model.new_int_var(0, min(most // max(milliwatts[gpu], 1), MAX_GPUS), "")
+            self.model.add(fed == gpus)
+            drawn.append(milliwatts[gpu] * fed)
+        self.model.add(_Sum.sum(drawn) <= most)
 
     def _count(self, used: cp_model.IntVar, most: int, *, free: bool) -> cp_model.LinearExprT:
         if not free or most == 1:

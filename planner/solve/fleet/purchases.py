@@ -1,7 +1,9 @@
 """What the GPUs in use cost: those owned, those rented singly, and whole instances."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ortools.sat.python import cp_model
 
@@ -12,6 +14,11 @@ from planner.spec.units import MAX_GPUS
 
 Uses = Mapping[int, cp_model.LinearExprT]
 """The GPUs in use of one type, by the size of their replicas."""
+
+LARGEST_SUM = 2**60
+"""CP-SAT refuses a sum whose terms, each at its largest, could pass 2**62 together."""
+# Beside a dear type, the cheapest keeps all but three of the digits that it would have alone.
+_DIGITS_LOST = 1e3
 
 
 @dataclass(frozen=True)
@@ -26,16 +33,28 @@ class Purchases:
 
     def __init__(self, model: cp_model.CpModel, offers: Sequence[Offer]) -> None:
         self._model, self._offers = model, offers
-        prices = [lot.rental.usd_per_hour for offer in offers for lot in _lots(offer)]
-        self.per_dollar = cpsat.units_per_dollar(max(prices))
         self._bought: list[tuple[Rental, cp_model.IntVar]] = []
+        self._largest_bill = 0.0
+
+    @cached_property
+    def per_dollar(self) -> float:
+        """The units of `cost`. They depend on what can be bought, so ask after the last `buy`."""
+        prices = [lot.rental.usd_per_hour for offer in self._offers for lot in _lots(offer)]
+        cheapest = min(filter(None, prices), default=1.0)
+        wanted = max(
+            cpsat.units_per_dollar(max(prices)), cpsat.units_per_dollar(cheapest) / _DIGITS_LOST
+        )
+        room: float = 10.0 ** math.floor(math.log10(LARGEST_SUM / (self._largest_bill or 1)))
+        return min(wanted, room)
 
     def buy(self, offer: Offer, uses: Uses, most: int) -> cp_model.LinearExprT:
         """The GPUs paid for, of which at most `most` are in use."""
         lots = _lots(offer)
-        counts = [
-            self._model.new_int_var(0, min(lot.rental.count, most), lot.rental.kind) for lot in lots
-        ]
+        mosts = [min(lot.rental.count, most) for lot in lots]
+        counts = [self._model.new_int_var(0, n, "") for n in mosts]
+        self._largest_bill += sum(
+            lot.rental.usd_per_hour * max(n, 1) for lot, n in zip(lots, mosts, strict=True)
+        )
         self._bought += [(lot.rental, count) for lot, count in zip(lots, counts, strict=True)]
 
         def holding(size: int) -> cp_model.LinearExprT:
