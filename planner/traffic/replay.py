@@ -9,6 +9,7 @@ import numpy as np
 from planner.physics.datasheet import Datasheet
 from planner.physics.operators import Timing
 from planner.solve.costing import capacity
+from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.plan import Costed, Inputs, Pool, Replay, ServiceSummary
@@ -38,6 +39,9 @@ def server_of(pool: Pool, model: Model, gpus: Sequence[Gpu], timing: Timing) -> 
     return Server.of(pool, model, gpu, timing, slowdown)
 
 
+MAX_RANDOM_REQUESTS = 3_000_000
+
+
 def random_requests(
     service: ServiceSummary, pools: Sequence[Pool], seed: int, count: int | None = None
 ) -> Trace:
@@ -48,6 +52,11 @@ def random_requests(
         targets.speed or _SPEED
     )
     rate = targets.rate or capacity(pools) * (1 if targets.users else 1 - targets.headroom)
+    if not count and 3 * rate * life > MAX_RANDOM_REQUESTS:
+        raise InputError(
+            f"about {rate * life:,.0f} requests would be under way at once, and a replay can hold "
+            f"{MAX_RANDOM_REQUESTS // 3:,}. Plan a part of the demand, or give a trace."
+        )
     count = count or int(np.clip(rate * life * _LIVES, _FEWEST, max(_MOST, 3 * rate * life)))
     trace = poisson(service, rate, count, seed)
     return (

@@ -54,6 +54,15 @@ def test_a_mark_that_nothing_settles_is_refused(read, text):
         read(text)
 
 
+def test_a_column_of_counts_settles_the_mark(tmp_path):
+    class Shape(Spec):
+        n: int
+        time: float
+
+    (tmp_path / "t.csv").write_text("n;time\n2.112;1,850", encoding="utf-8")
+    assert read_rows(tmp_path / "t.csv", Shape) == [Shape(n=2112, time=1.85)]
+
+
 def test_a_row_with_only_an_index_is_empty(read):
     assert read(",a,b\n0,,\n1,2,3\n2,a,b") == [Row(a=2, b=3)]
 

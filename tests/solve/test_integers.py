@@ -1,0 +1,35 @@
+"""Extreme values that are allowed, against CP-SAT's 64-bit sums."""
+
+import pytest
+from ortools.sat.python import cp_model
+
+import planner
+from planner.solve.purchases import Purchases
+from planner.spec.question import Instance, Offer
+
+SMALL = {"engine": "vllm", "kv": "fp8", "role": "split"}
+
+
+def test_quick_prompts_beside_long_replies_on_a_million_gpus():
+    plan = planner.plan("qwen3-8b", gpu="h100", input=1, output=30_000, max_gpus=1e6, **SMALL)
+    assert plan.status == "optimal"
+    assert plan.gpus <= 1e6
+
+
+def test_a_budget_is_exact_for_a_cheap_type_beside_a_dear_one():
+    options = {"gpu": "h100,l4", "price": "h100=0.000126,l4=100000", "rate": 1000, **SMALL}
+    gpus = planner.plan("qwen3-8b", **options).gpus
+    assert planner.plan("qwen3-8b", budget=gpus * 0.000126, **options).gpus == gpus
+    assert not planner.plan("qwen3-8b", budget=(gpus - 1) * 0.000126, **options).pools
+
+
+def test_the_bill_of_many_dear_instances_fits():
+    dear = tuple(Instance(name=str(n), gpus=8, usd_per_hour=1e5 - n) for n in range(1000))
+    offer = Offer(gpu=planner.show("h100"), price=1e4, instances=dear)
+    model, solver = cp_model.CpModel(), cp_model.CpSolver()
+    purchases = Purchases(model, [offer])
+    purchases.buy(offer, {8: 16}, 10**6)
+    model.minimize(purchases.cost)
+    solver.parameters.num_workers = 1
+    assert solver.solve(model) == cp_model.OPTIMAL
+    assert solver.objective_value / purchases.per_dollar == pytest.approx(2 * 99_001)
