@@ -27,7 +27,7 @@ FORMATS = {
     "hourly": ("in.csv", f"schedule {SMALL} --hourly {{}}", b"hour,rate\n"),
     "prices": ("in.csv", "plan qwen3-8b --prices {} --html out.html", b"gpu,price\n"),
     "trace": ("in.csv", f"plan {SMALL} --trace {{}} --html out.html", b"timestamp,input,output\n"),
-    "results": ("in.json", "validate {} --model qwen3-8b --gpu h100", b""),
+    "results": ("in.json", "calibrate {} --model qwen3-8b --gpu h100 --engine vllm", b""),
 }
 ENDLESS, NO_WRITER, FOLDER = "a pipe that never ends", "a pipe with no writer", "a folder"
 
@@ -55,7 +55,7 @@ def cases(plan):
     yield "prices", "a bad last row", b"gpu,price\n" + b"h100,3.2\n" * 49_000 + b"h100,-1"
     yield "prices", "many lines", b"\n" * 60 * MIB
     yield "results", "many values", b"[" + b"{}," * 80_000_000 + b"{}]"
-    yield "results", "many lists", b"[" + b"[]," * 80_000_000 + b"[]]"
+    yield "results", "many numbers", b"[" + b"1.5," * 60_000_000 + b"1]"
 
 
 def cap_memory():

@@ -4,7 +4,7 @@ import pytest
 from ortools.sat.python import cp_model
 
 import planner
-from planner.solve.purchases import Purchases
+from planner.solve.fleet.purchases import Purchases
 from planner.spec.question import Instance, Offer
 
 SMALL = {"engine": "vllm", "kv": "fp8", "role": "split"}

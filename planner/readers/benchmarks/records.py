@@ -11,6 +11,8 @@ from planner.spec.syntax import why_unreadable
 
 _LARGEST = 1e15
 _MOST_BROKEN_LINES = 100
+_MOST_VALUES = 16_000_000
+_CONTAINER_COST = 3
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
@@ -74,6 +76,9 @@ def as_float(value: object) -> float:
 
 def json_records(text: str, place: str) -> Iterator[Record | InputError]:
     """The values of a file: one, a list of them, or several appended one after another."""
+    # Parsed, an empty object takes twenty times its text, so the file's size is no bound.
+    if text.count(",") + _CONTAINER_COST * (text.count("{") + text.count("[")) > _MOST_VALUES:
+        raise InputError(f"has more than {_MOST_VALUES:,} values. Split it.", place=place)
     decoder, position, line, broken = json.JSONDecoder(), 0, 1, 0
     while found := _NOT_SPACE.search(text, position):
         start = found.start()
