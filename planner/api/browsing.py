@@ -10,10 +10,11 @@ from planner.readers.traces import is_trace
 from planner.spec import catalogue as shipped
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, unknown
-from planner.spec.files import Progress, read_toml
+from planner.spec.files import read_toml
 from planner.spec.gpu import Gpu
 from planner.spec.listing import Catalogue, ModelFacts
 from planner.spec.model import Model
+from planner.spec.progress import Progress
 from planner.spec.trace import TraceFacts
 from planner.spec.units import GIB
 

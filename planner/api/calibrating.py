@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from planner import engines
+from planner.api.blame import blaming
 from planner.api.models import resolve_model
-from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.evidence.calibrate import cross_validate, factors_for
 from planner.evidence.predict import Case, layouts_of

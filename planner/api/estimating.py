@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from planner import engines
+from planner.api.blame import blaming
 from planner.api.models import resolve_model
-from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.service import check_yield, length_notes
 from planner.api.timing import DECODE_ONLY, role_with, timing_of

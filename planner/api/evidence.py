@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from planner.api.blame import blaming
 from planner.api.models import resolve_model
-from planner.api.offers import blaming
 from planner.evidence.corpus import Corpus
 from planner.evidence.predict import Case
 from planner.evidence.terms import deepep_term, kernel_terms

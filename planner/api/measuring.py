@@ -3,11 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from planner.api.blame import blaming
 from planner.api.models import resolve_model
-from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.bench.folder import Files, check_writable
 from planner.bench.jobs import Bench
@@ -19,6 +19,7 @@ from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
 from planner.spec.files import from_options
 from planner.spec.measurement import Measurement, Sizes
+from planner.spec.progress import Progress
 
 Amounts = Amount | Sequence[Amount]
 """One amount, several in a list, or several joined by commas."""
@@ -37,7 +38,7 @@ def measure(
     weights: str | None = None,
     draft_tokens: Amount = 0,
     overwrite: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Measurement:
     """Time the model's decode operators on this machine, and write kernel tables to `out`.
 

@@ -3,8 +3,8 @@
 import re
 from typing import Annotated, Any
 
+from planner.api.blame import blaming
 from planner.api.models import resolve_model
-from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.api.planning import plan
 from planner.api.service import length_notes

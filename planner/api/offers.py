@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from planner.api.blame import blaming, in_table
 from planner.api.options import Amount
 from planner.api.pricing import Market
 from planner.spec import catalogue
@@ -21,17 +21,6 @@ from planner.spec.scenario import GpuTerms, Scenario
 # The options that set a term of a GPU type, each with a value to show.
 _TERMS = {"price": "3.20", "stock": "64", "owned": "16", "owned_price": "1.50"}
 _TERMS["reserved_price"] = "2.00"
-
-
-@contextmanager
-def blaming(*, place: str | None = None, option: str | None = None) -> Iterator[None]:
-    """Give a place to the errors that have none."""
-    try:
-        yield
-    except InputError as error:
-        if error.place or error.option:
-            raise
-        raise InputError(error.cause, place=place, option=option) from None
 
 
 def offers_of(
@@ -55,13 +44,13 @@ def offers_of(
     known = {**catalogue.gpus(), **from_file, **gpus}
     typed = _typed_terms(options, known, gpus)
 
-    with _in_file(file, "", options):
+    with in_table(str(file) if file else None, options):
         start = folder if options.get("prices") is None else Path()
         market = Market(scenario, start, known.values())
     offers = []
     for name, gpu in gpus.items():
         own = typed.get(name, {})
-        with _in_file(file, f"gpu, {name}, ", own):
+        with in_table(f"{file}, gpu, {name}" if file else None, own):
             offers.append(market.offer(gpu, terms.get(name, GpuTerms()).model_copy(update=own)))
 
     priced = [offer for offer in offers if offer.price is not None]
@@ -75,17 +64,6 @@ def offers_of(
             f"Give one with --price {missing[0]}=2.50."
         )
     return tuple(offers if picked else priced), not picked, market.basis
-
-
-@contextmanager
-def _in_file(file: Path | None, table: str, options: Mapping[str, Any]) -> Iterator[None]:
-    """An error about an option that was not given is about the scenario's key of that name."""
-    try:
-        yield
-    except InputError as error:
-        if not file or not error.option or options.get(error.option) is not None:
-            raise
-        raise InputError(error.cause, place=f"{file}, {table}{error.option}") from None
 
 
 def _named(named: Reference | Sequence[Reference], known: Mapping[str, Gpu]) -> dict[str, Gpu]:

@@ -1,6 +1,6 @@
 """`plan` and `frontier`. CP-SAT is imported only once the question is known to be sound."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Literal, Unpack
 
 from planner.api.options import Amount, PlanOptions
@@ -13,6 +13,7 @@ from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
 from planner.spec.files import from_options
 from planner.spec.plan import Axis, Frontier, Plan
+from planner.spec.progress import Progress
 from planner.spec.question import Question
 from planner.spec.replay import Percentile
 
@@ -31,7 +32,7 @@ def plan(
     *,
     maximize: str | None = None,
     percentile: Amount | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
     **options: Unpack[PlanOptions],
 ) -> Plan:
     """The cheapest deployment of a model (a name or a file) or of a scenario file's services.
@@ -56,9 +57,7 @@ def plan(
     return cheapest_plan(questions, timing, progress)
 
 
-def _for_tail(
-    question: Question, timing: Timing, progress: Callable[[int, int], None] | None
-) -> Plan:
+def _for_tail(question: Question, timing: Timing, progress: Progress | None) -> Plan:
     from planner.traffic.replay import random_requests
     from planner.traffic.sizing import tail_plan
 
@@ -101,7 +100,7 @@ def frontier(
     model: Reference,
     *,
     axis: str = "speed",
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
     **options: Unpack[PlanOptions],
 ) -> Frontier:
     """The cheapest plan at each of a range of speeds. A `speed` that is given is one of them.

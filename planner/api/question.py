@@ -2,14 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from planner.api.blame import blaming, in_table
 from planner.api.models import resolve_model
-from planner.api.offers import blaming, offers_of
+from planner.api.offers import offers_of
 from planner.api.options import PlanOptions
 from planner.api.service import service_fields
 from planner.api.timing import DECODE_ONLY, measured_gpus, role_with
@@ -81,7 +81,8 @@ def questions_of(
     questions = []
     for i in positions:
         service = scenario.service[i].at_peak()
-        with _in_service(_place(file, scenario, i + 1) if file else None, options):
+        place = _place(file, scenario, i + 1) if file else None
+        with blaming(place=place), in_table(place, options):
             if needs_demand and not (service.rate or service.users or service.trace):
                 _refuse_without_demand(service, in_fleet=len(positions) > 1)
             own = service_fields(_for_kernels(service, kernels), names[i], models[i], scenario)
@@ -177,16 +178,3 @@ def _place(file: Path, scenario: Scenario, position: int) -> str:
     if len(scenario.service) == 1:
         return f"{file}, service"
     return f'{file}, service "{name}"' if name else f"{file}, service {position}"
-
-
-@contextmanager
-def _in_service(place: str | None, options: Mapping[str, Any]) -> Iterator[None]:
-    """An error about an option that was not given is about the service's key of that name."""
-    try:
-        yield
-    except InputError as error:
-        if not place or error.place or options.get(error.option or "") is not None:
-            raise
-        raise InputError(
-            error.cause, place=", ".join(filter(None, [place, error.option]))
-        ) from None

@@ -1,7 +1,6 @@
 """`replay`."""
 
 import os
-from collections.abc import Callable
 from typing import Annotated
 
 from planner.api.options import Amount
@@ -12,6 +11,7 @@ from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import from_options
 from planner.spec.plan import Costed, Plan, Pool, Replay, ServiceSummary
+from planner.spec.progress import Progress
 from planner.spec.replay import MEDIAN, Percentile
 from planner.spec.units import number, whole
 from planner.traffic import replay as playing
@@ -35,7 +35,7 @@ def replay(
     service: str | None = None,
     requests: Amount | None = None,
     seed: Amount | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Replay:
     """Play a trace through a plan, or a saved one; with none, random arrivals at its rate.
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, TypedDict, Unpack
 
+from planner.api.blame import blaming
 from planner.api.models import resolve_model
-from planner.api.offers import blaming
 from planner.api.options import Amount
 from planner.methods import roofline as method
 from planner.methods.defaults import ETA, MARGIN

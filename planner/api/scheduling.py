@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Unpack
 
@@ -16,6 +16,7 @@ from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
 from planner.spec.files import from_options
+from planner.spec.progress import Progress
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE, Day
 from planner.spec.schedule import Schedule
@@ -32,7 +33,7 @@ def schedule(
     *,
     hourly: Iterable[Amount] | Reference | None = None,
     reserved_price: Mapping[str, Amount] | str | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
     **options: Unpack[PlanOptions],
 ) -> Schedule:
     """The GPUs to reserve, and those to rent in each hour, for one service's day.

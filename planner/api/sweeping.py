@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
+from planner.api.blame import blaming
 from planner.api.models import resolve_model
-from planner.api.offers import blaming
 from planner.api.options import Amount, Names
 from planner.api.timing import timing_of
 from planner.methods import sweep as method

@@ -5,7 +5,8 @@ from contextlib import suppress
 from planner.spec import catalogue
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
-from planner.spec.files import Progress, from_options
+from planner.spec.files import from_options
+from planner.spec.progress import Progress
 from planner.spec.trace import TraceFacts
 from planner.spec.traffic import Scale, TracePath
 from planner.traffic.facts import facts_of

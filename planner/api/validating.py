@@ -1,6 +1,5 @@
 """`validate`, and the fit that makes the shipped coefficients."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +15,7 @@ from planner.spec.base import Spec, one_of
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed
 from planner.spec.files import from_options, write_text
+from planner.spec.progress import Progress
 from planner.spec.validation import Validation
 
 _HoldOut = Literal["gpu", "model"]
@@ -35,7 +35,7 @@ def validate(
     *,
     hold_out: str | None = None,
     calibration: Reference | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Validation:
     """Predict each row of a runs file. `hold_out` refits without each "gpu" or "model" in turn."""
     path, group = Path(runs).expanduser(), from_options(_Options, {"hold_out": hold_out}).hold_out
@@ -69,7 +69,7 @@ def validate(
     )
 
 
-def fit(runs: Reference, out: Reference | None, progress: Callable[[int, int], None]) -> list[Path]:
+def fit(runs: Reference, out: Reference | None, progress: Progress) -> list[Path]:
     """Refit the coefficients and their ranges, and write both files, by default in the package."""
     folder = Path(out) if out else coefficients.SHIPPED.parent
     if not folder.is_dir():

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Unpack
 
+from planner.api.blame import blaming
 from planner.api.keeping import kept_pools, on_saved_deployment, with_saved_targets
-from planner.api.offers import blaming
 from planner.api.options import Amount, PlanOptions
 from planner.api.planning import timing_for
 from planner.api.question import question_of, variations_in
@@ -16,6 +16,7 @@ from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
 from planner.spec.files import from_options
 from planner.spec.plan import Plan
+from planner.spec.progress import Progress
 from planner.spec.question import Question
 from planner.spec.scenario import EITHER_OR
 from planner.spec.units import whole
@@ -45,7 +46,7 @@ def whatif(
     keep: Reference | Plan | None = None,
     examples: Amount | None = None,
     seed: Amount | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
     **options: Unpack[PlanOptions],
 ) -> WhatIf:
     """Plans over the grid of `vary`; or a search of `ranges` for a case that has no plan or fails
@@ -154,7 +155,7 @@ def _check(question: Question, name: str, value: float) -> None:
         raise InputError(f"{name} needs a price for every GPU. Give them with --price.")
 
 
-def _counter(progress: Callable[[int, int], None] | None, expected: int) -> Callable[[], None]:
+def _counter(progress: Progress | None, expected: int) -> Callable[[], None]:
     done = 0
 
     def count() -> None:

@@ -1,11 +1,12 @@
 """Timing every job. A size or a library that fails costs its own curve, never the run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from planner.bench.jobs import Bench, Job, Kernel
 from planner.spec.choices import Dtype
+from planner.spec.progress import Progress
 from planner.spec.tables import Curve
 
 # Tile boundaries make real kernels a little faster at a larger size, but not by this factor.
@@ -28,7 +29,7 @@ class Timed:
 
 
 def time_jobs(
-    bench: Bench, jobs: Sequence[Job], progress: Callable[[int, int], None]
+    bench: Bench, jobs: Sequence[Job], progress: Progress
 ) -> tuple[list[Timed], list[str]]:
     """The curves that have a point, and remarks on what fell short."""
     total, done = sum(len(job.sizes) for job in jobs), 0

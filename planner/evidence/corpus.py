@@ -12,13 +12,13 @@ from planner.evidence.fit import Prior, fit
 from planner.evidence.predict import Case
 from planner.evidence.terms import Term, runs_term
 from planner.physics.coefficients import BASE_UNITS, SHIPPED
+from planner.spec.progress import Progress
 
 # Runs of one build share their errors, so the priors count for more than one run each.
 _PULL = 4.0
 _SPREADS_BETWEEN_BOUNDS = 4
 
 LeftOut = Callable[[Case], bool]
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from itertools import islice
 
 import numpy as np
 
-from planner.evidence.corpus import Corpus, Progress
+from planner.evidence.corpus import Corpus
 from planner.evidence.hold_out import KEYS, Folds
 from planner.evidence.predict import Case, Predictor, as_trials, build_of
 from planner.evidence.scores import fair_ttft
 from planner.evidence.terms import measured
 from planner.physics.arrays import FloatArray
 from planner.physics.uncertainty import RANGE, Cause, Uncertainty, layer_kinds
+from planner.spec.progress import Progress
 
 PROBABILITIES = [0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99]
 

@@ -14,10 +14,11 @@ from planner.solve.explain.diagnosis import diagnose
 from planner.solve.explain.relax import nearest
 from planner.solve.limits import TOLERANCE, Limits
 from planner.solve.phase import ANY, Only
-from planner.solve.solver import Progress, Solver
+from planner.solve.solver import Solver
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
 from planner.spec.plan import MIXED, Axis, Frontier, Plan
+from planner.spec.progress import Progress
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
 

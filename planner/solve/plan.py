@@ -10,8 +10,9 @@ from planner.solve.explain.diagnosis import diagnose
 from planner.solve.explain.fleet_diagnosis import diagnose_fleet
 from planner.solve.explain.relax import nearest
 from planner.solve.explain.scarcity import scarce_types
-from planner.solve.solver import Progress, Solver
+from planner.solve.solver import Solver
 from planner.spec.plan import Inputs, Plan
+from planner.spec.progress import Progress
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE, MIN_RATE
 

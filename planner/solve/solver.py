@@ -22,10 +22,8 @@ from planner.solve.phase import ANY, Only, Phase
 from planner.solve.pool.search import best_choice
 from planner.spec.errors import InputError
 from planner.spec.plan import Plan, Status
+from planner.spec.progress import Progress
 from planner.spec.question import Question
-
-Progress = Callable[[int, int], None]
-"""Told the steps that are done, and the steps in all."""
 
 _TIES: tuple[Goal, ...] = ("gpus", "size", "latency")
 

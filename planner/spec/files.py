@@ -19,6 +19,7 @@ from pydantic_core import ErrorDetails
 from planner.spec.base import Spec, key_name
 from planner.spec.errors import InputError, shortened, unknown
 from planner.spec.figures import FROM_FILE
+from planner.spec.progress import Progress
 from planner.spec.syntax import parse_json, parse_toml, why_unreadable
 from planner.spec.units import MIB
 
@@ -29,8 +30,6 @@ MAX_EXPANSION = 250
 """Times its own size that a gzipped file may unpack to, past `MAX_FILE_BYTES`."""
 SECONDS_FOR_WRITER = 2.0
 
-Progress = Callable[[int, int], None]
-"""Is told the bytes that were read, and the size of the file."""
 
 S = TypeVar("S", bound=Spec)
 T = TypeVar("T")

@@ -1,7 +1,7 @@
 """Requests through a service's pools: routing, the handover between phases, and the clock."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.physics.arrays import FloatArray, one
+from planner.spec.progress import Progress
 from planner.traffic.engine import Engine, Ledger
 from planner.traffic.server import Server
 from planner.traffic.trace import Trace
@@ -69,7 +70,7 @@ def play(
     clients: int | None = None,
     sample_every: float | None = None,
     patience: Patience | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Played:
     """With `clients`, only so many requests arrive on time, and each later one as another ends."""
     cluster = _Cluster(pools, trace, clients, patience or Patience())
@@ -118,7 +119,7 @@ class _Cluster:
         self._gone, self._samples = 0, list[Sample]()
         self._gave_up: str | None = None
 
-    def run(self, sample_every: float | None, progress: Callable[[int, int], None] | None) -> None:
+    def run(self, sample_every: float | None, progress: Progress | None) -> None:
         events, ledger, count = self._events, self._ledger, len(self._ledger.input)
         if sample_every:
             heappush(events, (sample_every / 2, _SAMPLE, 0, 0))

@@ -1,6 +1,6 @@
 """A service's pools under a trace, under random arrivals at their rate, or under their users."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.plan import Costed, Inputs, Pool, Replay, ServiceSummary
+from planner.spec.progress import Progress
 from planner.spec.replay import Timeline
 from planner.spec.units import MILLISECOND
 from planner.traffic.cluster import Played, play
@@ -85,7 +86,7 @@ def replay(
     percentile: float,
     *,
     clients: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Replay:
     pools = deployment.pools
     model, timing = inputs.model_of(pools[0]), Datasheet(calibration=inputs.calibration)

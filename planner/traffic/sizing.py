@@ -15,9 +15,10 @@ from planner.solve.kept import widest
 from planner.solve.limits import SHARED, Limits
 from planner.solve.phase import Only
 from planner.solve.plan import answer, finished
-from planner.solve.solver import Progress, Solver
+from planner.solve.solver import Solver
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool, Tail
+from planner.spec.progress import Progress
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
 from planner.traffic.trace import Trace

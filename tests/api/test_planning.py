@@ -182,3 +182,9 @@ def test_too_little_stock_names_the_line_to_change(edited):
 def test_a_value_of_the_wrong_type_is_an_input_error(model, options):
     with pytest.raises(planner.InputError):
         planner.plan(model, **options)
+
+
+def test_a_tiny_price_is_not_rounded_beside_a_huge_one():
+    question = {"gpu": "h100,l40s", "price": {"h100": 1e5, "l40s": 0.000126}, "rate": 20}
+    free = planner.plan("qwen3-8b", **question)
+    assert planner.plan("qwen3-8b", budget=free.cost_per_hour, **question).gpus == free.gpus

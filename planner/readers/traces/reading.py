@@ -17,7 +17,8 @@ from planner.readers.traces.prefixes import MOONCAKE_BLOCK, Blocks
 from planner.readers.traces.records import CUT_SHORT, Records, Row, records_in
 from planner.readers.traces.units import EPOCH_SECONDS, seconds_in_unit
 from planner.spec.errors import InputError, listed
-from planner.spec.files import Progress, read_lines
+from planner.spec.files import read_lines
+from planner.spec.progress import Progress
 from planner.spec.units import GIB, MAX_TOKENS, MILLISECOND
 from planner.traffic.trace import Trace
 

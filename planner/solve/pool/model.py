@@ -65,8 +65,10 @@ class PoolModel:
         ranks = self._product("ranks", self.replicas, dp, most=MAX_GPUS)
         self.seats = self._product("seats", ranks, self.batch)
 
-        self._per_dollar = cpsat.units_per_dollar(candidates.prices.max())
-        price = self.of_chosen_gpu("price", candidates.prices * self._per_dollar)
+        # A type that is far too dear to be in the running must not coarsen the others' prices.
+        prices = candidates.prices * np.isin(np.arange(len(candidates.prices)), columns["gpu"])
+        self._per_dollar = cpsat.units_per_dollar(prices.max())
+        price = self.of_chosen_gpu("price", prices * self._per_dollar)
         self.cost = self._product("cost per hour", self.gpus, price)
 
     def of_layout(self, figure: FloatArray) -> FloatArray:

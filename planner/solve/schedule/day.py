@@ -15,8 +15,9 @@ from planner.solve.schedule.hours import Checked, checked
 from planner.solve.schedule.notes import one_type_note, schedule_notes
 from planner.solve.schedule.reserving import Tariff
 from planner.solve.schedule.sizing import Sized, searched_rates, sized
-from planner.solve.solver import Progress, Solver
+from planner.solve.solver import Solver
 from planner.spec.errors import InputError
+from planner.spec.progress import Progress
 from planner.spec.question import Offer, Question
 from planner.spec.scenario import HOURS
 from planner.spec.schedule import Baseline, Schedule
