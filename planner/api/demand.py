@@ -70,6 +70,8 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
 def _notes(trace: Trace, scale: float, model: Model, role: Role, own_hit: bool) -> Iterator[str]:
     faster = f", arriving {scale:.4g} times as fast" * (scale != 1)
     yield f"{MEANS_OF_TRACE} of the {len(trace):,} requests of {trace.name}{faster}."
+    if trace.doubt:
+        yield trace.doubt
     if trace.cached is not None and own_hit:
         yield "The cached share is all that the trace could reuse. Set yours with --prefix-hit."
     if cut := int((held(trace, role) > model.max_context).sum()):

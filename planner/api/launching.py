@@ -54,7 +54,7 @@ def launch(
 
 
 def _is_saved(source: Reference) -> bool:
-    """A JSON file other than a model's config, or a pipe."""
+    """A JSON file other than a model's config, a pipe, or any file that holds pools."""
     path = Path(source).expanduser()
     # A pipe can be read only once.
     if os.path.exists(path) and path.is_fifo():  # noqa: PTH110 (pathlib raises on a long name)
@@ -62,7 +62,10 @@ def _is_saved(source: Reference) -> bool:
     if path.suffix.casefold() == ".json":
         text = read_text(path, limit=MAX_PLAN_BYTES)
         return '"pools"' in text or not any(f'"{key}"' in text for key in _CONFIG_KEYS)
-    return path.parts[:2] == ("/", "dev")
+    if path.parts[:2] == ("/", "dev"):
+        return True
+    is_other = os.path.isfile(path) and path.suffix.casefold() != ".toml"  # noqa: PTH113
+    return is_other and '"pools"' in read_text(path, limit=MAX_PLAN_BYTES)
 
 
 def _by_service(given: Checkpoints | None, plan: Plan) -> dict[str, str]:

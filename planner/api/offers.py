@@ -104,7 +104,8 @@ def _pairs(values: Mapping[str, Amount] | str, example: str) -> Iterator[tuple[s
     for pair in str(values).split(","):
         name, equals, value = pair.rpartition("=")
         if not equals:
-            raise InputError(f'"{pair}" names no GPU. Write it like h200={example}.')
+            point = ", with a point for decimals" * pair.strip().isdigit() * ("=" in str(values))
+            raise InputError(f'"{pair}" names no GPU. Write it like h200={example}{point}.')
         yield name, value
 
 

@@ -1,7 +1,10 @@
 """The command line. Each command imports what is heavy only when it runs."""
 
 import atexit
+import errno
 import gc
+import os
+import sys
 from typing import Annotated
 
 import typer
@@ -23,6 +26,7 @@ from planner.cli import (
     validate,
     whatif,
 )
+from planner.cli.output import BAD_INPUT
 from planner.cli.sections import Sectioned
 
 app = typer.Typer(
@@ -71,4 +75,13 @@ def main() -> None:
     # The collector would walk the many objects that the imports create, again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    app(prog_name="planner")
+    try:
+        app(prog_name="planner")
+    except OSError as error:
+        # Files that are named have their own messages, so this is a redirection.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        print(f"Error: standard output: cannot be written: {error.strerror}.", file=sys.stderr)
+        # What is still buffered must not be tried again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(BAD_INPUT)

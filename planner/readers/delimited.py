@@ -7,14 +7,14 @@ from itertools import islice
 from pathlib import Path
 
 from planner.spec.base import key_name
-from planner.spec.errors import InputError, listed
+from planner.spec.errors import InputError, listed, shortened
 
 LINES_BEFORE_HEADER = 20
 MAX_COLUMNS = 1000
 MAX_EMPTY_LINES = 1_100_000
 """In a row. A spreadsheet may export all of its 1,048,576 rows."""
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 """A spreadsheet's error, which is no comment."""
 
@@ -41,9 +41,9 @@ class Table:
         naming: Callable[[list[str]], list[str]],
     ) -> None:
         self.path, self._lines = path, iter(lines)
-        missing = list(needed)
+        missing, nearest = list(needed), ""
         for number, line in enumerate(islice(self._lines, LINES_BEFORE_HEADER), start=1):
-            for delimiter in _DELIMITERS:
+            for delimiter in DELIMITERS:
                 # A spreadsheet may export all of its columns, however empty.
                 if line.rstrip(delimiter).count(delimiter) >= MAX_COLUMNS:
                     cause = f"has more than {MAX_COLUMNS:,} columns."
@@ -51,7 +51,8 @@ class Table:
                 titles = [column_name(title) for title in line.rstrip(delimiter).split(delimiter)]
                 names = naming(titles)
                 if absent := [name for name in needed if name not in names]:
-                    missing = min(missing, absent, key=len)
+                    if len(absent) < len(missing):
+                        missing, nearest = absent, f' Its header is "{shortened(line.strip())}".'
                     continue
                 for name in (name for name in names if name and names.count(name) > 1):
                     raise InputError(f'has two columns called "{name}".', place=str(path))
@@ -59,7 +60,9 @@ class Table:
                 self._header_line, self._width = number, line.count(delimiter) + 1
                 return
         quoted = listed(f'"{name}"' for name in missing)
-        raise InputError(f"has no column{'s' * (len(missing) > 1)} {quoted}.", place=str(path))
+        raise InputError(
+            f"has no column{'s' * (len(missing) > 1)} {quoted}.{nearest}", place=str(path)
+        )
 
     def rows(self, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's line number and its filled cells of `columns`, once. Empty rows, comments

@@ -1,5 +1,6 @@
 """Small CSV tables, with a validated record for each row."""
 
+import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from itertools import islice
@@ -17,6 +18,7 @@ S = TypeVar("S", bound=Spec)
 
 MAX_ROWS = 50_000
 
+_WITH_UNIT = re.compile(r"(\w+?)_?[(\[]([^()\[\]]+)[)\]]")
 _BOOLEANS = {
     **{"1.0": "true", "1,0": "true", "0.0": "false", "0,0": "false"},
     **dict.fromkeys(("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), "true"),
@@ -82,4 +84,15 @@ def _table(path: Path, kind: type[Spec], defaults: Collection[str]) -> Table:
     needed = [
         n for n, field in kind.model_fields.items() if field.is_required() and n not in defaults
     ]
-    return Table(path, read_lines(path), needed, lambda titles: [aliases.get(t, t) for t in titles])
+
+    def name_of(title: str) -> str:
+        """A unit in brackets must be the field's own: "TPOT (ms)" is `tpot_ms`."""
+        if parts := _WITH_UNIT.fullmatch(title):
+            stem, unit = parts.groups()
+            if f"{stem}_{unit}" in kind.model_fields:
+                return f"{stem}_{unit}"
+            if aliases.get(unit, "") == stem:
+                return stem
+        return aliases.get(title, title)
+
+    return Table(path, read_lines(path), needed, lambda titles: list(map(name_of, titles)))

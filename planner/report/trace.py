@@ -29,6 +29,7 @@ def trace_page(trace: TraceFacts) -> RenderableType:
         ("peaks", Phrases(peaks) if peaks else None),
         ("prefix reuse", None if reuse is None else f"{percent(reuse)} of input tokens"),
         ("rows skipped", Phrases(skipped) if skipped else None),
+        ("assumed", trace.doubt),
     ]
     lengths = table(
         ["tokens", *(f">{name}" for name in Spread.model_fields)],

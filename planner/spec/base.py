@@ -63,6 +63,11 @@ def split_commas(value: object) -> object:
     return value
 
 
+def one_or_more(value: object) -> object:
+    """Let one number, too, stand for a list."""
+    return [value] if isinstance(value, int | float) else split_commas(value)
+
+
 FormatVersion = Annotated[Literal[1], BeforeValidator(_known_format)]
 Name = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v)]
 Keyword = Annotated[str, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]

@@ -2,14 +2,17 @@
 
 import datetime
 from difflib import get_close_matches
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from planner.spec.base import FormatVersion, Keyword, Name, Spec
 from planner.spec.choices import Basis, Dtype
 from planner.spec.errors import unknown
 from planner.spec.units import Price, number, whole
+
+# No accelerator with more TFLOPS than this has a memory of fewer GB/s.
+_FASTEST_TB_S = 30
 
 Rate = Annotated[float, number(0.01, 1e7)]
 Count = Annotated[int, whole(1, 100_000)]
@@ -82,6 +85,13 @@ class Gpu(Spec):
     prices: dict[Basis, Quote] = Field(default_factory=dict)
     sources: tuple[str, ...] = ()
     notes: str | None = None
+
+    @model_validator(mode="after")
+    def _bandwidth_is_in_gb(self) -> Self:
+        if self.hbm_gb_s < _FASTEST_TB_S < self.tflops.bf16:
+            cause = f"hbm_gb_s is in GB/s, and {self.hbm_gb_s:g} looks like TB/s."
+            raise ValueError(f"{cause} Write {self.hbm_gb_s * 1000:g}.")
+        return self
 
     @property
     def island(self) -> int:

@@ -4,17 +4,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from planner.spec.base import Spec, split_commas
+from planner.spec.base import Spec, one_or_more
 from planner.spec.choices import Dtype
 from planner.spec.deployment import Ways
 from planner.spec.units import Dimension, whole
 
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, int | float) else split_commas(value)
-
-
-_ONE_OR_MORE = BeforeValidator(_as_list)
+_ONE_OR_MORE = BeforeValidator(one_or_more)
 _RISING = AfterValidator(lambda sizes: tuple(sorted(set(sizes))))
 _Batch = Annotated[int, whole(1, 16_384)]
 

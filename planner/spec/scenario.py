@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from planner.spec.base import FormatVersion, Name, Spec, split_commas
+from planner.spec.base import FormatVersion, Name, Spec, one_or_more, split_commas
 from planner.spec.choices import Arrangement, Dtype, Engine, KvDtype, Overlap
 from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens
 from planner.spec.replay import Percentile
@@ -43,10 +43,6 @@ Accepted = Annotated[float, number(1, MAX_DRAFT_TOKENS + 1)]
 
 _LIST = BeforeValidator(split_commas)
 _SOME = Field(min_length=1, max_length=MAX_CHOICES, fail_fast=True)
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, int | float) else split_commas(value)
 
 
 def _day(value: object) -> tuple[float, ...]:
@@ -91,7 +87,9 @@ class Service(Spec):
     kv: Annotated[tuple[KvDtype, ...], _SOME, _LIST] | None = None
     overlap: Annotated[tuple[Overlap, ...], _SOME, _LIST] | None = None
     draft_tokens: Annotated[int | Literal["auto"], whole_or_auto(MAX_DRAFT_TOKENS)] | None = None
-    chunk_tokens: Annotated[tuple[ChunkTokens, ...], _SOME, BeforeValidator(_listed)] | None = None
+    chunk_tokens: Annotated[tuple[ChunkTokens, ...], _SOME, BeforeValidator(one_or_more)] | None = (
+        None
+    )
     accepted: Accepted | None = None
     percentile: Percentile | None = None
     spares: Annotated[int, whole(0, MAX_SPARES)] = 0

@@ -33,6 +33,8 @@ def parse_toml(text: str) -> dict[str, Any]:
         if not isinstance(error, tomllib.TOMLDecodeError):
             raise InputError(why_unreadable(error)) from None
         hint = ' Text and values with units need quotes, as in "2s"; numbers are like 1200.5.'
+        if any(quote in text for quote in "\u201c\u201d\u2018\u2019"):
+            hint = ' It has curly quotes, where TOML needs straight ones, as in "2s".'
         needs_hint = str(error).startswith(("Invalid value", "Expected newline"))
         cause = f"is not valid TOML: {shortened(error, 200)}.{hint if needs_hint else ''}"
         raise InputError(cause) from None
@@ -106,6 +108,8 @@ def _why_not_json(error: json.JSONDecodeError) -> str:
         return "is empty."
     if text.startswith("<"):
         return "is a web page, not JSON. Download the raw file."
+    if "[[service]]" in text:
+        return "is not valid JSON. It is a scenario: give it as MODEL, named with .toml."
     hint = " It seems to be cut off." if text[0] == "{" and text[-1] != "}" else ""
     where = f"line {error.lineno}, column {error.colno}"
     return f"is not valid JSON: {error.msg.removesuffix(' at')} at {where}.{hint}"

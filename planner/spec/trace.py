@@ -31,6 +31,7 @@ class TraceFacts(Spec):
     prefix_reuse: float | None
     """The share of input tokens that are cached, if the file says."""
     skipped: dict[str, int]
+    doubt: str | None = None
     """Rows that are no request, by the reason."""
     rates: tuple[float, ...]
     """In equal steps of time from the first request to the last."""

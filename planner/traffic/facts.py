@@ -27,6 +27,7 @@ def facts_of(trace: Trace, scale: float) -> TraceFacts:
         output=_spread(trace.output),
         prefix_reuse=reuse(trace),
         skipped=trace.skipped,
+        doubt=trace.doubt,
         rates=(counts * _STEPS / trace.duration).tolist(),
     )
 

@@ -131,6 +131,8 @@ def _assumptions(
     if service.traffic and service.traffic.trace and trace.name == POISSON:
         name = Path(service.traffic.trace).name
         yield f"These requests all have the mean lengths. Give --trace to play {name} itself."
+    if trace.doubt:
+        yield trace.doubt
     if trace.skipped:
         rows = ", ".join(f"{count:,} {reason}" for reason, count in trace.skipped.items())
         yield f"Rows that were skipped: {rows}."

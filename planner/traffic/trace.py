@@ -20,6 +20,8 @@ class Trace:
     """Rows of the file that are no request, by the reason."""
     starts_at: float | None = None
     """Seconds from midnight to the first request, if that is known."""
+    doubt: str | None = None
+    """What was guessed in reading it."""
 
     def __len__(self) -> int:
         return len(self.arrival)

@@ -3,15 +3,15 @@
 import csv
 import io
 import math
-import re
 
-from planner.readers.benchmarks.records import Record, as_float
+from planner.readers.benchmarks.records import Record
+from planner.readers.delimited import DELIMITERS
+from planner.readers.numbers import decimal_mark, number_in
 from planner.spec.errors import InputError
 
-_HEAD_CHARACTERS = 10_000
-_DELIMITERS = ",;\t|"
-_DECIMAL_COMMA = re.compile(r"[\d.]+,(\d{1,2}|\d{4,})")
-_SPACES = re.compile(r"[\s']")
+HEAD_CHARACTERS = 10_000
+"""How much of a file is looked at to tell what it is."""
+
 _STATISTICS = {"avg": "avg", "value": "avg", "p50": "p50", "p99": "p99"}
 _USED = (
     "time_to_first_token",
@@ -32,8 +32,8 @@ Rows = list[tuple[int, list[str]]]
 
 def read(text: str, place: str) -> Record | None:
     """None where the text has no table of these tools'."""
-    for line in text[:_HEAD_CHARACTERS].casefold().split("\n"):
-        delimiter = max(_DELIMITERS, key=line.count)
+    for line in text[:HEAD_CHARACTERS].casefold().split("\n"):
+        delimiter = max(DELIMITERS, key=line.count)
         names = {cell.strip(' "') for cell in line.split(delimiter)}
         if "config name" in names and any(name.startswith("p99 ") for name in names):
             raise InputError(
@@ -42,7 +42,7 @@ def read(text: str, place: str) -> Record | None:
                 place=place,
             )
         if "metric" in names and names & _STATISTICS.keys():
-            metrics = _metrics(_rows(text, delimiter, place), place)
+            metrics = _metrics(_rows(text, delimiter, place), delimiter, place)
             return Record({**metrics, "input_config": {}}, place) if metrics else None
     return None
 
@@ -55,8 +55,8 @@ def _rows(text: str, delimiter: str, place: str) -> Rows:
         raise InputError(f"{error}.", place=f"{place}, line {reader.line_num}") from None
 
 
-def _metrics(rows: Rows, place: str) -> dict[str, dict[str, object]]:
-    commas = any(_DECIMAL_COMMA.fullmatch(cell) for _, row in rows for cell in row)
+def _metrics(rows: Rows, delimiter: str, place: str) -> dict[str, dict[str, object]]:
+    mark = decimal_mark((cell for _, row in rows for cell in row), delimiter)
     metrics: dict[str, dict[str, object]] = {}
     header: list[str] = []
     for line, row in rows:
@@ -74,18 +74,9 @@ def _metrics(rows: Rows, place: str) -> dict[str, dict[str, object]]:
         metric: dict[str, object] = {"unit": unit.rstrip(") ")}
         for column, statistic in _STATISTICS.items():
             if (cell := cells.get(column, "")).casefold() not in ("", "n/a"):
-                metric[statistic] = amount = _number(cell, commas)
-                if not math.isfinite(amount):
+                metric[statistic] = amount = number_in(cell, mark, here)
+                if amount is None or not math.isfinite(amount):
                     raise InputError(f'the column "{column}" must hold a number.', place=here)
         if metrics.setdefault(name, metric) != metric:
             raise InputError("repeats a metric. Keep each run in a file of its own.", place=here)
     return metrics
-
-
-def _number(cell: str, decimal_commas: bool) -> float:
-    cell = _SPACES.sub("", cell)
-    if decimal_commas and "." in cell and "," not in cell:
-        return math.nan
-    if decimal_commas:
-        return as_float(cell.replace(".", "").replace(",", "."))
-    return as_float(cell.replace(",", ""))

@@ -16,7 +16,6 @@ from planner.spec.units import MIB
 MAX_FILE_BYTES = 256 * MIB
 MAX_LEVELS = 10_000
 
-_HEAD_CHARACTERS = 10_000
 _MAX_CSV_CHARACTERS = MIB
 # An object may follow lines that were pasted or printed above it.
 _JSON = re.compile(r"\A\s*[{\[]|^\{", re.MULTILINE)
@@ -37,7 +36,7 @@ class Reading:
 def read_benchmarks(path: Path) -> Reading | None:
     """At least one benchmark, or None for text that is neither JSON nor a tool's CSV."""
     text = read_text(path, limit=MAX_FILE_BYTES)
-    if _JSON.search(text, 0, _HEAD_CHARACTERS):
+    if _JSON.search(text, 0, metrics_csv.HEAD_CHARACTERS):
         return _from_json(text, str(path))
     metrics = metrics_csv.read(text, str(path)) if len(text) <= _MAX_CSV_CHARACTERS else None
     if metrics is None:

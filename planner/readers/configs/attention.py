@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from planner.readers.configs.config import MAX_HEADS, MAX_TOKENS, Config, shown
+from planner.readers.configs.config import MAX_HEADS, Config, shown
 from planner.readers.configs.leftovers import refuse_any_unread
 from planner.spec.layers import Attention, GroupedQuery, Latent, Linear, Sliding, SparseLatent
+from planner.spec.units import MAX_TOKENS
 
 HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_head_kv")

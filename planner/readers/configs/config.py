@@ -13,7 +13,6 @@ S = TypeVar("S", bound=Spec)
 
 MAX_HEADS = 4096
 MAX_SIZE = 10_000_000
-MAX_TOKENS = 100_000_000
 
 
 class Config:

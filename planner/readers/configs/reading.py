@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from planner.readers.configs.config import MAX_TOKENS, Config, read_config
+from planner.readers.configs.config import Config, read_config
 from planner.readers.configs.decoder import decoder_of, is_multimodal
 from planner.readers.configs.leftovers import refuse_unknown_mechanisms
 from planner.readers.configs.precision import with_precision
@@ -12,6 +12,7 @@ from planner.readers.configs.quantization import scheme_of, stored_dtype
 from planner.readers.configs.stack import groups_of, layer_count, stack_of
 from planner.spec.errors import InputError
 from planner.spec.model import Model
+from planner.spec.units import MAX_TOKENS
 
 CONFIG, QUANTIZATION = "config.json", "hf_quant_config.json"
 

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from planner.readers.prices.listing import Listing, PriceList
 from planner.readers.prices.names import UNKNOWN, Names, squashed
 from planner.readers.table import ignored_columns, read_rows
 from planner.spec.base import Spec
-from planner.spec.errors import listed
+from planner.spec.errors import listed, shortened
 from planner.spec.units import MAX_GPUS, GpuCount, Price, whole
 
 # No word for an instance, a month or another currency: such a column must not pass for a price.
@@ -22,7 +22,13 @@ _TITLES = {
     "spot": rf"{_UNIT}(spot|preemptible){_UNIT}",
     "stock": r"(gpus?)?(in)?(stock|available|quota|quantity|qty)(gpus)?|maxgpus",
     "instance_gpus": r"gpus?(per)?(instance|node|machine|server|vm)|(instance|node)(gpus|size)",
+    "currency": r"currency(code)?|ccy",
+    "period": r"(price|billing|time)?(unit|period|interval)|per",
 }
+_DOLLARS = re.compile(r"usd|(us ?)?(\$|dollars?)", re.IGNORECASE)
+_AN_HOUR = re.compile(
+    r"(usd|\$|dollars?|per|an?|1|gpu|[ /-])*(hours?|hourly|hrs?|h)", re.IGNORECASE
+)
 _BLANK = re.compile(r"[-\u2013\u2014]|#?n/?a|nan|null|none", re.IGNORECASE)
 
 
@@ -34,6 +40,15 @@ class _Titles(dict[str, str]):
         return next((name for name, form in _TITLES.items() if re.fullmatch(form, key)), default)
 
 
+def _only(form: re.Pattern[str], meaning: str) -> AfterValidator:
+    def check(cell: str) -> str:
+        if not form.fullmatch(cell):
+            raise ValueError(f'is "{shortened(cell)}", and prices must be {meaning}. Convert them.')
+        return cell
+
+    return AfterValidator(check)
+
+
 class _Row(Spec):
     COLUMN_ALIASES: ClassVar[dict[str, str]] = _Titles()
 
@@ -42,6 +57,8 @@ class _Row(Spec):
     spot: Price | None = None
     stock: Annotated[int, whole(0, MAX_GPUS)] | None = None
     instance_gpus: GpuCount | None = None
+    currency: Annotated[str, _only(_DOLLARS, "in US dollars")] | None = None
+    period: Annotated[str, _only(_AN_HOUR, "for a GPU-hour")] | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -52,6 +52,7 @@ class _Requests:
         self.numbers, self.dates, self.blocks = array("d"), Dates(str(path)), Blocks(str(path))
         self.skipped = Counter[str]()
         self.mark: str | None = None
+        self.doubt: str | None = None
         self.is_dated: bool | None = None
 
     def add(self, rows: list[Row]) -> None:
@@ -90,7 +91,14 @@ class _Requests:
         if self.blocks:
             reused = self.blocks.cached(input, order)
         trace = Trace(
-            self.path.name, arrival, input[order], output[order], reused, skipped, starts_at
+            self.path.name,
+            arrival,
+            input[order],
+            output[order],
+            reused,
+            skipped,
+            starts_at,
+            self.doubt,
         )
         for column in (trace.arrival, trace.input, trace.output, trace.cached):
             if column is not None:
@@ -178,7 +186,13 @@ class _Requests:
             block = self.blocks and self.blocks.tokens(np.asarray(self.counts["input"]))
             usual = MILLISECOND if block == MOONCAKE_BLOCK else 1.0 if self.delimiter else None
         times = np.asarray(self.numbers)
-        times = times * seconds_in_unit(times, self.titles["time"], str(self.path), usual=usual)
+        title, is_epoch = self.titles["time"], times.min() >= EPOCH_SECONDS[0]
+        unit = seconds_in_unit(times, title, str(self.path), usual=usual)
+        if unit == 1 and not (unit_in(title) or is_epoch or names["input"] == "requesttokens"):
+            self.doubt = (
+                f'"{title}" was read as seconds. If it is not, call it "{names["time"]}_ms".'
+            )
+        times = times * unit
         # BurstGPT counts from a midnight.
         from_midnight = names["input"] == "requesttokens" or times.min() >= EPOCH_SECONDS[0]
         return times, float(times.min()) % DAY if from_midnight else None

@@ -22,7 +22,7 @@ Menu = NDArray[np.void]
 A service runs on columns of one kind: kind 0 has one role, and the others have two.
 """
 
-_RATE_SCALE = 2**30
+RATE_SCALE = 2**30
 _PREFILL = ROLES.index("prefill")
 
 
@@ -32,7 +32,7 @@ def entries(columns: Columns, service: int, role: Role, limits: Limits) -> Menu:
         menu[name] = columns[name]
     menu["service"], menu["role"], menu["spares"] = service, ROLES.index(role), limits.spares
     menu["enough"] = np.ceil(columns["need"] / SLACK) if limits.has_demand else 1
-    menu["whole"] = limits.users or _RATE_SCALE
+    menu["whole"] = limits.users or RATE_SCALE
     return menu
 
 

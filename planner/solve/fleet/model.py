@@ -11,7 +11,7 @@ from ortools.sat.python import cp_model
 from planner.physics.arrays import FloatArray, IntArray
 from planner.solve import cpsat
 from planner.solve.bounds import SLACK
-from planner.solve.fleet.menu import Menu, carried, groups
+from planner.solve.fleet.menu import RATE_SCALE, Menu, carried, groups
 from planner.solve.fleet.purchases import LARGEST_SUM, Purchases
 from planner.solve.limits import Limits
 from planner.spec.choices import ROLES, Role
@@ -19,7 +19,6 @@ from planner.spec.question import Offer
 from planner.spec.units import KILO, MAX_GPUS
 
 _Sum = cp_model.LinearExpr
-_RATE_SCALE = 2**30
 _SMALL = 100
 
 
@@ -112,7 +111,7 @@ class FleetModel:
         menu = self._menu
         paces = 1 / (menu["need"] * known.rate)
         # A million quick prefill replicas beside slow decoding would overflow the usual scale.
-        scale = min(_RATE_SCALE, LARGEST_SUM / float(paces @ np.maximum(self._most, 1)))
+        scale = min(RATE_SCALE, LARGEST_SUM / float(paces @ np.maximum(self._most, 1)))
         weights = (scale * paces).astype(np.int64)
         is_slower = (menu["role"] == ROLES.index(slower)) | (menu["kind"] == 0)
         slow, fast = (
