@@ -17,7 +17,9 @@ from planner.solve.space import batch_limit, requests_on
 from planner.spec.question import Question
 
 TIMES = ("tpot", "ttft", "prefill", "cycle", "scale_up", "network")
-SPAN = np.dtype([(f, np.int64) for f in ("layout", "first", "last")] + [(f, float) for f in TIMES])
+SPAN = np.dtype(
+    [(f, float) for f in TIMES] + [(f, np.int32) for f in ("layout", "first", "last")], align=True
+)
 
 Spans = NDArray[np.void]
 """Records of one layout's batches from `first` to `last`, with the least that its times take."""

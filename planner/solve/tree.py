@@ -21,8 +21,8 @@ class SpanTree:
         count = len(candidates.layouts)
         self.roots = np.arange(count)
         self._spans = spans_of(self.roots, np.ones(count, dtype=np.int64), candidates.batch_limit)
-        self._left_half = np.full(count, -1)
-        self._following = np.full(count, -1)
+        self._left_half = np.full(count, -1, dtype=np.int32)
+        self._following = np.full(count, -1, dtype=np.int32)
         self._used = count
 
     def layout_of(self, nodes: IntArray) -> IntArray:
