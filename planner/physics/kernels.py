@@ -114,10 +114,11 @@ def smooth_max(a: Number, b: Number, power: Number) -> FloatArray:
     return np.asarray(a * np.exp(np.log(1 + np.exp(power * np.log((b + _TINY) / a))) / power))
 
 
-def rounded_max(a: Number, b: Number) -> FloatArray:
-    """`smooth_max` to the fourth power, which needs no call of pow."""
+def rounded_max(a: Number, b: Number) -> Number:
+    """`smooth_max` to the fourth power: square roots are quick, and floats stay floats."""
     a, b = a * a, b * b
-    return np.asarray(np.sqrt(np.sqrt(a * a + b * b)))
+    root: Number = ((a * a + b * b) ** 0.5) ** 0.5
+    return root
 
 
 def _prefill_flops(shard: AttentionShard, start: Number, end: Number) -> Number:

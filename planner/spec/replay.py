@@ -33,6 +33,8 @@ class Latencies(Spec):
     preemptions: int
     prefix_hit: float = 0.0
     """The share of prompt tokens that were found cached."""
+    share_error: float | None = None
+    """Of random requests: how far another draw may move `share_meeting_targets`, at 95%."""
 
 
 class Timeline(Spec):

@@ -18,7 +18,7 @@ from planner.spec.errors import InputError
 from planner.spec.files import from_options, writable, write_text
 from planner.spec.plan import Axis, Frontier, Plan
 from planner.spec.question import Question
-from planner.spec.replay import Percentile
+from planner.spec.replay import MEDIAN, Percentile
 
 _NEEDS_LIMIT = "needs a limit: --budget, --max-gpus, --power, or a stock of each GPU type."
 
@@ -124,7 +124,9 @@ def _for_tail(question: Question, timing: Timing, progress: Progress | None) -> 
     if traffic and traffic.trace:
         trace = load_trace(traffic.trace, traffic.scale, model=traffic.trace_model)
         return tail_plan(question, timing, trace, progress)
-    return tail_plan(question, timing, random_requests(question.service, (), seed=0), progress)
+    percentile = question.service.targets.percentile or MEDIAN
+    drawn = random_requests(question.service, (), seed=0, percentile=percentile)
+    return tail_plan(question, timing, drawn, progress)
 
 
 def _check_tail(question: Question, services: int, aim: _Aim, timing: Timing) -> None:

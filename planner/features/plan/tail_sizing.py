@@ -7,7 +7,9 @@ from heapq import heapify, heappop, heappush
 from itertools import count, product
 
 from planner.engines.rules import cache_format
+from planner.features.plan.long_traces import busiest_stretch, recounted
 from planner.features.plan.trials import Counts, Trials
+from planner.features.replay.playing import sampling
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.readers.traces.trace import Trace
@@ -23,6 +25,7 @@ from planner.spec.base import Progress
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool, Tail
 from planner.spec.question import Question
+from planner.spec.replay import MEDIAN
 from planner.spec.units import MILLISECOND
 
 _ROUNDS = 4
@@ -33,6 +36,10 @@ _RIVALS, _WORTH_TRYING = 3, 1.2
 _CHUNKS = (2048, 1024, 768, 512)
 _MOST_JOINT_REPLAYS = 24
 _USUAL_REPLAYS = 50
+_SAMPLED = (
+    "Layouts were compared on the busiest {:,} requests in a row, so another may be cheaper. "
+    "Replicas and percentiles are from all {:,}."
+)
 
 
 def tail_plan(
@@ -42,33 +49,53 @@ def tail_plan(
     floor = solver.plan(replace(without(solver.limits, "first_token"), headroom=0.0))
     if floor is None:
         return answer(solver)
-    replays = count(1)
-
-    def on_replay() -> None:
-        done = next(replays)
-        if progress:
-            progress(done, max(_USUAL_REPLAYS, done + 5))
-
-    search = _Search(solver, Trials(question, timing, trace, on_replay))
-    counts = search.cheapest()
-    if for_mean and search.trials.miss(_counts(for_mean)) is None:
-        own = search.trimmed(_counts(for_mean))
-        counts = counts if counts and search.trials.plan(counts).cost < for_mean.cost else own
+    replays = _Replays(progress)
+    # A tail is the stricter question, so luck in a replay must not make it the cheaper one.
+    is_stricter = (question.service.targets.percentile or 0) > MEDIAN
+    least = for_mean.cost if for_mean and is_stricter else 0
+    search = _Search(solver, trials := Trials(question, timing, trace, replays.next, least))
+    counts, stretch = None, busiest_stretch(trace, question.service) if trials.is_on_trace else None
+    if stretch:
+        chosen = _Search(solver, Trials(question, timing, stretch, replays.next)).cheapest()
+        counts = chosen and recounted(chosen, trials)
+    notes = [_SAMPLED.format(len(stretch), len(trace))] if stretch and counts else []
+    counts = search.trimmed(counts) if counts else search.cheapest()
+    is_beaten = for_mean and counts and trials.plan(counts).cost < for_mean.cost
+    if for_mean and not is_beaten and trials.miss(_counts(for_mean)) is None:
+        counts = search.trimmed(_counts(for_mean))
     if counts is None:
         if solver.question.layouts == "tested":
             return tail_plan(question.widened(), timing, trace, progress)
         if for_mean is None:
             return answer(solver)
         return finished(solver, solver.empty_plan("unknown"), reason=search.why_none())
-    plan = search.trials.plan(counts)
+    plan = trials.plan(counts)
     tail = Tail(
-        replayed=search.trials.latencies(counts),
+        replayed=trials.latencies(counts),
         for_mean=for_mean and alternative(for_mean, plan),
-        mean_replayed=for_mean and search.trials.latencies(_counts(for_mean)),
+        mean_replayed=for_mean and trials.latencies(_counts(for_mean)),
         extra_cost=plan.cost / for_mean.cost - 1 if for_mean and for_mean.cost else None,
-        replays=next(replays) - 1,
+        replays=replays.done,
     )
-    return finished(solver, plan, tail=tail, lower_bound=min(floor.cost, plan.cost))
+    plan = finished(solver, plan, tail=tail, lower_bound=min(floor.cost, plan.cost))
+    said = (*plan.assumptions, *notes, *sampling(tail.replayed))
+    return plan.model_copy(update={"assumptions": said})
+
+
+class _Replays:
+    """Counts them, and shows the progress within each."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress, self.done = progress, 0
+
+    def next(self) -> Progress | None:
+        self.done += 1
+        return self._progress and self._show
+
+    def _show(self, requests: int, of: int) -> None:
+        assert self._progress
+        expected = max(_USUAL_REPLAYS, self.done + 5)
+        self._progress((self.done - 1) * 100 + requests * 100 // of, expected * 100)
 
 
 class _Search:

@@ -1,9 +1,10 @@
 """Replays of proposed deployments on one trace: whether they pass, and with how few replicas."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 
-from planner.features.replay.cluster import Played, play
+from planner.features.replay.cluster import play
 from planner.features.replay.judging import judged, patience
 from planner.features.replay.playing import as_served, server_of
 from planner.features.replay.server import Server
@@ -12,7 +13,8 @@ from planner.readers.traces.trace import Trace
 from planner.solve import check
 from planner.solve.constraints import SHARED
 from planner.solve.costing import costed
-from planner.solve.limits import Limits
+from planner.solve.limits import SLACK, Limits
+from planner.spec.base import Progress
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool
 from planner.spec.question import Question
@@ -29,8 +31,16 @@ _GROWTH = (1, 1.25, 1.6, 2.2, 3.2, 5, 10)
 
 class Trials:
     def __init__(
-        self, question: Question, timing: Timing, trace: Trace, on_replay: Callable[[], None]
+        self,
+        question: Question,
+        timing: Timing,
+        trace: Trace,
+        on_replay: Callable[[], Progress | None],
+        least_cost: float = 0,
     ) -> None:
+        """`on_replay` gives what follows that replay's progress."""
+        self._least_cost = least_cost
+        self.is_on_trace = bool(question.service.traffic and question.service.traffic.trace)
         self.question, self._timing, self._on_replay = question, timing, on_replay
         self._trace, self._limits = (
             as_served(trace, question.service, question.model),
@@ -39,6 +49,7 @@ class Trials:
         self._percentile = question.service.targets.percentile or 0
         self._servers: dict[Deployment, Server] = {}
         self._misses: dict[_Key, str | None] = {}
+        self._seen: dict[_Key, Latencies] = {}
         self._plans: dict[_Key, Plan] = {}
 
     def miss(self, counts: Counts) -> str | None:
@@ -47,14 +58,16 @@ class Trials:
             # A replay is at the rate itself, so it would pass pools that keep nothing spare.
             if any("demand" in check.broken(self._pool(*own), self._limits) for own in key):
                 return "demand"
-            played = self._play(counts, hurry=True)
-            missed = judged(played, self.question.service.targets, self._percentile).missed
-            self._misses[key] = played.gave_up or next(iter(missed), None)
+            if self._is_whole(counts) and self.plan(counts).cost * SLACK < self._least_cost:
+                return "demand"
+            gave_up = self._play(counts, hurry=True)
+            self._misses[key] = gave_up or next(iter(self._seen[key].missed), None)
         return self._misses[key]
 
     def latencies(self, counts: Counts) -> Latencies:
-        played = self._play(counts, hurry=False)
-        return judged(played, self.question.service.targets, self._percentile)
+        if (key := tuple(counts.items())) not in self._seen:
+            self._play(counts, hurry=False)
+        return self._seen[key]
 
     def fewest(self, pool: Deployment, guess: int, most: float) -> tuple[int | None, str | None]:
         """The fewest replicas up to `most` with which a pool passes alone; and why fewer miss."""
@@ -77,6 +90,16 @@ class Trials:
                 enough = middle
         return enough, why
 
+    def fewest_near(self, pool: Deployment, guess: int) -> int | None:
+        """Likewise, in few replays if the guess is close."""
+        if self.miss({pool: guess}):
+            return self.fewest(pool, guess, math.inf)[0]
+        step = 1
+        while step < guess and self.miss({pool: guess - step}) is None:
+            guess, step = guess - step, step * 2
+        counts = range(max(guess - step + 1, 1), guess + 1)
+        return counts[bisect_left(counts, True, key=lambda n: self.miss({pool: n}) is None)]
+
     def plan(self, counts: Counts) -> Plan:
         if (key := tuple(counts.items())) not in self._plans:
             pools = check.joined([self._pool(pool, count) for pool, count in key])
@@ -91,11 +114,20 @@ class Trials:
         own, sizing = self.question.of_pool(pool.role), check.Sizing(replicas, self._limits.spares)
         return check.evaluate(own, pool, sizing, self._limits.rate, self._timing)
 
-    def _play(self, counts: Counts, *, hurry: bool) -> Played:
-        self._on_replay()
+    def _is_whole(self, counts: Counts) -> bool:
+        role = self.question.service.workload.role
+        return len({pool.role for pool in counts}) > 1 or all(p.role == role for p in counts)
+
+    def _play(self, counts: Counts, *, hurry: bool) -> str | None:
+        """Keeps what a replay saw, unless it gave up. Then it gives the reason."""
         question, gpus = self.question, [offer.gpu for offer in self.question.offers]
         for pool in counts.keys() - self._servers.keys():
             self._servers[pool] = server_of(self._pool(pool, 1), question.model, gpus, self._timing)
-        limit = patience(question.service.targets, self._percentile, len(self._trace))
+        targets = question.service.targets
+        limit = patience(targets, self._percentile, len(self._trace)) if hurry else None
         pools = [(self._servers[pool], count) for pool, count in counts.items()]
-        return play(pools, self._trace, patience=limit if hurry else None)
+        played = play(pools, self._trace, patience=limit, progress=self._on_replay())
+        if not played.gave_up:
+            seen = judged(played, targets, self._percentile, is_sample=not self.is_on_trace)
+            self._seen[tuple(counts.items())] = seen
+        return played.gave_up

@@ -39,10 +39,11 @@ def replay(
     if clients and given["scale"]:
         raise InputError("multiplies a rate, and this plan is for users.", option="scale")
 
+    judged_at = given["percentile"] or service.targets.percentile or MEDIAN
     if trace is None:
         refuse_without_trace(trace_model=given["trace_model"])
         played = playing.random_requests(
-            service, deployment.pools, given["seed"], given["requests"]
+            service, deployment.pools, given["seed"], given["requests"], judged_at
         )
         played = played.scaled(given["scale"] or 1)
     else:
@@ -55,9 +56,15 @@ def replay(
         planned = service.traffic if service.traffic and same else Traffic()
         chosen = given["trace_model"] or planned.trace_model
         played = load_trace(trace, given["scale"] or planned.scale, model=chosen)
-    judged_at = given["percentile"] or service.targets.percentile or MEDIAN
     return playing.replay(
-        service, deployment, inputs, played, judged_at, clients=clients, progress=progress
+        service,
+        deployment,
+        inputs,
+        played,
+        judged_at,
+        clients=clients,
+        is_sample=trace is None,
+        progress=progress,
     )
 
 

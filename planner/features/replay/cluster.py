@@ -1,32 +1,22 @@
-"""Requests through a service's pools: routing, the KV transfer between phases, and the clock."""
+"""Requests through a service's pools: the clock, and the KV transfer between phases."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
-from planner.features.replay.engine import Engine, Ledger
-from planner.features.replay.server import Server
-from planner.physics.arrays import FloatArray, one
+from planner.features.replay.ledger import Ledger
+from planner.features.replay.routing import Phase, Pools
+from planner.physics.arrays import FloatArray
 from planner.physics.serving import receiving_delay
-from planner.readers.traces.trace import Prefixes, Trace
+from planner.readers.traces.trace import Trace
 from planner.spec.base import Progress
-
-Pools = Sequence[tuple[Server, int]]
-"""Servers, each with its replicas."""
 
 _FINISH, _HAND_OVER, _ARRIVE, _SAMPLE = range(4)
 _REQUESTS_PER_REPORT = 2000
 _OVERRUN = 0.1
-# A request follows its prefix if that saves this share of its prompt.
-_WORTH_FOLLOWING = 0.05
-# It queues behind a whole batch more, or so many times what it saves: a prefix that is computed
-# again slows the others, and sends more of them away in turn.
-_DETOUR = 8
 
 
 class Sample(NamedTuple):
@@ -86,78 +76,13 @@ def play(
     return cluster.played()
 
 
-class _Phase:
-    """The engines of one role. A request goes to the one with the least work for its capacity,
-    unless another has its prefix and is not too busy."""
-
-    def __init__(self, pools: Pools, ledger: Ledger) -> None:
-        self.engines = [
-            Engine(s, ledger) for s, replicas in pools for _ in range(replicas * s.copies)
-        ]
-        self._work = [0.0] * len(self.engines)
-        self._loads = self._work.copy()
-        servers = [server for server, _ in pools]
-        self.most_tokens = min(min(s.room - s.state - s.accepted, s.max_length) for s in servers)
-        self._ledger, self._homes = ledger, dict[int, tuple[int, int]]()
-        self._prefixes = ledger.prefixes if self.engines[0].caches else None
-        if self._prefixes:
-            self._warm(self._prefixes)
-
-    def route(self, request: int) -> tuple[int, int]:
-        """An engine and its rank."""
-        number = self._loads.index(min(self._loads))
-        place = number, self.engines[number].least_busy()
-        if self._prefixes:
-            place = self._by_prefix(request, place, self._prefixes)
-        self.count(place[0], request, 1)
-        return place
-
-    def _by_prefix(
-        self, request: int, idlest: tuple[int, int], prefixes: Prefixes
-    ) -> tuple[int, int]:
-        blocks, input = prefixes.of(request), self._ledger.input[request]
-        # As a real router does, it goes by where it sent each block, which may still be queued.
-        known = next((n for n in range(len(blocks), 0, -1) if blocks[n - 1] in self._homes), 0)
-        home = self._homes[blocks[known - 1]] if known else idlest
-        anyway, _ = self.engines[idlest[0]].caches[idlest[1]].match(blocks)
-        saved, server = (known - anyway) * prefixes.block, self.engines[home[0]].server
-        behind = self.engines[home[0]].load(home[1]) - self.engines[idlest[0]].load(idlest[1])
-        most = _DETOUR * saved if server.role == "prefill" else max(server.concurrency, _DETOUR)
-        place = home if saved > _WORTH_FOLLOWING * input and behind <= most else idlest
-        self._homes.update(dict.fromkeys(blocks, place))
-        found, _ = self.engines[place[0]].caches[place[1]].match(blocks)
-        self._ledger.fresh[request] = max(input - found * prefixes.block, 1)
-        return place
-
-    def _warm(self, prefixes: Prefixes) -> None:
-        """The earlier conversations are dealt to the ranks in turn."""
-        places = cycle(
-            [(n, rank) for n, e in enumerate(self.engines) for rank in range(len(e.caches))]
-        )
-        for request in range(-prefixes.earlier, 0):
-            own = [block for block in prefixes.of(request) if block >= prefixes.shared]
-            number, rank = place = (own and self._homes.get(own[0])) or next(places)
-            self._homes.update(dict.fromkeys(own, place))
-            self.engines[number].warm(request, rank)
-
-    def count(self, number: int, request: int, sign: int) -> None:
-        engine = self.engines[number]
-        self._work[number] += sign * engine.work(request)
-        self._loads[number] = self._work[number] / engine.server.weight
-
-
 class _Cluster:
     def __init__(self, pools: Pools, trace: Trace, clients: int | None, patience: Patience) -> None:
-        cached = (
-            np.zeros_like(trace.input) if trace.cached is None or trace.prefixes else trace.cached
-        )
-        columns = trace.input, trace.output, np.minimum(cached, trace.input - 1), trace.arrival
-        input, output, found, arrival = (column.tolist() for column in columns)
-        self._ledger = ledger = Ledger(input, output, found, arrival, trace.prefixes)
+        self._ledger = ledger = Ledger(trace)
         roles = dict.fromkeys(
             sorted((s.role for s, _ in pools), key=lambda role: role != "prefill")
         )
-        self._phases = [_Phase([own for own in pools if own[0].role == r], ledger) for r in roles]
+        self._phases = [Phase([own for own in pools if own[0].role == r], ledger) for r in roles]
         self._last_role = [*roles][-1]
         self._on_time, self._is_closed = min(clients or len(trace), len(trace)), bool(clients)
         self._released = self._on_time
@@ -195,21 +120,27 @@ class _Cluster:
     def played(self) -> Played:
         ledger = self._ledger
         arrival, first, end, outside, output = map(
-            np.array, (ledger.arrival, ledger.first, ledger.end, ledger.outside, ledger.output)
+            np.asarray, (ledger.arrival, ledger.first, ledger.end, ledger.outside, ledger.output)
         )
-        ended = np.isfinite(end)
-        tpot = np.where(ended, np.nan, np.inf)
-        timed = ended & (output > 1)
-        tpot[timed] = (end[timed] - first[timed]) / (output[timed] - 1)
+        # The results take the place of the ledger's columns, which are of no more use.
+        tpot, ended = np.asarray(ledger.left), np.isfinite(end)
+        timed = ended & (output > 1) & (self._last_role != "prefill")
+        tpot[:] = np.nan
+        tpot[~ended] = np.nan if self._last_role == "prefill" else np.inf
+        np.subtract(end, first, out=tpot, where=timed)
+        np.divide(tpot, output - 1, out=tpot, where=timed)
+        for times in (first, end):
+            times -= arrival
+            times += outside
         return Played(
             arrival=arrival,
-            ttft=first - arrival + outside,
-            tpot=np.full(len(tpot), np.nan) if self._last_role == "prefill" else tpot,
-            latency=end - arrival + outside,
+            ttft=first,
+            tpot=tpot,
+            latency=end,
             prompt_tokens=ledger.prompt_tokens,
             generated_tokens=ledger.generated_tokens,
             preemptions=ledger.preemptions,
-            prefix_hit=sum(ledger.cached) / sum(ledger.input),
+            prefix_hit=float(np.sum(ledger.cached) / np.sum(ledger.input)),
             samples=self._samples,
             gave_up=self._gave_up,
         )
@@ -239,8 +170,8 @@ class _Cluster:
         if server.role != "decode":
             ledger.outside[request] += server.scheduling.outside(input)  # type: ignore[assignment]
         elif phase:
-            sending = self._sending.pop(request)
-            ledger.outside[request] += one(receiving_delay(sending, server.kv_transfer_time(input)))
+            sending, receiving = self._sending.pop(request), server.kv_transfer_time(input)
+            ledger.outside[request] += float(receiving_delay(sending, receiving))
         is_idle = engine.until == math.inf
         ends_sooner = engine.take(request, rank, now)
         if is_idle:
@@ -272,7 +203,7 @@ class _Cluster:
         alone = self._sending[request] = server.kv_transfer_time(self._ledger.input[request])
         start = max(now, self._link_free[number])
         self._link_free[number] = start + alone / server.ranks
-        self._ledger.outside[request] += one(server.scheduling.kv_transfer)
+        self._ledger.outside[request] += float(server.scheduling.kv_transfer)
         heappush(self._events, (start + alone, _HAND_OVER, 1, request))
 
     def _leave(self, request: int, now: float) -> None:

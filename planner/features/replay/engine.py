@@ -5,62 +5,20 @@ Steps that only decode are alike until a request ends or arrives, so they are ta
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import takewhile
 
+from planner.features.replay.ledger import Ledger
 from planner.features.replay.prefix_cache import PrefixCache
 from planner.features.replay.server import Server
 from planner.physics.arrays import one
 from planner.physics.serving import passes
-from planner.readers.traces.trace import Prefixes
 
 _ROUNDING = 1e-9
 # A run is timed at the context that it has after this many steps, or half-way if it is shorter.
 _AHEAD = 16
 # As in vLLM, a request that waits for its prompt weighs four times one that runs.
 _PER_PROMPT = 3
-
-
-@dataclass
-class Ledger:
-    """The requests as columns, with what has become of each. A time that has not come is inf."""
-
-    input: list[int]
-    output: list[int]
-    cached: list[int]
-    arrival: list[float]
-    prefixes: Prefixes | None = None
-    """With these, what is `cached` is found out in the replay."""
-    first: list[float] = field(init=False)
-    """On the engine's clock, as `end` is. The client sees both `outside` later."""
-    end: list[float] = field(init=False)
-    outside: list[float] = field(init=False)
-    fresh: list[int] = field(init=False)
-    """The tokens to compute, as the router expects them."""
-    left: list[float] = field(init=False)
-    """Tokens that are still to be generated."""
-    prompt_tokens: float = 0
-    generated_tokens: float = 0
-    preemptions: int = 0
-
-    def __post_init__(self) -> None:
-        count = len(self.input)
-        self.first, self.end, self.outside = [math.inf] * count, [math.inf] * count, [0.0] * count
-        self.left = list(self.output)
-        self.fresh = [whole - part for whole, part in zip(self.input, self.cached, strict=True)]
-
-    def size(self, request: int) -> float:
-        """The tokens that its cache must hold to go on."""
-        return self.input[request] + self.output[request] - self.left[request]
-
-
-@dataclass(slots=True, eq=False)
-class _Entry:
-    request: int
-    came: float
-    done: float | None = None
-    """The tokens of its prompt that are in the cache, once it has a slot."""
 
 
 class Engine:
@@ -74,13 +32,15 @@ class Engine:
         self._window = one(server.scheduling.window)
         self._first_token_steps = one(server.scheduling.steps)
         self._load = [0.0 for _ in ranks]
-        self._queues: list[deque[_Entry]] = [deque() for _ in ranks]
+        self._queues: list[deque[int]] = [deque() for _ in ranks]
+        self._done: dict[int, float] = {}
+        """The tokens in the cache of each queued prompt that has a slot."""
         self._joined: list[dict[int, int]] = [{} for _ in ranks]
         self._counts, self._admitted = [0 for _ in ranks], [0 for _ in ranks]
         # A rank holds base + count × tick × accepted tokens, so a step changes none of these.
         self._base = [0.0 for _ in ranks]
         self._endings: list[tuple[int, int, int, int]] = []
-        self._chunks: list[tuple[int, _Entry, float, int]] = []
+        self._chunks: list[tuple[int, int, float, int]] = []
         self._tick = self._steps = self._run = 0
         self._began = self._each = self._context = 0.0
         self._tried_at = -math.inf
@@ -94,7 +54,7 @@ class Engine:
     @property
     def cache_use(self) -> float:
         """The share of the fullest rank's room."""
-        return max(self._held()) / self.server.room
+        return self._most_held() / self.server.room
 
     def work(self, request: int) -> float:
         """What a request weighs in routing."""
@@ -105,14 +65,17 @@ class Engine:
 
     def least_busy(self) -> int:
         loads = self._load
-        if self.server.role == "both" and len(loads) > 1:
+        if len(loads) == 1:
+            return 0
+        if self.server.role == "both":
             loads = [own + _PER_PROMPT * len(q) for own, q in zip(loads, self._queues, strict=True)]
         return loads.index(min(loads))
 
     def take(self, request: int, rank: int, now: float) -> bool:
         """Queue a request. True if the current run now ends sooner."""
         self._load[rank] += self.work(request)
-        self._queues[rank].append(_Entry(request, now))
+        self._queues[rank].append(request)
+        self._ledger.queued[request] = now
         self.waiting += 1
         self._is_blocked = False
         if self._run <= 1:
@@ -125,6 +88,9 @@ class Engine:
         return True
 
     def start(self, now: float) -> None:
+        if not (self.waiting or self.running):
+            self._run, self.until = 0, math.inf
+            return
         server = self.server
         has_turn = self._has_backlog or not self.running or not self._steps_to_turn(self._steps)
         tokens, position, share = 0.0, 0.0, 1.0
@@ -171,11 +137,15 @@ class Engine:
 
     def _steps_to_turn(self, steps: int) -> int:
         """Prompts are gathered over a window of steps, and taken as each window begins."""
+        if self._window == 1:
+            return 0
         return math.ceil(((steps - 1) // self._window + 1) * self._window - _ROUNDING) - steps
 
-    def _held(self) -> list[float]:
+    def _most_held(self) -> float:
         grown = self._tick * self.server.accepted
-        return [base + n * grown for base, n in zip(self._base, self._counts, strict=True)]
+        if self.server.ranks == 1:
+            return self._base[0] + self._counts[0] * grown
+        return max([base + n * grown for base, n in zip(self._base, self._counts, strict=True)])
 
     def _admit(self, request: int, rank: int) -> bool:
         """Give it a slot and room for its tokens, if the next step of the others still fits."""
@@ -190,14 +160,14 @@ class Engine:
         return True
 
     def _admit_transferred(self, now: float) -> None:
-        first = self._ledger.first
+        first, queued = self._ledger.first, self._ledger.queued
         for rank, queue in enumerate(self._queues):
-            while queue and self._admit(queue[0].request, rank):
-                entry = queue.popleft()
-                if first[entry.request] == math.inf:
+            while queue and self._admit(queue[0], rank):
+                request = queue.popleft()
+                if first[request] == math.inf:
                     # Its first token came with its cache, and is held back only for a slot.
-                    first[entry.request] = now if entry.came <= self._tried_at else entry.came
-                self._join(entry.request, rank)
+                    first[request] = now if queued[request] <= self._tried_at else queued[request]
+                self._join(request, rank)
         self._tried_at, self._is_blocked = now, True
 
     def _pick_chunks(self) -> tuple[float, float, float]:
@@ -209,21 +179,22 @@ class Engine:
             if not queue:
                 continue
             tokens, reach, copied = [0.0] * server.lanes, [0.0] * server.lanes, 0
-            for entry in queue:
+            for request in queue:
                 if min(tokens) >= server.chunk:
                     self._has_backlog = True
                     break
-                if entry.done is None:
-                    if not self._admit(entry.request, rank):
+                if (done := self._done.get(request)) is None:
+                    if not self._admit(request, rank):
                         break
-                    entry.done, on_host = self._find_prefix(entry.request, rank)
+                    done, on_host = self._find_prefix(request, rank)
+                    self._done[request] = done
                     copied += on_host
                     self._copying = max(self._copying, copied * server.copy_time)
-                rest = ledger.size(entry.request) - entry.done
+                rest = ledger.size(request) - done
                 # A long prompt's chunks follow each other through the stages, a lane each.
                 pieces = max(math.ceil(rest / server.chunk), 1) if server.lanes > 1 else 1
                 abreast, size, taken = min(pieces, server.lanes), math.ceil(rest / pieces), 0.0
-                middle = entry.done + size * (abreast - 1) / 2
+                middle = done + size * (abreast - 1) / 2
                 for _ in range(abreast):
                     lane = tokens.index(min(tokens))
                     piece = min(size, rest - taken, server.chunk - tokens[lane])
@@ -231,7 +202,7 @@ class Engine:
                     reach[lane] += piece * (middle + piece / 2)
                     taken += piece
                 self._has_backlog |= taken < rest - _ROUNDING
-                self._chunks.append((rank, entry, taken, abreast))
+                self._chunks.append((rank, request, taken, abreast))
             total += (busiest := max(tokens))
             if busiest > most:
                 most, most_reach = busiest, reach[tokens.index(busiest)]
@@ -280,13 +251,13 @@ class Engine:
 
     def _finish_chunks(self) -> list[int]:
         server, ledger, left = self.server, self._ledger, []
-        for rank, entry, taken, abreast in self._chunks:
-            request = entry.request
+        for rank, request, taken, abreast in self._chunks:
             ledger.prompt_tokens += taken
-            entry.done = (entry.done or 0) + taken
-            if entry.done < ledger.size(request) - _ROUNDING:
+            done = self._done.pop(request) + taken
+            if done < ledger.size(request) - _ROUNDING:
+                self._done[request] = done
                 continue
-            self._queues[rank].remove(entry)
+            self._queues[rank].remove(request)
             ledger.left[request] -= 1
             ledger.generated_tokens += 1
             self._base[rank] += 1
@@ -334,12 +305,12 @@ class Engine:
     def _make_room(self) -> int:
         """Pre-empt the newest sequences until a step fits. Gives the steps that surely do."""
         server = self.server
-        held, most = max(self._held()), max(self._counts)
+        held, most = self._most_held(), max(self._counts)
         if held + most * server.accepted > server.room:
             for rank, joined in enumerate(self._joined):
                 while self._admitted[rank] > 1 and joined and self._overflows(rank):
                     self._preempt(next(reversed(joined)), rank)
-            held, most = max(self._held()), max(max(self._counts), 1)
+            held, most = self._most_held(), max(max(self._counts), 1)
         self._context = max(held / most - server.state, 1)
         return int(min(max((server.room - held) / (most * server.accepted), 1), 1e9))
 
@@ -351,7 +322,7 @@ class Engine:
         """It is first in line again, behind the prompts that have begun, and computes anew."""
         self._evict(request, rank)
         queue = self._queues[rank]
-        begun = sum(1 for _ in takewhile(lambda entry: entry.done is not None, queue))
-        queue.insert(begun, _Entry(request, -math.inf))
+        begun = sum(1 for _ in takewhile(self._done.__contains__, queue))
+        queue.insert(begun, request)
         self._ledger.preemptions += 1
         self.waiting += 1

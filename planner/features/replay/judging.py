@@ -5,10 +5,14 @@ import math
 import numpy as np
 
 from planner.features.replay.cluster import Patience, Played
-from planner.physics.arrays import FloatArray
+from planner.physics.arrays import BoolArray, FloatArray
 from planner.spec.plan import Targets
 from planner.spec.replay import Latencies, Percentiles
 from planner.spec.units import MILLISECOND
+
+# Neighbours in a queue fare alike, so the error comes from whole stretches: the method of batch
+# means, with Student's t at 95%.
+_STRETCHES, _STUDENT = 20, 2.093
 
 
 def patience(targets: Targets, percentile: float, requests: int) -> Patience:
@@ -19,7 +23,9 @@ def patience(targets: Targets, percentile: float, requests: int) -> Patience:
     )
 
 
-def judged(played: Played, targets: Targets, percentile: float) -> Latencies:
+def judged(
+    played: Played, targets: Targets, percentile: float, *, is_sample: bool = False
+) -> Latencies:
     count, ended = len(played.ttft), np.isfinite(played.latency)
     limits = patience(targets, percentile, count)
     late, slow = played.ttft > limits.ttft, played.tpot > limits.tpot
@@ -29,6 +35,7 @@ def judged(played: Played, targets: Targets, percentile: float) -> Latencies:
         "first_token": late.sum() > limits.misses,
         "demand": (~ended).sum() > limits.misses or played.is_overrun,
     }
+    meets = ended & ~late & ~slow
     missed = tuple(name for name, is_so in misses.items() if is_so)
     return Latencies.model_validate(
         {
@@ -37,7 +44,8 @@ def judged(played: Played, targets: Targets, percentile: float) -> Latencies:
             "ttft_ms": _percentiles(played.ttft, percentile),
             "tpot_ms": _percentiles(played.tpot, percentile),
             "percentile": percentile,
-            "share_meeting_targets": float((ended & ~late & ~slow).mean()),
+            "share_meeting_targets": float(meets.mean()),
+            "share_error": _share_error(meets) if is_sample else None,
             "missed": missed,
             "passes": not missed,
             "preemptions": played.preemptions,
@@ -46,13 +54,22 @@ def judged(played: Played, targets: Targets, percentile: float) -> Latencies:
     )
 
 
+def _share_error(meets: BoolArray) -> float:
+    """At least what the rule of three allows for when no miss is seen."""
+    shares = [own.mean() for own in np.array_split(meets, min(_STRETCHES, len(meets)))]
+    error = _STUDENT * float(np.std(shares, ddof=1)) / math.sqrt(len(shares))
+    return min(max(error, 3 / len(meets)), 1)
+
+
 def _rank(percentile: float, count: int) -> int:
     """How many of the requests a percentile covers: the nearest rank, with no interpolation."""
     return math.ceil(percentile / 100 * count - 1e-9)
 
 
 def _percentiles(seconds: FloatArray, own: float) -> Percentiles:
-    ordered = np.sort(seconds[~np.isnan(seconds)]) / MILLISECOND
+    ordered = seconds[~np.isnan(seconds)]
+    ordered /= MILLISECOND
+    ordered.sort()
     wanted = {"p50": 50, "p90": 90, "p99": 99, "judged": own} if len(ordered) else {}
     values = {name: float(ordered[_rank(p, len(ordered)) - 1]) for name, p in wanted.items()}
     return Percentiles(**{name: value for name, value in values.items() if math.isfinite(value)})

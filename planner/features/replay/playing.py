@@ -1,5 +1,6 @@
 """A service's pools under a trace, under random arrivals at their rate, or under their users."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +21,7 @@ from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.plan import Costed, Inputs, Pool, Replay, ServiceSummary, capacity
-from planner.spec.replay import Timeline
+from planner.spec.replay import MEDIAN, Latencies, Timeline
 from planner.spec.traffic import Distribution, Traffic
 from planner.spec.units import MILLISECOND
 
@@ -28,6 +29,9 @@ _SAMPLES, _STEPS = 2400, 240
 # Random arrivals last for this many lives of a request, so that the empty start counts for little.
 _LIVES = 20
 _FEWEST, _MOST = 4000, 30_000
+# So many requests lie beyond the percentile, or a few of them would decide it.
+_IN_THE_TAIL, _MOST_FOR_TAIL = 40, 100_000
+MAX_RANDOM_REQUESTS = 3_000_000
 _SPEED = 20.0
 _SAME_REUSE = 0.05
 
@@ -44,18 +48,23 @@ def _slowdown(pool: Pool) -> float:
     return pool.requests_per_s_per_replica / pool.assured.requests_per_s_per_replica
 
 
-MAX_RANDOM_REQUESTS = 3_000_000
+def life_by_targets(service: ServiceSummary) -> float:
+    """The seconds of a request. No plan enters, so that every plan gets the same requests."""
+    targets = service.targets
+    return (targets.ttft_ms or 0) * MILLISECOND + service.workload.output / (
+        targets.speed or _SPEED
+    )
 
 
 def random_requests(
-    service: ServiceSummary, pools: Sequence[Pool], seed: int, count: int | None = None
+    service: ServiceSummary,
+    pools: Sequence[Pool],
+    seed: int,
+    count: int | None = None,
+    percentile: float = MEDIAN,
 ) -> Trace:
     """At the service's rate, or else near the pools' capacity. Users start one after another."""
-    targets = service.targets
-    # A request's life comes from the targets alone, so that every plan gets the same requests.
-    life = (targets.ttft_ms or 0) * MILLISECOND + service.workload.output / (
-        targets.speed or _SPEED
-    )
+    targets, life = service.targets, life_by_targets(service)
     load = 1 if targets.users else 1 - targets.headroom
     rate = targets.rate or capacity(pools) / max(map(_slowdown, pools)) * load
     if not count and 3 * rate * life > MAX_RANDOM_REQUESTS:
@@ -63,7 +72,9 @@ def random_requests(
             f"about {rate * life:,.0f} requests would be under way at once, and a replay can hold "
             f"{MAX_RANDOM_REQUESTS // 3:,}. Plan a part of the demand, or give a trace."
         )
-    count = count or int(np.clip(rate * life * _LIVES, _FEWEST, max(_MOST, 3 * rate * life)))
+    for_tail = round(_IN_THE_TAIL * 100 / (100 - percentile)) if percentile < 100 else 0
+    lasting = int(np.clip(rate * life * _LIVES, _FEWEST, max(_MOST, 3 * rate * life)))
+    count = count or max(lasting, min(for_tail, _MOST_FOR_TAIL))
     trace, workload = poisson(service, rate, count, seed), service.workload
     if workload.conversation:
         # The next turn waits for the reply, which takes as long as the pools predict.
@@ -109,6 +120,7 @@ def replay(
     percentile: float,
     *,
     clients: int | None = None,
+    is_sample: bool = False,
     progress: Progress | None = None,
 ) -> Replay:
     pools = deployment.pools
@@ -123,16 +135,27 @@ def replay(
         progress=progress,
     )
     duration = float(played.arrival.max())
+    seen = judged(played, service.targets, percentile, is_sample=is_sample)
+    notes = _assumptions(service, pools, trace, served, played, model)
     return Replay(
-        **dict(judged(played, service.targets, percentile)),
+        **dict(seen),
         service=service,
         deployment=deployment,
         source=trace.name,
         duration_s=duration,
         rate=(len(trace) - 1) / duration,
         timeline=_timeline(played),
-        assumptions=tuple(_assumptions(service, pools, trace, served, played, model)),
+        assumptions=(*sampling(seen), *notes),
     )
+
+
+def sampling(seen: Latencies) -> Iterator[str]:
+    if seen.share_error is not None:
+        points = math.ceil(seen.share_error * 1000) / 10
+        yield (
+            f"The {seen.requests:,} requests are a random sample. The share that meets the targets "
+            f"is good to ±{points:g} percentage points, at 95% confidence."
+        )
 
 
 def _timeline(played: Played) -> Timeline:
