@@ -1,12 +1,17 @@
 """The manual's commands, examples, files and links work, and its output is today's.
 
-Examples run outside the checkout, in a folder that holds the files that they name. A command exits
-0 unless its comment says "exits 1" or 2. Printed output may end early, with a line of three dots.
+A page's blocks run in order, outside the checkout, in a folder that holds the files that they name.
+A command exits 0 unless its comment says "exits 1" or 2. Printed output may end early, with a line
+of three dots. A TOML block whose first line is "# NAME.toml" is saved under that name.
 """
 
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -16,20 +21,11 @@ from tests.audit.test_metrics import page as metrics_page
 from tests.measure.conftest import PaperBench
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
-BLOCKS = [(page, *found) for page in PAGES for found in FENCE.findall(page.read_text("utf-8"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
-# These install packages, as .ci/run does, or need servers on GPUs.
-NOT_RUN_HERE = (
-    "python3 -m venv .venv && .venv/bin/pip install ",
-    ".venv/bin/pip install ",
-    "pip install ",
-    "export HOST_0=",
-    "NODE=0 bash ",
-    "curl ",
-    "sleep ",
-)
+RUN_BY_CI = "python3 -m venv .venv && .venv/bin/pip install "
 
 SKYPILOT = "InstanceType,AcceleratorName,AcceleratorCount,Price,SpotPrice,Region\n"
 RESULT = {
@@ -43,20 +39,32 @@ RESULT = {
     "median_ttft_ms": 90,
     "median_tpot_ms": 18,
 }
+FULL_BATCH = {
+    "max_concurrency": 42,
+    "total_input_tokens": 400_000,
+    "total_output_tokens": 60_000,
+    "median_ttft_ms": 500,
+    "median_tpot_ms": 31,
+}
 FILES = {
-    "before.txt": metrics_page(52_000, tpot=0.0125),
-    "after.txt": metrics_page(52_600, tpot=0.0125),
+    "served/before.txt": metrics_page(52_000, tpot=0.0125),
+    "served/after.txt": metrics_page(52_600, tpot=0.0125),
+    "served/result.json": json.dumps(RESULT | FULL_BATCH),
     "aws.csv": SKYPILOT + "p5.48xlarge,H100,8,50,20,us-east-1\n",
     "lambda.csv": SKYPILOT + "gpu_1x_h100_sxm5,H100,1,3,2,us-east-1\n",
     "results/8.json": json.dumps(RESULT),
     "runs.csv": "model,gpu,engine,weight_dtype,input_tokens,output_tokens,concurrency,tpot_ms\n"
     "qwen3-8b,h100,vllm,bf16,1000,200,8,9\n",
 }
-
-
-def each_block(language):
-    own = [(page, text) for page, kind, text in BLOCKS if kind == language]
-    return pytest.mark.parametrize("block", [pytest.param(t, id=p.stem) for p, t in own])
+# What needs GPUs, a server or minutes. Each does to the folder what the real program would.
+STAND_INS = f"""
+planner() {{ {shlex.quote(sys.executable)} -m planner "$@"; }}
+vllm() {{ [ "$1" = serve ] || cp served/result.json "${{@: -1}}"; }}
+vllm-router() {{ :; }}
+curl() {{ cp "served/$2" "$2"; }}
+sleep() {{ :; }}
+export -f vllm vllm-router
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -77,26 +85,31 @@ def expanded(words):
     ]
 
 
-@each_block("sh")
-def test_commands_run_in_turn(cli, block):
+def run_planner(cli, line):
+    command, _, comment = line.partition(" # ")
+    command, _, target = command.partition(" > ")
+    result = cli(shlex.join(expanded(shlex.split(command)[1:])))
+    assert result.exit_code == int(comment.partition("exits ")[2][:1] or 0), (line, result.stderr)
+    assert result.stdout or result.exit_code == 2
+    if target:
+        Path(target.strip()).write_text(result.stdout, encoding="utf-8")
+
+
+def run_commands(cli, block):
     if "--kernels" in block and "planner measure" not in block:
         planner.measure("deepseek-v3", out="kernels", context=5000)
-    for line in block.splitlines():
-        if line.startswith(NOT_RUN_HERE):
+    lines = [line for line in block.splitlines() if not line.startswith(RUN_BY_CI)]
+    for is_ours, own in groupby(lines, lambda line: line.startswith("planner ")):
+        if is_ours:
+            for line in own:
+                run_planner(cli, line)
             continue
-        command, _, comment = line.partition(" # ")
-        command, _, target = command.partition(" > ")
-        program, *words = shlex.split(command)
-        assert program == "planner"
-        result = cli(shlex.join(expanded(words)))
-        assert result.exit_code == int(comment.partition("exits ")[2][:1] or 0), result.stderr
-        assert result.stdout or result.exit_code == 2
-        if target:
-            Path(target.strip()).write_text(result.stdout, encoding="utf-8")
+        script, variables = STAND_INS + "\n".join(own), os.environ | {"PYTHONPATH": str(ROOT)}
+        done = subprocess.run(["bash", "-ec", script], capture_output=True, env=variables)
+        assert (done.returncode, done.stderr) == (0, b"")
 
 
-@each_block("console")
-def test_printed_output_is_what_the_command_prints(cli, block):
+def compare_output(cli, block):
     command, output = block.removeprefix("$ planner ").split("\n", 1)
     printed = cli(command).stdout
     if output.endswith("\n...\n"):
@@ -105,14 +118,9 @@ def test_printed_output_is_what_the_command_prints(cli, block):
     assert printed == output
 
 
-@each_block("python")
-def test_a_python_example_runs(block):
-    exec(block, {})
-
-
-@each_block("toml")
-def test_a_file_is_read(block):
-    path = Path("example.toml")
+def read_toml(cli, block):
+    named = re.match(r"# (\w+\.toml)\n", block)
+    path = Path(named[1] if named else "example.toml")
     path.write_text(block, encoding="utf-8")
     if "[whatif]" in block:
         assert planner.whatif(path, examples=2).passes
@@ -122,30 +130,46 @@ def test_a_file_is_read(block):
         assert planner.show(path).name == "example"
 
 
-@each_block("csv")
-def test_a_price_list_is_read(block):
+def read_prices(cli, block):
     Path("prices.csv").write_text(block, encoding="utf-8")
     assert planner.plan("qwen3-8b", rate=1, prices="prices.csv").status == "optimal"
 
 
-def test_no_example_is_in_a_block_that_is_not_run():
-    tested = ("sh", "console", "python", "toml", "csv")
-    texts = [text for _, kind, text in BLOCKS if kind not in tested]
-    texts += [FENCE.sub("", page.read_text("utf-8")) for page in PAGES]
+RUNNERS = {
+    "sh": run_commands,
+    "console": compare_output,
+    "python": lambda cli, block: exec(block, {}),
+    "toml": read_toml,
+    "csv": read_prices,
+}
+
+
+@each_page
+def test_a_page_can_be_followed(cli, page):
+    text = page.read_text("utf-8")
+    not_run = [FENCE.sub("", text)]
+    for language, block in FENCE.findall(text):
+        if language in RUNNERS:
+            RUNNERS[language](cli, block)
+        else:
+            not_run.append(block)
     example = re.compile(r"^ *(?:\$ )?(?:planner \w+ |import planner).*", re.MULTILINE)
-    assert [line for text in texts for line in example.findall(text)] == []
+    assert example.findall("\n".join(not_run)) == []
 
 
 def test_the_readme_lists_every_page():
     table = (ROOT / "README.md").read_text("utf-8").split("## Docs")[1]
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in table] == []
+    assert [own for own in PAGES[1:] if f"({own.relative_to(ROOT).as_posix()})" not in table] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+@each_page
+def test_links_and_scripts_lead_somewhere(page):
+    text = page.read_text("utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    scripts = re.findall(r"\b(?:benchmarks|tests)/[\w/]+\.py", text)
+    assert [name for name in scripts if not (ROOT / name).exists()] == []

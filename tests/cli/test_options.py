@@ -11,7 +11,7 @@ from planner.question.options import PLAN
 from planner.question.scenario import question_of
 from planner.spec.plan import Costed
 from tests.api.test_drafts_and_images import EAGLE
-from tests.cli.option_tables import PAGE, rewritten
+from tests.cli.option_tables import COMMANDS, PAGE, rewritten
 
 TRACE = "scenarios/bursty-trace.csv"
 LOG = "models.csv"
@@ -107,6 +107,7 @@ def test_the_manual_has_the_rows_of_the_code():
     page = PAGE.read_text("utf-8")
     assert page == rewritten(page), "Run: python -m tests.cli.option_tables"
     assert "| `--link-load SHARE` | 0.8 |" in page
+    assert [name for name in COMMANDS if f"<!-- {name} -->" not in page] == []
 
 
 @pytest.mark.parametrize("name", [*KEYS, "gpu", "model"])

@@ -1,4 +1,4 @@
-"""Files past the limits of docs/files.md."""
+"""Files past the limits of docs/reference/files.md."""
 
 import gzip
 import os

@@ -146,7 +146,10 @@ def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Bl
     ]
     pools = plan.pools if len(plan.services) == 1 else ()
     if plan.tail:
-        whole += [(pool.role, Phrases(replica.settings(pool))) for pool in plan.pools]
+        whole += [
+            ("settings" if pool.role == "both" else pool.role, Phrases(replica.settings(pool)))
+            for pool in plan.pools
+        ]
         whole.append(("ranges", replica.doubt(plan.lead)))
     elif len(pools) == 1:
         whole.append(("overlap", None if plan.lead.overlap == "none" else plan.lead.overlap))
