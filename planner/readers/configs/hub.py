@@ -1,8 +1,12 @@
 """The config files of a Hugging Face id. The library's own cache, token and offline mode apply."""
 
 import logging
+import os
 import re
+import ssl
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from threading import Thread, current_thread
@@ -23,7 +27,10 @@ from planner.spec.model import Model
 TIMEOUT = 15.0
 """Seconds for one file. The library alone would try again for minutes."""
 
-_ID = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/?", re.ASCII)
+_ID = re.compile(
+    r"(https://(?:huggingface|hf)\.co/)?(?P<id>\w[\w.-]*/\w[\w.-]*)(?(1)(?:/tree/main)?)/?",
+    re.ASCII,
+)
 _OR_A_FILE = f"or give the path of its {CONFIG}."
 _UNCHECKED = f"The Hub was not reached, so the checkpoint is taken to have no {QUANTIZATION}."
 _THREAD = "planner-download"
@@ -33,10 +40,14 @@ class _NoAnswerError(InputError):
     """The Hub could not say whether it has a file."""
 
 
+class _TooManyRequestsError(Exception):
+    """Of no kind that the library catches."""
+
+
 def hub_id(text: str) -> str | None:
     """The id in "owner/name", or in the address of a model's page."""
     match = _ID.fullmatch(text.strip())
-    return match[1] if match else None
+    return match["id"] if match else None
 
 
 def fetch_model(repository: str) -> Model:
@@ -74,20 +85,28 @@ def fetch_model(repository: str) -> Model:
 
 
 def fetch_config(repository: str) -> Config:
-    if (path := _download(repository, CONFIG)) is None:
+    if (path := _download_or_cached(repository, CONFIG)) is None:
         raise InputError(f"has no {CONFIG} on Hugging Face. Check its spelling.", place=repository)
     return read_config(path, f"{repository}, {CONFIG}")
 
 
 def _tokenizer(repository: str) -> Path | None:
     """No figure depends on it, so a Hub that fails here stops no plan."""
+    try:
+        return _download_or_cached(repository, TOKENIZER)
+    except InputError:
+        return None
+
+
+def _download_or_cached(repository: str, name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        return _download(repository, TOKENIZER)
+        return _download(repository, name)
     except InputError:
-        cached = try_to_load_from_cache(repository, TOKENIZER)
-        return Path(cached) if isinstance(cached, str) else None
+        if not isinstance(cached := try_to_load_from_cache(repository, name), str):
+            raise
+        return Path(cached)
 
 
 def _download(repository: str, name: str) -> Path | None:
@@ -95,7 +114,9 @@ def _download(repository: str, name: str) -> Path | None:
     from huggingface_hub import constants, errors
 
     if constants.HF_HUB_OFFLINE:
-        cause = f"is not in the cache, and HF_HUB_OFFLINE is set. Unset it, {_OR_A_FILE}"
+        by_transformers = os.getenv("TRANSFORMERS_OFFLINE") and not os.getenv("HF_HUB_OFFLINE")
+        variable = "TRANSFORMERS_OFFLINE" if by_transformers else "HF_HUB_OFFLINE"
+        cause = f"is not in the cache, and {variable} is set. Unset it, {_OR_A_FILE}"
         raise _NoAnswerError(cause, place=repository)
     download = _Download(repository, name)
     try:
@@ -117,8 +138,14 @@ def _download(repository: str, name: str) -> Path | None:
     raise InputError(cause, place=repository)
 
 
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def _status(error: BaseException) -> int | None:
-    responses = (getattr(link, "response", None) for link in (error, error.__cause__))
+    responses = (getattr(link, "response", None) for link in _causes(error))
     return next((response.status_code for response in responses if response is not None), None)
 
 
@@ -131,6 +158,8 @@ def _reason(error: BaseException, status: int | None) -> str:
         return f"the server answered {status}. {way_out}"
     if isinstance(error, TimeoutError):
         return f"no answer in {TIMEOUT:g} s. Check the connection"
+    if any(isinstance(link, ssl.SSLError) for link in _causes(error)):
+        return "the TLS handshake failed. Behind a proxy, name its certificate in SSL_CERT_FILE"
     if isinstance(error, OSError) and error.strerror and error.filename:
         return f"{error.filename}: {error.strerror}. Check HF_HOME"
     return "it cannot be reached. Check the connection"
@@ -154,19 +183,28 @@ class _Download(Thread):
 
     def run(self) -> None:
         try:
-            from huggingface_hub import get_session, hf_hub_download
+            import huggingface_hub as hub
+            from huggingface_hub.errors import HfHubHTTPError
 
-            if _note_refusal not in (hooks := get_session().event_hooks["response"]):
+            if _note_refusal not in (hooks := hub.get_session().event_hooks["response"]):
                 hooks.append(_note_refusal)
-            self._outcome.set_result(Path(hf_hub_download(*self._file)))
+            # A download would try a failed connection again until our time is up. This does not.
+            with suppress(HfHubHTTPError):
+                hub.get_hf_file_metadata(hub.hf_hub_url(*self._file), timeout=2 * TIMEOUT)
+            self._outcome.set_result(Path(hub.hf_hub_download(*self._file)))
         except Exception as error:
             self._outcome.set_exception(error)
 
 
 def _note_refusal(response: Any) -> None:
-    """The library waits out a 429 or a 5xx and asks again, which from outside is silence."""
+    """The library waits out a 429 or a 5xx and asks again, which from outside is silence.
+
+    A 5xx may pass in a second. A 429 lasts for minutes, so it ends the download.
+    """
     if isinstance(thread := current_thread(), _Download):
         thread.refusal = response.status_code if response.is_error else None
+        if thread.refusal == HTTPStatus.TOO_MANY_REQUESTS:
+            raise _TooManyRequestsError
 
 
 def _is_not_ours(record: logging.LogRecord) -> bool:

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from functools import partial
+import socket
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event, Thread
 
 import huggingface_hub
 import pytest
+from huggingface_hub import constants
 
 import planner
 from planner.readers.configs import hub
@@ -17,13 +18,18 @@ NO_FILE = (404, "EntryNotFound")
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `server.files`: an object, or a status and an error code, for each file name."""
+    """Serves `server.files`: an object, or a status and an error code, for each file name.
+
+    A list has an answer for each request in turn.
+    """
 
     def do_GET(self):
         name = self.path.rsplit("/", 1)[1]
         self.server.asked.add(name)
+        self.server.requests += 1
         self.server.awake.wait(10)
         entry = self.server.files.get(name, NO_FILE)
+        entry = entry.pop(0) if isinstance(entry, list) else entry
         status, code = entry if isinstance(entry, tuple) else (200, None)
         body = json.dumps(entry).encode()
         self.send_response(status)
@@ -42,18 +48,32 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def point_at(endpoint, monkeypatch):
+    template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+
+
+@pytest.fixture
+def closed():
+    """An address of ours at which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
 @pytest.fixture
 def server(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.asked, server.awake = {}, set(), Event()
+        server.requests = 0
         server.awake.set()
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        download = partial(huggingface_hub.hf_hub_download, endpoint=endpoint, token=False)
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        point_at(f"http://127.0.0.1:{server.server_port}", monkeypatch)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         yield server
         server.awake.set()
         server.shutdown()
@@ -106,30 +126,45 @@ def test_a_silent_server_times_out(server, monkeypatch):
         planner.show("acme/mine")
 
 
-@pytest.mark.parametrize(("status", "cause"), [(429, "429, too many requests"), (503, "503")])
-def test_a_refusal_that_the_library_waits_out_is_no_time_out(server, monkeypatch, status, cause):
+def test_a_refusal_that_the_library_waits_out_is_no_time_out(server, monkeypatch):
     server.files = {CONFIG: (403, None)}
     with pytest.raises(planner.InputError):  # The client's first use is slow.
         planner.show("acme/mine")
     monkeypatch.setattr(hub, "TIMEOUT", 0.5)
-    server.files = {CONFIG: (status, None)}
-    with pytest.raises(planner.InputError, match=f"the server answered {cause}"):
+    server.files = {CONFIG: (503, None)}
+    with pytest.raises(planner.InputError, match="the server answered 503"):
         planner.show("acme/mine")
 
 
-def test_an_unreachable_hub_falls_back_on_the_cache(server, plain, monkeypatch):
-    def fail(*args):
-        raise ConnectionError
+@pytest.mark.parametrize("allowed", [0, 1, 2])
+def test_too_many_requests_are_not_followed_by_more(server, plain, allowed):
+    server.files = {CONFIG: [plain] * allowed + [(429, None)] * 20}
+    with pytest.raises(planner.InputError, match="answered 429, too many requests"):
+        planner.show("acme/mine")
+    assert server.requests == allowed + 1
 
+
+def test_a_passing_fault_of_the_hub_is_waited_out(server, plain):
+    server.files = {CONFIG: [(503, None)] + [plain] * 5}
+    assert planner.show("acme/mine").source == "acme/mine"
+
+
+def test_a_failed_handshake_is_no_time_out(server, monkeypatch):
+    point_at(f"https://127.0.0.1:{server.server_port}", monkeypatch)
+    with pytest.raises(planner.InputError, match="TLS handshake failed"):
+        planner.show("acme/mine")
+
+
+def test_an_unreachable_hub_falls_back_on_the_cache(server, closed, plain, monkeypatch):
     server.files = {CONFIG: plain}
     online = planner.show("acme/mine")
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    point_at(closed, monkeypatch)
     assert planner.show("acme/mine") == online
     with pytest.raises(planner.InputError, match=r"acme/other: .* cannot be reached"):
         planner.show("acme/other")
 
 
-@pytest.mark.parametrize("status", [403, 503])
+@pytest.mark.parametrize("status", [403, 429, 503])
 def test_a_hub_that_is_down_falls_back_on_the_cache(server, plain, monkeypatch, status):
     """The library itself gives the cached config, but fails on a file that it knows is absent."""
     server.files = {CONFIG: plain}
@@ -143,11 +178,29 @@ def test_offline_mode_uses_only_the_cache(server, plain, monkeypatch):
     server.files = {CONFIG: plain}
     huggingface_hub.hf_hub_download("acme/mine", CONFIG)
     server.asked.clear()
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert QUANTIZATION in planner.show("acme/mine").notes[0]
     with pytest.raises(planner.InputError, match="HF_HUB_OFFLINE is set"):
         planner.show("acme/other")
+    assert hub.fetch_config("acme/mine").values == plain
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    monkeypatch.setenv("TRANSFORMERS_OFFLINE", "1")
+    with pytest.raises(planner.InputError, match="TRANSFORMERS_OFFLINE is set"):
+        hub.fetch_config("acme/other")
     assert not server.asked
+
+
+@pytest.mark.parametrize(
+    ("text", "repository"),
+    [
+        ("https://hf.co/acme/mine", "acme/mine"),
+        ("https://huggingface.co/acme/mine/tree/main", "acme/mine"),
+        ("https://huggingface.co/acme/mine/tree/fp8", None),
+        ("acme/mine/tree/main", None),
+    ],
+)
+def test_an_address_names_a_model_only_on_its_main_branch(text, repository):
+    assert hub.hub_id(text) == repository
 
 
 @pytest.mark.parametrize(
