@@ -12,7 +12,7 @@ import typer
 
 import planner
 from planner.console.flags import Sectioned
-from planner.console.output import BAD_INPUT
+from planner.console.output import BAD_INPUT, BROKEN_PIPE
 
 FEATURES = (
     "plan",
@@ -83,6 +83,11 @@ def main() -> None:
     app.registered_commands = named or app.registered_commands
     try:
         app(prog_name="planner")
+    except SystemExit as end:
+        # Typer and rich both end a broken pipe with status 1, which here says "no plan".
+        if isinstance(end.__context__, BrokenPipeError):
+            sys.exit(BROKEN_PIPE)
+        raise
     except OSError as error:
         # Files that are named have their own messages, so this is a redirection.
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

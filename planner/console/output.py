@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 NO_PLAN = 1
 BAD_INPUT = 2
+BROKEN_PIPE = 141
+"""What a shell reports of a program that SIGPIPE ended."""
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Terminals as schedulers and containers leave them."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -38,3 +39,13 @@ def test_a_size_of_zero_is_an_unknown_size(main):
 def test_a_closed_standard_error_changes_no_answer(main):
     assert "H100" in main("plan qwen3-8b --gpu h100", closed=True)[1]
     assert main("plan qwen3-8b --gpu none", closed=True) == (2, "")
+
+
+@pytest.mark.parametrize("line", ["show h100", "show h100 --json", "launch qwen3-8b --gpu h100"])
+def test_a_reader_that_has_left_is_not_taken_for_no_plan(line):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "planner", *line.split()]
+    result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (141, b"")
