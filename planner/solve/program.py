@@ -98,13 +98,14 @@ class Program:
             model.variables.add().domain.extend([0, most])
         for row in self.rows:
             linear = model.constraints.add().linear
-            scale = self._write(row.terms, linear)
-            limit = min(row.limit * scale, 2 * _LARGEST_SUM)
+            scale, divisor = self._write(row.terms, linear)
+            # Divided last: 49 × (1 / 49) is below 1, and would round down to 0.
+            limit = min(row.limit * scale / divisor, 2 * _LARGEST_SUM)
             low = -2 * _LARGEST_SUM if row.sense == "<=" else math.ceil(limit)
             linear.domain.extend(
                 [low, 2 * _LARGEST_SUM if row.sense == ">=" else math.floor(limit)]
             )
-        scale = self._write(objective, model.objective)
+        scale, divisor = self._write(objective, model.objective)
         if hint:
             model.solution_hint.vars.extend(range(len(hint.values)))
             model.solution_hint.values.extend(hint.values)
@@ -126,7 +127,7 @@ class Program:
         # Without the choices among columns in its linear relaxation, a long search has no bound.
         parameters.linearization_level = 1 if is_small else 2
         response = _interruptibly(model, parameters)
-        status, bound = response.status, response.best_objective_bound / scale
+        status, bound = response.status, response.best_objective_bound * divisor / scale
         if status == sat.CpSolverStatus.UNKNOWN:
             raise OutOfTimeError(bound)
         if status == sat.CpSolverStatus.MODEL_INVALID:
@@ -135,8 +136,10 @@ class Program:
             return None
         return Solution(list(response.solution), bound, status == sat.CpSolverStatus.OPTIMAL)
 
-    def _write(self, terms: Sum, into: sat.LinearConstraintProto | sat.CpObjectiveProto) -> float:
-        """In whole numbers, and by what they were multiplied.
+    def _write(
+        self, terms: Sum, into: sat.LinearConstraintProto | sat.CpObjectiveProto
+    ) -> tuple[float, int]:
+        """In whole numbers, and by what they were multiplied and then divided.
 
         A power of ten keeps equal bills equal, such as 8 GPUs at $2.10 and 4 at $4.20.
         """
@@ -150,7 +153,7 @@ class Program:
         divisor = math.gcd(*whole) or 1
         into.vars.extend(list(terms))
         into.coeffs.extend([weight // divisor for weight in whole])
-        return scale / divisor
+        return scale, divisor
 
     def mps(self, objective_name: str, objective: Sum) -> str:
         """In the free format. OR-Tools' own writers keep six digits, which changes the optimum."""

@@ -1,6 +1,9 @@
 """Extreme values that are allowed, against CP-SAT's 64-bit sums."""
 
+import pytest
+
 import planner
+from planner.solve.program import Program
 from planner.solve.purchases import bill, rentals_for
 from planner.spec.question import Instance, Offer
 
@@ -24,3 +27,12 @@ def test_the_bill_of_many_dear_instances_fits():
     dear = tuple(Instance(name=str(n), gpus=8, usd_per_hour=1e5 - n) for n in range(1000))
     offer = Offer(gpu=planner.show("h100"), price=1e4, instances=dear)
     assert bill(rentals_for([offer], [("h100", 8, 2)], {})) == 2 * 99_001
+
+
+@pytest.mark.parametrize("sense", ["<=", "==", ">="])
+@pytest.mark.parametrize(("weight", "count"), [(49, 1), (75, 7)])
+def test_a_limit_that_is_met_exactly_is_met(sense, weight, count):
+    program = Program()
+    replicas = program.variable("replicas", 10)
+    program.add("GPUs", {replicas: weight}, sense, weight * count)
+    assert program.solve({replicas: 1 if sense == ">=" else -1}, 10).values == [count]
