@@ -261,3 +261,14 @@ def test_keys_that_change_no_size_are_passed_over(read):
     keys = {"attention_bias": True, "attn_logit_softcapping": 50.0, "saved_by": "me"}
     keys |= {"num_beams": 4, "time_step_limit": [0, float("inf")], "num_kv_shared_layers": 0}
     assert read(**keys) == read()
+
+
+@pytest.mark.parametrize(
+    ("model_type", "kv_heads", "head_dim"),
+    [("llama", 16, 64), ("mistral", 8, 64), ("qwen3_moe", 4, 64), ("glm4", 2, 128)],
+)
+def test_heads_that_are_left_out_are_those_of_the_class(read, model_type, kv_heads, head_dim):
+    """The values are those of the transformers library's config classes."""
+    sizes = {"hidden_size": 1024, "num_attention_heads": 16, "num_key_value_heads": None}
+    attention = read(model_type=model_type, **sizes).layers[0].attention
+    assert (attention.kv_heads, attention.head_dim) == (kv_heads, head_dim)
