@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -64,6 +65,9 @@ def _mend_terminal() -> None:
     for stream in ("stdout", "stderr"):
         if getattr(sys, stream) is None:
             setattr(sys, stream, open(os.devnull, "w", encoding="utf-8"))  # noqa: PTH123, SIM115
+    # On Windows, output that is redirected takes a code page, which lacks most characters.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
     for size in ("COLUMNS", "LINES"):
         if not os.environ.get(size, "").strip("0"):
             os.environ.pop(size, None)

@@ -1,8 +1,11 @@
 """Terminals as schedulers and containers leave them."""
 
+import io
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -49,3 +52,10 @@ def test_a_reader_that_has_left_is_not_taken_for_no_plan(line):
     result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_a_path_that_the_output_cannot_encode_is_escaped(tmp_path, main, monkeypatch):
+    model = shutil.copy(Path(__file__).parents[2] / "models/qwen3-8b.toml", tmp_path / "日本.toml")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    main(f"whatif {model} --gpu h100 --range rate=50..100 --require gpus<=1")
+    assert rb"\u65e5\u672c.toml" in written.getvalue().partition(b"Reproduce it")[2]
