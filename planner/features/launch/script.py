@@ -147,6 +147,8 @@ def _benchmark(launch: Launch, test: LoadTest) -> Iterator[str]:
         text += f" The plan expects a TPOT of {words.duration(max(speeds))}." if speeds else ""
     else:
         text += " No prefix is cached, so it is slower than planned."
+    # Both clients draw their prompts from a fixed seed.
+    text += " Restart the servers before a second run, whose prompts they may have cached."
     yield from shell.comment(text)
     yield f"{name}() {{"
     run = _phrases(launch, test.argv)
