@@ -4,33 +4,33 @@ import math
 import os
 import re
 import time
-import urllib.error
-import urllib.request
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from http.client import HTTPException
-from urllib.parse import urlsplit
-
-from prometheus_client.parser import text_string_to_metric_families
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from planner.features.audit.answer import Observed
+from planner.features.audit.pages import Labels, Page, is_url, read_page, shown
 from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
-from planner.spec.errors import InputError, listed, located
-from planner.spec.files import read_text, user_path
-from planner.spec.units import MIB, MILLISECOND
+from planner.spec.errors import InputError, listed, located, shortened
+from planner.spec.units import MILLISECOND
 
-MAX_PAGE_BYTES = 16 * MIB
-TIMEOUT = 10.0
 LONGEST_WAIT = 3600
 
-Labels = tuple[tuple[str, str], ...]
-Page = dict[str, dict[Labels, float]]
-
-_NAME = re.compile(r"(?:(vllm|sglang|trtllm)[:_])?(.*)")
 _SUMS = ("_total", "_sum", "_count")
 _REPEATING = ("tp_rank", "pp_rank", "moe_ep_rank")
 _STARTED = "process_start_time_seconds"
+_FINISHED = ("request_success_total", "num_requests_total", "e2e_request_latency_seconds_count")
+_OF_EVERY_REQUEST = re.compile(
+    r"(request_success|num_requests|prompt_tokens|generation_tokens)_total"
+    r"|((request_)?(prompt|generation)_tokens(_histogram)?"
+    r"|(request_)?(time_to_first_token|time_per_output_token|e2e_request_latency)_seconds)"
+    r"_(sum|count)"
+)
+# Prometheus adds the first two, to tell the servers that it scrapes apart.
+_CHOSEN = ("instance", "pod", "model_name")
+_ADDED = ("engine", "dp_rank", "finished_reason", "is_streaming", "cache_source", *_REPEATING)
+_UNSERVED = ("abort", "error")
+_MOST_SHOWN = 5
 
 
 def observe(
@@ -38,31 +38,22 @@ def observe(
 ) -> tuple[Observed, list[str]]:
     """With notes on how it was read."""
     names = [os.fspath(source) for source in sources]
-    names *= 2 if interval and len(names) == 1 and _is_url(names[0]) else 1
+    names *= 2 if interval and len(names) == 1 and is_url(names[0]) else 1
     if len(names) > 2:
         raise InputError("takes one page, or two of the same server.", option="metrics")
     if (len(names) == 2) != bool(interval):
         cause = "is needed for two pages, which carry no time of their own."
         raise InputError("needs two pages, or a URL." if interval else cause, option="interval")
-    engine, page = _page(names[0])
+    engine, page, notes = read_page(names[0])
     if not interval:
-        return _observed(engine, page, None, _shown(names[0]))
-    if _is_url(names[0]) and _is_url(names[1]):
+        return _observed(engine, page, None, shown(names[0]), notes)
+    if is_url(names[0]) and is_url(names[1]):
         _wait(interval, progress)
-    other, later = _page(names[1])
+    other, later, more = read_page(names[1])
     with located(option="metrics"):
         if other != engine:
             raise InputError("the two pages are of different engines.")
-        return _observed(engine, _between(page, later), interval, _shown(names[1]))
-
-
-def _is_url(name: str) -> bool:
-    return name.casefold().startswith(("http://", "https://"))
-
-
-def _shown(name: str) -> str:
-    """An address without its password or its query."""
-    return re.sub(r"(?<=://).*@|[?#].*", "", name) if _is_url(name) else name
+        return _observed(engine, _between(page, later), interval, shown(names[1]), notes + more)
 
 
 def _wait(seconds: float, progress: Progress | None) -> None:
@@ -75,54 +66,17 @@ def _wait(seconds: float, progress: Progress | None) -> None:
         time.sleep(min(left, 1))
 
 
-def _fetched(url: str) -> str:
-    if "@" in url.partition("://")[2].partition("/")[0]:
-        raise InputError("has a password, which is not sent. Save the page, and give the file.")
-    try:
-        url += "/metrics" * (not urlsplit(url).path)
-        with urllib.request.urlopen(url, timeout=TIMEOUT) as reply:
-            content: bytes = reply.read(MAX_PAGE_BYTES + 1)
-    except urllib.error.HTTPError as error:
-        hint = " SGLang needs --enable-metrics, and TensorRT-LLM's is at /prometheus/metrics."
-        raise InputError(f"answers with status {error.code}.{hint * (error.code == 404)}") from None
-    except (OSError, HTTPException, ValueError) as error:
-        reason = getattr(error, "reason", error)
-        why = (
-            "it timed out" if isinstance(reason, TimeoutError) else getattr(reason, "strerror", "")
-        )
-        raise InputError(f"does not answer{f': {why}' if why else ''}.") from None
-    if len(content) > MAX_PAGE_BYTES:
-        raise InputError(f"is larger than {MAX_PAGE_BYTES // MIB} MiB.")
-    return content.decode(errors="replace")
-
-
-def _page(name: str) -> tuple[str, Page]:
-    with located(place=_shown(name)):
-        is_url = _is_url(name)
-        text = _fetched(name) if is_url else read_text(user_path(name), limit=MAX_PAGE_BYTES)
-        page: Page = defaultdict(dict)
-        engines = []
-        # Line by line, an error has its place, and no name turns on a TYPE line that may be lost.
-        for number, line in enumerate(text.splitlines(), start=1):
-            if "_bucket{" in line or line.lstrip().startswith("#"):
-                continue
-            try:
-                samples = [s for own in text_string_to_metric_families(line) for s in own.samples]
-            except (ValueError, IndexError, OverflowError):
-                raise InputError(f"is not a Prometheus page: see its line {number}.") from None
-            for sample in samples:
-                engine, series = (_NAME.sub(part, sample.name, count=1) for part in (r"\1", r"\2"))
-                engines += [engine] * bool(engine)
-                if isinstance(sample.value, int | float) and 0 <= sample.value < 1e18:
-                    page[series][tuple(sorted(sample.labels.items()))] = float(sample.value)
-        if not engines and "e2e_request_latency_seconds_count" not in page:
-            raise InputError("has no series of vLLM, SGLang or TensorRT-LLM.")
-    return next(iter(engines), "trtllm"), page
-
-
 def _between(first: Page, second: Page) -> Page:
     """Sums become their growth. Gauges are the later page's."""
     grown: Page = defaultdict(dict)
+    had, has = ({*filter(_OF_EVERY_REQUEST.fullmatch, page)} for page in (first, second))
+    # A series that is lost would seem to have grown from 0.
+    if had != has and all(
+        any(any(page[n].values()) for n in own) for page, own in ((first, had), (second, has))
+    ):
+        raise InputError(
+            f"only one page has {min(had ^ has)}, so one may be cut off. Take two again."
+        )
     restarted = first.get(_STARTED) != second.get(_STARTED)
     for name in first.keys() | second.keys():
         before, after = first.get(name, {}), second.get(name, {})
@@ -139,20 +93,39 @@ def _between(first: Page, second: Page) -> Page:
 
 
 class _Series:
-    """Those of one model. Of names that say the same, the first that the page has is read."""
+    """Of names that say the same, the first that the page has is read."""
 
-    def __init__(self, page: Page, model: str | None) -> None:
-        self._page, self._model = page, model
+    def __init__(self, page: Page) -> None:
+        self._page = page
+        self._unusable: set[str] = set()
+        self._splitting: set[str] = set()
 
     def values(self, *names: str) -> list[float]:
         for name in names:
             rows = [(dict(key), value) for key, value in self._page.get(name, {}).items()]
-            rows = [row for row in rows if row[0].get("model_name", self._model) == self._model]
-            if rows:
+            if any(math.isnan(value) for _, value in rows):
+                self._unusable.add(name)
+            elif rows:
+                pairs = [set(key) for key in self._page[name]]
+                self._splitting |= {
+                    label for label, _ in set.union(*pairs) - set.intersection(*pairs)
+                }
                 return _once_each(
-                    row for row in rows if row[0].get("finished_reason") not in ("abort", "error")
+                    row for row in rows if row[0].get("finished_reason") not in _UNSERVED
                 )
         return []
+
+    def notes(self) -> Iterator[str]:
+        """On those that were read."""
+        if self._unusable:
+            yield f"Left out as NaN, infinite or negative: {_some(self._unusable)}."
+        if labels := self._splitting - {*_ADDED}:
+            yield f"Series that differ in {_some(labels)} are added up, as one server's."
+        ended = self._page.get(_FINISHED[0], {}).items()
+        if (
+            lost := sum(n for key, n in ended if dict(key).get("finished_reason") in _UNSERVED)
+        ) > 0:
+            yield f"The rate leaves out {lost:,.0f} requests that were aborted or failed."
 
     def total(self, *names: str) -> float | None:
         return sum(values) if (values := self.values(*names)) else None
@@ -176,23 +149,47 @@ def _over(amount: float | None, count: float | None) -> float | None:
     return amount / count if amount is not None and count else None
 
 
-def _finished(series: _Series) -> float:
-    names = "request_success_total", "num_requests_total", "e2e_request_latency_seconds_count"
-    return series.total(*names) or 0
+def _some(names: Iterable[str]) -> str:
+    first = [shortened(name) for name in sorted(names)]
+    more = len(first) - _MOST_SHOWN
+    return listed(first[:_MOST_SHOWN] + [f"{more:,} more"] * (more > 0))
+
+
+def _busiest(page: Page, label: str, notes: list[str]) -> tuple[str | None, Page]:
+    """The label's value with the most requests, and the page without the others' series."""
+    parts: dict[str, Page] = defaultdict(lambda: defaultdict(dict))
+    for name, rows in page.items():
+        for key, value in rows.items():
+            if own := dict(key).get(label):
+                parts[own][name][key] = value
+    best = max(
+        sorted(parts), key=lambda own: _Series(parts[own]).total(*_FINISHED) or 0, default=None
+    )
+    if len(parts) > 1:
+        notes.append(
+            f"The page has {label} {_some(parts)}. Only the busiest, {shortened(best)}, is read."
+        )
+    return best, {
+        name: {key: value for key, value in rows.items() if dict(key).get(label, "") in ("", best)}
+        for name, rows in page.items()
+    }
 
 
 def _observed(
-    engine: str, page: Page, seconds: float | None, place: str
+    engine: str, page: Page, seconds: float | None, place: str, notes: list[str]
 ) -> tuple[Observed, list[str]]:
-    labels = (dict(key).get("model_name") for rows in page.values() for key in rows)
-    models = sorted(set(filter(None, labels)))
-    model = max(models, key=lambda name: _finished(_Series(page, name)), default=None)
-    series, notes = _Series(page, model), []
-    if (requests := _finished(series)) < 1:
+    chosen = {}
+    for label in _CHOSEN:
+        chosen[label], page = _busiest(page, label, notes)
+    series = _Series(page)
+    if (requests := series.total(*_FINISHED)) is None and any(map(page.get, _FINISHED)):
+        raise InputError(
+            " ".join(["has no count of finished requests.", *series.notes()]), place=place
+        )
+    if not requests or requests < 1:
         when = "between the two pages" if seconds else "yet"
-        raise InputError(f"no request has finished {when}. Send some, and try again.", place=place)
-    if len(models) > 1:
-        notes.append(f"The page has {listed(models)}. Only the busiest, {model}, is read.")
+        cause = f"no request has finished {when}. Send some, and try again."
+        raise InputError(" ".join([cause, *notes]), place=place)
     if not seconds:
         notes.append("One page gives the means of the server's whole life, idle hours included.")
         if seconds := _uptime(page):
@@ -215,7 +212,7 @@ def _observed(
     preempted = series.total("num_preemptions_total", "num_retracted_requests_total")
     observed = Observed(
         engine=engine,
-        model_name=model,
+        model_name=chosen["model_name"],
         requests=round(requests),
         input_tokens=series.mean("request_prompt_tokens", "prompt_tokens_histogram")
         or _over(prompts, requests),
@@ -237,7 +234,9 @@ def _observed(
         kv_tokens=_kv_tokens(page, series),
         preemptions=None if preempted is None else round(preempted),
     )
-    return observed, notes
+    if not (observed.input_tokens and observed.output_tokens):
+        notes.append("The page lacks the length of prompts or of replies, so a default stands in.")
+    return observed, [*notes, *series.notes()]
 
 
 def _ms(seconds: float | None) -> float | None:
@@ -249,7 +248,7 @@ def _uptime(page: Page) -> float | None:
     ranks: dict[Labels, float] = defaultdict(float)
     for key, value in page.get("scheduler_stage_seconds_total", {}).items():
         ranks[tuple(own for own in key if own[0].endswith("_rank"))] += value
-    return max(ranks.values(), default=None)
+    return max((own for own in ranks.values() if own > 0), default=None)
 
 
 def _prefix_hit(series: _Series, prompts: float | None) -> float | None:

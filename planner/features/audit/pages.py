@@ -1,0 +1,131 @@
+"""The series of a Prometheus page, from a file or a URL."""
+
+import math
+import re
+import urllib.error
+import urllib.request
+from collections import defaultdict
+from collections.abc import Iterator
+from http.client import HTTPException
+from urllib.parse import urlsplit
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from planner.features.audit.pasted import plain, straightened
+from planner.spec.errors import InputError, listed, located
+from planner.spec.files import read_text, user_path
+from planner.spec.units import MIB
+
+MAX_PAGE_BYTES = 16 * MIB
+MAX_LINES = 200_000
+MAX_SERIES = 20_000
+MAX_SERIES_CHARACTERS = 4 * MIB
+MAX_LINE_CHARACTERS = 10_000
+TIMEOUT = 10.0
+
+Labels = tuple[tuple[str, str], ...]
+Page = dict[str, dict[Labels, float]]
+"""NaN stands for any value that is no amount."""
+
+_NAME = re.compile(r"(?:(vllm|sglang|trtllm)[:_])?(.*)", re.DOTALL)
+_SERIES = re.compile(r"[A-Za-z_:][\w:]*+\s*+(\{|(?<=\s)([-+.\d]\S*+|NaN)(\s++\d++)?$)")
+_OF_ENGINE = re.compile(r"^(vllm|sglang|trtllm)[:_]|(vllm|sglang|trtllm)[:_]\w{1,200}+\{")
+_BUCKET = re.compile(r"[\w:]+_bucket\{.*\}\s+\S")
+_SAVE = "Save it again with curl -o FILE."
+
+
+def is_url(name: str) -> bool:
+    return name.casefold().startswith(("http://", "https://"))
+
+
+def shown(name: str) -> str:
+    """An address without its password or its query."""
+    return re.sub(r"(?<=://).*@|[?#].*", "", name) if is_url(name) else name
+
+
+def _fetched(url: str) -> str:
+    if "@" in url.partition("://")[2].partition("/")[0]:
+        raise InputError("has a password, which is not sent. Save the page, and give the file.")
+    try:
+        url += "/metrics" * (not urlsplit(url).path)
+        with urllib.request.urlopen(url, timeout=TIMEOUT) as reply:
+            content: bytes = reply.read(MAX_PAGE_BYTES + 1)
+    except urllib.error.HTTPError as error:
+        hint = " SGLang needs --enable-metrics, and TensorRT-LLM's is at /prometheus/metrics."
+        raise InputError(f"answers with status {error.code}.{hint * (error.code == 404)}") from None
+    except (OSError, HTTPException, ValueError) as error:
+        reason = getattr(error, "reason", error)
+        why = (
+            "it timed out" if isinstance(reason, TimeoutError) else getattr(reason, "strerror", "")
+        )
+        raise InputError(f"does not answer{f': {why}' if why else ''}.") from None
+    if len(content) > MAX_PAGE_BYTES:
+        raise InputError(f"is larger than {MAX_PAGE_BYTES // MIB} MiB.")
+    return content.decode(errors="replace")
+
+
+def read_page(name: str) -> tuple[str, Page, list[str]]:
+    """With its engine, and notes."""
+    page: Page = defaultdict(dict)
+    engines = set()
+    with located(place=shown(name)):
+        text = _fetched(name) if is_url(name) else read_text(user_path(name), limit=MAX_PAGE_BYTES)
+        if text.count("\n") > MAX_LINES:
+            raise InputError(f"has more than {MAX_LINES:,} lines. Give one server's page.")
+        lines = [line.strip() for line in straightened(plain(text)).split("\n")]
+        for number, sample in _samples(lines):
+            engine, series = (_NAME.sub(part, sample.name, count=1) for part in (r"\1", r"\2"))
+            engines |= {engine} - {""}
+            value = _amount(sample.value)
+            known = page[series].setdefault(tuple(sorted(sample.labels.items())), value)
+            if known is not value and known != value:
+                raise InputError(
+                    f"gives a series a second value, at line {number}. If it holds two pages, "
+                    "save each in a file of its own, and give --metrics twice."
+                )
+        if len(engines) > 1:
+            raise InputError(f"has series of {listed(sorted(engines))}. Give one server's page.")
+        if not engines and "e2e_request_latency_seconds_count" not in page:
+            raise InputError("has no series of vLLM, SGLang or TensorRT-LLM.")
+    may_be_cut = lines[-1].startswith("#") or _SERIES.match(lines[-1])
+    note = f"The last line of {shown(name)} has no end, so the page may be cut off."
+    return next(iter(engines), "trtllm"), page, [note] if may_be_cut else []
+
+
+def _amount(value: float) -> float:
+    """Within these bounds, no ratio of two overflows."""
+    return float(value) * (value > 1e-12) if 0 <= value < 1e18 else math.nan
+
+
+def _samples(lines: list[str]) -> Iterator[tuple[int, Sample]]:
+    """Prompts, headers and progress may stand around the series. Among them, they may have
+    cut a value in two."""
+    rows = [(at, line) for at, line in enumerate(lines, 1) if line and not line.startswith("#")]
+    series = [i for i, (_, own) in enumerate(rows) if _SERIES.match(own) or _OF_ENGINE.search(own)]
+    if rows and not series:
+        raise InputError(f"is not a Prometheus page: see its line {rows[0][0]}. {_SAVE}")
+    rows = rows[series[0] : series[-1] + 1] if series else []
+    for number, line in rows:
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(f"its line {number} has more than {MAX_LINE_CHARACTERS:,} characters.")
+    rows = [(number, line) for number, line in rows if not _BUCKET.match(line)]
+    if len(rows) > MAX_SERIES or sum(len(line) for _, line in rows) > MAX_SERIES_CHARACTERS:
+        most = f"{MAX_SERIES:,} series, or {MAX_SERIES_CHARACTERS // MIB} MiB of them"
+        raise InputError(f"has more than {most}. Give one server's page.")
+    # Line by line, an error has its place, and no name turns on a TYPE line that may be lost.
+    for number, line in rows:
+        if not (sample := _sample(line)):
+            fault = "is cut off" if number == len(lines) else "has a line that is no series"
+            raise InputError(f"{fault}, at line {number}. {_SAVE}")
+        yield number, sample
+
+
+def _sample(line: str) -> Sample | None:
+    if not _SERIES.match(line):
+        return None
+    try:
+        families = text_string_to_metric_families(line.replace("\t", " "))
+        return next((sample for family in families for sample in family.samples), None)
+    except (ValueError, IndexError, OverflowError):
+        return None
