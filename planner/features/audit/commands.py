@@ -4,15 +4,16 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from planner.engines.launching.arguments import Arguments, find_server
 from planner.features.audit import shell
+from planner.features.audit.documents import load_yaml
 from planner.spec.choices import Engine, Role
-from planner.spec.errors import InputError
+from planner.spec.errors import InputError, shortened
 from planner.spec.files import read_text
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
@@ -20,7 +21,10 @@ _NOT_SERVING = ("echo", "printf", "pkill", "pgrep", "grep", "which", "command", 
 _OTHER_JOBS = ("disaggregated", "disaggregated_mpi_worker", "--help", "-h")
 # Their entrypoint is `vllm serve`.
 _VLLM_IMAGE = re.compile(r"[\w./:-]*(vllm-openai|llm-d-(cuda|rocm)|/vllm[\w-]*(?<!router)[:@])\S*")
+_FLAG = re.compile(r"\s*(--[A-Za-z][\w.-]{0,80}|-[a-z]{2}\b)(\s)?")
 _DEEPEST = 4
+_UNPARSED = "Line {} of its script is cut off or is not valid shell, so flags may be missed."
+_JOINED = "{} is in one word with what follows it, and is not counted. Join its value with =."
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Found:
     """Whether it is in an `else` branch."""
     role: Role | None = None
     """Where the source says it beside the command."""
+    doubts: tuple[str, ...] = ()
+
+    def doubting(self, *doubts: str) -> "Found":
+        return replace(self, doubts=(*self.doubts, *doubts))
 
     def arguments(self) -> tuple[Arguments, str | None]:
         """With the keys of its configuration file; and that file's name, if it is not here."""
@@ -55,8 +63,17 @@ class Found:
             if not (path := next(filter(is_file, paths), None)):
                 return bare, base
             text = read_text(path)
-        keys = next(iter(load_yaml(str(text))), None)
-        return Arguments(self.engine, self.words, as_table(keys)), None
+        try:
+            keys = _keys_in(str(text))
+        except InputError as error:
+            raise InputError(f"its {shortened(base)} {error.cause}") from None
+        return Arguments(self.engine, self.words, keys), None
+
+
+@lru_cache(maxsize=4)
+def _keys_in(text: str) -> Mapping[str, Any]:
+    """A loop's servers share their file."""
+    return as_table(next(iter(load_yaml(text)), None))
 
 
 def is_file(path: Path) -> bool:
@@ -64,17 +81,6 @@ def is_file(path: Path) -> bool:
         return path.is_file()
     except (OSError, ValueError):
         return False
-
-
-def load_yaml(text: str) -> list[Any]:
-    """An error gives the line alone: the library's message would quote it, secrets and all."""
-    try:
-        return list(yaml.safe_load_all(text.replace("\t", "  ")))
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise InputError(
-            f"is not valid YAML{f', at line {mark.line + 1}' if mark else ''}."
-        ) from None
 
 
 def as_table(value: object) -> Mapping[str, Any]:
@@ -94,15 +100,17 @@ def inside(value: object, *keys: str) -> Any:
 def as_count(value: object, default: int, what: str) -> int:
     if value is None:
         return default
-    if isinstance(value, dict | list) or not re.fullmatch(r"[0-9]{1,6}", str(value)):
+    if isinstance(value, dict | list) or not re.fullmatch(r"[0-9]{1,6}(\.0)?", str(value)):
         raise InputError(f"{what} must be a whole number.")
-    return int(str(value))
+    return int(float(str(value)))
 
 
 def as_words(value: object) -> list[str]:
     """A container's command: a list, or a text that is split as a shell would."""
     if not isinstance(value, str):
-        return [str(word) for word in as_list(value) if not isinstance(word, dict | list)]
+        if any(isinstance(word, dict | list) for word in as_list(value)):
+            raise InputError("has a list or a table in place of a word. Put the word in quotes.")
+        return [str(word) for word in as_list(value)]
     try:
         return shlex.split(value.replace("\\\n", " "))
     except ValueError:
@@ -114,30 +122,43 @@ def in_container(
 ) -> Iterator[Found]:
     """With no `command`, the image's own comes before the `arguments`."""
     words = as_words(command) + as_words(arguments)
-    yield from _in_words(words if command else [str(image), *words], environment, 0)
+    words = words if command else [str(image), *words]
+    yield from _in_words(words, environment, 0, shell.Budget())
 
 
-def in_script(text: str, environment: Mapping[str, str], depth: int = 0) -> Iterator[Found]:
-    script = shell.parse(text, environment)
+def in_script(
+    text: str, environment: Mapping[str, str], depth: int = 0, budget: shell.Budget | None = None
+) -> Iterator[Found]:
+    script = shell.parse(text, environment, budget or shell.Budget())
     variables = {name: " ".join(words) for name, words in script.variables.items()}
-    for line, words in script.commands:
-        for found in _in_words(words, variables, depth):
+    doubts = [_UNPARSED.format(script.unparsed)] if script.unparsed else []
+    for (line, words), (after, following) in pairwise([*script.commands, (0, [])]):
+        for found in _in_words(words, variables, depth, script.budget):
+            if following and (flag := _FLAG.match(following[0])):
+                raise InputError(
+                    f"line {after} of its script starts with {flag[1]}, which a shell would not "
+                    "pass to the server. End the line before it with a backslash."
+                )
+            script.budget.spend(len(script.files))
             files, is_otherwise = {**script.files, **found.files}, line in script.otherwise
-            yield replace(found, place=f"line {line}", files=files, is_otherwise=is_otherwise)
+            own = replace(found, place=f"line {line}", files=files, is_otherwise=is_otherwise)
+            yield own.doubting(*doubts)
 
 
-def _in_words(words: Sequence[str], variables: Mapping[str, str], depth: int) -> Iterator[Found]:
+def _in_words(
+    words: Sequence[str], variables: Mapping[str, str], depth: int, budget: shell.Budget
+) -> Iterator[Found]:
     if not words or words[0] in _NOT_SERVING or depth > _DEEPEST:
         return
     if words[0] == "eval":
-        yield from in_script(" ".join(words[1:]), variables, depth + 1)
+        yield from in_script(" ".join(words[1:]), variables, depth + 1, budget)
         return
     has_shell = any(word.rpartition("/")[2] in _SHELLS for word in words)
     for at, word in enumerate(words[:-1] if has_shell else ()):
         if re.fullmatch(r"-[a-z]*c[a-z]*", word) and re.search(r"\s", words[at + 1]):
             passed = dict(own.split("=", 1) for own in words[:at] if re.match(r"\w+=", own))
             script = words[at + 1].replace('"$@"', shlex.join(words[at + 3 :]))
-            yield from in_script(script, {**variables, **passed}, depth + 1)
+            yield from in_script(script, {**variables, **passed}, depth + 1, budget)
             return
     if not (server := find_server(words)):
         images = [at for at, word in enumerate(words) if _VLLM_IMAGE.fullmatch(word)]
@@ -145,4 +166,5 @@ def _in_words(words: Sequence[str], variables: Mapping[str, str], depth: int) ->
         rest = words[images[0] + 1 :] if is_run else []
         server = ("vllm", rest[rest[:1] == ["serve"] :]) if rest else None
     if server and not set(server[1][:1]) & set(_OTHER_JOBS):
-        yield Found(*server)
+        joined = (own[1] for own in map(_FLAG.match, server[1]) if own and own[2])
+        yield Found(*server, doubts=tuple(map(_JOINED.format, joined)))

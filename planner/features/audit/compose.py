@@ -20,7 +20,12 @@ from planner.features.audit.commands import (
 from planner.spec.files import read_text
 from planner.spec.launch import placeholder
 
-_VARIABLE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)(?::?([-?])([^}]*))?\})")
+_VARIABLE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)(?::?([-?])([^}]{0,1000}))?\})")
+_DOUBTS = {
+    "profiles": "It is counted, though it starts only under its profiles.",
+    "extends": "What it extends is not read. Give what docker compose config prints.",
+    "include": "The files that it includes are not read. Give what docker compose config prints.",
+}
 
 
 def servers(document: Mapping[str, Any], folder: Path) -> Iterator[Found]:
@@ -28,12 +33,16 @@ def servers(document: Mapping[str, Any], folder: Path) -> Iterator[Found]:
     if not (services := as_table(document.get("services"))):
         return
     text = read_text(folder / ".env") if is_file(folder / ".env") else ""
-    variables = {name: " ".join(own) for name, own in shell.parse(text, {}).variables.items()}
+    budget = shell.Budget()
+    variables = {
+        name: " ".join(own) for name, own in shell.parse(text, {}, budget).variables.items()
+    }
 
     def filled(value: object) -> Any:
         def one(found: re.Match[str]) -> str:
             name = found[2] or found[3]
             default = found[5] if found[4] == "-" else placeholder(name or "")
+            budget.spend(1, len(variables.get(name, "")))
             return found[1] or variables.get(name) or default
 
         if isinstance(value, list):
@@ -42,13 +51,13 @@ def servers(document: Mapping[str, Any], folder: Path) -> Iterator[Found]:
 
     for name, own in services.items():
         service, place = as_table(own), f"service {name}"
-        count = filled(inside(service, "deploy", "replicas") or service.get("scale"))
+        count = filled(as_table(service.get("deploy")).get("replicas", service.get("scale")))
         image, entry, command = (filled(service.get(k)) for k in ("image", "entrypoint", "command"))
         environment = {key: str(filled(value)) for key, value in _environment(service)}
         files = {target: filled(content) for target, content in _configs(service, document)}
         for found in in_container(image, entry, command, environment):
             yield replace(
-                found,
+                found.doubting(*(_DOUBTS[k] for k in _DOUBTS if k in service or k in document)),
                 place=place,
                 count=as_count(count, 1, f"{place}: replicas"),
                 files={**files, **found.files},

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from planner.features.audit import shell
 from planner.features.audit.commands import (
     Found,
     as_count,
@@ -16,10 +17,20 @@ from planner.features.audit.commands import (
     inside,
 )
 from planner.spec.choices import Role
+from planner.spec.errors import InputError, listed, shortened
 
 Object = Mapping[str, Any]
 
 _WORKLOADS = ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "Rollout")
+_OTHERS = (
+    "Pod",
+    "LeaderWorkerSet",
+    "LLMInferenceService",
+    "InferenceService",
+    "DynamoGraphDeployment",
+)
+_SCALERS = ("HorizontalPodAutoscaler", "ScaledObject")
+_SIGN = re.compile(r"vllm|sglang|trtllm")
 _GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 _AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 _PHASES: tuple[Role, ...] = ("prefill", "decode")
@@ -34,15 +45,43 @@ def servers(documents: Sequence[Object]) -> Iterator[Found]:
         for own in objects
         if own.get("kind") == "ConfigMap"
     }
+    scaled = {
+        str(inside(own, "spec", "scaleTargetRef", "name"))
+        for own in objects
+        if own.get("kind") in _SCALERS
+    }
+    found, unread = [], []
     for own in objects:
         # What a cluster lists holds each workload again as its ReplicaSet and its pods.
         owners = as_list(inside(own, "metadata", "ownerReferences"))
         if any((str(inside(o, "kind")), str(inside(o, "name"))) in names for o in owners):
             continue
         place = f"{own.get('kind')} {inside(own, 'metadata', 'name')}"
-        for found in _of_object(own, maps):
-            if found.count:
-                yield replace(found, place=place, role=found.role or _labelled_role(own))
+        doubts = list(_about_count(own, str(inside(own, "metadata", "name")) in scaled))
+        for server in _of_object(own, maps):
+            role = server.role or _labelled_role(own)
+            found.append(replace(server.doubting(*doubts), place=place, role=role))
+        if own.get("kind") not in (*_WORKLOADS, *_OTHERS) and _may_serve(own):
+            unread.append(shortened(place))
+    doubts = (
+        [f"{listed(unread[:5])} may start a server, but that kind is not read."] if unread else []
+    )
+    if doubts and not found:
+        raise InputError(f"{doubts[0]} Give the server's command.")
+    yield from (server.doubting(*doubts) for server in found)
+
+
+def _may_serve(own: Object) -> bool:
+    spec = str(own.get("spec"))
+    return "'image':" in spec and bool(_SIGN.search(spec))
+
+
+def _about_count(own: Object, is_scaled: bool) -> Iterator[str]:
+    if is_scaled or inside(own, "spec", "predictor", "maxReplicas"):
+        yield "It may be autoscaled. The manifest's replicas are counted, or give --replicas."
+    is_parallel = own.get("kind") == "Job" and inside(own, "spec", "parallelism")
+    if is_parallel or own.get("kind") == "DaemonSet":
+        yield f"Its {own['kind']} is counted as one replica. Give --replicas."
 
 
 def _labelled_role(own: Object) -> Role | None:
@@ -146,15 +185,19 @@ def _variables(container: Object, size: int, maps: Mapping[str, Object]) -> dict
         key = as_table(inside(own, "valueFrom", "configMapKeyRef"))
         value = inside(own, "value") or maps.get(str(key.get("name")), {}).get(str(key.get("key")))
         if isinstance(value, str | int | float):
-            variables[str(inside(own, "name"))] = _filled([value], variables)[0]
+            variables[str(inside(own, "name"))] = _filled([value], variables)[0][:100_000]
     return variables
 
 
 def _filled(words: object, variables: Mapping[str, str]) -> list[str]:
     """`$(NAME)` stays as it is where the name is not known, and `$$` is one dollar."""
 
+    budget = shell.Budget()
+
     def one(found: re.Match[str]) -> str:
-        return variables.get(found[1], found[0])[:100_000] if found[1] else "$"
+        value = variables.get(found[1], found[0]) if found[1] else "$"
+        budget.spend(1, len(value))
+        return value
 
     return [re.sub(r"\$\$|\$\((\w+)\)", one, word) for word in as_words(words)]
 
@@ -166,7 +209,16 @@ def _placed(
     for term in as_list(inside(pod, *_AFFINITY, "nodeSelectorTerms"))[:1]:
         for rule in as_list(inside(term, "matchExpressions")):
             if inside(rule, "operator") == "In" and (values := as_list(inside(rule, "values"))):
-                labels[str(inside(rule, "key"))] = values[0]
+                labels[label := str(inside(rule, "key"))] = values[0]
+                if values[1:] and re.search("gpu|accelerator|instance-type", label):
+                    found = found.doubting(
+                        f"Of its choices of {shortened(label)}, the first is taken."
+                    )
+    for resource in as_table(inside(container, "resources", "limits")):
+        if str(resource).startswith(("nvidia.com/mig-", "nvidia.com/gpu.shared")):
+            found = found.doubting(
+                f"It asks for {shortened(resource)}, which is taken for a whole GPU."
+            )
     mounted = (str(inside(own, "configMap", "name")) for own in as_list(pod.get("volumes")))
     files = {str(name): str(text) for own in mounted for name, text in maps.get(own, {}).items()}
     asked = (

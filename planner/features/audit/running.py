@@ -122,6 +122,7 @@ def pools_of(found: Sequence[Found], text: str, given: Parsed) -> list[Running]:
         if count or not any(leading):
             first, arguments, missing = same[0]
             first = replace(first, is_otherwise=any(own.is_otherwise for own, _, _ in same))
+            first = first.doubting(*(doubt for own, _, _ in same[1:] for doubt in own.doubts))
             with located(place=first.place):
                 pools.append(_running(first, arguments, missing, count or 1, text, given))
     if given["replicas"] and len(pools) > 1:
@@ -183,6 +184,7 @@ def _running(
 def _doubts(
     found: Found, arguments: Arguments, missing: str | None, deployment: Deployment, size: int
 ) -> Iterator[str]:
+    yield from found.doubts
     if missing:
         yield f"Its {missing} is not in the source or beside it. Defaults stand in."
     if arguments.unmodelled:

@@ -15,8 +15,12 @@ from tree_sitter import Language, Node, Parser
 
 from planner.spec.errors import InputError
 from planner.spec.launch import placeholder
+from planner.spec.units import MIB
 
-MOST_WORDS = 2_000_000
+MOST_CHARACTERS = MIB
+MOST_LINES = 50_000
+MOST_WORDS = 500_000
+_CHARACTERS_A_WORD = 64
 _LONGEST_WORD = 100_000
 _MOST_TURNS = 10_000
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
@@ -26,34 +30,59 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Div: operator.floordiv,
 }
 _UNKNOWN = placeholder("COMMAND_OUTPUT")
+PROMPT = r"(?:\([\w.-]+\) )?(?:\$|\[?[\w.-]+@[\w.-]+[: ][^\s$#]*[$#]|PS [^>\n]*>) "
 _AS_PASTED = (
-    # A prompt, Markdown's fences, and a systemd unit's command.
-    (re.compile(r"^[ \t]*(\$ |```.*|ExecStart=)", re.MULTILINE), ""),
+    # A prompt, and a systemd unit's command.
+    (re.compile(rf"^[ \t]*({PROMPT}|ExecStart=)", re.MULTILINE), ""),
+    # The continuation marks of PowerShell and cmd, and the shell's prompt on a continued line.
+    (re.compile(r"^([^`\n]*) [`^][ \t]*\n(?:>> )?", re.MULTILINE), r"\1 \\\n"),
+    (re.compile(r"\\\n> (?=[ \t]*-)"), "\\\n"),
+    # Continued lines that were joined into one.
+    (re.compile(r" \\[ \t]+(?=-)"), " "),
     # What follows a line's backslash, and the comments between such lines.
     (re.compile(r"\\[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n(?=[ \t]*[-#]))*"), "\\\n"),
     # A manual's <placeholder>.
     (re.compile(r"<([A-Za-z][\w-]*)>"), lambda found: placeholder(found[1].replace("-", "_"))),
-    (re.compile("\N{NO-BREAK SPACE}"), " "),
 )
+
+
+@dataclass
+class Budget:
+    """Shared by a script and those that it passes to other shells."""
+
+    words: int = 0
+
+    def spend(self, words: int, characters: int = 0) -> None:
+        self.words += words + characters // _CHARACTERS_A_WORD
+        if self.words > MOST_WORDS:
+            raise InputError(f"comes to more than {MOST_WORDS:,} words once it is expanded.")
 
 
 @dataclass
 class Script:
     variables: dict[str, list[str]]
+    budget: Budget
     commands: list[tuple[int, list[str]]] = field(default_factory=list)
     """Each with its line."""
     otherwise: set[int] = field(default_factory=set)
     """The lines of `else` branches."""
     files: dict[str, str] = field(default_factory=dict)
-    words: int = 0
+    unparsed: int | None = None
+    """The first line that is not valid shell."""
 
 
-def parse(text: str, environment: Mapping[str, str]) -> Script:
+def parse(text: str, environment: Mapping[str, str], budget: Budget) -> Script:
     """A variable that is not set stays as `${NAME}`."""
+    if len(text) > MOST_CHARACTERS or text.count("\n") > MOST_LINES:
+        raise InputError(
+            f"is a script of over {MOST_CHARACTERS // MIB} MiB or {MOST_LINES:,} lines."
+        )
+    budget.spend(len(environment), len(text))
     for pattern, replacement in _AS_PASTED:
         text = pattern.sub(replacement, text)
     tree = Parser(Language(tree_sitter_bash.language())).parse(text.encode(errors="replace"))
-    script = Script({name: [value] for name, value in environment.items()})
+    script = Script({name: [value] for name, value in environment.items()}, budget)
+    script.unparsed = _first_error(tree.root_node)
     try:
         _walk(tree.root_node, script)
     except RecursionError:
@@ -61,12 +90,20 @@ def parse(text: str, environment: Mapping[str, str]) -> Script:
     return script
 
 
+def _first_error(node: Node) -> int | None:
+    if not node.has_error:
+        return None
+    while child := next((own for own in node.children if own.has_error), None):
+        node = child
+    return node.start_point.row + 1
+
+
 def _text(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
 
 
 def _walk(node: Node, script: Script) -> None:
-    _spend(script, 1)
+    script.budget.spend(1)
     match node.type:
         case "variable_assignment":
             _assign(node, script)
@@ -82,8 +119,9 @@ def _walk(node: Node, script: Script) -> None:
         case "case_item":
             # A branch for several numbers is run by each of those nodes.
             numbers = [own for own in node.children_by_field_name("value") if own.type == "number"]
-            for child in node.named_children[len(numbers) :] * max(len(numbers), 1):
-                _walk(child, script)
+            for _ in numbers or [node]:
+                for child in node.named_children[len(numbers) :]:
+                    _walk(child, script)
         case _:
             if node.type in ("else_clause", "elif_clause"):
                 script.otherwise.update(range(node.start_point.row + 1, node.end_point.row + 2))
@@ -91,15 +129,10 @@ def _walk(node: Node, script: Script) -> None:
                 _walk(child, script)
 
 
-def _spend(script: Script, words: int) -> None:
-    script.words += words
-    if script.words > MOST_WORDS:
-        raise InputError(f"comes to more than {MOST_WORDS:,} words once its loops are unrolled.")
-
-
 def _assign(node: Node, script: Script) -> None:
     name, value = _text(node.child_by_field_name("name")), node.child_by_field_name("value")
     before = script.variables.get(name, []) if "+=" in map(_text, node.children) else []
+    script.budget.spend(len(before), sum(map(len, before)))
     if value and value.type == "array":
         script.variables[name] = before + _all(value.named_children, script)
     else:
@@ -134,16 +167,21 @@ def _redirected(node: Node, script: Script) -> None:
 
 def _heredoc(redirect: Node, script: Script) -> str:
     body = next((part for part in redirect.children if part.type == "heredoc_body"), None)
+    script.budget.spend(0, redirect.end_byte - redirect.start_byte)
     return _quoted(body, script) if body else ""
 
 
 def _all(nodes: list[Node], script: Script) -> list[str]:
-    words = [word for node in nodes for word in _words(node, script)]
-    _spend(script, len(words))
-    return words
+    return [word for node in nodes for word in _words(node, script)]
 
 
 def _words(node: Node, script: Script, *, splits: bool = True) -> list[str]:
+    words = _expanded(node, script, splits=splits)
+    script.budget.spend(len(words), node.end_byte - node.start_byte + sum(map(len, words)))
+    return words
+
+
+def _expanded(node: Node, script: Script, *, splits: bool) -> list[str]:
     text = _text(node)
     match node.type:
         case "comment":

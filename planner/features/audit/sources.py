@@ -3,20 +3,30 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from planner.features.audit import compose, kubernetes
-from planner.features.audit.commands import Found, in_container, in_script, load_yaml
+from planner.features.audit import compose, kubernetes, shell
+from planner.features.audit.commands import Found, in_container, in_script
+from planner.features.audit.documents import load_yaml
+from planner.features.audit.pasted import plain, straightened
 from planner.spec.catalogue import Reference
-from planner.spec.errors import InputError, located
+from planner.spec.errors import InputError, listed, located, shortened
 from planner.spec.files import read_text, user_path
 from planner.spec.units import MIB
 
 MAX_SOURCE_BYTES = 16 * MIB
+MAX_LINES = 500_000
+MAX_COMMANDS = 5_000
 
 _PROGRAMS = re.compile(r"vllm|sglang|trtllm|tensorrt")
-_YAML = re.compile(r"""^[\s{-]*["']?(apiVersion|services|commands)["']?\s*:""", re.MULTILINE)
+_YAML = re.compile(
+    r"""^[ \t{-]*+["'\u201c]?(apiVersion|services|commands)["'\u201d]?\s*:""", re.MULTILINE
+)
+# The command that printed a manifest, or that applies it from a here-document.
+_AROUND_YAML = re.compile(rf"^(?:{shell.PROMPT}.*|(?:cat|kubectl) .*<<.*|EOF|//.*)$", re.MULTILINE)
 _HELM = re.compile(r"\{\{-?\s*(\.|include|if|range|toYaml)")
 _NONE = (
     "starts no server that the planner knows. It looks for vllm serve, sglang serve, "
@@ -37,25 +47,47 @@ def servers_in(source: Reference) -> tuple[list[Found], str]:
         path = Path("/dev/stdin") if text == "-" else path
         text, place, folder = read_text(path, limit=MAX_SOURCE_BYTES), str(path), path.parent
     with located(place=place):
-        if not (found := list(_servers(text, folder))):
+        if text.count("\n") > MAX_LINES:
+            raise InputError(f"has more than {MAX_LINES:,} lines.")
+        if not (found := list(islice(_servers(plain(text), folder), MAX_COMMANDS + 1))):
             raise InputError(_NONE)
+        if len(found) > MAX_COMMANDS:
+            raise InputError(f"has more than {MAX_COMMANDS:,} commands that start a server.")
+        found = _started(found)
     return [replace(own, place=f"{place}, {own.place}", folder=folder) for own in found], text
+
+
+def _started(found: list[Found]) -> list[Found]:
+    if not (stopped := [shortened(own.place) for own in found if not own.count]):
+        return found
+    doubt = f"0 replicas are asked for by {listed(stopped[:5])}"
+    if len(stopped) == len(found):
+        raise InputError(f"starts no server: {doubt}.")
+    return [own.doubting(f"{doubt}, so that is left out.") for own in found if own.count]
 
 
 def _servers(text: str, folder: Path) -> Iterator[Found]:
     if not _YAML.search(text) or text.startswith("#!"):
-        yield from in_script(text, {})
+        yield from in_script(straightened(text), {})
         return
-    try:
-        documents = [own for own in load_yaml(text) if isinstance(own, Mapping)]
-    except InputError:
-        if _HELM.search(text):
-            raise InputError("is a Helm template. Give what helm template prints.") from None
-        raise
+    documents = [own for own in _documents(_AROUND_YAML.sub("", text)) if isinstance(own, Mapping)]
     for document in documents:
         yield from compose.servers(document, folder)
         yield from _launched(document)
     yield from kubernetes.servers(documents)
+
+
+def _documents(text: str) -> list[object]:
+    # Curly quotes may be prose, which straight ones would make invalid.
+    if (straight := straightened(text)) != text:
+        with suppress(InputError):
+            return load_yaml(straight)
+    try:
+        return load_yaml(text)
+    except InputError:
+        if _HELM.search(text):
+            raise InputError("is a Helm template. Give what helm template prints.") from None
+        raise
 
 
 def _launched(launch: Mapping[str, object]) -> Iterator[Found]:

@@ -1,0 +1,91 @@
+"""YAML as plain values, within limits. An error gives the line alone, which may hold a secret."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from planner.spec.errors import InputError
+
+MAX_DEPTH = 100
+MAX_VALUES = 300_000
+
+_CHARACTERS_A_VALUE = 64
+_LONGEST_NUMBER = 100
+# JSON writes an emoji as two escapes, which libyaml refuses.
+_SURROGATE = re.compile(r"(?<=\\u)d[89a-f][0-9a-f]{2}", re.IGNORECASE)
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    def whole_number(self, node: yaml.ScalarNode) -> object:
+        """Python refuses to print a very long one."""
+        return node.value if len(node.value) > _LONGEST_NUMBER else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
+
+
+@dataclass
+class _Collection:
+    start: yaml.CollectionStartEvent | None
+    values_before: int
+    key: yaml.Event | None = None
+    entries: dict[str, str | None] = field(default_factory=dict)
+
+    def add(self, node: yaml.Event) -> None:
+        """The library would keep the last of two keys, and so lose a whole joined file."""
+        if not isinstance(self.start, yaml.MappingStartEvent):
+            return
+        key, self.key = self.key, None if self.key else node
+        if isinstance(key, yaml.ScalarEvent) and key.value != "<<":
+            value = getattr(node, "value", None)
+            if key.value in self.entries and (value is None or self.entries[key.value] != value):
+                raise InputError(
+                    f"gives a key twice{_at(key.start_mark)}. Keep one, or put --- between files."
+                )
+            self.entries[key.value] = value
+
+
+def load_yaml(text: str) -> list[Any]:
+    text = _SURROGATE.sub("fffd", text.replace("\t", "  "))
+    try:
+        _check(text)
+        return list(yaml.load_all(text, _Loader))
+    except InputError:
+        raise
+    # A tag that does not fit its value raises whatever its constructor meets.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        raise InputError(f"is not valid YAML{_at(getattr(error, 'problem_mark', None))}.") from None
+
+
+def _at(mark: Any) -> str:
+    return f", at line {mark.line + 1}" if mark else ""
+
+
+def _check(text: str) -> None:
+    """Before anything is built: an alias counts as all that it stands for."""
+    values, nest = 0, [_Collection(None, 0)]
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.NodeEvent):
+            nest[-1].add(event)
+        if isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_A_VALUE
+            values += sizes[event.anchor]
+        elif isinstance(event, yaml.AliasEvent):
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            # Until it ends, an alias to it is endless.
+            sizes[event.anchor] = MAX_VALUES
+            nest.append(_Collection(event, values))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent) and (ended := nest.pop()).start:
+            sizes[ended.start.anchor] = values - ended.values_before
+        if len(nest) > MAX_DEPTH + 1:
+            raise InputError(f"is nested too deeply. The most is {MAX_DEPTH} levels.")
+        if values > MAX_VALUES:
+            raise InputError(
+                f"has more than {MAX_VALUES:,} values, with its aliases expanded. "
+                "Give only the servers' objects."
+            )
