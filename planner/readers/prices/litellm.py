@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from planner.spec.api_cost import ApiPrice
-from planner.spec.errors import InputError, listed, unknown
+from planner.spec.errors import InputError, listed, located, shortened, unknown
 from planner.spec.files import read_json
 from planner.spec.units import KILO, MIB, MILLION
 
@@ -15,6 +15,12 @@ MAX_BYTES = 16 * MIB
 
 _MOST_PER_TOKEN = 1
 _MOST_SHOWN = 6
+_NAMED = "input_cost_per_token", "output_cost_per_token", "input_cost_per_request"
+_CACHED = "cache_read_input_token_cost", "input_cost_per_token_cache_hit"
+# Prices of other lengths, media, tools and classes of service, which plain text does not pay.
+_ELSEWHERE = re.compile(
+    r"_above_[0-9]+k_tokens$|cache_creation|image|audio|video|pixel|search|batches|priority|flex"
+)
 
 
 def read_entry(path: Path, name: str, prompt: int) -> tuple[ApiPrice, list[str]]:
@@ -27,7 +33,8 @@ def read_entry(path: Path, name: str, prompt: int) -> tuple[ApiPrice, list[str]]
     place = f"{path}, {name}"
     if not isinstance(entries[name], dict):
         raise InputError("is not a table of prices.", place=place)
-    entry = _at_length(entries[name], prompt)
+    with located(place=place):
+        entry = _at_length(entries[name], prompt)
 
     def price(*keys: str) -> float | None:
         key = next((key for key in keys if entry.get(key) is not None), None)
@@ -38,10 +45,15 @@ def read_entry(path: Path, name: str, prompt: int) -> tuple[ApiPrice, list[str]]
     input, output = price("input_cost_per_token"), price("output_cost_per_token")
     if input is None or output is None:
         raise InputError("has no price for each input and output token.", place=place)
-    cached = price("cache_read_input_token_cost", "input_cost_per_token_cache_hit")
+    cached = price(*_CACHED)
     notes = []
     if (price("cache_creation_input_token_cost") or 0) > input:
         notes.append(f"{name} charges more for writing to its cache, which is not counted.")
+    others = (key for key in entry if "cost" in key and key not in (*_NAMED, *_CACHED))
+    if unused := [shortened(key) for key in others if entry[key] and not _ELSEWHERE.search(key)]:
+        notes.append(f"{name} also has {listed(unused[:_MOST_SHOWN])}, which is not counted.")
+    if not (input and output):
+        notes.append(f"{name} has a price of 0 for its {'output' if input else 'input'} tokens.")
     return ApiPrice(
         input=round(input * MILLION, 9),
         output=round(output * MILLION, 9),
@@ -73,6 +85,8 @@ def _at_length(entry: Mapping[str, Any], prompt: int) -> dict[str, Any]:
     tiers = entry.get("tiered_pricing")
     for tier in tiers if isinstance(tiers, list) else ():
         match tier:
-            case {"range": [int() | float() as least, _]} if prompt > least:
-                prices |= tier
+            case {"range": [int() | float() as least, _]}:
+                prices |= tier if prompt > least else {}
+            case _:
+                raise InputError("each of its tiered_pricing needs a range of two numbers.")
     return prices
