@@ -6,6 +6,7 @@ python benchmarks/bad_input.py [WORD]    # only the cases whose name has the wor
 import gzip
 import os
 import resource
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,10 @@ FORMATS = {
     "prices": ("in.csv", "plan qwen3-8b --prices {} --html out.html", b"gpu,price\n"),
     "trace": ("in.csv", f"plan {SMALL} --trace {{}} --html out.html", b"timestamp,input,output\n"),
     "results": ("in.json", "calibrate {} --model qwen3-8b --gpu h100 --engine vllm", b""),
+    "script": ("in.sh", "audit {} --gpu h100", b"#!/bin/sh\n"),
+    "manifest": ("in.yaml", "audit {} --gpu h100", b"apiVersion: v1\nitems: ["),
+    "metrics": ("in.txt", "audit 'vllm serve Qwen/Qwen3-8B' --gpu h100 --metrics {}", b"vllm:a{"),
+    "litellm": ("in.json", f"plan {SMALL} --rate 1 --api-price {{}}:big", b'{"big": '),
 }
 ENDLESS, NO_WRITER, FOLDER = "a pipe that never ends", "a pipe with no writer", "a folder"
 
@@ -56,6 +61,25 @@ def cases(plan):
     yield "prices", "many lines", b"\n" * 60 * MIB
     yield "results", "many values", b"[" + b"{}," * 80_000_000 + b"{}]"
     yield "results", "many numbers", b"[" + b"1.5," * 60_000_000 + b"1]"
+    yield "results", "many lines of text", b"Successful requests: 1\n" * 1_000_000
+    yield "script", "many commands", b"a\n" * 500_000
+    yield "script", "open quotes", b"a \"$( '{ " * 100_000
+    yield "script", "endless loops", b"for a in {1..9999}; do " * 3 + b"a; " + b"done; " * 3
+    yield "script", "a doubling array", b"a=(x)\n" + b'a+=("${a[@]}")\n' * 99
+    manifest = b"apiVersion: v1\na0: &a0 {a: 1}\n"
+    merges = (f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n".encode() for n in range(99))
+    yield "manifest", "aliases", manifest + b"".join(merges)
+    yield "manifest", "deep nesting", manifest + b"b:\n" + b"- " * MIB
+    yield "manifest", "many values", manifest + b"b:\n" + b"- 1\n" * 3 * MIB
+    yield "manifest", "many lines", b"\n" * 15 * MIB + manifest
+    yield "metrics", "many series", b"vllm:a 1\n" * 190_000
+    yield "metrics", "long series", (b'vllm:a{b="' + b"c" * 700 + b'"} 1\n') * 19_000
+    yield (
+        "metrics",
+        "many models",
+        b"".join(b'vllm:a{model_name="%d"} 1\n' % n for n in range(19_000)),
+    )
+    yield "litellm", "many values", b'{"big": [' + b"{}," * 5_000_000 + b"{}]}"
 
 
 def cap_memory():
@@ -84,7 +108,7 @@ def run(folder, kind, fault, content):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     began = time.perf_counter()
     process = subprocess.Popen(
-        [*PLANNER, *command.replace("out.html", str(report)).format(path).split()],
+        [*PLANNER, *shlex.split(command.replace("out.html", str(report)).format(path))],
         env=environment,
         preexec_fn=cap_memory,
         stdout=subprocess.DEVNULL,
