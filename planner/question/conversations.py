@@ -78,8 +78,6 @@ def _turn_notes(turns: Turns, workload: Workload, think: float, is_default: bool
 
 def _cache_notes(workload: Workload, model: Model) -> Iterator[str]:
     if reuse_of(workload) is None:
-        if workload.offload:
-            yield "The hit rate is given, so --offload changes no figure."
         return
     yield "A router sends each request to the rank that has its prefix. Hits are for full load."
     if not workload.offload:

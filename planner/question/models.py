@@ -37,7 +37,6 @@ def as_served(model: Model, draft: str | None, text_only: bool | None) -> Model:
     """With the options that change what a server loads."""
     if text_only:
         notes = tuple(note for note in model.notes if "--text-only" not in note)
-        notes += (f"{model.title} has no towers to leave out.",) * (not model.multimodal)
         model = model.model_copy(update={"text_only": True, "notes": notes})
     if draft is None or (model.eagle and model.eagle.source == draft):
         return model

@@ -94,6 +94,17 @@ def _typed_terms(
     return typed
 
 
+def gpus_in(values: Mapping[str, Amount] | str) -> list[str]:
+    """The names in an option that is by GPU type, once it is known to be sound."""
+    names = (given for given, _ in _pairs(values or {}, ""))
+    return [
+        catalogue.find_gpu(name).name.casefold()
+        if catalogue.is_path(name)
+        else catalogue.name_of(name)
+        for name in names
+    ]
+
+
 def _pairs(values: Mapping[str, Amount] | str, example: str) -> Iterator[tuple[str, Amount]]:
     if isinstance(values, Mapping):
         yield from values.items()

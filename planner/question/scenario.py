@@ -11,9 +11,11 @@ from typing import Annotated, Any, Self, cast
 from pydantic import Field
 
 from planner.question.bare_times import BareTimes
+from planner.question.effects import Asked, Sought, no_effect, unused_notes
 from planner.question.models import as_served, resolve_model
 from planner.question.offers import offers_of
 from planner.question.options import (
+    GPU_TERMS,
     PLAN,
     SERVICE,
     SETTINGS,
@@ -93,17 +95,20 @@ def read_scenario(file: Path) -> Scenario:
 
 
 def question_of(
-    source: Reference, options: PlanOptions, terms: Mapping[str, Any] | None = None
+    source: Reference,
+    options: PlanOptions,
+    terms: Mapping[str, Any] | None = None,
+    sought: Sought = None,
 ) -> Question:
     """For the commands that take one service."""
-    return Source(source, options).question(terms or {})
+    return Source(source, options).question(terms or {}, sought)
 
 
 def questions_of(
-    source: Reference, options: PlanOptions, *, needs_demand: bool = True
+    source: Reference, options: PlanOptions, sought: Sought = None
 ) -> tuple[Question, ...]:
-    """One for each service. `needs_demand` is false where the demand is what is being asked."""
-    return Source(source, options).questions({}, needs_demand=needs_demand)
+    """One for each service."""
+    return Source(source, options).questions({}, sought)
 
 
 class Source:
@@ -138,24 +143,22 @@ class Source:
         other.options = options
         return other
 
-    def question(self, changes: Mapping[str, Any]) -> Question:
-        first, *others = self.questions(changes)
+    def question(self, changes: Mapping[str, Any], sought: Sought = None) -> Question:
+        first, *others = self.questions(changes, sought)
         if others:
             cause = f"has {len(others) + 1} services, and this command takes one."
             raise InputError(f"{cause} Name it with --service.", place=os.fspath(self.reference))
         if not first.service.targets.percentile:
             return first
-        note = "Only plan sizes for a percentile. These figures are for the typical request."
-        notes = (*first.notes, note)
+        where = "here: only plan and launch size for one. These figures are for the typical request"
+        notes = (*first.notes, no_effect("percentile", where, in_file=True))
         return first.with_targets(percentile=None).model_copy(update={"notes": notes})
 
-    def questions(
-        self, changes: Mapping[str, Any], *, needs_demand: bool = True
-    ) -> tuple[Question, ...]:
+    def questions(self, changes: Mapping[str, Any], sought: Sought = None) -> tuple[Question, ...]:
         scenario = _overridden(_overridden(self.scenario, self.options), changes)
         options = {**self.options, **changes}
         shared, kernels = self._shared(scenario, changes), self.options.get("kernels")
-        picked = self._picked()
+        picked, needs_demand = self._picked(), sought not in ("rate", "users")
         questions = []
         for position, name, model in picked:
             service, place = _at_peak(scenario["service"][position]), self._place(position)
@@ -177,7 +180,20 @@ class Source:
                 fields = on_calibrated_engines(fields, self.options.get("calibration"), gpus)
             if kernels and not service["role"]:
                 fields["notes"] = (DECODE_ONLY, *fields["notes"])
-            fields["notes"] = (*self._bare_times.warnings(position, service), *fields["notes"])
+            asked = Asked(
+                {**options, **scenario, **service},
+                model,
+                fields["service"].workload,
+                fields["engines"],
+                any(fields["draft_tokens"]),
+                shared["offers"],
+                sought,
+            )
+            fields["notes"] = (
+                *self._bare_times.warnings(position, service),
+                *unused_notes(asked, options, _stated(scenario, service)),
+                *fields["notes"],
+            )
             questions.append(Question(**fields | shared))
         return tuple(questions)
 
@@ -267,6 +283,16 @@ def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
         changes = {"scale": None} | changes
     services = tuple({**service, **changes} for service in scenario["service"])
     return cast(Scenario, {**scenario, **given(SETTINGS, options), "service": services})
+
+
+def _stated(scenario: Scenario, service: Service) -> set[str]:
+    """The keys that are not at their defaults."""
+    tables: list[Mapping[str, Any]] = [scenario, service, *(scenario["gpu"] or {}).values()]
+    return {
+        name
+        for name, row in (SERVICE | SETTINGS | GPU_TERMS).items()
+        if any(table.get(name) and table[name] != row.default for table in tables)
+    }
 
 
 def _at_peak(service: Service) -> Service:

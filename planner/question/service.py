@@ -53,12 +53,7 @@ def service_fields(service: Service, name: str, model: Model, settings: Settings
         "hourly": service["hourly"] or (),
         "chunk_tokens": service["chunk_tokens"] or (),
         **{ways: service.get(ways) or () for ways in ("tp", "dp", "ep", "pp")},
-        "notes": (
-            *notes,
-            *length_notes(service, workload),
-            *_target_notes(service, model),
-            *model.notes,
-        ),
+        "notes": (*notes, *length_notes(service, workload), *model.notes),
     }
 
 
@@ -133,12 +128,3 @@ def _targets(service: Service, settings: Settings) -> Targets:
         link_load=settings["link_load"],
         headroom=settings["headroom"],
     )
-
-
-def _target_notes(service: Service, model: Model) -> Iterator[str]:
-    if service["role"] == "prefill" and (service["speed"] or service["tpot"]):
-        yield "The speed target was set aside: a prefill pool does not decode."
-    if service["role"] == "decode" and service["ttft"]:
-        yield "The first-token target was set aside: a decode pool takes no prompts."
-    if service["draft_tokens"] == "auto" and not model.can_draft:
-        yield f"{model.title} has no multi-token prediction layers, so it drafts no tokens."

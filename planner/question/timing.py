@@ -1,5 +1,6 @@
 """Which source of operator times a command uses."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -35,6 +36,14 @@ def calibrated_engines(calibration: Reference | None, gpus: Iterable[Gpu]) -> tu
     calibrated = (gpu for gpu in gpus if gpu.name.casefold() == fitted.gpu.casefold())
     able = {engine for gpu in calibrated for engine in (*engines_for(gpu), "custom")}
     return tuple(engine for engine in dict.fromkeys(fitted.engines) if engine in able)
+
+
+def is_calibrated_for(calibration: Reference, engines: Iterable[Engine]) -> bool:
+    """A pipe is taken to be, since it can be read only once."""
+    if not os.path.isfile(user_path(calibration)):  # noqa: PTH113 (pathlib raises on a long name)
+        return True
+    fitted = datasheet_with(calibration).calibration
+    return fitted is not None and not set(engines).isdisjoint(fitted.engines)
 
 
 def on_calibrated_engines(

@@ -14,6 +14,7 @@ from planner.features.accuracy.misses import believable, figures_of, unreconcile
 from planner.features.accuracy.predict import Case, layouts_of
 from planner.physics.coefficients import default_coefficients
 from planner.physics.footprint import footprint
+from planner.question.effects import unused
 from planner.question.models import resolve_model
 from planner.question.options import Amount
 from planner.readers.benchmarks import read_benchmarks
@@ -219,10 +220,8 @@ def _matching_rows(
     remarks = [f"{path.name}: {note}" for note in unread_notes(path, Run)]
     if len(matching) < len(rows):
         remarks.append(f"{path.name}: {len(matching):,} of {len(rows):,} rows are of this server.")
-    if any(value is not None for name, value in layout.items() if name != "engine"):
-        remarks.append(
-            f"{path.name}: each row has its own layout, which the options do not change."
-        )
+    names = (name for name in layout if name != "engine")
+    remarks += unused(layout, names, f"on {path.name}, where each row has its own layout")
     return matching, remarks
 
 

@@ -11,6 +11,7 @@ from planner.features.accuracy.corpus import KEYS, Folds, corpus_around, read_ca
 from planner.features.accuracy.predict import Predictor, as_trials
 from planner.features.accuracy.ranges import fit_with_ranges
 from planner.physics import coefficients, uncertainty
+from planner.question.effects import no_effect
 from planner.question.timing import datasheet_with
 from planner.readers.table import unread_notes
 from planner.spec.base import Progress, Spec, one_of
@@ -51,6 +52,12 @@ def validate(
         method = [
             f"Predicted by the shipped coefficients{' and the calibration' * bool(calibration)}."
         ]
+        if (fitted := timing.calibration) and not any(
+            case.gpu.name.casefold() == fitted.gpu.casefold() and case.run.engine in fitted.engines
+            for case in cases
+        ):
+            where = f"here: no run is on {fitted.gpu} with {listed(fitted.engines, 'or')}"
+            method.append(no_effect("calibration", where))
     elif calibration is not None:
         raise InputError("refits the coefficients, so it takes no calibration.", option="hold_out")
     else:

@@ -15,6 +15,7 @@ from planner.features.audit.running import Running, pools_of
 from planner.features.audit.services import Service, at_most, services_of, within_limit
 from planner.features.audit.sources import servers_in
 from planner.physics.datasheet import Datasheet
+from planner.question.effects import ON_USERS, no_effect, only_about, unused
 from planner.question.options import PLAN
 from planner.question.table import parsed, refuse_unknown
 from planner.question.timing import timing_of
@@ -32,6 +33,7 @@ _UNCORRECTED = (
     "too small. Benchmark the server, and plan with the file that planner calibrate writes."
 )
 _LEAST_TTFT = 1.0
+_OF_CHEAPER = ("ttft", "kv", "layouts", "headroom")
 
 
 def audit(
@@ -70,7 +72,14 @@ def audit(
     answer |= deployed(services, questions, timing, observed)
     if has_traffic or given["out"]:
         answer |= _priced(services[0], traffic, answer, timing, given["out"])
-    notes += _assumed(services, [own[0] for own in questions], answer, timing)
+    assumed = _assumed(services, [own[0] for own in questions], answer, timing)
+    is_planned = bool(answer.get("cheaper") or given["out"])
+    # The deployment's question cannot tell what bears on the cheaper plan, or on other GPU types.
+    apart = {*_OF_CHEAPER, "accepted", *["prices"] * is_planned}
+    notes += only_about(assumed, asked.keys() - apart)
+    notes += _unused(asked, services, is_planned=is_planned)
+    if given["out"]:
+        notes += unused(asked, ("accepted", "calibration"), "on the scenario. Give it to plan too")
     return Audit(**answer, assumptions=tuple(dict.fromkeys(notes)))
 
 
@@ -185,6 +194,24 @@ def _about_page(observed: Observed, lead: Running) -> Iterator[str]:
         yield "The page is one server's. The others are taken to be as busy."
     if observed.rate and observed.waiting:
         yield "Requests were waiting, so the demand may be above the rate that was served."
+
+
+def _unused(
+    asked: Mapping[str, Any], services: Sequence[Service], *, is_planned: bool
+) -> Iterator[str]:
+    pools = [pool for service in services for pool in service.running]
+    if not is_planned:
+        where = "on the deployment. It is for the cheaper plan, and none was sought"
+        yield from unused(asked, _OF_CHEAPER, where)
+    elif "users" in asked:
+        yield from unused(asked, ["headroom"], ON_USERS)
+    most = max(pool.deployment.draft_tokens for pool in pools) + 1
+    if most == 1:
+        yield from unused(asked, ["accepted"], "on a server that drafts no tokens")
+    elif (at_most(asked, most + 1) or 0) > most:
+        yield no_effect("accepted", f"beyond {most}, the most that this server's step yields")
+    if all(service.running[0].arguments.has("no_prefix_cache") for service in services):
+        yield from unused(asked, ["prefix_hit"], "on a server whose prefix cache is off")
 
 
 def _assumed(

@@ -13,6 +13,7 @@ from planner.features.audit.running import Running
 from planner.features.launch.assembly import launch_of
 from planner.features.launch.servers import servers_of
 from planner.physics.datasheet import Datasheet
+from planner.question.options import SETTINGS
 from planner.solve.plan import cheapest_plan
 from planner.spec import catalogue
 from planner.spec.errors import InputError
@@ -83,6 +84,8 @@ def write_scenario(
         "draft_tokens": max(question.draft_tokens) and "auto",
     }
     content: dict[str, Any] = {"service": [{key: own for key, own in service.items() if own}]}
+    settings = {"headroom": targets.headroom, "layouts": question.layouts}
+    content |= {key: own for key, own in settings.items() if own != SETTINGS[key].default}
     if has_prices or any(_is_named_only(offer) for offer in question.offers):
         content["gpu"] = {
             _gpu_key(offer.gpu.name, lead): {"price": offer.price} if offer.price else {}

@@ -123,7 +123,7 @@ def _question(name: str, model: Model, dtype: Dtype, asked: PlanOptions) -> Ques
     """One model's refusal, as of a prompt beyond its context, leaves the others their rows."""
     source = Source(name, asked | {"weights": dtype}, model)
     try:
-        return source.questions({}, needs_demand=False)[0]
+        return source.questions({}, "rate")[0]
     except InputError as error:
         return error
 

@@ -16,6 +16,7 @@ from planner.physics.layouts import Layouts
 from planner.physics.overlap import layer_timeline
 from planner.physics.serving import Requests, expected_yield, plain_load
 from planner.question.conversations import with_conversations
+from planner.question.effects import Asked, unused_notes
 from planner.question.images import with_images
 from planner.question.models import as_served, resolve_model
 from planner.question.service import check_yield, length_notes
@@ -74,6 +75,8 @@ def estimate(model: Reference, *, gpu: Reference, **options: Unpack[EstimateOpti
         balanced=balanced,
         memory_fraction=given["memory_fraction"],
     )
+    asked = Asked(given, shape, workload, [engine], deployment.draft_tokens > 0)
+    notes += unused_notes(asked, options)
     notes += [*length_notes(given, workload), *of_images, *of_turns]
     notes += offload_notes(shape, device, deployment, workload)
     if deployment.draft_tokens and given["accepted"] is None:

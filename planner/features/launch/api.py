@@ -11,6 +11,7 @@ from planner.engines.soundness import checked_layouts
 from planner.features.launch.formats import launch_as
 from planner.features.launch.target import Images, Target
 from planner.features.plan.api import plan_for
+from planner.question.effects import must_be_said
 from planner.question.options import PLAN, Amount, PlanOptions
 from planner.question.saved import MAX_PLAN_BYTES, in_plan, load_plan
 from planner.spec.catalogue import Reference
@@ -55,17 +56,18 @@ def launch(
             raise InputError("cannot change a plan that is already made. Plan anew.", option=name)
         plan = source if isinstance(source, Plan) else load_plan(source)
         with in_plan(source):
-            plan = limited_to(plan, max_length)
+            plan, said = limited_to(plan, max_length), []
     else:
         amended = partial(_for_checkpoints, checkpoint)
         plan = source = plan_for(source, options, maximize, percentile, amended=amended)
+        said = list(filter(must_be_said, plan.assumptions))
     if not plan.pools:
         out_of_time = plan.status == "unknown"
         fallback = "the solver ran out of time." if out_of_time else "the plan has no pools."
         return Launch(plan=plan, reason=plan.reason or fallback)
     checkpoints = _by_service(checkpoint, plan)
     with in_plan(source):
-        return launch_as(target, plan, checkpoints)
+        return launch_as(target, plan, checkpoints, said)
 
 
 def _is_saved(source: Reference) -> bool:

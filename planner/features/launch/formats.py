@@ -11,6 +11,7 @@ from planner.features.launch.manifests import compose, kserve, kubernetes
 from planner.features.launch.manifests.stack import Document, Stack, check, stack_of
 from planner.features.launch.servers import servers_of
 from planner.features.launch.target import Target
+from planner.question.effects import no_effect
 from planner.spec.choices import Format
 from planner.spec.errors import InputError, listed
 from planner.spec.launch import Launch
@@ -44,40 +45,47 @@ _MANIFESTS: dict[Format, Manifest] = {
 }
 
 
-def launch_as(target: Target, plan: Plan, checkpoints: Mapping[str, str]) -> Launch:
-    """`checkpoints` replace the published ones, by service."""
+def launch_as(
+    target: Target, plan: Plan, checkpoints: Mapping[str, str], of_question: Sequence[str] = ()
+) -> Launch:
+    """`checkpoints` replace the published ones, by service. `of_question` are more notes."""
     variables = Variables()
     servers = servers_of(plan, checkpoints, variables)
     unknown_weights = list(variables.meanings.values())
     launch = launch_of(plan, servers, checkpoints, variables)
     if target.format == "script":
-        launch = launch.model_copy(update={"notes": (*launch.notes, *notes.shortfalls(plan))})
+        said = (*launch.notes, *notes.shortfalls(plan), *of_question)
+        launch = launch.model_copy(update={"notes": said})
         return launch.model_copy(update={"text": script.launch_script(launch)})
     if unknown_weights:
         cause = f"a manifest needs {unknown_weights[0]}. Give it, or use --format script."
         raise InputError(cause, option="checkpoint")
     check(servers, target)
-    return _with_manifest(launch, servers, target)
+    return _with_manifest(launch, servers, target, of_question)
 
 
-def _with_manifest(launch: Launch, servers: Sequence[Server], target: Target) -> Launch:
+def _with_manifest(
+    launch: Launch, servers: Sequence[Server], target: Target, of_question: Sequence[str]
+) -> Launch:
     manifest, stack = _MANIFESTS[target.format], stack_of(launch, servers, target)
     if cause := next(manifest.refusals(stack), None):
         able = [name for name, other in _MANIFESTS.items() if not any(other.refusals(stack))]
         way_out = f"Use --format {listed([*able, 'script'], 'or')}."
         raise InputError(f"{cause} {way_out}", option="format")
+    documents = yaml_text(*manifest.documents(stack))
+    idle = (image for image in target.images.values() if image not in documents)
     said = (
         _NOT_RUN,
         manifest.USAGE,
         notes.OPEN,
         *notes.merged([*manifest.notes(stack), *_common_notes(stack, manifest, launch)]),
         *notes.shortfalls(launch.plan),
+        *of_question,
+        *(no_effect("image", f"for {image}: no container here takes it") for image in idle),
     )
     launch = launch.model_copy(update={"notes": said})
     comments = "\n".join([*script.heading(launch), "#", *script.remarks(launch)])
-    return launch.model_copy(
-        update={"text": f"{comments}\n{yaml_text(*manifest.documents(stack))}"}
-    )
+    return launch.model_copy(update={"text": f"{comments}\n{documents}"})
 
 
 def _common_notes(stack: Stack, manifest: Manifest, launch: Launch) -> Iterator[tuple[str, str]]:

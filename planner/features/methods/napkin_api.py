@@ -10,6 +10,7 @@ from planner.features.plan.api import plan
 from planner.physics import weights as counts
 from planner.physics.cache import unsharded_sequence_bytes
 from planner.physics.matrices import VALUE_BYTES
+from planner.question.effects import unused
 from planner.question.models import resolve_model
 from planner.question.options import PLAN, Amount
 from planner.question.scenario import without_rivals
@@ -68,6 +69,8 @@ def napkin(
     notes = [*length_notes(given, workload), *guessed]
     if not (given["tpot"] or given["speed"]):
         notes.append("50 ms a token. Set yours with --tpot or --speed.")
+    if given["kv_bytes"]:
+        notes += unused(options, ["kv"], "where --kv-bytes gives the cache's size")
     bills = method.bills(inputs)
     answer = Napkin(
         **dict(bills),

@@ -6,6 +6,7 @@ from typing import Unpack
 from planner.features.methods import roofline as method
 from planner.features.methods.options import ETA, Fit, PointOptions
 from planner.features.methods.roofline import MeasuredPoint, OperatingPoint, Roofline, RooflineScore
+from planner.question.effects import unused
 from planner.question.models import resolve_model
 from planner.question.options import Amount
 from planner.question.table import parsed
@@ -57,7 +58,7 @@ def roofline(
             if given
             else "η is the article's fit on H800. Set yours with --eta or --anchor."
         )
-    notes = (_DIAGNOSTIC, origin, _weights_note(shape, point))
+    notes = (_DIAGNOSTIC, origin, _weights_note(shape, point), *_of_links(shape, options))
     caution = None if anchor is None else _doubt(efficiency)
     return method.roofline(shape, device, point, efficiency).model_copy(
         update={"assumptions": notes, "caution": caution}
@@ -84,7 +85,8 @@ def score_roofline(
         "context": 1,
         "positions": 17 if "accepted" in defaults else 1,
     }
-    _check(shape, from_options(OperatingPoint, any_row | defaults))
+    typed = from_options(OperatingPoint, any_row | defaults)
+    _check(shape, typed)
     with located(place=str(path)):
         rows = read_rows(path, MeasuredPoint, defaults=defaults, exact=True)
         measurements = [(catalogue.find_gpu(row.gpu, path.parent), row) for row in rows]
@@ -101,6 +103,9 @@ def score_roofline(
             raise InputError(error.cause, place=place) from None
     notes = [_DIAGNOSTIC, *dict.fromkeys(_weights_note(shape, row) for row in rows)]
     notes += unread_notes(path, MeasuredPoint, defaults)
+    replaced = (n for n in defaults if all(getattr(row, n) != getattr(typed, n) for row in rows))
+    notes += unused(defaults, replaced, f"where each row of {path.name} has its own")
+    notes += _of_links(shape, options)
     fitted_on = catalogue.name_of(fit_on) if fit_on else names[0]
     if fitted_on not in names:
         raise InputError(unknown("GPU of the file", fit_on, names), option="fit_on")
@@ -120,6 +125,11 @@ def score_roofline(
         caution=_doubt(eta),
         assumptions=tuple(notes),
     )
+
+
+def _of_links(model: Model, options: Mapping[str, object]) -> list[str]:
+    names = () if model.expert_layers else ("dispatch_scale", "remote_share", "link_latency")
+    return unused(options, names, "on a model that has no experts")
 
 
 def _fitted(model: Model, anchors: list[method.Measurement]) -> float:

@@ -70,7 +70,7 @@ def plan_for(
 ) -> Plan:
     """`amended` lets another command change the questions before they are solved."""
     aim = from_options(_Aim, {"maximize": maximize, "percentile": percentile})
-    questions = amended(questions_of(model, options, needs_demand=not aim.finds_demand))
+    questions = amended(questions_of(model, options, aim.maximize))
     timing, quote = timing_for(questions[0], options), quote_of(api_price, questions)
     found = _solved(questions, timing, aim, options, progress, export)
     if quote is None:

@@ -81,7 +81,12 @@ def frontier(
     if cheapest is None:
         no_plan = diagnose(solver)
         return Frontier(
-            services=no_plan.services, axis=against, points=(), series={}, no_plan=no_plan
+            services=no_plan.services,
+            axis=against,
+            points=(),
+            series={},
+            no_plan=no_plan,
+            assumptions=assumptions([question], timing, ()),
         )
 
     top = max(_fastest(solver, axis, ANY), axis.pace(cheapest))

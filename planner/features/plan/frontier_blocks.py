@@ -49,7 +49,7 @@ def frontier_page(frontier: Frontier) -> Report:
     heading = Heading([f"{_title(frontier)} for {subject}", *conditions])
     diagnosis = no_plan(frontier.no_plan) if frontier.no_plan else []
     if not frontier.points:
-        return [heading, *diagnosis]
+        return [heading, *diagnosis, Bullets("Assumed", frontier.assumptions)]
     chosen, plan = frontier.at_target, frontier.at_target or frontier.points[0]
     inside = () if diagnosis else reasons(plan, f"the {'chosen' if chosen else 'cheapest'} plan")
     return [

@@ -49,7 +49,7 @@ def schedule(
     if path := options.get("trace"):
         # Read here first, so that a long file shows its progress.
         load_trace(path, model=options.get("trace_model"), progress=progress)
-    question = question_of(model, options, {"reserved_price": reserved_price})
+    question = question_of(model, options, {"reserved_price": reserved_price}, "day")
     if (traffic := question.service.traffic) and traffic.trace:
         trace = load_trace(traffic.trace, model=traffic.trace_model)
         question, rates = _with_trace(question, trace, traffic.scale, rates)

@@ -11,6 +11,7 @@ from planner.features.whatif.cases import Cases
 from planner.features.whatif.inputs import Inputs
 from planner.features.whatif.options import MAX_CASES, WHATIF, WhatIfOptions
 from planner.features.whatif.requirements import Requirement
+from planner.question.effects import unused
 from planner.question.options import PLAN, PlanOptions
 from planner.question.saved import load_plan
 from planner.question.scenario import Variations
@@ -48,14 +49,17 @@ def whatif(
     count = math.prod(map(len, values.values())) if values else examples + 2 ** len(ends)
     if count > MAX_CASES:
         raise InputError(f"that is {count:,} cases, and {MAX_CASES:,} is the most.")
-    # Refuse now what would fail many solves later.
-    for corner in product(*(values or ends).values()):
-        inputs.question(dict(zip(values or ends, corner, strict=True)))
+    # This also refuses now what would fail many solves later.
+    varied = values or ends
+    corners = (dict(zip(varied, corner, strict=True)) for corner in product(*varied.values()))
+    notes = inputs.notes(corners)
+    if not ends:
+        notes += unused(options, ("examples", "seed"), "without --range: no case is random")
 
     cases = Cases(inputs, requirements, _counter(progress, count))
     common: dict[str, Any] = {"services": (inputs.base.service,), "base": cases.base}
     common["requirements"] = tuple(map(str, requirements))
-    common["assumptions"] = () if saved else engine_notes(inputs.base)
+    common["assumptions"] = (*notes, *(() if saved else engine_notes(inputs.base)))
     if ends:
         found, tried = search.counterexample(cases, ends, examples, seed)
         searched = {"ranges": ends, "tried": tried, "seed": seed, "counterexample": found}

@@ -11,6 +11,7 @@ from planner.features.whatif import saved_deployment
 from planner.features.whatif.answer import Value, Values
 from planner.features.whatif.options import ByInput
 from planner.physics.operators import Timing
+from planner.question.effects import must_be_said, only_about
 from planner.question.options import PLAN, PlanOptions
 from planner.question.scenario import Source
 from planner.question.table import Option
@@ -87,6 +88,20 @@ class Inputs:
             is_varied = error.option in {name.partition(".")[0] for name in values}
             cause = error.cause if is_varied else str(error)
             raise InputError(cause, place=f"at {spelt_out(values)}") from None
+
+    def notes(self, corners: Iterable[Mapping[str, Value]]) -> list[str]:
+        """The warnings, and the options with no effect, that hold at every corner."""
+        options = {name: value for name, value in self._options.items() if value is not None}
+        notes: list[str] | None = None
+        for values in corners:
+            options |= {name: value for name, value in values.items() if name not in options}
+            own = self.question(values)[0].notes
+            notes = [note for note in (own if notes is None else notes) if note in own]
+        said = list(filter(must_be_said, notes or ()))
+        if self._kept is None:
+            return said
+        fixed = dict(saved_deployment.unused_beside(options, self._kept))
+        return [*only_about(said, options.keys() - fixed), *fixed.values()]
 
     def lists(self, given: ByInput) -> dict[str, list[Value]]:
         return self._parsed(given, ",")

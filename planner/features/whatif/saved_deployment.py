@@ -1,18 +1,20 @@
 """A question about a saved plan's deployment."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Any, cast
 
 from planner.physics.datasheet import Datasheet
 from planner.physics.operators import Timing
 from planner.physics.serving import acceptance_for
-from planner.question.options import DEPLOYMENT, LAYOUTS, SOLVING, GpuTerms, PlanOptions
+from planner.question.effects import no_effect
+from planner.question.offers import gpus_in
+from planner.question.options import DEPLOYMENT, LAYOUTS, PLAN, SOLVING, GpuTerms, PlanOptions
 from planner.question.pricing import with_owned
 from planner.question.saved import checked_pools
 from planner.question.scenario import EITHER_OR, FROM_TRACE
 from planner.question.table import Option
-from planner.spec.errors import InputError
+from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
 from planner.spec.plan import Plan, Pool
 from planner.spec.question import Instance, Offer, Question
@@ -34,10 +36,27 @@ def kept_pools(plan: Plan) -> tuple[Pool, ...]:
         raise InputError(str(error), option="keep") from None
 
 
-def check_can_vary(name: str, row: Option) -> None:
+def _is_choice(name: str, row: Option) -> bool:
     """What a step of drafts yields is the traffic's doing, and no choice."""
-    is_choice = row.section in (DEPLOYMENT, LAYOUTS, SOLVING) and name != "accepted"
-    if is_choice or name in ("model", "gpu", "spares"):
+    is_of_search = row.section in (DEPLOYMENT, LAYOUTS, SOLVING) and name != "accepted"
+    return is_of_search or name == "spares"
+
+
+def unused_beside(options: Mapping[str, Any], plan: Plan) -> Iterator[tuple[str, str]]:
+    """Each option that has no effect on the plan's deployment, with its note."""
+    gpus = {pool.gpu.casefold() for pool in plan.pools}
+    for name, row in ((name, row) for name, row in PLAN.items() if name in options):
+        # These choices are checked against the deployment, and the role says what is asked of it.
+        is_checked = name in _CHOICES or (name == "role" and options[name] not in ("both", "split"))
+        if row.scope == "gpu":
+            if others := [gpu for gpu in gpus_in(options[name]) if gpu not in gpus]:
+                yield name, no_effect(name, f"on {listed(others)}, which the kept plan lacks")
+        elif _is_choice(name, row) and row.scope != "run" and not is_checked:
+            yield name, no_effect(name, "on a deployment that --keep has fixed")
+
+
+def check_can_vary(name: str, row: Option) -> None:
+    if _is_choice(name, row) or name in ("model", "gpu"):
         raise InputError(
             f"{name} bears on which deployment is chosen, and --keep has fixed that. "
             "Leave out --keep to plan each case anew."
