@@ -66,6 +66,7 @@ class Measured:
             f"Times are from the kernel tables of {names}, with nothing for the host, the output "
             "head or uneven routing.",
             *dict.fromkeys(links),
+            *dict.fromkeys(note for t in used for note in t.notes),
         ]
 
 

@@ -54,6 +54,8 @@ class KernelTables:
     measured_on: str | None = None
     dtypes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """What each table ran in, where a note says so."""
+    notes: tuple[str, ...] = ()
+    """What an answer should say of how they were read."""
 
 
 def on_curve(curve: Curve, size: Number) -> FloatArray:

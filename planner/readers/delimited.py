@@ -4,7 +4,9 @@ import csv
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from planner.spec.base import key_name
 from planner.spec.errors import InputError, listed, shortened
@@ -14,6 +16,8 @@ LINES_BEFORE_HEADER = 20
 MAX_COLUMNS = 1000
 MAX_EMPTY_LINES = 1_100_000
 """In a row. A spreadsheet may export all of its 1,048,576 rows."""
+
+_MOST_NAMED = 60
 
 DELIMITERS = ",;\t|"
 _ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
@@ -36,6 +40,18 @@ def column_name(title: str) -> str:
 
 def too_many_empty(place: str) -> InputError:
     return InputError(f"starts over {MAX_EMPTY_LINES:,} lines that hold no row.", place=place)
+
+
+def named_columns(columns: Iterable[str]) -> str:
+    """A file's own text, on its way to a terminal."""
+    names = [shortened("".join(filter(str.isprintable, c)), 40) for c in dict.fromkeys(columns)]
+    return listed([*names[:_MOST_NAMED], "others"] if len(names) > _MOST_NAMED else names)
+
+
+def unread_notes(columns: Collection[str], of: str = "") -> list[str]:
+    """A note that names the columns, if there are any. Any one might change what a row means."""
+    whose = f" of {of}" * bool(of)
+    return [f"Columns{whose} that were not read: {named_columns(columns)}."] if columns else []
 
 
 class Table:
@@ -75,36 +91,53 @@ class Table:
             f"has no column{'s' * (len(missing) > 1)} {quoted}.{nearest}", place=str(path)
         )
 
+    def unread(self, columns: Collection[str]) -> list[str]:
+        """The titles of all other columns."""
+        titled = zip(self.titles, self.names, strict=True)
+        return [title for title, name in titled if title and name not in columns]
+
     def rows(self, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each row's line number and its filled cells of `columns`, once. Empty rows, comments
-        and repeats of the header are passed over."""
-        wanted = [(name, i) for i, name in enumerate(self.names) if name in columns]
-        titles = {name: self.titles[i] for name, i in wanted}
-        named, width, start = len(self.names), self._width, self._header_line
+        """Each row's line number and its filled cells of `columns`, once."""
+        names = [name for name in self.names if name in columns]
+        for *cells, line in self.cells(names):
+            yield line, {n: cell for n, c in zip(names, cells, strict=True) if (cell := c.strip())}
+
+    def cells(self, names: list[str]) -> Iterator[tuple[Any, ...]]:
+        """Each row's cells of these columns, unstripped, and then its line number. Empty rows,
+        comments and repeats of the header are passed over."""
+        wanted = [self.names.index(name) for name in names]
+        pick, named, start = itemgetter(*wanted, -1), len(self.names), self._header_line
         # A quoted cell keeps its line breaks.
         ended = (line + "\n" for line in self._lines)
         reader = csv.reader(ended, delimiter=self.delimiter, skipinitialspace=True)
-        filled = 0
+        first, filled = wanted[0], start
         try:
             for row in reader:
-                if reader.line_num - filled > MAX_EMPTY_LINES:
-                    raise too_many_empty(self.place(start + filled + 1))
-                if not row or (row[0].startswith(("#", "```")) and not _ERROR.fullmatch(row[0])):
-                    continue
-                if len(row) != named:
-                    if any(cell.strip() for cell in row[width:]):
-                        cause = f"has {len(row)} cells, and the header has {width}."
-                        raise InputError(cause, place=self.place(start + reader.line_num))
-                    row += [""] * (named - len(row))
-                cells = {name: cell for name, i in wanted if (cell := row[i].strip())}
-                for name, cell in cells.items():
-                    # Files that were joined repeat their header.
-                    if cell[0].isdigit() or column_name(cell.lstrip("\ufeff")) != titles[name]:
-                        filled = reader.line_num
-                        yield start + reader.line_num, cells
-                        break
+                line = start + reader.line_num
+                if line - filled > MAX_EMPTY_LINES:
+                    raise too_many_empty(self.place(filled + 1))
+                is_usual = (
+                    len(row) == named and row[first][:1].isdigit() and "#" != row[0][:1] != "`"
+                )
+                if is_usual or self._is_row(row, wanted, line):
+                    yield pick([*row, filled := line])
         except csv.Error as error:
             raise InputError(f"{error}.", place=self.place(start + reader.line_num)) from None
+
+    def _is_row(self, row: list[str], wanted: list[int], line: int) -> bool:
+        """It also fills out a short row."""
+        if not row or (row[0].startswith(("#", "```")) and not _ERROR.fullmatch(row[0])):
+            return False
+        if any(cell.strip() for cell in row[self._width :]):
+            cause = f"has {len(row)} cells, and the header has {self._width}."
+            raise InputError(cause, place=self.place(line))
+        row += [""] * (len(self.names) - len(row))
+        # Files that were joined repeat their header.
+        return any(
+            cell[0].isdigit() or column_name(cell.lstrip("\ufeff")) != self.titles[i]
+            for i in wanted
+            if (cell := row[i].strip())
+        )
 
     def place(self, line: int) -> str:
         return f"{self.path}, line {line}"

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Annotated, TypeVar
 
 from planner.physics.tables import AttentionShape, Curve, KernelTables, ProductShape
+from planner.readers.delimited import unread_notes
 from planner.readers.table import read_rows
 from planner.spec.base import FormatVersion, Spec
 from planner.spec.choices import DTYPES
@@ -82,14 +83,19 @@ def read_tables(folder: Path, gpu: str) -> KernelTables:
         missing = next(kind for kind, path in paths.items() if path is None)
         raise InputError(f"has no {gpu.upper()}_{missing}.csv.", place=str(folder))
 
-    rows = [*read_rows(dense, _Product), *read_rows(batched, _BatchedProduct, may_be_empty=True)]
+    unread: list[str] = []
+    rows = [
+        *read_rows(dense, _Product, unread=unread),
+        *read_rows(batched, _BatchedProduct, may_be_empty=True, unread=unread),
+    ]
     products = _curves(
         (ProductShape(r.n, r.k, getattr(r, "batch", 1)), r.m, r.time_us * MICROSECOND) for r in rows
     )
     experts = _curves(
         ((ProductShape(r.n, r.k), r.num_groups), r.m, r.time_us * MICROSECOND)
-        for r in read_rows(grouped, _GroupedProduct, may_be_empty=True)
+        for r in read_rows(grouped, _GroupedProduct, may_be_empty=True, unread=unread)
     )
+    attended = _attention_curves(read_rows(attention, _Attention, unread=unread))
     note = Note()
     if path := files.get(gpu + NOTE_SUFFIX):
         note = from_file(Note, read_toml(path), path)
@@ -99,12 +105,13 @@ def read_tables(folder: Path, gpu: str) -> KernelTables:
         name=dense.name[: len(gpu)],
         products=products,
         experts=_nested(experts),
-        attention=_nested(_attention_curves(read_rows(attention, _Attention))),
+        attention=_nested(attended),
         measured_on="; ".join(filter(None, how)) or None,
         dtypes={
             kind: tuple(dict.fromkeys(_RAN.findall(ran.casefold())))
             for kind, ran in (note.ran or {}).items()
         },
+        notes=tuple(unread_notes(unread, "the kernel tables")),
         **{name: rate * GIB for name, rate in rates.items() if rate},
     )
 

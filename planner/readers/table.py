@@ -1,7 +1,7 @@
 """Small CSV tables, with a validated record for each row."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import TypeVar, get_args
 
 from planner.readers.delimited import Table, decimal_mark, mark_beside, plain
 from planner.spec.base import Spec
-from planner.spec.errors import InputError, listed, unknown
+from planner.spec.errors import InputError, unknown
 from planner.spec.files import from_file, read_lines
 from planner.spec.units import in_unit_of
 
@@ -34,12 +34,16 @@ def read_rows(
     defaults: Mapping[str, object] | None = None,
     exact: bool = False,
     may_be_empty: bool = False,
+    unread: list[str] | None = None,
+    lines: Iterable[str] | None = None,
 ) -> list[S]:
-    """One record for each row. Columns match fields by name, and others are passed over; with
-    `exact`, one that looks like a misspelt field is an error. A kind's `COLUMN_ALIASES` gives
-    other names of its fields."""
+    """One record for each row. Columns match fields by name, and others are added to `unread`;
+    with `exact`, one that looks like a misspelt field is an error. A kind's `COLUMN_ALIASES` gives
+    other names of its fields. `lines` are the file's, if it has been read: a pipe is read once."""
     defaults, fields = defaults or {}, kind.model_fields
-    source = _table(path, kind, defaults)
+    source = _table(path, read_lines(path) if lines is None else lines, kind, defaults)
+    if unread is not None:
+        unread += source.unread(fields)
     for name in source.names if exact else ():
         if name not in fields and _is_misspelt(name, fields):
             raise InputError(unknown("column", name, fields), place=str(path))
@@ -71,27 +75,12 @@ def read_rows(
     return rows
 
 
-def ignored_columns(path: Path, kind: type[Spec], defaults: Collection[str] = ()) -> list[str]:
-    """The named columns that `read_rows` passes over."""
-    return [
-        name
-        for name in _table(path, kind, defaults).names
-        if name and name not in kind.model_fields
-    ]
-
-
-def unread_notes(path: Path, kind: type[Spec], defaults: Collection[str] = ()) -> list[str]:
-    """A note of the `ignored_columns`, if there are any. A pipe cannot be read again for them."""
-    ignored = ignored_columns(path, kind, defaults) if path.is_file() else []
-    return [f"Columns that were not read: {listed(ignored)}."] if ignored else []
-
-
 def _is_misspelt(name: str, fields: Collection[str]) -> bool:
     """`p99_ttft_ms` is close to `ttft_ms`, but is another figure."""
     return not _STATISTIC.search(name) and bool(get_close_matches(name, fields, cutoff=0.75))
 
 
-def _table(path: Path, kind: type[Spec], defaults: Collection[str]) -> Table:
+def _table(path: Path, lines: Iterable[str], kind: type[Spec], defaults: Collection[str]) -> Table:
     aliases: Mapping[str, str] = getattr(kind, "COLUMN_ALIASES", {})
     needed = [
         n for n, field in kind.model_fields.items() if field.is_required() and n not in defaults
@@ -107,4 +96,4 @@ def _table(path: Path, kind: type[Spec], defaults: Collection[str]) -> Table:
                 return stem
         return aliases.get(title, title)
 
-    return Table(path, read_lines(path), needed, lambda titles: list(map(name_of, titles)))
+    return Table(path, lines, needed, lambda titles: list(map(name_of, titles)))

@@ -17,13 +17,14 @@ from planner.physics.footprint import footprint
 from planner.question.effects import unused
 from planner.question.models import resolve_model
 from planner.question.options import Amount
-from planner.readers.benchmarks import read_benchmarks
-from planner.readers.table import read_rows, unread_notes
+from planner.readers.benchmarks import MAX_FILE_BYTES, read_benchmarks
+from planner.readers.delimited import unread_notes
+from planner.readers.table import read_rows
 from planner.spec import catalogue
 from planner.spec.calibration import Calibrated, Calibration, Figure
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, located, shortened
-from planner.spec.files import from_options, read_toml, user_path, write_toml
+from planner.spec.files import from_options, read_text, read_toml, user_path, write_toml
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.runs import Benchmark, Observation, Run
@@ -166,9 +167,11 @@ def _server(model: Model, gpu: Gpu, layout: LayoutOptions) -> Run:
 def _read(
     path: Path, model: Model, gpu: Gpu, server: Run, layout: LayoutOptions
 ) -> tuple[list[Case], list[str]]:
-    reading = read_benchmarks(path)
+    # A pipe can be read only once.
+    text = read_text(path, limit=MAX_FILE_BYTES)
+    reading = read_benchmarks(path, text)
     if reading is None:
-        return _matching_rows(path, model, gpu, server, layout)
+        return _matching_rows(path, text, model, gpu, server, layout)
     names = list(_model_remarks(reading.benchmarks, model))
     yielded = max(b.accepted or 1 for b in reading.benchmarks)
     if yielded > (server.draft_tokens or 0) + 1:
@@ -203,10 +206,11 @@ def _load(benchmark: Benchmark) -> dict[str, Any]:
 
 
 def _matching_rows(
-    path: Path, model: Model, gpu: Gpu, server: Run, layout: LayoutOptions
+    path: Path, text: str, model: Model, gpu: Gpu, server: Run, layout: LayoutOptions
 ) -> tuple[list[Case], list[str]]:
     """The rows of a runs file that are of this model and GPU, and of the engine if one is given."""
-    rows = read_rows(path, Run, exact=True)
+    unread: list[str] = []
+    rows = read_rows(path, Run, exact=True, unread=unread, lines=text.split("\n"))
     matching = [
         Case(run, model, gpu)
         for run in rows
@@ -217,7 +221,7 @@ def _matching_rows(
     if not matching:
         engine = f" with {server.engine}" if layout.get("engine") else ""
         raise InputError(f"has no run of {model.name} on {gpu.name}{engine}.", place=str(path))
-    remarks = [f"{path.name}: {note}" for note in unread_notes(path, Run)]
+    remarks = [f"{path.name}: {note}" for note in unread_notes(unread)]
     if len(matching) < len(rows):
         remarks.append(f"{path.name}: {len(matching):,} of {len(rows):,} rows are of this server.")
     names = (name for name in layout if name != "engine")

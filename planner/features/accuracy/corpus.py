@@ -125,10 +125,11 @@ class Folds:
         return predicted
 
 
-def read_cases(path: Path, **defaults: object) -> list[Case]:
+def read_cases(path: Path, unread: list[str] | None = None, **defaults: object) -> list[Case]:
     defaults["source"] = _SOURCES.get(path.name, path.stem)
     with located(place=str(path)):
-        return cases_of(read_rows(path, Run, defaults=defaults, exact=True), path.parent)
+        runs = read_rows(path, Run, defaults=defaults, exact=True, unread=unread)
+        return cases_of(runs, path.parent)
 
 
 def cases_of(runs: Iterable[Run], folder: Path) -> list[Case]:
@@ -142,10 +143,10 @@ def cases_of(runs: Iterable[Run], folder: Path) -> list[Case]:
     ]
 
 
-def corpus_around(path: Path) -> tuple[Corpus, list[str]]:
+def corpus_around(path: Path, unread: list[str] | None = None) -> tuple[Corpus, list[str]]:
     """The runs of `path` with the `runs_*.csv`, `labs/` and `kernels/` beside it, and what those
     are. A file in `labs/` has those beside that folder, and `runs.csv`."""
-    runs, path = read_cases(path), path.absolute()
+    runs, path = read_cases(path, unread), path.absolute()
     in_labs = path.parent.name == _LABS
     folder = path.parent.parent if in_labs else path.parent
     others = sorted(folder.glob("runs*.csv" if in_labs else "runs_*.csv"))

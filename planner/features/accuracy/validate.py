@@ -13,12 +13,11 @@ from planner.features.accuracy.ranges import fit_with_ranges
 from planner.physics import coefficients, uncertainty
 from planner.question.effects import no_effect
 from planner.question.timing import datasheet_with
-from planner.readers.table import unread_notes
+from planner.readers.delimited import unread_notes
 from planner.spec.base import Progress, Spec, one_of
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed
 from planner.spec.files import from_options, read_shipped, user_path, write_toml
-from planner.spec.runs import Run
 
 _HoldOut = Literal["gpu", "model", "source"]
 
@@ -45,8 +44,9 @@ def validate(
     path, group = user_path(runs), from_options(_Options, {"hold_out": hold_out}).hold_out
     timing = datasheet_with(calibration)
     unseen: dict[str | None, uncertainty.Cause] = {"gpu": "GPU", "model": "model"}
+    unread: list[str] = []
     if group is None:
-        cases = read_cases(path)
+        cases = read_cases(path, unread)
         predictor = Predictor(cases, timing.calibration)
         predicted = {q: v[0] for q, v in predictor(as_trials(timing.coefficients)).items()}
         method = [
@@ -61,7 +61,7 @@ def validate(
     elif calibration is not None:
         raise InputError("refits the coefficients, so it takes no calibration.", option="hold_out")
     else:
-        corpus, also = corpus_around(path)
+        corpus, also = corpus_around(path, unread)
         cases, folds = list(corpus.runs), Folds(corpus, KEYS[group])
         # One source's file is enough where other sources lie beside it.
         if len(Folds(corpus.all_scored if group == "source" else corpus, folds.key).groups) < 2:
@@ -77,7 +77,7 @@ def validate(
         overall=scores.errors_of(rows),
         groups=scores.errors_by_group(rows),
         rows=tuple(rows),
-        assumptions=(*method, *unread_notes(path, Run), _UNSTATED),
+        assumptions=(*method, *unread_notes(unread), _UNSTATED),
     )
 
 

@@ -10,7 +10,8 @@ from planner.question.effects import unused
 from planner.question.models import resolve_model
 from planner.question.options import Amount
 from planner.question.table import parsed
-from planner.readers.table import read_rows, unread_notes
+from planner.readers.delimited import unread_notes
+from planner.readers.table import read_rows
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, located, unknown
@@ -87,8 +88,9 @@ def score_roofline(
     }
     typed = from_options(OperatingPoint, any_row | defaults)
     _check(shape, typed)
+    unread: list[str] = []
     with located(place=str(path)):
-        rows = read_rows(path, MeasuredPoint, defaults=defaults, exact=True)
+        rows = read_rows(path, MeasuredPoint, defaults=defaults, exact=True, unread=unread)
         measurements = [(catalogue.find_gpu(row.gpu, path.parent), row) for row in rows]
         names = list(dict.fromkeys(gpu.name for gpu, _ in measurements))
         if len(names) < 2:
@@ -102,7 +104,7 @@ def score_roofline(
             place = f"{path}, {row.gpu} at batch {row.batch:,}, {error.option}"
             raise InputError(error.cause, place=place) from None
     notes = [_DIAGNOSTIC, *dict.fromkeys(_weights_note(shape, row) for row in rows)]
-    notes += unread_notes(path, MeasuredPoint, defaults)
+    notes += unread_notes(unread)
     replaced = (n for n in defaults if all(getattr(row, n) != getattr(typed, n) for row in rows))
     notes += unused(defaults, replaced, f"where each row of {path.name} has its own")
     notes += _of_links(shape, options)

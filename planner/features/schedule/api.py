@@ -15,6 +15,7 @@ from planner.question.demand import MEANS_OF_TRACE, load_trace
 from planner.question.options import Amount, PlanOptions, Service
 from planner.question.scenario import question_of
 from planner.question.table import rows
+from planner.readers.delimited import unread_notes
 from planner.readers.traces.trace import Trace
 from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
@@ -41,7 +42,8 @@ def schedule(
     for name in ("rate", "users", "requests", "deadline"):
         if options.get(name) is not None:
             raise InputError("a schedule's demand is by the hour. Give --hourly.", option=name)
-    rates = () if hourly is None else _given(hourly)
+    unread: list[str] = []
+    rates = () if hourly is None else _given(hourly, unread)
     if rates and options.get("trace"):
         raise InputError("give --hourly or --trace, not both.", option="hourly")
     if rates:
@@ -57,6 +59,8 @@ def schedule(
         cause = "is needed: 24 rates with commas, or a CSV file. Or give --trace."
         raise InputError(cause, option="hourly")
     _check_schedulable(question)
+    notes = (*question.notes, *unread_notes(unread, "the hourly file"))
+    question = question.model_copy(update={"notes": notes})
     timing = timing_for(question, options)
     quote = quote_of(api_price, [question])
     from planner.features.schedule.day import cheapest_schedule
@@ -83,9 +87,9 @@ def _with_trace(
     return question.model_copy(update={"notes": tuple(notes)}), rates
 
 
-def _given(hourly: Iterable[Amount] | Reference) -> tuple[float, ...]:
+def _given(hourly: Iterable[Amount] | Reference, unread: list[str]) -> tuple[float, ...]:
     if isinstance(hourly, os.PathLike) or (isinstance(hourly, str) and _names_file(hourly)):
-        return read_hourly(user_path(hourly))
+        return read_hourly(user_path(hourly), unread)
     is_series = isinstance(hourly, Iterable) and not isinstance(hourly, str | Mapping)
     return tuple(rows(Service)["hourly"].parse("hourly", list(hourly) if is_series else hourly))
 

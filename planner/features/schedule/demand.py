@@ -40,9 +40,9 @@ class _Row(Spec):
     rate: Annotated[float, number(0, MAX_RATE)]
 
 
-def read_hourly(path: Path) -> tuple[float, ...]:
+def read_hourly(path: Path, unread: list[str] | None = None) -> tuple[float, ...]:
     """The rates from midnight. Rows may come in any order."""
-    rows = read_rows(path, _Row)
+    rows = read_rows(path, _Row, unread=unread)
     seen = Counter(row.hour for row in rows)
     if twice := [hour for hour, times in seen.items() if times > 1]:
         cause = f"has hour {twice[0]} more than once. Give one day."

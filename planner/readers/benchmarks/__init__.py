@@ -59,9 +59,9 @@ class Reading:
     """The levels that were left out, each with its place and the reason."""
 
 
-def read_benchmarks(path: Path) -> Reading | None:
+def read_benchmarks(path: Path, text: str | None = None) -> Reading | None:
     """At least one benchmark, or None for text that is not JSON, a tool's CSV or its console's."""
-    text = read_text(path, limit=MAX_FILE_BYTES)
+    text = read_text(path, limit=MAX_FILE_BYTES) if text is None else text
     # First, as a log's prefix may begin like JSON.
     if is_console(text):
         return _reading(blocks_in(text, str(path)), console_level, str(path))

@@ -34,7 +34,7 @@ def read_prices(
         if is_skypilot(lines):
             seen |= read_skypilot(path, lines, file, names, regions, prices)
         else:
-            read_table(path, file, names, prices)
+            read_table(path, lines, file, names, prices)
     for region in regions:
         if not seen:
             cause = "applies to SkyPilot's files, and no price file has a GPU with a region."

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from planner.readers.delimited import named_columns
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Alias, Gpu
 
@@ -63,7 +64,7 @@ class PriceList:
             for reason, names in self._skipped.items()
         ]
         if columns := [f'"{name}"' for name in dict.fromkeys(self.unread_columns)]:
-            parts.append(f"the column{'s' * (len(columns) > 1)} {_some(columns)}")
+            parts.append(f"the column{'s' * (len(columns) > 1)} {named_columns(columns)}")
         return "; ".join(parts) or None
 
 

@@ -45,7 +45,7 @@ def read_skypilot(
     gpus_of, is_alias = cache(names.of_cloud), cache(names.is_alias)
     is_wanted = cache(lambda region: not regions or any(in_region(region, r) for r in regions))
     seen = set()
-    for row in _rows(path, lines, "spotprice" if prices.spot else "price"):
+    for row in _rows(path, lines, "spotprice" if prices.spot else "price", prices.unread_columns):
         seen.add(row.region)
         if not is_wanted(row.region):
             continue
@@ -75,9 +75,10 @@ def _add(row: _Row, gpus: list[Gpu], file: str, prices: PriceList) -> None:
             prices.add(gpu, listing)
 
 
-def _rows(path: Path, lines: list[str], price: str) -> Iterator[_Row]:
+def _rows(path: Path, lines: list[str], price: str, unread: list[str]) -> Iterator[_Row]:
     """The rows that have an accelerator. An empty number is 0, as some clouds write it."""
     source = Table(path, lines, _NEEDED, lambda titles: list(map(squashed, titles)))
+    unread += source.unread({*_NEEDED, "spotprice", "region"})
     table = [row for row in source.rows({*_NEEDED, price, "region"}) if "acceleratorname" in row[1]]
     numeric = ("acceleratorcount", price)
     written = {cells.get(name, "") for _, cells in table for name in numeric}

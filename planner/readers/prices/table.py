@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, model_validator
 
 from planner.readers.prices.listing import UNKNOWN, Listing, Names, PriceList, squashed
-from planner.readers.table import ignored_columns, read_rows
+from planner.readers.table import read_rows
 from planner.spec.base import Spec
 from planner.spec.errors import listed, shortened
 from planner.spec.units import MAX_GPUS, GpuCount, Price, whole
@@ -66,8 +66,8 @@ class _Row(Spec):
         return {"price": None, **{k: v for k, v in cells.items() if not _BLANK.fullmatch(v)}}
 
 
-def read_table(path: Path, file: str, names: Names, prices: PriceList) -> None:
-    for row in read_rows(path, _Row):
+def read_table(path: Path, lines: list[str], file: str, names: Names, prices: PriceList) -> None:
+    for row in read_rows(path, _Row, unread=prices.unread_columns, lines=lines):
         price, size = row.spot if prices.spot else row.price, row.instance_gpus
         if not (gpus := names.of_user(row.gpu)):
             prices.skip(UNKNOWN, row.gpu)
@@ -81,4 +81,3 @@ def read_table(path: Path, file: str, names: Names, prices: PriceList) -> None:
                 prices.skip(f"of instances that do not have {sizes} GPUs", row.gpu)
             elif price:
                 prices.add(gpu, Listing(round(price * (size or 1), 10), size, file))
-    prices.unread_columns += ignored_columns(path, _Row)
