@@ -25,6 +25,11 @@ FORMATS = {
         lambda t, i, o: f"{START + timedelta(seconds=t)}+00:00,{i},{o}\n",
     ),
     "JSONL": ("", lambda t, i, o: f'{{"time_s": {t:.3f}, "input": {i}, "output": {o}}}\n'),
+    # The most columns that are kept, and each must be sorted.
+    "CSV, ids and cached tokens, newest first": (
+        "time_s,request_id,model,status,input,output,cached_tokens\n",
+        lambda t, i, o: f"{1e7 - t:.3f},req_{t:.9f},chat,200,{i},{o},{i // 2}\n",
+    ),
 }
 
 
@@ -53,4 +58,4 @@ def main(rows):
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if len(sys.argv) > 1 else 5_000_000))
+    sys.exit(main(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000))

@@ -7,6 +7,7 @@ from .features.capacity.answer import Capacity as Capacity
 from .features.capacity.api import capacity as capacity
 from .features.catalogue.answer import Catalogue as Catalogue
 from .features.catalogue.answer import ModelFacts as ModelFacts
+from .features.catalogue.answer import TokenFacts as TokenFacts
 from .features.catalogue.answer import TraceFacts as TraceFacts
 from .features.catalogue.api import catalogue as catalogue
 from .features.catalogue.api import show as show

@@ -59,6 +59,7 @@ def _traffic(service: ServiceSummary) -> dict[str, object]:
         options |= {"images": load.images.count, "image-size": load.images.size}
     if traffic.trace:
         options["trace-model"] = traffic.trace_model
+        options |= {"input": traffic.mean_input, "output": traffic.mean_output}
         return options | {"trace": traffic.trace, "scale": traffic.scale != 1 and traffic.scale}
     is_usual = load.role == "prefill" or load.context == load.input + load.output / 2
     return options | {

@@ -1,13 +1,15 @@
 """A service's rate and lengths, from its own keys or from its trace."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
+from planner.physics.arrays import FloatArray
 from planner.question.conversations import with_conversations
 from planner.question.images import with_images
 from planner.question.options import PLAN, Service
 from planner.readers.traces.prefixes import reuse_curve
+from planner.readers.traces.totals import Totals
 from planner.readers.traces.trace import Trace, held, mean_workload, within
 from planner.spec import catalogue
 from planner.spec.base import Progress
@@ -18,6 +20,8 @@ from planner.spec.model import Model
 from planner.spec.scenario import MAX_RATE, MIN_RATE
 from planner.spec.traffic import Distribution, Traffic
 from planner.spec.workload import Workload, workload_of
+
+Log = Trace | Totals
 
 MEANS_OF_TRACE = "Rate and lengths are the means"
 
@@ -61,9 +65,11 @@ def _of_keys(service: Service, model: Model, role: Role) -> Demand:
 
 
 def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
-    """Only an option can stand beside a scenario's trace, and it replaces that one figure."""
-    chosen = service["trace_model"]
-    whole = load_trace(path, model=chosen)
+    """A demand or a length beside a trace replaces that one figure."""
+    chosen, mean_input, mean_output = service["trace_model"], None, None
+    if isinstance(log := load_log(path, model=chosen), Totals) and not log.is_counted:
+        service, mean_input, mean_output = _counted_by(service)
+    whole = counted(log, mean_input, mean_output)
     if service["scale"] and (service["rate"] or service["users"]):
         raise InputError("give a scale or a demand, not both.", option="scale")
     scale = service["rate"] / whole.rate if service["rate"] else service["scale"] or 1.0
@@ -72,9 +78,10 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
     if rate and not MIN_RATE <= rate <= MAX_RATE:
         cause = f"{whole.name} comes to {rate:.3g} req/s. Check the unit of its times."
         raise InputError(cause, option="scale" if service["scale"] else "trace")
-    workload = mean_workload(within(whole, model.max_context, role), role)
+    requests, counts = _weighted(whole)
+    workload = mean_workload(within(requests, model.max_context, role), role, counts)
     hit = workload.prefix_hit if service["prefix_hit"] is None else service["prefix_hit"]
-    reuse = reuse_curve(whole, scale) if service["prefix_hit"] is None else None
+    reuse = reuse_curve(requests, scale) if service["prefix_hit"] is None else None
     reuse = reuse and reuse.model_copy(update={"rate": rate})
     cached = {"prefix_hit": hit, "reuse": reuse}
     input = service["input"] or (None if service["context"] else workload.input)
@@ -86,30 +93,84 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
         workload = demand.workload.model_copy(update=cached)
         return demand._replace(workload=workload, notes=(note, *whole.warnings, *demand.notes))
     file = str(catalogue.find_file(path).absolute())
-    traffic = Traffic(trace=file, trace_model=chosen, scale=scale)
+    traffic = Traffic(
+        trace=file, trace_model=chosen, scale=scale, mean_input=mean_input, mean_output=mean_output
+    )
     notes = tuple(_notes(whole, scale, model, role, service["prefix_hit"] is None))
     return Demand(plain, workload.model_copy(update=cached), traffic, notes)
 
 
-def _notes(trace: Trace, scale: float, model: Model, role: Role, sets_hit: bool) -> Iterator[str]:
+def _counted_by(service: Service) -> tuple[Service, int | None, int | None]:
+    """The mean input or output that counts a log's requests. A plain number is then used up."""
+    input, output = service["input"], service["output"]
+    if output:
+        rest = service if isinstance(output, Distribution) else service | {"output": None}
+        return rest, None, round(float(output))
+    rest = service if isinstance(input, Distribution) else service | {"input": None}
+    return rest, round(float(input)) if input else None, None
+
+
+def _weighted(log: Log) -> tuple[Trace, FloatArray | None]:
+    """Requests, and how many each stands for."""
+    return (log.typical(), log.requests) if isinstance(log, Totals) else (log, None)
+
+
+def _notes(trace: Log, scale: float, model: Model, role: Role, sets_hit: bool) -> Iterator[str]:
     faster = f", arriving {scale:.4g} times as fast" * (scale != 1)
     yield f"{MEANS_OF_TRACE} of the {len(trace):,} requests of {trace.name}{faster}."
     if trace.doubt:
         yield trace.doubt
     yield from trace.warnings
-    if trace.cached is not None and trace.prefixes is None and sets_hit:
+    requests, counts = _weighted(trace)
+    if requests.cached is not None and requests.prefixes is None and sets_hit:
         yield "The cached share is all that the trace could reuse. Set yours with --prefix-hit."
-    if cut := int((held(trace, role) > model.max_context).sum()):
+    is_cut = held(requests, role) > model.max_context
+    if cut := int(is_cut.sum() if counts is None else counts[is_cut].sum()):
         yield f"Requests cut to the model's {model.max_context:,} tokens: {cut:,}."
     if trace.skipped:
         yield f"Rows skipped: {listed(f'{n:,} {reason}' for reason, n in trace.skipped.items())}."
 
 
-_LOADED: dict[tuple[str, int, int, int, str | None], Trace] = {}
+_LOADED: dict[tuple[object, ...], Log] = {}
 
 
 def scale_of(given: float | str | None) -> float:
     return 1.0 if given is None else float(PLAN["scale"].parse("scale", given))
+
+
+def load_log(path: Reference, *, model: str | None = None, progress: Progress | None = None) -> Log:
+    """Its arrays are shared: a file is read again only if it has changed."""
+    from planner.readers.traces import read_log
+
+    file = catalogue.find_file(PLAN["trace"].parse("trace", path))
+    model = model and PLAN["trace_model"].parse("trace_model", model)
+    if (key := _state(file, model)) in _LOADED:
+        return _LOADED[key]
+    log = read_log(file, progress, model)
+    # A pipe changes as it is written, and cannot be read again.
+    if key := key if file.is_file() else _state(file, model):
+        _LOADED[key] = log
+    return log
+
+
+def _state(file: Path, model: str | None) -> tuple[object, ...]:
+    """Empty if the file cannot be read. The reader says why."""
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return str(file.resolve()), status.st_ino, status.st_mtime_ns, status.st_size, model
+
+
+def counted(log: Log, input: float | None, output: float | None) -> Log:
+    """A mean length counts the requests of a log that has only tokens."""
+    return log.counted(input, output) if isinstance(log, Totals) else log
+
+
+def log_of(traffic: Traffic) -> Log:
+    """The log that a plan was made from, at its own speed."""
+    log = load_log(traffic.trace or "", model=traffic.trace_model)
+    return counted(log, traffic.mean_input, traffic.mean_output)
 
 
 def load_trace(
@@ -118,18 +179,11 @@ def load_trace(
     *,
     model: str | None = None,
     progress: Progress | None = None,
+    input: float | None = None,
+    output: float | None = None,
 ) -> Trace:
-    """The file's requests, arriving `scale` times as fast. Its arrays are shared and read-only:
-    a file is read again only if it has changed."""
-    from planner.readers.traces import read_trace
-
-    file, key = catalogue.find_file(PLAN["trace"].parse("trace", path)), None
-    times, model = scale_of(scale), model and PLAN["trace_model"].parse("trace_model", model)
-    # The reader says why a file cannot be read.
-    with suppress(OSError):
-        status = file.stat()
-        key = str(file.resolve()), status.st_ino, status.st_mtime_ns, status.st_size, model
-    trace = _LOADED[key] if key in _LOADED else read_trace(file, progress, model)
-    if key:
-        _LOADED[key] = trace
+    """The requests to play, arriving `scale` times as fast. Those of totals are made up."""
+    times = scale_of(scale)
+    log = counted(load_log(path, model=model, progress=progress), input, output)
+    trace = log.played() if isinstance(log, Totals) else log
     return trace if times == 1 else trace.scaled(times)

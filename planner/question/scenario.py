@@ -54,7 +54,8 @@ def without_rivals(keys: dict[str, Any]) -> dict[str, Any]:
     for first, second in (*EITHER_OR, *(("hourly", key) for key in _DEMANDS)):
         if {first, second} <= present:
             raise InputError(f"give {first} or {second}, not both.")
-    for key in (key for key in FROM_TRACE if {"trace", key} <= present):
+    # A log that has only tokens needs a length.
+    for key in (key for key in FROM_TRACE if {"trace", key} <= present - {"input", "output"}):
         hint = " Change its load with scale." * (key in ("rate", "users"))
         raise InputError(f"give trace or {key}, not both: a trace has its own.{hint}")
     return keys

@@ -27,6 +27,7 @@ SHOWN: dict[str, tuple[str, ...]] = {
     "RooflineScore": ("methods.blocks.score_page", "rows"),
     "Schedule": ("schedule.blocks.schedule_page", "hours"),
     "Sweep": ("methods.blocks.sweep_page", "rows"),
+    "TokenFacts": ("catalogue.blocks.entry_page",),
     "TraceFacts": ("catalogue.blocks.entry_page",),
     "Validation": ("accuracy.blocks.validation_page", "rows"),
     "WhatIf": ("whatif.blocks.whatif_page", "cases", "sensitivities", "counterexample"),

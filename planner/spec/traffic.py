@@ -148,6 +148,9 @@ class Traffic(Spec):
     """The file's absolute path."""
     trace_model: str | None = None
     """The one model of the log whose rows count."""
+    mean_input: units.Length | None = None
+    mean_output: units.Length | None = None
+    """One of them counts the requests of a log that has only tokens."""
     scale: Scale = 1.0
     input: Distribution | None = None
     output: Distribution | None = None

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import planner
 from planner.question.demand import load_trace
 from planner.readers import traces
-from planner.readers.traces import read_trace
+from planner.readers.traces import read_log
 from planner.spec import files
 from planner.spec.errors import InputError
 
@@ -23,7 +23,7 @@ def read(tmp_path):
     def write_and_read(content):
         path = tmp_path / "log"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_trace(path)
+        return read_log(path)
 
     return write_and_read
 
@@ -219,6 +219,25 @@ def test_limits_hold_for_what_a_gzip_unpacks_to(read, monkeypatch, module, limit
         read(gzip.compress((CLEAN + "70,5,5\n" * 1000).encode()))
 
 
+def test_a_file_far_over_the_limit_is_refused_before_its_rows_are_read(read, monkeypatch):
+    monkeypatch.setattr(traces, "MAX_ROWS", 30_000)
+    row = "70,5,5" + " " * 200 + "\n"
+    with pytest.raises(InputError, match="more than 30,000 rows"):
+        read(CLEAN + row * 25_000 + "70,many,5\n" + row * 50_000)
+
+
+def test_short_rows_at_the_start_do_not_make_a_file_too_long(read, monkeypatch):
+    monkeypatch.setattr(traces, "MAX_ROWS", 30_000)
+    assert len(read(CLEAN + "70,5,5\n" * 20_000 + f"70,5,5{' ' * 9000}\n" * 500)) == 20_503
+
+
+def test_keys_and_spellings_may_change_between_batches(read, monkeypatch):
+    monkeypatch.setattr(traces, "_BATCH", 1)
+    first = {"time": "2024-01-31T23:59:00+01:00", "in": 90, "out": 1}
+    trace = read(lines(first, first | {"time": "31 Jan 2024 23:00 GMT", "cached_tokens": 64}))
+    assert (list(trace.arrival), list(trace.cached), trace.starts_at) == ([0, 60], [0, 64], 86340)
+
+
 def test_a_file_of_many_batches_and_pieces_loses_no_row(read):
     trace = read("time,input,output\r\n" + "".join(f"{t},100,{t % 7}\r\n" for t in range(98_000)))
     assert (len(trace), trace.output.sum()) == (84_000, 14_000 * 21)
@@ -248,7 +267,7 @@ def test_a_damaged_file_is_a_sound_trace_or_an_error_that_names_it(tmp_path, dam
             text = text[: at % len(text)] + piece + text[at % len(text) + cut :]
         path.write_text(text, encoding="utf-8")
         try:
-            trace = read_trace(path)
+            trace = read_log(path)
         except InputError as error:
             assert error.place.startswith(str(path))
         else:

@@ -6,7 +6,6 @@ import random
 import pytest
 
 import planner
-from planner.features.schedule.demand import hourly_rates
 from planner.question.demand import load_trace
 from planner.spec.errors import InputError
 
@@ -26,19 +25,6 @@ def log(tmp_path):
     return write
 
 
-def buckets(step, counts):
-    totals = {"input_tokens": 700, "input_cached_tokens": 175, "output_tokens": 50}
-    data = [
-        {
-            "start_time": START + i * step,
-            "end_time": START + (i + 1) * step,
-            "results": [{"num_model_requests": n} | {k: v * n for k, v in totals.items()}],
-        }
-        for i, n in enumerate(counts)
-    ]
-    return {"object": "page", "data": data}
-
-
 def reply(second, id, output, input="input_tokens"):
     usage = {input: 1000, "cache_read_input_tokens": 600, "cache_creation_input_tokens": 400}
     message = {"id": id, "usage": usage | {"output_tokens": output}}
@@ -52,20 +38,6 @@ def test_rows_of_totals_give_a_rate_and_means_and_say_what_is_assumed(log):
     assert facts.output.mean == pytest.approx(901 / 90)
     assert facts.peak_rate_10s is None
     assert "at random" in facts.warnings[0]
-
-
-@pytest.mark.parametrize("indent", [None, 1])
-def test_openais_input_includes_its_cached_tokens(log, indent):
-    facts = planner.show(log(json.dumps(buckets(60, [30, 0, 60]), indent=indent), "u.json"))
-    assert (facts.rate, facts.input.mean, facts.prefix_reuse) == (pytest.approx(0.5), 700, 0.25)
-
-
-def test_totals_by_the_hour_give_a_day_and_those_by_the_day_do_not(log):
-    counts = [360 * (1 + hour % 3) for hour in range(24)]
-    rates = hourly_rates(load_trace(log(json.dumps(buckets(3600, counts)))))
-    assert rates == pytest.approx([count / 3600 for count in counts], rel=0.01)
-    with pytest.raises(InputError, match="totals of 24 hours"):
-        hourly_rates(load_trace(log(json.dumps(buckets(86400, [50, 50])))))
 
 
 @pytest.mark.parametrize(("key", "input"), [("input_tokens", 2000), ("prompt_tokens", 1000)])
@@ -107,9 +79,16 @@ def test_a_saved_plan_remembers_its_model(log):
     assert planner.replay(saved, trace=path).rate == pytest.approx(0.5)
 
 
-def test_a_telling_column_that_is_not_used_is_named(log):
-    facts = planner.show(log("t_s,in,out,weight,user\n0,5,5,10,a\n1,5,5,10,b\n"))
-    assert facts.warnings == ('Not used, though it may change what a row means: "weight".',)
+@pytest.mark.parametrize(
+    ("columns", "input"),
+    [
+        ("input_tokens,cached_tokens,cache_write_tokens", 900),
+        ("input_uncached_tokens,input_cached_tokens,cache_write_tokens", 1600),
+    ],
+)
+def test_cached_tokens_are_within_the_input_unless_that_is_called_uncached(log, columns, input):
+    trace = load_trace(log(f"t_s,out,{columns}\n1,5,900,600,100\n7,5,900,600,100\n"))
+    assert (list(trace.input), list(trace.cached)) == ([input] * 2, [600] * 2)
 
 
 @pytest.mark.parametrize(
@@ -118,8 +97,8 @@ def test_a_telling_column_that_is_not_used_is_named(log):
         ("t,in,out\n07:10.2,5,5\n07:12.9,5,5\n", "line 2: .* lost the date and the hours"),
         ("t,in,out\n1.76E+12,5,5\n1.76E+12,5,5\n", "spreadsheet has rounded"),
         ("t,in,out\n1760010000000,5,5\n1760020000000,5,5\n", "spreadsheet has rounded"),
-        ("starting_at,uncached_input_tokens,output_tokens\n2026-03-01,5,5\n", "count requests"),
-        ("t,requests,in,out\n0,3e7,9e9,9e9\n60,1,5,5\n", "the limit is 20,000,000"),
+        ("t,end,requests,in,out\n60,0,3,90,90\n", "not the end"),
+        ("t,requests,in,out\n0,3e8,9e9,9e9\n60,1,5,5\n", "1,000,000 requests a second"),
         ("t,requests,in,out\n0,3,90,90\n", "one period"),
     ],
 )
@@ -130,7 +109,7 @@ def test_what_cannot_be_read_rightly_is_refused(log, content, message):
 
 def test_a_damaged_log_is_a_sound_trace_or_an_error(log):
     rng = random.Random(0)
-    seeds = [json.dumps(buckets(60, [3, 4]), indent=1), MODELS, reply(0, "msg_a", 1) * 2]
+    seeds = [MODELS, reply(0, "msg_a", 1) * 2 + reply(5, "msg_b", 1)]
     for case in range(150):
         text = rng.choice(seeds)
         at = rng.randrange(len(text))

@@ -52,6 +52,7 @@ def make_answers(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("planner.features.measure.api.open_bench", lambda device: PaperBench())
         measurement = planner.measure("qwen3-8b", out=folder / "kernels", tp=1, batch=1)
+    (folder / "usage.csv").write_text("date,uncached_input_tokens,output\n2026-03-01,900,90\n")
     return {
         "Audit": planner.audit("vllm serve Qwen/Qwen3-8B --enforce-eager", gpu="h100"),
         "Calibrated": planner.calibrate([folder / "runs.csv"], model="qwen3-8b", gpu="h100"),
@@ -69,6 +70,7 @@ def make_answers(folder):
         "RooflineScore": planner.score_roofline("deepseek-v3", folder / "points.csv", fit_on="h20"),
         "Schedule": planner.schedule("qwen3-8b", hourly=[0] * 12 + [5] * 12, **SMALL),
         "Sweep": planner.sweep("deepseek-v3", gpu="h800"),
+        "TokenFacts": planner.show(folder / "usage.csv"),
         "TraceFacts": planner.show("scenarios/bursty-trace.csv"),
         "Validation": planner.validate(folder / "runs.csv"),
         "WhatIf": planner.whatif("qwen3-8b", vary=["rate=1,50"], rate=5, **SMALL),

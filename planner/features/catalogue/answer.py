@@ -63,3 +63,19 @@ class TraceFacts(Answer):
     """What was pooled, made up or left unused."""
     rates: tuple[float, ...]
     """In equal steps of time from the first request to the last."""
+
+
+class TokenFacts(Answer):
+    """A usage report that counts no requests. Its fields are as in `TraceFacts`."""
+
+    name: str
+    scale: float
+    duration_s: float
+    input_tok_s: float
+    output_tok_s: float
+    prefix_reuse: float | None
+    skipped: Map[str, int]
+    doubt: str | None = None
+    warnings: tuple[str, ...] = ()
+    output_rates: tuple[float, ...]
+    """Output tokens a second, in equal steps of time."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from planner.features.catalogue.answer import Catalogue, ModelFacts, Spread, TraceFacts
+from planner.features.catalogue.answer import Catalogue, ModelFacts, Spread, TokenFacts, TraceFacts
 from planner.report.blocks import (
     Bullets,
     Facts,
@@ -49,7 +49,9 @@ def catalogue_page(catalogue: Catalogue) -> Report:
     ]
 
 
-def entry_page(entry: ModelFacts | Gpu | TraceFacts) -> Report:
+def entry_page(entry: ModelFacts | Gpu | TraceFacts | TokenFacts) -> Report:
+    if isinstance(entry, TokenFacts):
+        return _tokens_page(entry)
     if isinstance(entry, TraceFacts):
         return _trace_page(entry)
     return _gpu_page(entry) if isinstance(entry, Gpu) else _model_page(entry)
@@ -185,8 +187,35 @@ def _gpu_page(gpu: Gpu) -> Report:
     ]
 
 
+def _log_section(log: TraceFacts | TokenFacts, figures: list[tuple[str, Value | None]]) -> Section:
+    skipped = [f"{count:,} {reason}" for reason, count in log.skipped.items()]
+    reuse = log.prefix_reuse
+    rows = [
+        *figures,
+        ("prefix reuse", None if reuse is None else f"{percent(reuse)} of input tokens"),
+        ("rows skipped", Phrases(skipped)),
+        ("assumed", log.doubt),
+        *(("warning", warning) for warning in log.warnings),
+    ]
+    title = log.name + f", {given(log.scale)} times as fast" * (log.scale != 1)
+    return Section(title, [Facts(rows)])
+
+
+def _curve(unit: str, rates: tuple[float, ...], seconds: float) -> TimeSeries:
+    title = f"{unit}, in steps of {period(seconds / len(rates))}"
+    return TimeSeries(title, rates, seconds, merge=fmean, lines=6)
+
+
+def _tokens_page(log: TokenFacts) -> Report:
+    rows: list[tuple[str, Value | None]] = [
+        ("period", period(log.duration_s)),
+        ("mean input", f"{figure(log.input_tok_s)} tok/s"),
+        ("mean output", f"{figure(log.output_tok_s)} tok/s"),
+    ]
+    return [_log_section(log, rows), _curve("output tok/s", log.output_rates, log.duration_s)]
+
+
 def _trace_page(trace: TraceFacts) -> Report:
-    title = trace.name + f", {given(trace.scale)} times as fast" * (trace.scale != 1)
     windows = {
         "10 s": trace.peak_rate_10s,
         "a minute": trace.peak_rate_minute,
@@ -197,16 +226,10 @@ def _trace_page(trace: TraceFacts) -> Report:
         for window, rate in windows.items()
         if rate
     ]
-    skipped = [f"{count:,} {reason}" for reason, count in trace.skipped.items()]
-    reuse = trace.prefix_reuse
     rows: list[tuple[str, Value | None]] = [
         ("requests", f"{trace.requests:,} in {period(trace.duration_s)}"),
         ("mean rate", f"{figure(trace.rate)} req/s"),
         ("peaks", Phrases(peaks)),
-        ("prefix reuse", None if reuse is None else f"{percent(reuse)} of input tokens"),
-        ("rows skipped", Phrases(skipped)),
-        ("assumed", trace.doubt),
-        *(("warning", warning) for warning in trace.warnings),
     ]
     lengths = Table(
         ["tokens", *(f">{name}" for name in Spread.model_fields)],
@@ -215,8 +238,4 @@ def _trace_page(trace: TraceFacts) -> Report:
             for name, spread in (("input", trace.input), ("output", trace.output))
         ],
     )
-    step = period(trace.duration_s / len(trace.rates))
-    plot = TimeSeries(
-        f"req/s, in steps of {step}", trace.rates, trace.duration_s, merge=fmean, lines=6
-    )
-    return [Section(title, [Facts(rows)]), lengths, plot]
+    return [_log_section(trace, rows), lengths, _curve("req/s", trace.rates, trace.duration_s)]

@@ -1,6 +1,6 @@
 """`planner list` and `planner show`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,7 +24,13 @@ def list_catalogue(as_json: Json = False) -> None:
     present(planner.catalogue(), catalogue_page, as_json)
 
 
-@takes({name: PLAN[name] for name in ("scale", "trace_model")})
+_LENGTHS = {
+    name: PLAN[name].but(help=f"A {of}'s mean, for a log that counts no requests.", unset=None)
+    for name, of in (("input", "prompt"), ("output", "reply"))
+}
+
+
+@takes({name: PLAN[name] for name in ("scale", "trace_model")} | _LENGTHS)
 def show(
     name: Annotated[
         str,
@@ -35,10 +41,9 @@ def show(
             catalogue.gpus,
         ),
     ],
-    scale: str | None = None,
-    trace_model: str | None = None,
     as_json: Json = False,
     as_toml: Annotated[bool, typer.Option("--toml", help="Print a model as a model file.")] = False,
+    **options: Any,
 ) -> None:
     """Give one model's, GPU's or request trace's figures.
 
@@ -54,7 +59,7 @@ def show(
         if as_toml and as_json:
             raise InputError("give --toml or --json, not both.")
         with progress_bar("Reading") as progress:
-            answer = planner.show(name, scale=scale, trace_model=trace_model, progress=progress)
+            answer = planner.show(name, progress=progress, **options)
         if as_toml:
             if not isinstance(answer, planner.ModelFacts):
                 kind = "GPU" if isinstance(answer, planner.Gpu) else "trace"

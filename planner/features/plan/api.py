@@ -122,7 +122,13 @@ def _for_tail(question: Question, timing: Timing, progress: Progress | None) -> 
 
     traffic = question.service.traffic
     if traffic and traffic.trace:
-        trace = load_trace(traffic.trace, traffic.scale, model=traffic.trace_model)
+        trace = load_trace(
+            traffic.trace,
+            traffic.scale,
+            model=traffic.trace_model,
+            input=traffic.mean_input,
+            output=traffic.mean_output,
+        )
         return tail_plan(question, timing, trace, progress)
     percentile = question.service.targets.percentile or MEDIAN
     drawn = random_requests(question.service, (), seed=0, percentile=percentile)

@@ -58,10 +58,10 @@ def plan(
 
 def _demand(rate: float, traffic: "Traffic | None") -> dict[str, float]:
     """The option that asks for this rate."""
-    from planner.question.demand import load_trace
+    from planner.question.demand import log_of
 
     if traffic and traffic.trace:
-        return {"scale": rate / load_trace(traffic.trace, model=traffic.trace_model).rate}
+        return {"scale": rate / log_of(traffic).rate}
     return {"rate": rate}
 
 

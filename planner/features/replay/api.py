@@ -55,7 +55,14 @@ def replay(
         )
         planned = service.traffic if service.traffic and same else Traffic()
         chosen = given["trace_model"] or planned.trace_model
-        played = load_trace(trace, given["scale"] or planned.scale, model=chosen)
+        output = None if planned.mean_input else planned.mean_output or service.workload.output
+        played = load_trace(
+            trace,
+            given["scale"] or planned.scale,
+            model=chosen,
+            input=planned.mean_input,
+            output=output,
+        )
     return playing.replay(
         service,
         deployment,

@@ -11,18 +11,18 @@ from planner.features.plan.beside_api import beside_api
 from planner.features.schedule.answer import Schedule
 from planner.features.schedule.demand import hourly_rates, read_hourly
 from planner.question.api_price import GivenPrice, quote_of
-from planner.question.demand import MEANS_OF_TRACE, load_trace
+from planner.question.demand import MEANS_OF_TRACE, Log, counted, load_log
 from planner.question.options import Amount, PlanOptions, Service
-from planner.question.scenario import question_of
+from planner.question.scenario import Source
 from planner.question.table import rows
 from planner.readers.delimited import unread_notes
-from planner.readers.traces.trace import Trace
 from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
-from planner.spec.errors import InputError
+from planner.spec.errors import WARNING, InputError
 from planner.spec.files import user_path
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE
+from planner.spec.units import HOUR
 
 
 def schedule(
@@ -50,11 +50,13 @@ def schedule(
         options["rate"] = max(rates)
     if path := options.get("trace"):
         # Read here first, so that a long file shows its progress.
-        load_trace(path, model=options.get("trace_model"), progress=progress)
-    question = question_of(model, options, {"reserved_price": reserved_price}, "day")
-    if (traffic := question.service.traffic) and traffic.trace:
-        trace = load_trace(traffic.trace, model=traffic.trace_model)
-        question, rates = _with_trace(question, trace, traffic.scale, rates)
+        load_log(path, model=options.get("trace_model"), progress=progress)
+    source = Source(model, options)
+    question = source.question({"reserved_price": reserved_price}, "day")
+    if (keys := source.keys())["trace"]:
+        lengths = (keys[name] and float(keys[name]) for name in ("input", "output"))
+        log = counted(load_log(keys["trace"], model=keys["trace_model"]), *lengths)
+        question, rates = _with_trace(question, log, keys["scale"] or 1.0, rates)
     if not (rates := rates or question.hourly):
         cause = "is needed: 24 rates with commas, or a CSV file. Or give --trace."
         raise InputError(cause, option="hourly")
@@ -70,10 +72,12 @@ def schedule(
 
 
 def _with_trace(
-    question: Question, trace: Trace, scale: float, rates: tuple[float, ...]
+    question: Question, trace: Log, scale: float, rates: tuple[float, ...]
 ) -> tuple[Question, tuple[float, ...]]:
     """The trace gives the lengths, and the day too unless there are `rates`."""
-    notes = [f"Lengths are the means of {trace.name}, in every hour."]
+    others = [note for note in question.notes if not note.startswith(MEANS_OF_TRACE)]
+    has_means = len(others) < len(question.notes)
+    notes = [f"Lengths are the means of {trace.name}, in every hour."] * has_means
     if not rates:
         # The scale is applied to the rates, as scaling the trace would shorten its day.
         rates = tuple(rate * scale for rate in hourly_rates(trace))
@@ -81,10 +85,15 @@ def _with_trace(
             raise InputError(f"puts the peak above {MAX_RATE:,.0f} req/s.", option="scale")
         times = f", times {scale:.4g}" * (scale != 1)
         notes.append(f"Each hour has its busiest day's mean rate in the trace{times}.")
+        if trace.step > HOUR:
+            notes.append(
+                f"{WARNING}Totals of {trace.step / HOUR:.3g} hours do not show a day's curve, so "
+                "the rate is taken as flat within each. The real peak is higher: export by the "
+                "hour, or give --hourly."
+            )
         if trace.starts_at is None:
             notes.append("The trace has no time of day, so hour 0 starts at its first request.")
-    notes += [note for note in question.notes if not note.startswith(MEANS_OF_TRACE)]
-    return question.model_copy(update={"notes": tuple(notes)}), rates
+    return question.model_copy(update={"notes": (*notes, *others)}), rates
 
 
 def _given(hourly: Iterable[Amount] | Reference, unread: list[str]) -> tuple[float, ...]:

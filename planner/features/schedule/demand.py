@@ -8,8 +8,9 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import BeforeValidator
 
+from planner.question.demand import Log
 from planner.readers.table import read_rows
-from planner.readers.traces.trace import Trace
+from planner.readers.traces.totals import Totals
 from planner.spec.base import Spec
 from planner.spec.errors import InputError, listed, shortened
 from planner.spec.scenario import HOURS, MAX_RATE, MIN_RATE
@@ -62,26 +63,23 @@ _SHORTEST = 0.99 * HOURS * HOUR
 _LEAST_SEEN = HOUR / 3
 
 
-def hourly_rates(trace: Trace) -> tuple[float, ...]:
+def hourly_rates(log: Log) -> tuple[float, ...]:
     """For each hour from midnight, its mean rate on the day when that was highest."""
-    if trace.step > HOUR:
+    first, last = log.covers if isinstance(log, Totals) else (0, log.duration)
+    if last - first < _SHORTEST:
         cause = (
-            f"has totals of {trace.step / HOUR:.3g} hours, which do not show a day's curve. "
-            "Export by the hour or the minute, or give --hourly."
-        )
-        raise InputError(cause, place=trace.name)
-    if trace.duration < _SHORTEST:
-        cause = (
-            f"covers {trace.duration / HOUR:.3g} hours, and a schedule needs a whole day. "
+            f"covers {(last - first) / HOUR:.3g} hours, and a schedule needs a whole day. "
             "Give a longer trace, or --hourly."
         )
-        raise InputError(cause, place=trace.name)
-    clock = (trace.starts_at or 0) + trace.arrival
-    hours, requests = np.unique((clock // HOUR).astype(np.int64), return_counts=True)
-    seen = np.minimum((hours + 1) * HOUR, clock[-1]) - np.maximum(hours * HOUR, clock[0])
-    counted = seen >= _LEAST_SEEN
+        raise InputError(cause, place=log.name)
+    clock = log.starts_at or 0
+    hours = np.arange((clock + first) // HOUR, (clock + last) // HOUR + 2)
+    edges = hours * HOUR - clock
+    requests, seen = np.diff(log.before(edges)), np.diff(edges.clip(first, last))
+    counted = (seen >= _LEAST_SEEN) & (requests > 0)
     if not counted.any():
-        raise InputError("has requests only at its very start and end.", place=trace.name)
+        raise InputError("has requests only at its very start and end.", place=log.name)
     rates = np.zeros(HOURS)
-    np.maximum.at(rates, hours[counted] % HOURS, requests[counted] / seen[counted])
-    return tuple(rates.tolist())
+    np.maximum.at(rates, hours[:-1][counted].astype(int) % HOURS, requests[counted] / seen[counted])
+    # Equal hours are sized once, so rounding must not tell them apart.
+    return tuple(float(f"{rate:.9g}") for rate in rates)

@@ -96,6 +96,7 @@ def with_saved_targets(options: PlanOptions, varied: Iterable[str], plan: Plan) 
     elif traffic.trace and not given & set(FROM_TRACE):
         saved |= dict.fromkeys(FROM_TRACE) | {"trace": traffic.trace, "scale": traffic.scale}
         saved["trace_model"] = traffic.trace_model
+        saved |= {"input": traffic.mean_input, "output": traffic.mean_output}
     elif "context" not in given:
         saved |= {name: x for name in ("input", "output") if (x := getattr(traffic, name))}
     return cast(PlanOptions, saved | typed)

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from planner.physics.arrays import IntArray
+from planner.readers.traces.batch import Batch
 from planner.spec.errors import InputError, listed, shortened
 
 _FAILED = re.compile(
@@ -23,16 +25,27 @@ class Choice:
         self._path, self._model = path, model
         self._models, self._statuses = Counter[str](), Counter[str]()
 
-    def why_not(self, cells: dict[str, str]) -> str | None:
-        """The reason to skip a row."""
-        if model := cells.get("model", ""):
-            self._models[model] += 1
+    def chosen(self, batch: Batch, skipped: Counter[str]) -> NDArray[np.bool_]:
+        """The rows that count. The others are added to `skipped`."""
+        models, statuses = batch.column("model"), batch.column("status")
+        left_out = set()
+        for (model, status), rows in Counter(zip(models, statuses, strict=True)).items():
+            if reason := self._why_not(model, status, rows):
+                skipped[reason] += rows
+                left_out.add((model, status))
+        if not left_out:
+            return np.ones(len(batch), bool)
+        return np.array([row not in left_out for row in zip(models, statuses, strict=True)])
+
+    def _why_not(self, model: str, status: str, rows: int) -> str | None:
+        if model:
+            self._models[model] += rows
         if self._model and model.casefold() != self._model.casefold():
             return "of other models" if model else "with no model"
-        if (status := cells.get("status")) and not _SERVED.fullmatch(status):
+        if status and not _SERVED.fullmatch(status):
             if _FAILED.fullmatch(status[:100]):
                 return "rejected or failed"
-            self._statuses[status] += 1
+            self._statuses[status] += rows
         return None
 
     def check(self) -> None:
@@ -57,15 +70,17 @@ def _named(rows: Counter[str]) -> str:
     return listed([*names, f"{more:,} more"] if more else names)
 
 
-def reply_key(cells: dict[str, str]) -> int:
+def reply_keys(batch: Batch) -> list[int]:
     """The same for the lines of one reply, and 0 where nothing says which those are."""
-    id = cells.get("id", "")
-    return hash((id, cells["input"])) if id.startswith(_OF_ONE_REPLY) else 0
+    rows = zip(batch.column("id"), batch.column("input"), strict=True)
+    return [hash(row) if row[0].startswith(_OF_ONE_REPLY) else 0 for row in rows]
 
 
 def repeats(keys: IntArray, output: IntArray) -> IntArray:
     """The rows that repeat a reply. Its first row takes the longest `output`: a stream's grows."""
-    rows = np.flatnonzero(keys)
-    _, first, reply = np.unique(keys[rows], return_index=True, return_inverse=True)
-    np.maximum.at(output, rows[first][reply], output[rows])
-    return np.delete(rows, first)
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    again = np.flatnonzero((keys[1:] == keys[:-1]) & (keys[1:] != 0)) + 1
+    first, rows = order[np.searchsorted(keys, keys[again])], order[again]
+    np.maximum.at(output, first, output[rows])
+    return rows

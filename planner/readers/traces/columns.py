@@ -1,7 +1,6 @@
 """What each of a log's columns holds, and the unit of its times."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -37,6 +36,10 @@ def _time(stem: str) -> str:
     return f"{_ZONE}({stem}){_ZONE}(in)?(?P<unit>{_ANY_UNIT})?{_ZONE}"
 
 
+def _write(life: str) -> str:
+    return f"{_WRITE}?(ephemeral)?{life}inputtokens|{_COUNT}inputtokens{_WRITE}{life}"
+
+
 # By preference: a bare "time" may be a latency, and a bare "prompt" its text.
 _PATTERNS = {
     "time": [
@@ -68,8 +71,8 @@ _PATTERNS = {
     ],
     "cache_read": [f"{_COUNT}(cacheread(input)?{_TOKENS}|inputtokenscacheread)"],
     "cache_write": [f"{_COUNT}({_WRITE}(input)?{_TOKENS}|inputtokens{_WRITE})"],
-    "write_5m": [f"{_WRITE}?ephemeral5minputtokens|{_COUNT}inputtokens{_WRITE}5m"],
-    "write_1h": [f"{_WRITE}?ephemeral1hinputtokens|{_COUNT}inputtokens{_WRITE}1h"],
+    "write_5m": [_write("5m")],
+    "write_1h": [_write("1h")],
     "requests": [f"{_COUNT}(model|api)?(requests|calls)|(request|call)s?count"],
     "model": ["model(name)?", "model(version|id|group)"],
     "status": ["(http|response)?status(code)?"],
@@ -79,11 +82,6 @@ _PATTERNS = {
 FIELDS = tuple(_PATTERNS)
 BESIDE_INPUT = ("cache_read", "cache_write", "write_5m", "write_1h")
 """Tokens that Anthropic's input leaves out."""
-_TELLING = re.compile(
-    r"n|count|(time|token)?units?|(sample|sampling)?weight|sampl(e|ing)rate|(is)?(success|failed|error)"
-    r"|error(code|type)|(failed|successful)requests|cachehit|(reasoning|thinking|thoughts)\w*tokens?"
-    r"(count)?|engine|deployment|outcome"
-)
 
 
 def squashed(title: str) -> str:
@@ -98,8 +96,11 @@ def named(titles: list[str]) -> list[str]:
         if best := next((t for t in found if not names[plain.index(t)]), None):
             names = [field if t == best else name for t, name in zip(plain, names, strict=True)]
     input = plain[names.index("input")] if "input" in names else ""
-    if "prompt" in input or input.startswith("genai"):
-        # Gateways keep Anthropic's names for the cache beside a prompt that includes it.
+    has_cached_alone = "cached" in names and "cache_read" not in names
+    if is_uncached(input):
+        names = ["cache_read" if n == "cached" and has_cached_alone else n for n in names]
+    elif "prompt" in input or input.startswith("genai") or has_cached_alone:
+        # OpenAI's input includes the cache, and gateways keep Anthropic's names beside such a one.
         read = "" if "cached" in names else "cached"
         within = dict.fromkeys(BESIDE_INPUT, "") | {"cache_read": read}
         names = [within.get(name, name) for name in names]
@@ -108,22 +109,8 @@ def named(titles: list[str]) -> list[str]:
     return names
 
 
-def telling(titles: Iterable[str], names: list[str]) -> list[str]:
-    """The unused columns that could change what a row means."""
-    knows_cache = "cached" in names or "cache_read" in names
-    return [
-        title
-        for title, name in zip(titles, names, strict=True)
-        if not name
-        and (
-            _TELLING.fullmatch(plain := squashed(title))
-            or (not knows_cache and re.search("cache.*tokens$|tokens.*cache", plain))
-        )
-    ]
-
-
 def is_uncached(title: str) -> bool:
-    """Only reports of totals call their input so."""
+    """Anthropic's reports call their input so."""
     return re.fullmatch(_UNCACHED, squashed(title)) is not None
 
 

@@ -3,6 +3,7 @@
 import re
 import warnings
 from array import array
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -27,11 +28,13 @@ _EITHER_ORDER = re.compile(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)\2\d\d(\d\d)?(?!\d
 _ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
 _ZONE_HOURS |= {"PDT": -7, "CET": 1, "CEST": 2, "BST": 1, "JST": 9}
 _ZONES = {name: hours * 3600 for name, hours in _ZONE_HOURS.items()}
+_EPOCH = "1970-01-01T00:00:00Z"
+"""The hour from which ISO 8601 is counted."""
 _USE_ISO = "Write dates as 2024-02-01 13:05:09."
 
 
 class Dates:
-    """Takes cells one by one. dateutil is too slow to read each, so it reads each hour once.
+    """dateutil is too slow to read each cell, so it reads each hour once.
 
     Only the whole file can say whether the day or the month is first, so both readings are kept.
     """
@@ -47,7 +50,20 @@ class Dates:
         self._orders: set[bool] = set()
         self._doubt: tuple[str, int] | None = None
 
-    def add(self, cell: str, line: int) -> None:
+    def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        if (seconds := _iso_seconds(cells)) is None:
+            for cell, line in zip(cells, lines, strict=True):
+                self._add(cell, line)
+            return
+        if _EPOCH not in self._hours:
+            if not self._hours:
+                self.offset = _offset(datetime.fromisoformat(cells[0]))
+            self._starts.append((0.0, 0.0))
+            self._hours[_EPOCH] = len(self._hours)
+        self._hour.extend([self._hours[_EPOCH]] * len(cells))
+        self._into_hour.extend(seconds)
+
+    def _add(self, cell: str, line: int) -> None:
         hour, seconds = cell, 0.0
         if clock := _MINUTES_AND_SECONDS.search(cell):
             # To the microsecond, as a datetime is.
@@ -71,7 +87,8 @@ class Dates:
         if self._doubt and not self._orders and np.ptp(np.diff(starts)):
             cause = f'"{self._doubt[0]}" may have the day or the month first. {_USE_ISO}'
             raise InputError(cause, place=f"{self._path}, {self._row} {self._doubt[1]}")
-        seconds: FloatArray = starts[self._hour, int(True in self._orders)] + self._into_hour
+        seconds: FloatArray = starts[self._hour, int(True in self._orders)]
+        seconds += self._into_hour
         undated = [bool(_CLOCK_ALONE.fullmatch(hour)) for hour in self._hours]
         if any(undated) and (not all(undated) or _wraps(seconds)):
             cause = f"has times with no date, on several days. {_USE_ISO}"
@@ -96,11 +113,27 @@ class Dates:
             month_first = _parsed(hour, day_first=False)
             day_first = _parsed(hour, day_first=True) if numeric else month_first
             if not self._hours:
-                self.offset = (month_first.utcoffset() or timedelta()).total_seconds()
+                self.offset = _offset(month_first)
             return month_first.timestamp(), day_first.timestamp()
         except (ValueError, ArithmeticError, Warning):
             cause = f'"{cell[:60]}" is not a time. Write seconds, or a date as 2024-02-01 13:05:09.'
             raise InputError(cause, place=f"{self._path}, {self._row} {line}") from None
+
+
+def _iso_seconds(cells: Sequence[str]) -> list[float] | None:
+    """None unless all are ISO 8601 to the second, each with a zone or none with one."""
+    if {cell[13:17:3] for cell in cells} != {"::"}:
+        return None
+    try:
+        moments = list(map(datetime.fromisoformat, cells))
+        epoch = datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)
+        return [(moment - epoch).total_seconds() for moment in moments]
+    except (ValueError, TypeError):
+        return None
+
+
+def _offset(moment: datetime) -> float:
+    return (moment.utcoffset() or timedelta()).total_seconds()
 
 
 def _parsed(text: str, *, day_first: bool) -> datetime:

@@ -2,6 +2,8 @@
 
 import re
 from array import array
+from collections.abc import Iterable
+from itertools import repeat
 
 import numpy as np
 
@@ -25,7 +27,9 @@ class Blocks:
     def __bool__(self) -> bool:
         return bool(self._ids)
 
-    def add(self, cells: list[str]) -> None:
+    def add(self, cells: Iterable[str], earlier: int) -> None:
+        """Any of the `earlier` rows that were not added have no blocks."""
+        self._counts.extend(repeat(0, earlier - len(self._counts)))
         for ids in map(_ID.findall, cells):
             self._ids.extend(map(hash, ids))
             self._counts.append(len(ids))

@@ -62,6 +62,10 @@ class Trace:
     def rate(self) -> float:
         return (len(self) - 1) / self.duration
 
+    def before(self, times: FloatArray) -> FloatArray:
+        """The requests that have arrived before each time."""
+        return np.searchsorted(self.arrival, times).astype(float)
+
     def scaled(self, load: float) -> Self:
         """The same requests, arriving `load` times as fast."""
         return replace(self, arrival=self.arrival / load, step=self.step / load)
@@ -82,21 +86,25 @@ def held(trace: Trace, role: Role) -> IntArray:
     return trace.input if role == "prefill" else trace.input + trace.output
 
 
-def reuse(trace: Trace) -> float | None:
+def reuse(trace: Trace, counts: FloatArray | None = None) -> float | None:
     """The share of all input tokens that is cached, if that is known."""
-    return None if trace.cached is None else float(trace.cached.sum() / trace.input.sum())
+    if trace.cached is None:
+        return None
+    return float(np.average(trace.cached, weights=counts) / np.average(trace.input, weights=counts))
 
 
-def mean_workload(trace: Trace, role: Role) -> Workload:
+def mean_workload(trace: Trace, role: Role, counts: FloatArray | None = None) -> Workload:
+    """Each request stands for one, or for its entry of `counts`."""
     # A request is in the batch for a step per output token, so that is its weight in the context.
-    decoding = np.average(trace.input + trace.output / 2, weights=trace.output)
-    input = round(trace.input.mean())
+    steps = trace.output if counts is None else trace.output * counts
+    decoding = np.average(trace.input + trace.output / 2, weights=steps)
+    input = round(np.average(trace.input, weights=counts))
     return Workload(
         role=role,
         input=input,
-        output=round(trace.output.mean()),
+        output=round(np.average(trace.output, weights=counts)),
         context=input if role == "prefill" else float(decoding),
         longest=int(held(trace, role).max()),
         longest_input=int(trace.input.max()),
-        prefix_hit=min(reuse(trace) or 0, MOST_CACHED),
+        prefix_hit=min(reuse(trace, counts) or 0, MOST_CACHED),
     )
