@@ -11,7 +11,7 @@ import planner
 from planner.question.demand import load_trace
 from planner.readers.traces import totals
 from planner.spec.errors import InputError
-from tests.readers.usage_forms import FORMS, START, UNCOUNTED, openai_buckets, page
+from tests.readers.usage_forms import FORMS, UNCOUNTED, openai_buckets, page
 
 SMALL = {"gpu": "h100", "speed": 30, "engine": "vllm", "role": "both", "tp": 1}
 
@@ -104,11 +104,21 @@ def test_totals_by_the_day_give_the_busiest_as_a_flat_day(usage, counts):
     assert any(note.startswith("Warning") and "flat" in note for note in day.assumptions)
 
 
+@pytest.mark.parametrize(("second", "seconds"), [("46172", 2 * 86400), ("46171.0416666667", 7200)])
+def test_dates_that_a_spreadsheet_saved_as_its_days(tmp_path, second, seconds):
+    text = f"usage_date_utc,uncached_input_tokens,output_tokens\n46171,90,9\n{second},90,9\n"
+    (path := tmp_path / "log.csv").write_text(text)
+    assert planner.show(path).duration_s == pytest.approx(seconds)
+
+
+def test_a_report_with_no_usage_gets_a_logs_error(usage):
+    with pytest.raises(InputError, match='no key for "input"'):
+        planner.show(usage("openai.json", 60, [0, 0]))
+
+
 def test_each_row_has_its_own_period(tmp_path):
-    rows = f"{START + 3000},{START + 3600},600,900,900\n{START + 3600},{START + 7200},3600,4k,4k\n"
-    (path := tmp_path / "log.csv").write_text(
-        "start,end,requests,in,out\n" + rows.replace("k", "000")
-    )
+    rows = "3000,3600,600,900,900\n3600,7200,3600,4000,4000\n"
+    (path := tmp_path / "log.csv").write_text("start,end,requests,in,out\n" + rows)
     assert planner.show(path).rates == pytest.approx([1] * 60)
 
 

@@ -1,6 +1,7 @@
 """Request logs: Azure's, BurstGPT's, Mooncake's, usage exports, and any of times and lengths."""
 
 import os
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -30,14 +31,13 @@ def is_trace(path: Path) -> bool:
         return False
     try:
         records = records_in(path, read_lines(path, limit=MAX_BYTES))
-        for batch in records.batches(5):
-            # A report may open with any number of idle periods.
-            if "input" in records.titles or not all(batch.column("end")):
-                break
     except InputError:
         return False
-    # A model's config is a JSON document too, and may have keys for lengths.
-    return records.titles.keys() >= set(NEEDED if records.row == "entry" else ("input", "output"))
+    with suppress(InputError):
+        next(records.batches(5), None)
+    # A report may open with idle periods. A model's config may have keys for lengths.
+    lengths = NEEDED if records.row == "entry" else ("input", "output")
+    return any(records.titles.keys() >= set(fields) for fields in (lengths, ("time", "end")))
 
 
 def read_log(

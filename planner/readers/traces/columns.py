@@ -6,6 +6,7 @@ import numpy as np
 
 from planner.physics.arrays import FloatArray
 from planner.spec.errors import InputError
+from planner.spec.units import DAY
 
 NEEDED = ("time", "input", "output")
 HINT = "A trace has a time, input tokens and output tokens, as in time_s,input,output."
@@ -151,6 +152,8 @@ def seconds_in_unit(times: FloatArray, title: str, place: str, *, usual: float |
         if EPOCH_SECONDS[0] <= first * unit and last * unit <= EPOCH_SECONDS[1]:
             return unit
     name, others = squashed(title), ("ms", "milliseconds")
+    if "date" in name and _SPREADSHEET_DAYS[0] < first <= last < _SPREADSHEET_DAYS[1]:
+        return DAY
     is_fractional = bool((times % 1).any())
     if is_fractional and _SPREADSHEET_DAYS[0] < first <= last < min(
         first + 62, _SPREADSHEET_DAYS[1]

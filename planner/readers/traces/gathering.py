@@ -99,6 +99,7 @@ class Gathering:
     def _is_served(self, counts: dict[str, FloatArray]) -> NDArray[np.bool_]:
         kept = np.ones(len(counts["input"]), bool)
         for reason, wrong in {
+            "with a count missing": np.isnan(counts["requests"]) & (counts["output"] > 0),
             "with no requests": ~(counts["requests"] > 0),
             "with a length missing": np.isnan(counts["input"] + counts["output"]),
             "with no output (failed)": counts["output"] == 0,
