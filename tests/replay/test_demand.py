@@ -52,12 +52,18 @@ def test_a_request_beyond_the_models_limit_is_cut_with_a_note(log):
     assert "Requests cut to the model's 40,960 tokens: 1." in question.notes
 
 
-@pytest.mark.parametrize("key", ["rate", "users", "input", "output", "context"])
+@pytest.mark.parametrize("key", ["rate", "users", "context"])
 def test_a_figure_beside_a_trace_is_refused(log, scenario, key):
     with pytest.raises(planner.InputError, match=f"give trace or {key}"):
         service(trace=log, **{key: 5})
     with pytest.raises(planner.InputError, match=f"mine.toml.*give trace or {key}"):
         service(scenario(f'trace = "log.csv"\n{key} = 5'))
+
+
+def test_a_length_beside_a_trace_holds(log):
+    own, changed = service(trace=log), service(trace=log, output=5)
+    assert (changed.workload.output, changed.workload.input) == (5, own.workload.input)
+    assert changed.targets.rate == own.targets.rate
 
 
 def test_a_scale_needs_a_trace():
