@@ -215,7 +215,9 @@ def test_a_time_limit_gives_the_best_plan_so_far_with_its_bound(tmp_path, monkey
 
 def test_ctrl_c_stops_a_search_without_a_traceback(tmp_path):
     announce = (
-        "import sys; from planner.solve.model import Model; from planner.cli import main;"
+        "import signal; from planner.solve.model import Model; from planner.cli import main;"
+        # A shell's background job inherits an ignored SIGINT.
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "mix = Model._mix; said = [];"
         "Model._mix = lambda *a: (said or said.append(print(flush=True)), mix(*a))[1];"
         "main()"

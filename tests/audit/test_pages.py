@@ -141,3 +141,11 @@ def test_damaged_pages_give_finite_figures_or_a_short_message(read, tmp_path):
             assert not re.search(r"=-?(nan|inf)\b", repr(answer))
             answers += 1
     assert answers > 30
+
+
+def test_a_total_beside_its_priorities_is_counted_once(tmp_path):
+    gauges = {"": 5, "0": 2, "1": 3}
+    text = page(300).replace("vllm:", "sglang:").replace("num_requests_running", "other")
+    text += "".join(f'sglang:num_running_reqs{{priority="{k}"}} {n}\n' for k, n in gauges.items())
+    (tmp_path / "page").write_text(text)
+    assert observe([tmp_path / "page"], None, None)[0].running == 5

@@ -301,3 +301,30 @@ def test_sglangs_drafts_come_with_the_flags_that_it_needs():
     findings = planner.audit(command, gpu="h200").findings
     flags = {change.flag for own in findings for change in own.changes}
     assert {"--speculative-eagle-topk", "--speculative-num-draft-tokens"} <= flags
+
+
+# The values are those of docker compose config.
+@pytest.mark.parametrize(
+    ("written", "ways"),
+    [
+        ("${A:-${B:-4}}", 4),
+        ("${A:-${TWO}}", 2),
+        ("${TWO:+8}", 8),
+        ("${A:+8}4", 4),
+        ("${EMPTY-8}2", 2),
+        ("${EMPTY:-8}", 8),
+        ("$SAME", 2),
+        ("$SPACED", 4),
+    ],
+)
+def test_compose_fills_in_its_variables(tmp_path, written, ways):
+    lines = ["TWO=2 # of them", "EMPTY=", "SAME=${TWO}", "SPACED=4 --port 1"]
+    (tmp_path / ".env").write_text("\n".join(lines))
+    source = saved(tmp_path, COMPOSE.replace("--port 30000", f"--tp {written}"))
+    assert planner.audit(source, gpu="h100").pools[0].tp == ways
+
+
+def test_a_stray_word_is_named_by_its_place():
+    answer = planner.audit(f"{COMMAND} hunter2", gpu="h100").model_dump_json()
+    assert "a stray word after -tp" in answer
+    assert "hunter2" not in answer

@@ -336,3 +336,9 @@ def test_no_odd_value_crashes_or_is_echoed(read, content, value, data):
 def test_a_file_cut_anywhere_does_not_crash(read, text, length):
     with suppress(InputError):
         read(text[:length])
+
+
+def test_a_saved_run_that_ramps_up_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps(VLLM | {"ramp_up_strategy": "linear"}))
+    with pytest.raises(InputError, match="mixes loads"):
+        read_benchmarks(tmp_path / "run.json")

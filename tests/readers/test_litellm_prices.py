@@ -42,6 +42,7 @@ def test_a_pasted_list_gives_its_prices(read, encoding):
     ("more", "note"),
     [
         ({"output_cost_per_reasoning_token": 4e-06}, "output_cost_per_reasoning_token"),
+        ({"off_peak_pricing": {"hours_utc": "16:30-00:30"}}, "off_peak_pricing"),
         ({"output_cost_per_token": 0}, "0 for its output"),
     ],
 )

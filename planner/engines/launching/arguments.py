@@ -83,7 +83,7 @@ class Arguments:
     def _pairs(self, words: list[str]) -> Iterator[tuple[str, Any]]:
         """A flag that is no setting takes the words up to the next flag, unless the model can only
         be among them."""
-        takes_words, flag_before, last_path = False, "", None
+        takes_words, flag_before, last_path, flag_said = False, "", None, "the model"
         while words:
             flag, has_value, value = (word := words.pop()).partition("=")
             if not _FLAG.fullmatch(flag):
@@ -92,10 +92,13 @@ class Arguments:
                     last_path = word if is_safe and "/" in word else last_path
                 elif "model" in self.values and (variable := _VARIABLE.fullmatch(word)):
                     self.unmodelled.append(f"${variable[1]} (not set here)")
-                elif word:
-                    self.values.setdefault("model", word)
+                elif word and "model" not in self.values:
+                    self.values["model"] = word
+                elif word and word != self.values["model"]:
+                    # It may be a secret, so only its place is told.
+                    self.unmodelled.append(f"a stray word after {flag_said}")
                 continue
-            flag_before = _plain(flag)
+            flag_before, flag_said = _plain(flag), flag
             setting = self._table.settings.get(_plain(flag))
             is_secret = bool(_SECRET.search(flag)) and not setting
             is_switch = setting in self._table.switches

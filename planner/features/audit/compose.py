@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from io import StringIO
 from pathlib import Path
 from typing import Any
+
+from dotenv.parser import parse_stream
 
 from planner.features.audit import shell
 from planner.features.audit.commands import (
@@ -19,8 +22,14 @@ from planner.features.audit.commands import (
 )
 from planner.spec.files import read_text
 from planner.spec.launch import placeholder
+from planner.spec.units import MIB
 
-_VARIABLE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)(?::?([-?])([^}]{0,1000}))?\})")
+_MAX_ENV_BYTES = MIB
+_NESTED = r"(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+"
+_VARIABLE = re.compile(
+    r"\$(?:(?P<dollar>\$)|(?P<bare>\w+)"
+    rf"|\{{(?P<name>\w+)(?:(?P<colon>:)?(?P<sign>[-+?])(?P<word>{_NESTED}))?\}})"
+)
 _DOUBTS = {
     "profiles": "It is counted, though it starts only under its profiles.",
     "extends": "What it extends is not read. Give what docker compose config prints.",
@@ -28,26 +37,43 @@ _DOUBTS = {
 }
 
 
+class _Variables:
+    """Compose takes them from the .env file, and expands them as a shell does."""
+
+    def __init__(self, path: Path) -> None:
+        self._budget = shell.Budget()
+        self._values: dict[str, str] = {}
+        text = read_text(path, limit=_MAX_ENV_BYTES) if is_file(path) else ""
+        for line in parse_stream(StringIO(text)):
+            if line.key and line.value is not None:
+                self._values[line.key] = self.filled(line.value)
+
+    def filled(self, text: str) -> str:
+        return _VARIABLE.sub(self._one, text)
+
+    def _one(self, found: re.Match[str]) -> str:
+        if found["dollar"]:
+            return "$"
+        name = found["bare"] or found["name"]
+        value = self._values.get(name)
+        self._budget.spend(1, len(value or ""))
+        is_set = bool(value) if found["colon"] else value is not None
+        if found["sign"] == "+":
+            return self.filled(found["word"]) if is_set else ""
+        if is_set:
+            return value or ""
+        return self.filled(found["word"]) if found["sign"] == "-" else placeholder(name)
+
+
 def servers(document: Mapping[str, Any], folder: Path) -> Iterator[Found]:
-    """Variables come from the .env file beside it, as Compose takes them."""
     if not (services := as_table(document.get("services"))):
         return
-    text = read_text(folder / ".env") if is_file(folder / ".env") else ""
-    budget = shell.Budget()
-    variables = {
-        name: " ".join(own) for name, own in shell.parse(text, {}, budget).variables.items()
-    }
+    variables = _Variables(folder / ".env")
 
     def filled(value: object) -> Any:
-        def one(found: re.Match[str]) -> str:
-            name = found[2] or found[3]
-            default = found[5] if found[4] == "-" else placeholder(name or "")
-            budget.spend(1, len(variables.get(name, "")))
-            return found[1] or variables.get(name) or default
-
         if isinstance(value, list):
-            return [_VARIABLE.sub(one, word) for word in as_words(value)]
-        return _VARIABLE.sub(one, value) if isinstance(value, str) else value
+            return list(map(variables.filled, as_words(value)))
+        return variables.filled(value) if isinstance(value, str) else value
 
     for name, own in services.items():
         service, place = as_table(own), f"service {name}"

@@ -29,6 +29,7 @@ _OF_EVERY_REQUEST = re.compile(
 # Prometheus adds the first two, to tell the servers that it scrapes apart.
 _CHOSEN = ("instance", "pod", "model_name")
 _ADDED = ("engine", "dp_rank", "finished_reason", "is_streaming", "cache_source", *_REPEATING)
+_BY_PRIORITY = ("num_running_reqs", "num_queue_reqs")
 _UNSERVED = ("abort", "error")
 _MOST_SHOWN = 5
 
@@ -103,10 +104,13 @@ class _Series:
     def values(self, *names: str) -> list[float]:
         for name in names:
             rows = [(dict(key), value) for key, value in self._page.get(name, {}).items()]
+            # SGLang gives a gauge for each priority, beside their total under an empty one.
+            if name in _BY_PRIORITY:
+                rows = [row for row in rows if not row[0].get("priority")] or rows
             if any(math.isnan(value) for _, value in rows):
                 self._unusable.add(name)
             elif rows:
-                pairs = [set(key) for key in self._page[name]]
+                pairs = [set(labels.items()) for labels, _ in rows]
                 self._splitting |= {
                     label for label, _ in set.union(*pairs) - set.intersection(*pairs)
                 }

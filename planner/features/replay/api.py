@@ -6,6 +6,7 @@ from typing import Unpack
 from planner.features.replay import playing
 from planner.features.replay.options import Parsed, ReplayOptions
 from planner.question.demand import load_trace, refuse_without_trace
+from planner.question.effects import unused
 from planner.question.saved import checked_pools, in_plan, load_plan
 from planner.question.table import parsed
 from planner.spec.base import Progress
@@ -63,7 +64,7 @@ def replay(
             input=planned.mean_input,
             output=output,
         )
-    return playing.replay(
+    answer = playing.replay(
         service,
         deployment,
         inputs,
@@ -73,6 +74,8 @@ def replay(
         is_sample=trace is None,
         progress=progress,
     )
+    notes = unused(options, ["seed"] * (trace is not None), "on a trace, which is played as it is")
+    return answer.model_copy(update={"assumptions": (*notes, *answer.assumptions)})
 
 
 def _name(path: Reference) -> str:

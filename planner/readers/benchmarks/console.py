@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from planner.readers.benchmarks.invocation import Invocation
-from planner.readers.benchmarks.level import UNKNOWN_LOAD, Level
+from planner.readers.benchmarks.level import RAMPED, UNKNOWN_LOAD, Level
 from planner.readers.benchmarks.records import Record
 from planner.readers.benchmarks.serving import sglang_level, vllm_level
 from planner.readers.delimited import number_in
@@ -123,8 +123,7 @@ def console_level(block: Block) -> Level:
         raise block.clash
     rows = {key: (value, block.place) for key, value in block.above.items()} | block.rows
     if "ramp_up" in rows:
-        cause = "ramps its rate up, and so mixes loads in one result. Run each rate by itself."
-        raise InputError(cause, place=block.place)
+        raise InputError(RAMPED, place=block.place)
     fields = {key: _value(key, *row) for key, row in rows.items()}
     is_sglang = not _SGLANG_ONLY.isdisjoint(rows)
     if fields.get("completed") != 0:

@@ -22,6 +22,7 @@ QUEUE_REQUESTS = 4
 QUEUE_SHARE = 0.25
 
 UNKNOWN_LOAD = "The file does not say how load was sent, so concurrency is the mean in flight."
+RAMPED = "ramps its rate up, and so mixes loads in one result. Run each rate by itself."
 TPOT_DERIVED = "TPOT is worked out from the request latency and TTFT."
 
 _MOCK = re.compile(r"(?<![a-z])mock(?![a-z])", re.IGNORECASE)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from planner.readers.benchmarks.level import (
+    RAMPED,
     TPOT_DERIVED,
     Level,
     Times,
@@ -18,6 +19,8 @@ def is_vllm(record: Record) -> bool:
 
 
 def vllm_level(record: Record) -> Level:
+    if record.get("ramp_up_strategy"):
+        raise record.error(RAMPED)
     failed = record.number("failed")
     if failed is None:
         failed = max((record.number("num_prompts") or 0) - record.needed("completed"), 0)

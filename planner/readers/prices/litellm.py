@@ -17,6 +17,7 @@ _MOST_PER_TOKEN = 1
 _MOST_SHOWN = 6
 _NAMED = "input_cost_per_token", "output_cost_per_token", "input_cost_per_request"
 _CACHED = "cache_read_input_token_cost", "input_cost_per_token_cache_hit"
+_IS_PRICE = re.compile("cost|(?<!tiered_)pricing")
 # Prices of other lengths, media, tools and classes of service, which plain text does not pay.
 _ELSEWHERE = re.compile(
     r"_above_[0-9]+k_tokens$|cache_creation|image|audio|video|pixel|search|batches|priority|flex"
@@ -49,7 +50,7 @@ def read_entry(path: Path, name: str, prompt: int) -> tuple[ApiPrice, list[str]]
     notes = []
     if (price("cache_creation_input_token_cost") or 0) > input:
         notes.append(f"{name} charges more for writing to its cache, which is not counted.")
-    others = (key for key in entry if "cost" in key and key not in (*_NAMED, *_CACHED))
+    others = (key for key in entry if _IS_PRICE.search(key) and key not in (*_NAMED, *_CACHED))
     if unused := [shortened(key) for key in others if entry[key] and not _ELSEWHERE.search(key)]:
         notes.append(f"{name} also has {listed(unused[:_MOST_SHOWN])}, which is not counted.")
     if not (input and output):

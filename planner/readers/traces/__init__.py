@@ -18,7 +18,7 @@ from planner.spec.units import GIB
 _TRACE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".gz")
 
 MAX_BYTES = 32 * GIB
-MAX_ROWS = 20_000_000
+MAX_ROWS = 100_000_000
 
 _BATCH = 10_000
 
