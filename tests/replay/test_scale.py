@@ -78,3 +78,9 @@ def test_a_long_trace_is_passed_whole_with_no_replica_to_spare(monkeypatch):
     (pool,) = sampled.pools
     fewer = pool.model_copy(update={"replicas": pool.replicas - 1})
     assert not planner.replay(sampled.model_copy(update={"pools": (fewer,)}), trace=TRACE).passes
+
+
+def test_a_plan_for_the_mean_that_holds_the_tail_takes_one_replay():
+    asked = {"rate": 4, "input": 1000, "output": 100, **QUESTION}
+    tail = planner.plan("qwen3-8b", percentile=99, **asked)
+    assert (tail.gpus, tail.tail.replays) == (planner.plan("qwen3-8b", **asked).gpus, 1)

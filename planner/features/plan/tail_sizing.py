@@ -54,15 +54,18 @@ def tail_plan(
     is_stricter = (question.service.targets.percentile or 0) > MEDIAN
     least = for_mean.cost if for_mean and is_stricter else 0
     search = _Search(solver, trials := Trials(question, timing, trace, replays.next, least))
-    counts, stretch = None, busiest_stretch(trace, question.service) if trials.is_on_trace else None
-    if stretch:
+    mean = _counts(for_mean) if for_mean else None
+    # Nothing may then cost less, so there is nothing to search for.
+    counts = mean if mean and least and trials.miss(mean) is None else None
+    notes = []
+    if not counts and trials.is_on_trace and (stretch := busiest_stretch(trace, question.service)):
         chosen = _Search(solver, Trials(question, timing, stretch, replays.next)).cheapest()
-        counts = chosen and recounted(chosen, trials)
-    notes = [_SAMPLED.format(len(stretch), len(trace))] if stretch and counts else []
-    counts = search.trimmed(counts) if counts else search.cheapest()
+        if counts := chosen and recounted(chosen, trials):
+            notes.append(_SAMPLED.format(len(stretch), len(trace)))
+    counts = trials.trimmed(counts) if counts else search.cheapest()
     is_beaten = for_mean and counts and trials.plan(counts).cost < for_mean.cost
-    if for_mean and not is_beaten and trials.miss(_counts(for_mean)) is None:
-        counts = search.trimmed(_counts(for_mean))
+    if mean and not is_beaten and trials.miss(mean) is None:
+        counts = trials.trimmed(mean)
     if counts is None:
         if solver.question.layouts == "tested":
             return tail_plan(question.widened(), timing, trace, progress)
@@ -73,7 +76,7 @@ def tail_plan(
     tail = Tail(
         replayed=trials.latencies(counts),
         for_mean=for_mean and alternative(for_mean, plan),
-        mean_replayed=for_mean and trials.latencies(_counts(for_mean)),
+        mean_replayed=trials.latencies(mean) if mean else None,
         extra_cost=plan.cost / for_mean.cost - 1 if for_mean and for_mean.cost else None,
         replays=replays.done,
     )
@@ -120,7 +123,7 @@ class _Search:
             for shape in dict.fromkeys([*cheapest[:1], own[0]]):
                 self._vary(shape)
         best = self._cheapest_joined()
-        return best and self.trimmed(best)
+        return best and self.trials.trimmed(best)
 
     def why_none(self) -> str:
         missed = {why for _, why in self._sized.values()}
@@ -235,14 +238,6 @@ class _Search:
                 if is_new and self.trials.keeps_shared_limits(more):
                     heappush(queue, (self._total(more), 2, next(order), more))
         return next((own for *_, own in sorted(queue) if self.trials.miss(own) is None), None)
-
-    def trimmed(self, counts: Counts) -> Counts:
-        """Until each pool fails with one replica fewer."""
-        for shape, replicas in counts.items():
-            fewer = {**counts, shape: replicas - 1}
-            if replicas > 1 and self.trials.miss(fewer) is None:
-                return self.trimmed(fewer)
-        return counts
 
     def _pairs(self, one: Deployment, other: Deployment) -> bool:
         question = self._solver.question

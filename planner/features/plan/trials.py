@@ -94,11 +94,24 @@ class Trials:
         """Likewise, in few replays if the guess is close."""
         if self.miss({pool: guess}):
             return self.fewest(pool, guess, math.inf)[0]
-        step = 1
-        while step < guess and self.miss({pool: guess - step}) is None:
-            guess, step = guess - step, step * 2
-        counts = range(max(guess - step + 1, 1), guess + 1)
-        return counts[bisect_left(counts, True, key=lambda n: self.miss({pool: n}) is None)]
+        return self.trimmed({pool: guess})[pool]
+
+    def trimmed(self, counts: Counts) -> Counts:
+        """From pools that pass, until each misses with one replica fewer."""
+        for pool, replicas in counts.items():
+            if (fewer := self._fewest_beside(counts, pool)) < replicas:
+                return self.trimmed({**counts, pool: fewer})
+        return counts
+
+    def _fewest_beside(self, counts: Counts, pool: Deployment) -> int:
+        def passes(replicas: int) -> bool:
+            return self.miss({**counts, pool: replicas}) is None
+
+        enough, step = counts[pool], 1
+        while step < enough and passes(enough - step):
+            enough, step = enough - step, step * 2
+        left = range(max(enough - step + 1, 1), enough + 1)
+        return left[bisect_left(left, True, key=passes)]
 
     def plan(self, counts: Counts) -> Plan:
         if (key := tuple(counts.items())) not in self._plans:
