@@ -14,6 +14,8 @@ import numpy as np
 from commands import run
 
 QUESTION = "plan qwen3-8b --gpu h100 --speed 30 --ttft 1s --json"
+# The plan for the mean misses these, so there is a search.
+LONG = "--input p50=2000,p99=26k --output mean=300,sd=300"
 
 
 def write_trace(path, count):
@@ -39,6 +41,7 @@ def main(largest):
         plan, other, trace = (Path(folder, name) for name in ("plan.json", "other.json", "t.csv"))
         for rate, saved in ((100, other), (1000, plan), (4000, other)):
             timed(f"p99 at {rate:,} req/s", f"{QUESTION} --rate {rate} --percentile 99", saved)
+        timed("p99 with long prompts", f"{QUESTION} --rate 1000 --percentile 99 {LONG}", other)
         for count in (n for n in (100_000, 1_000_000) if n <= largest):
             timed(f"{count:,} random requests", f"replay {plan} --requests {count} --json", other)
         write_trace(trace, min(largest, 1_000_000))

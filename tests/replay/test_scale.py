@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import planner
-from planner.features.plan import long_traces
+from planner.features.plan import long_traces, trials
+from planner.features.replay.cluster import play
 from planner.features.replay.playing import random_requests
 from planner.readers.traces.trace import Prefixes, Trace
 
@@ -84,3 +85,19 @@ def test_a_plan_for_the_mean_that_holds_the_tail_takes_one_replay():
     asked = {"rate": 4, "input": 1000, "output": 100, **QUESTION}
     tail = planner.plan("qwen3-8b", percentile=99, **asked)
     assert (tail.gpus, tail.tail.replays) == (planner.plan("qwen3-8b", **asked).gpus, 1)
+
+
+LONG_PROMPTS = {
+    **{"gpu": "h100", "speed": 30, "ttft": "1s", "rate": 100, "percentile": 99},
+    **{"input": "p50=2000,p99=26k", "output": "mean=100,sd=100"},
+}
+
+
+@pytest.mark.parametrize("knows_the_transfer", [True, False])
+def test_a_prefill_pool_that_is_quick_enough_only_alone_gives_way(monkeypatch, knows_the_transfer):
+    """One H100 reads the p99 prompt in just under a second, which leaves no time to send it."""
+    if not knows_the_transfer:
+        monkeypatch.setattr(trials, "play", lambda *a, hands_over, **more: play(*a, **more))
+    plan = planner.plan("qwen3-8b", role="split", **LONG_PROMPTS)
+    assert plan.pools[0].tp > 1
+    assert planner.replay(plan).passes

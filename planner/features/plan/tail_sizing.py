@@ -34,7 +34,7 @@ _TIGHTER = {"first_token": 0.6, "speed": 0.75}
 _BUSIER = 1.4
 _RIVALS, _WORTH_TRYING = 3, 1.2
 _CHUNKS = (2048, 1024, 768, 512)
-_MOST_JOINT_REPLAYS = 24
+_MOST_JOINT_REPLAYS, _AMPLE = 24, 4
 _USUAL_REPLAYS = 50
 _SAMPLED = (
     "Layouts were compared on the busiest {:,} requests in a row, so another may be cheaper. "
@@ -107,10 +107,20 @@ class _Search:
     def __init__(self, solver: Solver, trials: Trials) -> None:
         self._solver, self.trials = solver, trials
         self._sized: dict[Deployment, tuple[int | None, str | None]] = {}
+        self._only_alone: dict[Deployment, str] = {}
         self._proposed: dict[Deployment, Pool] = {}
         self._offers = {offer.gpu.name: offer for offer in solver.question.offers}
 
     def cheapest(self) -> Counts | None:
+        """A prefill pool that passes only alone has kept dearer pools out, so they get a turn."""
+        for _ in range(_ROUNDS):
+            self._sized = {shape: (None, why) for shape, why in self._only_alone.items()}
+            known = len(self._only_alone)
+            if (best := self._searched()) or len(self._only_alone) == known:
+                break
+        return best
+
+    def _searched(self) -> Counts | None:
         arrangements = self._solver.question.arrangements
         for split in sorted({own == "split" for own in arrangements}, reverse=True):
             self._propose(Only(split=split))
@@ -118,7 +128,7 @@ class _Search:
             self._challenge(leader)
         for role in dict.fromkeys(shape.role for shape in self._proposed):
             own = [shape for shape in self._proposed if shape.role == role]
-            passing = [shape for shape in own if self._sized[shape][0]]
+            passing = [shape for shape in own if self._sized.get(shape, (None,))[0]]
             cheapest = sorted(passing, key=lambda s: self._cost(s, self._sized[s][0] or 0))
             for shape in dict.fromkeys([*cheapest[:1], own[0]]):
                 self._vary(shape)
@@ -232,6 +242,10 @@ class _Search:
             *_, counts = heappop(queue)
             if self.trials.miss(counts) is None:
                 return counts
+            # With so much room hardly a request waits, so more replicas would not help.
+            if why := self.trials.miss({s: _AMPLE * (self._sized[s][0] or 1) for s in counts}):
+                self._only_alone[next(iter(counts))] = why
+                continue
             for shape, replicas in counts.items():
                 more = {**counts, shape: replicas + 1 + replicas * tries // 50}
                 is_new = all(more != own for *_, own in queue)

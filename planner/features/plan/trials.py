@@ -139,7 +139,10 @@ class Trials:
         targets = question.service.targets
         limit = patience(targets, self._percentile, len(self._trace)) if hurry else None
         pools = [(self._servers[pool], count) for pool, count in counts.items()]
-        played = play(pools, self._trace, patience=limit, progress=self._on_replay())
+        sends = not self._is_whole(counts)
+        played = play(
+            pools, self._trace, patience=limit, hands_over=sends, progress=self._on_replay()
+        )
         if not played.gave_up:
             seen = judged(played, targets, self._percentile, is_sample=not self.is_on_trace)
             self._seen[tuple(counts.items())] = seen

@@ -68,22 +68,28 @@ def play(
     clients: int | None = None,
     sample_every: float | None = None,
     patience: Patience | None = None,
+    hands_over: bool = False,
     progress: Progress | None = None,
 ) -> Played:
-    """With `clients`, only so many requests arrive on time, and each later one as another ends."""
-    cluster = _Cluster(pools, trace, clients, patience or Patience())
+    """With `clients`, only so many requests arrive on time, and each later one as another ends.
+
+    A prefill pool that `hands_over` sends its caches even with no decode pool to take them.
+    """
+    cluster = _Cluster(pools, trace, clients, patience or Patience(), hands_over)
     cluster.run(sample_every, progress)
     return cluster.played()
 
 
 class _Cluster:
-    def __init__(self, pools: Pools, trace: Trace, clients: int | None, patience: Patience) -> None:
+    def __init__(
+        self, pools: Pools, trace: Trace, clients: int | None, patience: Patience, hands_over: bool
+    ) -> None:
         self._ledger = ledger = Ledger(trace)
         roles = dict.fromkeys(
             sorted((s.role for s, _ in pools), key=lambda role: role != "prefill")
         )
         self._phases = [Phase([own for own in pools if own[0].role == r], ledger) for r in roles]
-        self._last_role = [*roles][-1]
+        self._last_role, self._sends = [*roles][-1], hands_over or len(roles) > 1
         self._on_time, self._is_closed = min(clients or len(trace), len(trace)), bool(clients)
         self._released = self._on_time
         self._events: list[tuple[float, int, int, int]] = [(ledger.arrival[0], _ARRIVE, 0, 0)]
@@ -160,7 +166,8 @@ class _Cluster:
 
     def _enter(self, phase: int, request: int, now: float) -> None:
         ledger = self._ledger
-        if not ledger.left[request]:
+        if not ledger.left[request] or phase == len(self._phases):
+            self._sending.pop(request, None)
             ledger.first[request] = ledger.end[request] = now
             self._leave(request, now)
             return
@@ -187,7 +194,7 @@ class _Cluster:
             self._phases[phase].count(number, request, -1)
             if engine.server.role != "prefill":
                 ledger.end[request] = now
-            elif len(self._phases) == 1:
+            elif not self._sends:
                 ledger.first[request] = ledger.end[request] = now
             else:
                 self._send(request, number, now)
