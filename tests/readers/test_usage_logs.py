@@ -120,3 +120,39 @@ def test_a_damaged_log_is_a_sound_trace_or_an_error(log):
             continue
         assert trace.arrival[0] == 0 < trace.rate
         assert min(trace.input.min(), trace.output.min()) >= 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "t_s,request_size,response_size,context_length,prompt_tokens,completion_tokens\n"
+        + "".join(f"{t},6400,1900,128000,1500,200\n" for t in (0, 7)),
+        "t_s,context_length,response_size,input_len,output_len\n"
+        + "".join(f"{t},128000,1900,1500,200\n" for t in (0, 7)),
+        "".join(
+            json.dumps(
+                {"t_s": t, "limits": {"input_tokens": 128000}}
+                | {"prompt_tokens": 1500, "completion_tokens": 200}
+            )
+            + "\n"
+            for t in (0, 7)
+        ),
+    ],
+)
+def test_a_count_of_tokens_is_preferred_to_a_size_or_a_limit(log, content):
+    facts = planner.show(log(content))
+    assert (facts.input.mean, facts.output.mean) == (1500, 200)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_gateways_daily_activity_is_not_read_from_its_breakdown(log, is_sorted):
+    def metrics(n):
+        tokens = {"prompt_tokens": 700 * n, "completion_tokens": 50 * n}
+        return tokens | {"api_requests": n + 9, "successful_requests": n}
+
+    day = {"metrics": metrics(8640), "breakdown": {"models": {"a": metrics(640)}}}
+    days = [{"date": f"2026-03-0{d}"} | day for d in (1, 2)]
+    page = {"results": days, "metadata": {"total_prompt_tokens": 12_096_000, "has_more": False}}
+    facts = planner.show(log(json.dumps(page, indent=1, sort_keys=is_sorted), "activity.json"))
+    assert (facts.rate, facts.input.mean, facts.output.mean) == (0.1, 700, 50)
+    assert "breakdown" in facts.warnings[-1]

@@ -23,9 +23,11 @@ _UNITS = {
 _ANY_UNIT = "|".join(_UNITS.values())
 _ZONE = "(utc|gmt|local|iso|unix|epoch)?"
 _TOKENS = "(tokens?|toks?|len|length|size)+(count)?"
+_SAYS_TOKENS = "(tokens?|toks?)(len|length|size)?(count)?"
 _COUNT = "(usage|genaiusage)?(n|num|numberof|total)?"
 
 _UNCACHED = f"{_COUNT}(uncachedinputtokens|inputuncachedtokens|inputtokensnocache)"
+_REPLY = "(output|completion|generated|generation|gen|response|reply|decode|out)"
 _WRITE = "(cache(creation|write))"
 
 EPOCH_SECONDS = (9e8, 4.2e9)
@@ -41,7 +43,8 @@ def _write(life: str) -> str:
     return f"{_WRITE}?(ephemeral)?{life}inputtokens|{_COUNT}inputtokens{_WRITE}{life}"
 
 
-# By preference: a bare "time" may be a latency, and a bare "prompt" its text.
+# By preference: a bare "time" may be a latency, and a bare "prompt" its text, a "response_size"
+# bytes, and a "context_length" the model's limit.
 _PATTERNS = {
     "time": [
         _time("(request)?(arrival|arrived|received)(at|time|timestamp)?"),
@@ -55,15 +58,20 @@ _PATTERNS = {
     "date": ["date|day", f"usagedate{_ZONE}"],
     "end": [_time("(end|ending)(at|time)?")],
     "input": [
-        f"{_COUNT}(input|prompt|context|request|prefill|in){_TOKENS}|tokens?(in|input|prompt)|isl",
+        f"{_COUNT}(input|prompt){_SAYS_TOKENS}",
+        f"{_COUNT}((context|request|prefill|in){_SAYS_TOKENS}|(input|prompt)len(gth)?)",
+        "tokens?(in|input|prompt)|isl",
+        f"{_COUNT}(input|prompt|context|request|prefill|in){_TOKENS}",
         "input(sequence|seq)len(gth)?|promptevalcount",
         _UNCACHED,
         "input|in",
         "prompt|context|prefill",
     ],
     "output": [
-        f"{_COUNT}(output|completion|generated|generation|gen|response|reply|decode|out){_TOKENS}",
-        "tokens?(out|output|completion|generated)|osl|output(sequence|seq)len(gth)?|evalcount",
+        f"{_COUNT}{_REPLY}{_SAYS_TOKENS}",
+        f"{_COUNT}(output|completion)len(gth)?|tokens?(out|output|completion|generated)|osl",
+        f"{_COUNT}{_REPLY}{_TOKENS}",
+        "output(sequence|seq)len(gth)?|evalcount",
         "output|out",
         "completion|generated|response|reply|decode",
     ],
@@ -74,7 +82,10 @@ _PATTERNS = {
     "cache_write": [f"{_COUNT}({_WRITE}(input)?{_TOKENS}|inputtokens{_WRITE})"],
     "write_5m": [_write("5m")],
     "write_1h": [_write("1h")],
-    "requests": [f"{_COUNT}(model|api)?(requests|calls)|(request|call)s?count"],
+    "requests": [
+        f"{_COUNT}successfulrequests",
+        f"{_COUNT}(model|api)?(requests|calls)|(request|call)s?count",
+    ],
     "model": ["model(name)?", "model(version|id|group)"],
     "status": ["(http|response)?status(code)?"],
     "id": ["(message|response)id", "requestid", "id"],

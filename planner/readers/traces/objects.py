@@ -31,7 +31,8 @@ Keys = tuple[str | None, ...]
 _DECODER = json.JSONDecoder()
 _FILLED = re.compile(r"[^\s\ufeff]")
 _LISTS = ("data", "results")
-_INPUT = FIELDS.index("input")
+_DEPTH = 3
+_TIME, _INPUT = FIELDS.index("time"), FIELDS.index("input")
 
 
 def is_empty(line: str) -> bool:
@@ -137,8 +138,9 @@ class Objects(Records):
             return
         key = next((key for key in _LISTS if isinstance(record.get(key), list)), None)
         around = {name: value for name, value in record.items() if name != key}
-        # A request's own list is only a part of it.
-        if not (key and depth) or _keys(tuple(_flat(around)))[_INPUT]:
+        keys = _keys(tuple(_flat(around)))
+        # A request's own list is only a part of it. A page may sum its rows, but has no time.
+        if not (key and depth) or (keys[_TIME] and keys[_INPUT]):
             yield record
             return
         is_page = self._count_page(_flat(around))
@@ -169,12 +171,24 @@ def _objects_of(line: str) -> list[Object]:
     return records
 
 
-def _flat(record: Object, depth: int = 3) -> Object:
-    """OpenAI's replies keep their counts in `usage`. An outer key hides an inner one."""
-    for value in record.values() if depth else ():
-        if isinstance(value, dict):
-            record = _flat(value, depth - 1) | record
-    return record
+def _nested(record: Object) -> list[Object]:
+    """It and the objects within it, the outer ones first."""
+    objects = level = [record]
+    for _ in range(_DEPTH):
+        if not (level := [v for outer in level for v in outer.values() if isinstance(v, dict)]):
+            break
+        objects = objects + level
+    return objects
+
+
+def _flat(record: Object) -> Object:
+    """OpenAI's replies keep their counts in `usage`. An outer key is first, and hides an inner."""
+    flat: Object = {}
+    for each in (objects := _nested(record)):
+        flat |= each
+    for each in reversed(objects[:-1]):
+        flat |= each
+    return flat
 
 
 @lru_cache(maxsize=256)
@@ -182,10 +196,17 @@ def _keys(shape: tuple[str, ...]) -> Keys:
     return tuple(map(dict(zip(named(list(shape)), shape, strict=True)).get, FIELDS))
 
 
-def _others(record: Object, used: Collection[str | None], depth: int = 3) -> Iterator[str]:
+def _others(record: Object, used: Collection[str | None]) -> Iterator[str]:
     """The keys that are not read. An object of which nothing is read has one name."""
-    for key, value in record.items():
-        if depth and isinstance(value, dict) and _flat(value).keys() & used:
-            yield from _others(value, used, depth - 1)
-        elif key not in used:
-            yield key
+    objects = _nested(record)
+    holders = {key: next(o for o in objects if key in o) for key in used if key}
+    read = set(map(id, holders.values()))
+
+    def within(outer: Object, depth: int) -> Iterator[str]:
+        for key, value in outer.items():
+            if depth and isinstance(value, dict) and not read.isdisjoint(map(id, _nested(value))):
+                yield from within(value, depth - 1)
+            elif key not in holders:
+                yield key
+
+    return within(record, _DEPTH)
