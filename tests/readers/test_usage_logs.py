@@ -156,3 +156,15 @@ def test_a_gateways_daily_activity_is_not_read_from_its_breakdown(log, is_sorted
     facts = planner.show(log(json.dumps(page, indent=1, sort_keys=is_sorted), "activity.json"))
     assert (facts.rate, facts.input.mean, facts.output.mean) == (0.1, 700, 50)
     assert "breakdown" in facts.warnings[-1]
+
+
+def test_a_gateways_own_answers_reach_no_model(log):
+    ids = ["chatcmpl-a", "chatcmpl-a_cache_hit1780012803.5", "chatcmpl-b"]
+    rows = "".join(f"{id},{2 * t},40,4\n" for t, id in enumerate(ids))
+    facts = planner.show(log("request_id,t_s,prompt_tokens,completion_tokens\n" + rows))
+    assert (facts.rate, facts.skipped) == (0.25, {"answered from the gateway's cache": 1})
+
+
+def test_ids_from_a_few_numbers_are_no_repeats(log):
+    rows = "".join(f"chatcmpl-{t % 3},{t},40,4\n" for t in range(9))
+    assert planner.show(log("id,t_s,in,out\n" + rows)).requests == 9

@@ -16,7 +16,10 @@ _FAILED = re.compile(
 )
 _SERVED = re.compile(r"2\d\d\b.*|ok|success(ful)?|succeeded|completed?|done|finished", re.I)
 # Other ids may be of a user or a conversation, or start again in files that were joined.
-_OF_ONE_REPLY = ("msg_", "req_", "resp_", "chatcmpl-")
+# Ollama draws its own from a thousand numbers.
+_OF_ONE_REPLY = re.compile(r"(msg_|req_|resp_|chatcmpl-)(?!\d{1,3}$)")
+_FROM_CACHE = "_cache_hit"
+"""LiteLLM's mark on the id of a request that it answered itself, with no model."""
 _MOST_NAMED = 8
 
 
@@ -33,9 +36,14 @@ class Choice:
             if reason := self._why_not(model, status, rows):
                 skipped[reason] += rows
                 left_out.add((model, status))
-        if not left_out:
-            return np.ones(len(batch), bool)
-        return np.array([row not in left_out for row in zip(models, statuses, strict=True)])
+        kept = np.ones(len(batch), bool)
+        if left_out:
+            kept[:] = [row not in left_out for row in zip(models, statuses, strict=True)]
+        if "id" in batch.cells:
+            is_cached = kept & [_FROM_CACHE in cell for cell in batch.cells["id"]]
+            skipped["answered from the gateway's cache"] += int(is_cached.sum())
+            kept &= ~is_cached
+        return kept
 
     def _why_not(self, model: str, status: str, rows: int) -> str | None:
         if model:
@@ -73,7 +81,7 @@ def _named(rows: Counter[str]) -> str:
 def reply_keys(batch: Batch) -> list[int]:
     """The same for the lines of one reply, and 0 where nothing says which those are."""
     rows = zip(batch.column("id"), batch.column("input"), strict=True)
-    return [hash(row) if row[0].startswith(_OF_ONE_REPLY) else 0 for row in rows]
+    return [hash(row) if _OF_ONE_REPLY.match(row[0]) else 0 for row in rows]
 
 
 def repeats(keys: IntArray, output: IntArray) -> IntArray:
