@@ -91,7 +91,7 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
         note = f"What the options leave open is the mean of {whole.name}; its bursts are set aside."
         demand = _of_keys(plain, model, role)
         workload = demand.workload.model_copy(update=cached)
-        return demand._replace(workload=workload, notes=(note, *whole.warnings, *demand.notes))
+        return demand._replace(workload=workload, notes=(note, *_of_reading(whole), *demand.notes))
     file = str(catalogue.find_file(path).absolute())
     traffic = Traffic(
         trace=file, trace_model=chosen, scale=scale, mean_input=mean_input, mean_output=mean_output
@@ -118,17 +118,21 @@ def _weighted(log: Log) -> tuple[Trace, FloatArray | None]:
 def _notes(trace: Log, scale: float, model: Model, role: Role, sets_hit: bool) -> Iterator[str]:
     faster = f", arriving {scale:.4g} times as fast" * (scale != 1)
     yield f"{MEANS_OF_TRACE} of the {len(trace):,} requests of {trace.name}{faster}."
-    if trace.doubt:
-        yield trace.doubt
-    yield from trace.warnings
+    yield from _of_reading(trace)
     requests, counts = _weighted(trace)
     if requests.cached is not None and requests.prefixes is None and sets_hit:
         yield "The cached share is all that the trace could reuse. Set yours with --prefix-hit."
     is_cut = held(requests, role) > model.max_context
     if cut := int(is_cut.sum() if counts is None else counts[is_cut].sum()):
         yield f"Requests cut to the model's {model.max_context:,} tokens: {cut:,}."
-    if trace.skipped:
-        yield f"Rows skipped: {listed(f'{n:,} {reason}' for reason, n in trace.skipped.items())}."
+
+
+def _of_reading(log: Log) -> Iterator[str]:
+    if log.doubt:
+        yield log.doubt
+    yield from log.warnings
+    if log.skipped:
+        yield f"Rows skipped: {listed(f'{n:,} {reason}' for reason, n in log.skipped.items())}."
 
 
 _LOADED: dict[tuple[object, ...], Log] = {}

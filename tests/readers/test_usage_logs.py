@@ -7,7 +7,7 @@ import pytest
 
 import planner
 from planner.question.demand import load_trace
-from planner.spec.errors import InputError
+from planner.spec.errors import WARNING, InputError
 
 START = 1_780_012_800
 MODELS = "t_s,model,status,in,out\n" + "".join(
@@ -100,6 +100,7 @@ def test_cached_tokens_are_within_the_input_unless_that_is_called_uncached(log, 
         ("t,end,requests,in,out\n60,0,3,90,90\n", "not the end"),
         ("t,requests,in,out\n0,3e8,9e9,9e9\n60,1,5,5\n", "1,000,000 requests a second"),
         ("t,requests,in,out\n0,3,90,90\n", "one period"),
+        ("date,in,out\n2026-03-01,9e8,9e6\n", "If the rows are totals"),
     ],
 )
 def test_what_cannot_be_read_rightly_is_refused(log, content, message):
@@ -168,3 +169,51 @@ def test_a_gateways_own_answers_reach_no_model(log):
 def test_ids_from_a_few_numbers_are_no_repeats(log):
     rows = "".join(f"chatcmpl-{t % 3},{t},40,4\n" for t in range(9))
     assert planner.show(log("id,t_s,in,out\n" + rows)).requests == 9
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("time,in,out\n5/29/2026 0:03,9,9\n5/29/2026 0:04,9,9\n", "a whole minute"),
+        (f"time,count,in,out\n{START},60,9,9\n{START + 3600},60,9,9\n", "a whole hour"),
+        ("date,in,out\n2026-03-01,9,9\n2026-03-02,9,9\n", "a whole day"),
+        ("t_s,in,cached,out\n0,12,900,9\n7,950,900,9\n", 'than "in", cut to it: 1.'),
+        ("t_s,requests,input_len,output_len\n0,6,900,90\n60,6,900,90\n", "read as sums"),
+        ("t_s,requests,in,out\n0,600,900,90\n60,600,900,90\n", "read as sums"),
+        ("t_s,requests,in,out\n0,6,900,90\n60,6,900,90\n60,6,900,90\n", "all counted: 1."),
+        (MODELS, "models are pooled"),
+    ],
+)
+def test_rows_that_may_mean_something_else_get_a_warning(log, content, warning):
+    assert any(warning in w and WARNING not in w for w in planner.show(log(content)).warnings)
+    plan = planner.plan("qwen3-8b", gpu="h100", trace=log(content), scale=100)
+    assert any(warning in note and WARNING in note for note in plan.assumptions)
+
+
+def test_a_launch_says_that_models_were_pooled(log):
+    assert "pooled" in planner.launch("qwen3-8b", gpu="h100", trace=log(MODELS)).model_dump_json()
+
+
+def test_a_length_beside_a_log_keeps_the_notes_on_its_reading(log):
+    plan = planner.plan("qwen3-8b", gpu="h100", trace=log(MODELS.replace("t_s", "t")), output=50)
+    assert "Rows skipped: 1 rejected or failed." in plan.assumptions
+    assert any("read as seconds" in note for note in plan.assumptions)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "start_time,end_time,input_tokens,output_tokens\n"
+        + "".join(f"{START + d * 86400},{START + (d + 1) * 86400},8.64e8,864000\n" for d in (0, 1)),
+        "date,uncached_input_tokens,output_tokens\n"
+        + "".join(f"2026-03-0{d}T00:00:00+08:00,8.64e8,864000\n" for d in (1, 2)),
+    ],
+)
+def test_days_with_no_count_are_totals_by_their_ends_or_in_their_zone(log, content):
+    facts = planner.show(log(content))
+    assert (facts.input_tok_s, facts.output_tok_s) == (10_000, 10)
+
+
+def test_a_requests_own_end_makes_no_period(log):
+    rows = "".join(f"5/29/2026 0:0{m},5/29/2026 0:0{m + m % 2},9,9\n" for m in range(4))
+    assert planner.show(log("startTime,endTime,in,out\n" + rows)).requests == 4

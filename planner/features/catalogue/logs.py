@@ -11,7 +11,7 @@ from planner.physics.arrays import FloatArray, IntArray
 from planner.question.demand import Log, counted
 from planner.readers.traces.totals import NEEDS_LENGTH, Totals
 from planner.readers.traces.trace import reuse
-from planner.spec.errors import InputError
+from planner.spec.errors import WARNING, InputError
 from planner.spec.units import HOUR
 
 _STEPS = 60
@@ -42,7 +42,7 @@ def _token_facts(log: Totals, scale: float) -> TokenFacts:
         prefix_reuse=log.reuse,
         skipped=log.skipped,
         doubt=log.doubt,
-        warnings=(f"The log {NEEDS_LENGTH}", *log.warnings),
+        warnings=(f"The log {NEEDS_LENGTH}", *_warnings(log)),
         output_rates=_rates(replace(log, requests=log.output), log.output.sum()),
     )
 
@@ -63,9 +63,14 @@ def _trace_facts(log: Log, scale: float) -> TraceFacts:
         prefix_reuse=log.reuse if isinstance(log, Totals) else reuse(log),
         skipped=log.skipped,
         doubt=log.doubt,
-        warnings=log.warnings,
+        warnings=_warnings(log),
         rates=_rates(log, len(log)),
     )
+
+
+def _warnings(log: Log) -> tuple[str, ...]:
+    """Here all are warnings. A plan sets apart only those that are marked."""
+    return tuple(warning.removeprefix(WARNING) for warning in log.warnings)
 
 
 def _rates(log: Log, total: float) -> tuple[float, ...]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from planner.physics.arrays import IntArray
 from planner.readers.traces.batch import Batch
-from planner.spec.errors import InputError, listed, shortened
+from planner.spec.errors import WARNING, InputError, listed, shortened
 
 _FAILED = re.compile(
     r"[45]\d\d\b.*|.*(fail|error|reject|denied|time[d _]*out|rate.?limit|throttl).*", re.I
@@ -64,7 +64,8 @@ class Choice:
 
     def notes(self) -> Iterator[str]:
         if len(self._models) > 1 and not self._model:
-            yield f"The log's models are pooled: {_named(self._models)}. --trace-model picks one."
+            models = _named(self._models)
+            yield f"{WARNING}The log's models are pooled: {models}. --trace-model picks one."
         if self._statuses:
             yield f"Rows of an unknown status count as served: {_named(self._statuses)}."
 

@@ -1,7 +1,8 @@
 """A log's batches, gathered into columns, and those as requests or as totals."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from planner.physics.arrays import FloatArray, IntArray
 from planner.readers.delimited import unread_notes
+from planner.readers.traces import suspicions
 from planner.readers.traces.batch import Batch, Records
 from planner.readers.traces.choosing import Choice, repeats, reply_keys
 from planner.readers.traces.columns import BESIDE_INPUT, is_uncached
@@ -24,12 +26,20 @@ MAX_YEARS = 10
 
 _COUNTS = ("input", "output", "cached", "requests")
 _MAX_TOTAL = 10**14
-_MINUTE = 60
+_PERIODS = {"day": DAY, "hour": HOUR, "minute": 60.0}
 
 
-def _all_on(times: FloatArray, period: float) -> bool:
-    """To the second, as a spreadsheet's days are no finer."""
-    return not (np.rint(times) % period).any()
+def _whole_period(times: FloatArray, offset: float | None) -> str | None:
+    """The longest that all the times start, in UTC or in their zone. It is judged to the second,
+    as a spreadsheet's days are no finer."""
+    for name, period in _PERIODS.items():
+        # The first few settle it for most logs, with no copy of all.
+        if any(
+            not any((np.rint(some + shift) % period).any() for some in (times[:100], times))
+            for shift in {0, offset or 0}
+        ):
+            return name
+    return None
 
 
 class Gathering:
@@ -42,13 +52,27 @@ class Gathering:
         self.blocks = Blocks(self.place)
         self.columns: dict[str, array[int]] = {}
         self.rows = 0
+        self.has_periods: bool | None = None
 
     @property
     def may_be_totals(self) -> bool:
-        return "requests" in self.titles or is_uncached(self.titles.get("input", ""))
+        is_named_so = "requests" in self.titles or is_uncached(self.titles.get("input", ""))
+        return is_named_so or bool(self.has_periods)
+
+    def _are_periods(self, batch: Batch) -> bool:
+        """A request's own end varies, where a period's is whole minutes after its start."""
+        if self.titles.keys() >= {"end", "input"}:
+            with suppress(InputError):
+                (times := Times(self.records, self.numbers)).add(batch, with_ends=True)
+                starts, ends, offset, _ = times.clock(None)
+                if ends is not None and offset is not None and (ends > starts).all():
+                    return bool(_whole_period(np.concatenate([starts, ends]), offset))
+        return False
 
     def add(self, batch: Batch) -> None:
         batch = self.times.timed(batch)
+        if batch and self.has_periods is None:
+            self.has_periods = self._are_periods(batch)
         kept = self.choice.chosen(batch, self.skipped)
         counts = self._counts(batch.where(kept.tolist()))
         is_served = self._is_served(counts)
@@ -134,7 +158,7 @@ class Gathering:
     def _is_totals(self, requests: IntArray, clock: Clock) -> bool:
         """Rows of one request each, or with no count, are totals if they keep a provider's time."""
         is_report = clock.ends is not None or "requests" not in self.titles
-        return bool((requests > 1).any() or (is_report and _all_on(clock.starts, _MINUTE)))
+        return bool((requests > 1).any() or (is_report and _whole_period(clock.starts, None)))
 
     def _trace(self, columns: dict[str, IntArray], clock: Clock) -> Trace:
         times, prefixes = clock.starts, None
@@ -150,6 +174,9 @@ class Gathering:
         self._check_lengths(input, output)
         if times[-1] - (first := float(times[0])) < 1e-6:
             self._too_few()
+        doubts = list(suspicions.of_cached(columns, self.titles))
+        if clock.offset is not None and (period := _whole_period(times, clock.offset)):
+            doubts.append(suspicions.of_coarse_times(period))
         times -= first
         # An epoch value in a float is exact to about a microsecond.
         np.round(times, 6, out=times)
@@ -159,7 +186,7 @@ class Gathering:
             np.minimum(cached, input, out=cached)
         for column in (column for column in (times, input, output, cached) if column is not None):
             column.flags.writeable = False
-        about = self._about(clock, first, unused=("end",))
+        about = self._about(clock, first, doubts, unused=("end",))
         return Trace(
             self.records.path.name, times, input, output, cached, prefixes=prefixes, **about
         )
@@ -168,6 +195,11 @@ class Gathering:
         filled, ends = columns["output"] > 0, self._ends(clock)
         rows = {field: column[filled].astype(float) for field, column in columns.items()}
         first = float(clock.starts[filled].min())
+        doubts = [
+            *suspicions.of_cached(columns, self.titles),
+            *suspicions.of_totals(clock.starts[filled], rows, self.titles),
+        ]
+        unused = ("blocks", "end") if clock.ends is None else ("blocks",)
         totals = Totals(
             self.records.path.name,
             start=clock.starts[filled] - first,
@@ -178,7 +210,7 @@ class Gathering:
             input=rows["input"],
             output=rows["output"],
             cached=np.minimum(rows["cached"], rows["input"]) if "cached" in rows else None,
-            **self._about(clock, first, unused=("blocks", "end")[: 1 + (clock.ends is None)]),
+            **self._about(clock, first, doubts, unused),
         )
         return totals.checked(self.place) if totals.is_counted else totals
 
@@ -191,20 +223,20 @@ class Gathering:
             return np.where(widths > 0, clock.ends, starts + widths.max())
         if "requests" not in self.titles:
             # Anthropic's export has these periods, and leaves out the idle ones.
-            return starts + next(s for s in (DAY, HOUR, _MINUTE) if _all_on(starts, s))
+            return starts + _PERIODS[_whole_period(starts, clock.offset) or "minute"]
         if not (steps := np.diff(np.unique(starts))).size:
             raise InputError("has totals of one period. Add a column end_time.", place=self.place)
         return starts + float(steps.min())
 
-    def _about(self, clock: Clock, first: float, unused: tuple[str, ...]) -> dict[str, Any]:
+    def _about(
+        self, clock: Clock, first: float, doubts: Iterable[str], unused: tuple[str, ...]
+    ) -> dict[str, Any]:
         """`unused` are the fields that this kind of log has no use for."""
         return {
             "skipped": dict(+self.skipped),
             "starts_at": None if clock.offset is None else (first + clock.offset) % DAY,
             "doubt": clock.doubt,
-            "warnings": tuple(
-                self._warnings(unused if self.times.uses_date else (*unused, "date"))
-            ),
+            "warnings": (*doubts, *self._warnings(unused)),
         }
 
     def _warnings(self, unused: tuple[str, ...]) -> Iterator[str]:
@@ -213,6 +245,7 @@ class Gathering:
         if beside := [f'"{self.titles[f]}"' for f in BESIDE_INPUT if f in self.titles]:
             input = self.titles["input"]
             yield f'Input is "{input}" plus {listed(beside)}, as Anthropic counts it.'
+        unused = unused if self.times.uses_date else (*unused, "date")
         known = [self.titles[field] for field in unused if field in self.titles]
         yield from unread_notes([*known, *self.records.unread])
 

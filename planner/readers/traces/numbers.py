@@ -7,7 +7,9 @@ import numpy as np
 from planner.physics.arrays import FloatArray
 from planner.readers.delimited import decimal_mark, mark_beside, number_in
 from planner.readers.traces.batch import Batch, Records
+from planner.readers.traces.suspicions import ADD_COUNT
 from planner.spec.errors import InputError
+from planner.spec.units import MAX_TOKENS
 
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"}
 
@@ -46,7 +48,8 @@ class Numbers:
         with np.errstate(invalid="ignore"):
             wrong = (values < 0) | (values > most) | (values > np.floor(values))
         for row in np.flatnonzero(wrong).tolist():
-            raise self.error(batch, row, field, f"is not a whole number from 0 to {most:,}.")
+            hint = f" {ADD_COUNT}" if most == MAX_TOKENS < values[row] < math.inf else ""
+            raise self.error(batch, row, field, f"is not a whole number from 0 to {most:,}.{hint}")
         return values
 
     def error(self, batch: Batch, row: int, field: str, cause: str) -> InputError:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from planner.readers.delimited import (
 )
 from planner.readers.traces.batch import Batch, Records
 from planner.readers.traces.columns import FIELDS, HINT, NEEDED, named
-from planner.spec.errors import InputError, listed
+from planner.spec.errors import WARNING, InputError, listed
 from planner.spec.syntax import why_unreadable
 from planner.spec.units import MIB
 
@@ -32,7 +33,7 @@ _DECODER = json.JSONDecoder()
 _FILLED = re.compile(r"[^\s\ufeff]")
 _LISTS = ("data", "results")
 _DEPTH = 3
-_TIME, _INPUT = FIELDS.index("time"), FIELDS.index("input")
+_TIME_AND_INPUT = itemgetter(FIELDS.index("time"), FIELDS.index("input"))
 
 
 def is_empty(line: str) -> bool:
@@ -63,7 +64,7 @@ class Objects(Records):
         if self._pages < self._all_pages or (self._pages and not self._has_last_page):
             pages = "one page" if self._pages == 1 else f"{self._pages:,} pages"
             of = f"{self._all_pages:,}" if self._pages < self._all_pages else "a longer answer"
-            yield f"The file is only {pages} of {of}. Append the other pages to it."
+            yield f"{WARNING}The file is only {pages} of {of}. Append the other pages to it."
 
     def _values(self, number: int, record: Object) -> tuple[Any, ...]:
         values: dict[Any, Any] = _flat(record)
@@ -138,9 +139,8 @@ class Objects(Records):
             return
         key = next((key for key in _LISTS if isinstance(record.get(key), list)), None)
         around = {name: value for name, value in record.items() if name != key}
-        keys = _keys(tuple(_flat(around)))
         # A request's own list is only a part of it. A page may sum its rows, but has no time.
-        if not (key and depth) or (keys[_TIME] and keys[_INPUT]):
+        if not (key and depth) or all(_TIME_AND_INPUT(_keys(tuple(_flat(around))))):
             yield record
             return
         is_page = self._count_page(_flat(around))
@@ -183,6 +183,8 @@ def _nested(record: Object) -> list[Object]:
 
 def _flat(record: Object) -> Object:
     """OpenAI's replies keep their counts in `usage`. An outer key is first, and hides an inner."""
+    if dict not in map(type, record.values()):
+        return record
     flat: Object = {}
     for each in (objects := _nested(record)):
         flat |= each
