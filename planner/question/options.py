@@ -215,7 +215,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
         BytesOrNone | Number | None,
         Option(
             "SIZE",
-            "Host memory a node for idle prefixes: 500GiB.",
+            "A node's memory for idle prefixes: 500GiB.",
             LIMITS,
             unset="0",
             is_ceiling=True,

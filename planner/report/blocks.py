@@ -12,6 +12,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 
 from planner.report.pricing import Pricing
 from planner.report.words import figure
+from planner.spec.errors import WARNING
 
 T = TypeVar("T", covariant=True)
 
@@ -243,3 +244,9 @@ Block: TypeAlias = (
     | Detail["Block"]
 )
 Report: TypeAlias = list[Block | None]
+
+
+def warnings_and_assumed(assumptions: Sequence[str]) -> tuple[list[Note], Bullets]:
+    """Warnings go before the answer that they put in doubt, and the rest after it."""
+    warnings = [Note(line, "warning") for line in assumptions if WARNING in line]
+    return warnings, Bullets("Assumed", [line for line in assumptions if WARNING not in line])

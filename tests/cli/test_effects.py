@@ -244,3 +244,9 @@ def test_an_audits_scenario_keeps_its_margin_and_layouts(run):
     question = question_of("kept.toml", {})
     assert (question.service.targets.headroom, question.layouts) == (0.7, "all")
     assert is_named("--calibration", seen)
+
+
+@pytest.mark.parametrize("command", ["plan", "frontier", "whatif", "schedule", "replay"])
+def test_a_logs_warning_comes_before_the_answer(run, command):
+    beside = "--requests ! --trace log.csv" if command == "replay" else samples.LOG
+    assert run(words_of(command, beside)).text.split("\n\n")[1].startswith("Warning: ")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import planner
+from planner.spec import catalogue
 
 QUESTION = "qwen3-8b --gpu h100 --speed 30"
 
@@ -63,3 +64,7 @@ def test_a_full_disk_is_an_error_and_not_a_missing_plan(arguments):
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "standard output: cannot be written" in done.stderr
+
+
+def test_the_lists_names_can_be_copied(cli):
+    assert set(catalogue.model_names()) <= set(cli("list").stdout.split())

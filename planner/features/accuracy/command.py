@@ -34,7 +34,7 @@ def validate(runs: Runs, as_json: Json = False, **options: Any) -> None:
     present(answer, validation_page, as_json)
 
 
-@takes({"out": Option("DIR", unset="in the package, where they ship")})
+@takes({"out": Option("DIR", "Where to write.", unset="in the package, where they ship")})
 def fit(runs: Runs, out: str | None = None) -> None:
     """For maintainers: refit the shipped coefficients and ranges.
 
@@ -60,7 +60,7 @@ _CALIBRATE = {
         is_required=True,
     ),
     "gpu": ONE_GPU.but(is_required=True),
-    "out": Option("FILE", unset="calibration.toml"),
+    "out": Option("FILE", "Where to write.", unset="calibration.toml"),
     "engine": ESTIMATE["engine"].but(unset="sglang for its own files, else vllm"),
     **{name: ESTIMATE[name] for name in ("weights", "kv", "tp", "dp", "ep", "pp", "draft_tokens")},
     "replicas": Option("N", "Replicas behind the endpoint.", unset="1"),

@@ -5,7 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from planner.features.capacity.answer import Capacity, CapacityRow, Outcome
 from planner.report import words
-from planner.report.blocks import Bullets, Heading, Headline, Note, Report, Span, Table, Text
+from planner.report.blocks import (
+    Bullets,
+    Heading,
+    Headline,
+    Note,
+    Report,
+    Span,
+    Table,
+    Text,
+    warnings_and_assumed,
+)
 
 _WITHOUT_FIGURES: dict[Outcome, str] = {
     "misses_target": "fits, but {}",
@@ -33,13 +43,15 @@ def capacity_page(answer: Capacity) -> Report:
         [_cells(row) for row in rows],
         chosen=[place for place, row in enumerate(rows) if row.meets],
     )
+    warnings, assumed = warnings_and_assumed(answer.assumptions)
     return [
         Heading([part for part in parts if part]),
+        *warnings,
         _headline(answer),
         table,
         Note("\n".join(_legend(rows)), "faint"),
         Bullets("Not run", _reasons(rows)),
-        Bullets("Assumed", answer.assumptions),
+        assumed,
         Note(
             f"For a row's plan, add --speed {targets.speed:g} and your other targets to:\n"
             f"  planner plan MODEL --weights W --gpu {answer.gpu} --max-gpus {answer.gpus} "

@@ -30,7 +30,7 @@ from planner.spec.units import GIB, GIGA, MIB
 
 def catalogue_page(catalogue: Catalogue) -> Report:
     models = Table(
-        ["model", ">parameters", ">active", "weights", ">GiB", ">context", "also called"],
+        ["model", ">size", ">active", "weights", ">GiB", ">context", "also called"],
         [_model_row(model) for model in catalogue.models],
     )
     gpus = Table(

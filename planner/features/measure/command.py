@@ -14,8 +14,8 @@ _OPTIONS = {
     "device": Option(
         "NAME", "cpu, cuda or cuda:N.", unset="cuda if there is one", complete=("cpu", "cuda")
     ),
-    "tp": PLAN["tp"].but(help="", unset="1, 2, 4 and 8, as heads allow"),
-    "ep": PLAN["ep"].but(help="", unset="powers of two, up to one expert a GPU"),
+    "tp": PLAN["tp"].but(help="TP sizes to time.", unset="1, 2, 4 and 8, as heads allow"),
+    "ep": PLAN["ep"].but(help="EP sizes to time.", unset="powers of two, up to one expert a GPU"),
     "batch": Option("A,B", "Sequences of one DP rank.", unset="1, 2, 4 to 256", kind=tuple),
     "context": Option("A,B", "Mean contexts.", unset="4500", kind=tuple),
     "weights": ONE_WEIGHTS,

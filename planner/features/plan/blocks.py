@@ -22,10 +22,11 @@ from planner.report.blocks import (
     Tile,
     Tone,
     Value,
+    warnings_and_assumed,
 )
 from planner.report.no_plan import no_plan
 from planner.report.words import dollars, duration, figure, hourly
-from planner.spec.errors import WARNING, listed
+from planner.spec.errors import listed
 from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Alternative, Plan, Rental, capacity
 
 _MUCH_CHEAPER = 0.1
@@ -61,8 +62,7 @@ def plan_page(
 ) -> Report:
     """`backdrop` follows the decision: the frontier of the same question, or its replay."""
     heading = Heading(words.questions(plan.services))
-    warnings = [Note(line, "warning") for line in plan.assumptions if WARNING in line]
-    assumed = Bullets("Assumed", [line for line in plan.assumptions if WARNING not in line])
+    warnings, assumed = warnings_and_assumed(plan.assumptions)
     if not plan.pools:
         api = Facts([("an API", bill.against_api(plan.api, None))])
         return [heading, *warnings, *no_plan(plan), api, *backdrop, assumed]

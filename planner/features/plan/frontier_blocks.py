@@ -20,6 +20,7 @@ from planner.report.blocks import (
     Series,
     Table,
     View,
+    warnings_and_assumed,
 )
 from planner.report.no_plan import no_plan
 from planner.report.pricing import Amount, Candidate, Pricing, Style
@@ -47,17 +48,19 @@ class _Measure(NamedTuple):
 def frontier_page(frontier: Frontier) -> Report:
     subject, *conditions = words.question(frontier.services[0], with_speed=frontier.axis != "speed")
     heading = Heading([f"{_title(frontier)} for {subject}", *conditions])
+    warnings, assumed = warnings_and_assumed(frontier.assumptions)
     diagnosis = no_plan(frontier.no_plan) if frontier.no_plan else []
     if not frontier.points:
-        return [heading, *diagnosis, Bullets("Assumed", frontier.assumptions)]
+        return [heading, *warnings, *diagnosis, assumed]
     chosen, plan = frontier.at_target, frontier.at_target or frontier.points[0]
     inside = () if diagnosis else reasons(plan, f"the {'chosen' if chosen else 'cheapest'} plan")
     return [
         heading,
+        *warnings,
         *(diagnosis or [_decision(frontier, plan), Detail(replica.pool_table(plan))]),
         *curve(frontier, chosen),
         *map(Detail, inside),
-        Bullets("Assumed", frontier.assumptions),
+        assumed,
     ]
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from planner.report import replica, words
 from planner.report.blocks import (
-    Bullets,
     Detail,
     Facts,
     Heading,
@@ -14,6 +13,7 @@ from planner.report.blocks import (
     Section,
     Table,
     TimeSeries,
+    warnings_and_assumed,
 )
 from planner.report.words import duration, figure, percent
 from planner.spec.errors import listed
@@ -23,9 +23,11 @@ from planner.spec.replay import Latencies, Percentiles
 
 def replay_page(replay: Replay) -> Report:
     subject = f"{replay.service.model_title} on {words.bill_parts(replay.deployment)[0]}"
+    warnings, assumed = warnings_and_assumed(replay.assumptions)
     done = f"{replay.completed:,} of {replay.requests:,} completed; {_meeting(replay)}"
     return [
         Heading([subject, replay.source, f"{figure(replay.rate)} req/s"]),
+        *warnings,
         Headline(_verdict(replay), "good" if replay.passes else "bad"),
         latency_table(replay, replay.service.targets),
         Facts(
@@ -37,7 +39,7 @@ def replay_page(replay: Replay) -> Report:
         ),
         *over_time(replay),
         Detail(Section("Pools", [replica.pool_table(replay.deployment)])),
-        Bullets("Assumed", replay.assumptions),
+        assumed,
     ]
 
 

@@ -93,6 +93,8 @@ def _with_trace(
             )
         if trace.starts_at is None:
             notes.append("The trace has no time of day, so hour 0 starts at its first request.")
+        else:
+            notes.append("Hours are those of the log's clock. Providers' exports keep UTC.")
     return question.model_copy(update={"notes": (*notes, *others)}), rates
 
 

@@ -15,6 +15,7 @@ from planner.report.blocks import (
     Section,
     Table,
     Value,
+    warnings_and_assumed,
 )
 from planner.report.no_plan import no_plan
 from planner.report.words import dollars, figure, hourly
@@ -29,11 +30,12 @@ def schedule_page(schedule: Schedule) -> Report:
     demand = words.demand(schedule.service.targets)
     peak = f"{_rate(max(schedule.rates))} req/s at the peak"
     parts = [peak if part == demand else part for part in words.question(schedule.service)]
-    assumed = Bullets("Assumed", schedule.assumptions)
+    warnings, assumed = warnings_and_assumed(schedule.assumptions)
     if schedule.no_plan:
-        return [Heading(parts), *no_plan(schedule.no_plan), assumed]
+        return [Heading(parts), *warnings, *no_plan(schedule.no_plan), assumed]
     return [
         Heading(parts),
+        *warnings,
         Headline(_decision(schedule.purchases), notes=_cost(schedule)),
         Facts([("an API", bill.against_api(schedule.api, schedule.cost_per_month, None, _RENTED))]),
         Table.of(list(_pool_rows(schedule))),

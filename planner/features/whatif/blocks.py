@@ -16,6 +16,7 @@ from planner.report.blocks import (
     Report,
     Section,
     Table,
+    warnings_and_assumed,
 )
 from planner.report.words import plural
 from planner.spec.errors import listed
@@ -24,12 +25,14 @@ from planner.spec.errors import listed
 def whatif_page(answer: WhatIf) -> Report:
     base = answer.base
     summary = words.bill(base) if base.pools else "no plan"
+    warnings, assumed = warnings_and_assumed(answer.assumptions)
     blocks = {"grid": _grid, "ranking": _ranking, "search": _search}[answer.mode]
     return [
         Heading(words.question(answer.services[0])),
+        *warnings,
         Note(f"Base: {summary}", "strong"),
         *blocks(answer),
-        Bullets("Assumed", answer.assumptions),
+        assumed,
     ]
 
 
