@@ -68,3 +68,7 @@ def test_a_full_disk_is_an_error_and_not_a_missing_plan(arguments):
 
 def test_the_lists_names_can_be_copied(cli):
     assert set(catalogue.model_names()) <= set(cli("list").stdout.split())
+
+
+def test_one_gpu_is_not_compared_with_fewer(cli):
+    assert "one GPU is the least" in cli("plan qwen3-8b --gpu h100 --speed 30 --rate 0.2").stdout

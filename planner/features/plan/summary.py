@@ -61,6 +61,8 @@ def _limit(plan: Plan) -> str | None:
         given = {"budget": targets.budget, "stock": targets.max_gpus, "power": targets.power_kw}
         named = [_LIMITS[name] for name, limit in given.items() if limit]
         return " and ".join(named) or "the GPUs that there are"
+    if plan.gpus == 1 and "demand" in plan.binds:
+        return "no target: one GPU is the least that you can rent"
     if plan.hours and "demand" in plan.binds:
         return "the deadline: fewer GPUs would end too late"
     if not plan.binds:

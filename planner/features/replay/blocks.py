@@ -94,8 +94,9 @@ def tail_facts(plan: Plan, tail: Tail) -> Iterator[tuple[str, str]]:
     """What is only replayed, what is proven, and what the tail costs."""
     seen = tail.replayed
     served = f"{seen.completed:,} of " * (seen.completed < seen.requests)
-    fewer = " Any pool misses with one replica fewer." * any(p.replicas > 1 for p in plan.pools)
-    found = f"This is the cheapest in {tail.replays} replays, which is no proof."
+    fewer = " With one replica fewer, any pool misses the tail or the targets for the mean."
+    fewer *= any(pool.replicas > 1 for pool in plan.pools)
+    found = f"This is the cheapest in {words.plural(tail.replays, 'replay')}, which is no proof."
     yield "replayed", f"{served}{seen.requests:,} requests served; {_meeting(seen)}.{fewer} {found}"
     least = words.hourly(plan.lower_bound or 0) + " an hour"
     least = least if plan.cost_per_hour is not None else f"{plan.lower_bound:,.0f} GPUs"
