@@ -17,6 +17,8 @@ settings.register_profile("quick", **_QUICK, **_COMMON)
 settings.register_profile("thorough", max_examples=1500, **_COMMON)
 settings.load_profile("quick")
 
+pytest.register_assert_rewrite("tests.manual")
+
 
 @pytest.fixture(scope="session")
 def root():
@@ -55,6 +57,20 @@ def cli(monkeypatch):
         if "--json" in arguments and result.exit_code < 2:
             result.json = json.loads(result.stdout)
         return result
+
+    return run
+
+
+@pytest.fixture
+def follow(cli, tmp_path, monkeypatch):
+    """Runs the blocks of a page of the manual, in order."""
+    from tests import manual
+
+    manual.enter_folder(tmp_path, monkeypatch)
+
+    def run(blocks):
+        for language, block in blocks:
+            manual.RUNNERS[language](cli, block)
 
     return run
 
