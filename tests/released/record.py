@@ -1,26 +1,25 @@
-"""Records what a release writes and offers, for the tests of every later one.
+"""Records what a release stores and documents, for the tests of every later one.
 
     python -m tests.released.record NAME
 
 Run it from the root of a checkout of the release. It writes tests/released/NAME, which is then
-never edited. A key, command or kind of plan that is new goes into `inputs/` or the tables here.
+never edited. A key or a kind of plan that is new goes into `inputs/` or the tables here.
 """
 
 import contextlib
-import io
 import json
-import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
-from unittest.mock import patch
+
+from typer.testing import CliRunner
 
 import planner
-from planner.cli import main
-from tests.released import surface
+from planner.cli import app
+from tests.released import documented
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 SMALL = "qwen3-8b --gpu h100 --speed 30 --input 1000 --output 200"
 ONE_POOL = f"{SMALL} --role both --kv bf16"
 SIMPLE = "qwen3-8b --gpu h200 --speed 100 --rate 1 --input 1000 --output 200 --role both --kv bf16"
@@ -46,122 +45,83 @@ PLANS = {
     "infeasible": "deepseek-v3 --gpu h200 --speed 20 --max-gpus 2",
     "deepseek": "deepseek-v3 --speed 20",
     "kimi-sglang": "kimi-k2.5 --gpu h200 --speed 20 --rate 100 --engine sglang",
-    "kimi-vllm": "kimi-k2.5 --gpu h200 --speed 20 --rate 100 --engine vllm",
-    "gpt-oss-amd": "gpt-oss-120b --gpu mi300x --speed 40 --rate 5 --engine sglang",
-    "mixtral": "mixtral-8x7b --gpu h100 --speed 20 --rate 200 --engine sglang",
+    "gpt-oss-amd": "gpt-oss-120b --gpu mi355x --speed 40 --rate 5 --engine sglang",
+    "trtllm-split": "gpt-oss-120b --gpu b200 --speed 50 --rate 100 --engine trtllm --role split",
+    "maximize-users": f"{ONE_POOL} --max-gpus 2 --maximize users",
+    "maximize-speed": "qwen3-8b --gpu h100 --role both --max-gpus 2 --users 50 --maximize speed",
+    "api-price": f"{ONE_POOL} --rate 2M/day --api-price data/litellm.json:example/chat",
+    "job-api-price": f"{ONE_POOL} --requests 1M --api-price 0.001,0.002,0.0005",
+    "compact": "qwen3-32b --gpu h200 --speed 50 --within 0",
+    "multi-node": "llama-3.1-405b --gpu h100 --weights bf16 --speed 10",
+    "untested": "llama-3.1-70b --gpu h100 --speed 10 --rate 50 --output 50 --layouts all",
+    "batch-for-hits": "qwen3-32b --gpu h100 --speed 30 --turns 200 --input 30k --role both",
+    "instances": "qwen3-8b --speed 30 --rate 60 --role both --prices data/cloud.csv",
+    "config": "data/checkpoint --gpu gpus/my-h100.toml --speed 30 --rate 5 --role both",
+    "infeasible-together": "deepseek-v3 --gpu h200 --speed 2000 --rate 5 --max-gpus 2 --budget 1",
+    "infeasible-weights": "llama-3.1-70b --gpu h100 --speed 20 --max-gpus 1",
+    "infeasible-fleet": "scenarios/instances.toml --max-gpus 1",
 }
 
-# `measure` needs PyTorch and a device, so its keys are held by the fields of `Measurement`.
-ANSWERS = (
-    f"plan {ONE_POOL} --rate 5 --engine vllm",
-    "plan deepseek-v3 --gpu h200 --speed 20 --max-gpus 2 --role both --engine vllm",
-    f"frontier {ONE_POOL} --engine vllm --chunk-tokens 8192",
-    f"whatif {ONE_POOL} --engine vllm --vary rate=1,2",
-    "whatif scenarios/day.toml --examples 2",
-    "schedule scenarios/day.toml",
-    "estimate qwen3-8b --gpu h100 --tp 2 --batch 8",
-    "launch plans/simple-vllm.json",
-    "replay plans/simple-vllm.json --trace data/trace.csv",
-    "sweep deepseek-v3 --gpu h800 --context 5000 --kv fp8",
-    "roofline deepseek-v3 --gpu h20 --batch 32 --context 4096",
-    "roofline deepseek-v3 --points data/points.csv",
-    "napkin qwen3-8b --gpu h200 --rate 2 --tpot 50ms",
-    "validate data/runs.csv --calibration calibration.toml",
-    CALIBRATE,
-    "list",
-    "show models/every-key.toml",
-    "show gpus/card.toml",
-    "show data/trace.csv",
-)
+# Users start their own files from the catalogue's.
+COPIES = {
+    "hardware/h100.toml": "gpus/my-h100.toml",
+    "hardware/dgx-spark.toml": "gpus/dgx-spark.toml",
+    "hardware/mi300x.toml": "gpus/mi300x.toml",
+    "models/qwen3-8b.toml": "models/my-qwen.toml",
+}
+WRITTEN = {
+    "written": "gpt-oss-20b",
+    "written-vision": "gemma-4-26b-a4b",
+    "written-config": "data/checkpoint",
+}
 
 
 def run(line):
     """What a command prints, with paths made relative to the current folder."""
-    printed = io.StringIO()
-    with patch("sys.argv", ["planner", *shlex.split(line)]), contextlib.redirect_stdout(printed):
-        try:
-            main()
-        except SystemExit as end:
-            if end.code not in (0, 1):
-                raise SystemExit(f"planner {line}: exit status {end.code}") from None
-    return printed.getvalue().replace(f"{Path.cwd()}/", "")
+    result = CliRunner().invoke(app, line, catch_exceptions=False)
+    if result.exit_code not in (0, 1):
+        raise SystemExit(f"planner {line}: {result.stderr}")
+    return result.stdout.replace(f"{Path.cwd()}/", "")
 
 
 def compact(value):
     return json.dumps(value, separators=(",", ":"))
 
 
+def save_models_and_gpus():
+    for source, copy in COPIES.items():
+        shutil.copy(ROOT / source, copy)
+    for name, model in WRITTEN.items():
+        Path("models", f"{name}.toml").write_text(run(f"show {model} --toml"), encoding="utf-8")
+
+
 def save_plans():
     scenarios = {f"scenario-{path.stem}": path for path in sorted(Path("scenarios").iterdir())}
     Path("plans").mkdir()
+    unused = set(planner.Plan.model_fields)
     for name, question in (PLANS | scenarios).items():
         plan = json.loads(run(f"plan {question} --json"))
-        if bool(plan["pools"]) == (name == "infeasible"):
+        if bool(plan["pools"]) == name.startswith("infeasible"):
             raise SystemExit(f"planner plan {question}: is {plan['status']}")
         Path("plans", f"{name}.json").write_text(compact(plan) + "\n", encoding="utf-8")
+        unused -= {key for key, value in plan.items() if value}
+    if unused:
+        raise SystemExit(f"No plan has {', '.join(sorted(unused))}. Add one to PLANS.")
 
 
-def command(name):
-    """Its arguments, its flags that take a value, and those that take none."""
-    text = run(f"{name} --help")
-    rows = re.findall(r"^  (-[-\w]+(?:(?:,| /) -[-\w]+)*)( \S+)?", text, re.MULTILINE)
-    flags = {flag: bool(value) for names, value in rows for flag in re.findall(r"-[-\w]+", names)}
-    return {
-        "arguments": surface.arguments_in(text),
-        "options": [flag for flag, takes_value in flags.items() if takes_value],
-        "switches": [flag for flag, takes_value in flags.items() if not takes_value],
-    }
-
-
-def records():
-    """The fields of every record that a public class leads to."""
-    found, waiting = {}, list(filter(surface.is_record, surface.public_objects().values()))
-    names = {}
-
-    def name_of(record):
-        taken = record.__name__ in names.values()
-        return names.setdefault(record, record.__name__ + str(len(names)) * taken)
-
-    for record in waiting:
-        name_of(record)
-    for record in waiting:
-        if name_of(record) not in found:
-            fields = surface.fields(record)
-            found[name_of(record)] = {key: list(map(name_of, held)) for key, held in fields.items()}
-            waiting += [inner for held in fields.values() for inner in held]
-    return found
-
-
-def listing():
-    commands = re.findall(r"^  (\w+)", run("--help").partition("Commands:")[2], re.MULTILINE)
-    objects = surface.public_objects()
-    classes = {name: kind for name, kind in objects.items() if isinstance(kind, type)}
-    functions = {name: f for name, f in objects.items() if not surface.is_record(f)}
+def save_catalogue():
     catalogue = planner.catalogue()
-    return {
-        "program": command(""),
-        "commands": {name: command(name) for name in commands if name != "Start"},
-        "signatures": {name: surface.parameters(f) for name, f in functions.items()},
-        "classes": {name: surface.members(kind) for name, kind in classes.items()},
-        "records": records(),
-        "json": {line: surface.keys_of(json.loads(run(f"{line} --json"))) for line in ANSWERS},
-        "catalogue": {
-            "models": [name for model in catalogue.models for name in (model.name, *model.aliases)],
-            "gpus": [gpu.name for gpu in catalogue.gpus],
-            "scenarios": list(catalogue.scenarios),
-        },
+    names = {
+        "models": [name for model in catalogue.models for name in (model.name, *model.aliases)],
+        "gpus": [gpu.name for gpu in catalogue.gpus],
+        "scenarios": catalogue.scenarios,
     }
+    Path("catalogue.json").write_text(compact(names) + "\n", encoding="utf-8")
 
 
-def save_listing():
-    """One entry a line."""
-    parts = (
-        f"{compact(part)}:{{\n"
-        + ",\n".join(f" {compact(name)}:{compact(entry)}" for name, entry in entries.items())
-        + "\n}"
-        for part, entries in listing().items()
-    )
-    Path("surface.json").write_text("{" + ",\n".join(parts) + "}\n", encoding="utf-8")
+def save_docs():
+    text = json.dumps(documented.promises(), indent=1, ensure_ascii=False)
+    Path("docs.json").write_text(text + "\n", encoding="utf-8")
 
 
 def record(name):
@@ -172,9 +132,10 @@ def record(name):
     try:
         with contextlib.chdir(folder):
             run(f"{CALIBRATE} --out calibration.toml")
-            Path("models/written.toml").write_text(run("show gpt-oss-20b --toml"), encoding="utf-8")
+            save_models_and_gpus()
             save_plans()
-            save_listing()
+            save_catalogue()
+            save_docs()
     except BaseException:
         shutil.rmtree(folder)
         raise

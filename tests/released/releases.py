@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/plans"))
 
 
 def read_json(path):
@@ -24,11 +24,10 @@ def each_file(pattern):
     return pytest.mark.parametrize(("release", "file"), cases, indirect=["release"])
 
 
-def each_entry(part):
-    """Runs a test on each entry of one part of each release's surface."""
-    cases = [
-        pytest.param(release, name, entry, id=f"{release.name}-{name}")
-        for release in RELEASES
-        for name, entry in read_json(release / "surface.json")[part].items()
+def documented(part):
+    """The name and the content of each entry in one part of each release's `docs.json`."""
+    return [
+        pytest.param(name, entry, id=f"{path.parent.name}-{name}")
+        for path in sorted(Path(__file__).parent.glob("*/docs.json"))
+        for name, entry in read_json(path)[part].items()
     ]
-    return pytest.mark.parametrize(("release", "name", "was"), cases, indirect=["release"])

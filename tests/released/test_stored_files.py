@@ -114,3 +114,11 @@ def test_a_calibration_opens_whole_and_changes_the_prediction(release, file):
     assert lost(saved, plan.inputs.calibration.model_dump(mode="json")) == []
     calibrated = planner.estimate(saved["model"], calibration=file, **question)
     assert calibrated.tpot_ms != planner.estimate(saved["model"], **question).tpot_ms
+
+
+@each_file("catalogue.json")
+def test_the_catalogue_keeps_the_names_that_a_scenario_may_hold(release, file):
+    was = read_json(file)
+    assert all(isinstance(planner.show(name), planner.ModelFacts) for name in was["models"])
+    assert all(isinstance(planner.show(name), planner.Gpu) for name in was["gpus"])
+    assert set(was["scenarios"]) <= set(planner.catalogue().scenarios)

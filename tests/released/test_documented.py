@@ -1,0 +1,45 @@
+"""A program that follows a release's user docs keeps working. Printed output may change."""
+
+from importlib import import_module
+
+import pytest
+import typer
+
+import planner
+from planner.cli import app
+from tests import manual
+from tests.released.documented import key_paths, pages
+from tests.released.releases import documented
+
+TODAY = pages()
+
+
+@pytest.mark.parametrize(("page", "blocks"), documented("pages"))
+def test_a_released_page_can_be_followed(follow, page, blocks):
+    if blocks == TODAY.get(page):
+        pytest.skip("today's page has the same blocks, and tests/test_docs.py runs them")
+    follow(blocks)
+
+
+def test_printed_output_may_change_but_the_exit_status_may_not(follow):
+    too_few = "$ planner plan deepseek-v3 --gpu h200 --speed 20 --max-gpus 2\n"
+    follow(manual.without_output([("console", too_few + "No plan: in other words.\n")]))
+    with pytest.raises(AssertionError, match="--max-gpus 2"):
+        follow(manual.without_output([("console", too_few + "Cheapest: 2 × H200\n")]))
+
+
+@pytest.mark.parametrize(("command", "flags"), documented("flags"))
+def test_a_command_keeps_its_documented_flags(command, flags):
+    parameters = typer.main.get_command(app).commands[command].params
+    accepted = {flag for option in parameters for flag in (*option.opts, *option.secondary_opts)}
+    assert set(flags.split()) - accepted == set()
+
+
+@pytest.mark.parametrize(("answer", "keys"), documented("keys"))
+def test_an_answer_keeps_its_documented_json_keys(answer, keys):
+    assert set(keys.split()) - key_paths(getattr(planner, answer)) == set()
+
+
+@pytest.mark.parametrize(("module", "names"), documented("python"))
+def test_a_module_keeps_its_documented_names(module, names):
+    assert [name for name in names.split() if not hasattr(import_module(module), name)] == []
