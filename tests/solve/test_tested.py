@@ -8,6 +8,10 @@ from hypothesis import strategies as st
 
 import planner
 from benchmarks.tested_layouts import text_of
+from planner.physics.layouts import Layouts
+from planner.solve.tested import untested_in
+from planner.spec import catalogue
+from planner.spec.deployment import Deployment
 from planner.spec.tested import SHIPPED
 
 CLOSE = 1 + 1e-6
@@ -37,6 +41,81 @@ def cost(question, **more):
 
 def test_the_shipped_rules_are_those_of_the_data(shared_data):
     assert text_of(shared_data) == SHIPPED.read_text(encoding="utf-8")
+
+
+def untested(model, gpu, engine, role, weights="fp8", **ways):
+    pool = Deployment(gpu=gpu, engine=engine, role=role, weight_dtype=weights, **ways)
+    layouts = Layouts.of(catalogue.find_model(model), [catalogue.find_gpu(gpu)], [pool])
+    return untested_in(layouts, role, 4000)
+
+
+# InferenceX's recipes have this decode pool on GB200, inside one NVLink domain.
+IN_A_RACK = {"model": "deepseek-v3", "gpu": "gb200", "engine": "sglang", "role": "decode"}
+IN_A_RACK |= {"dp": 32, "ep": 32}
+
+
+@pytest.mark.parametrize(
+    ("change", "phrase"),
+    [
+        ({"gpu": "b200"}, "a decode pool of DP32 EP32 over the network"),
+        ({"engine": "vllm"}, "on vLLM and blackwell GPUs"),
+        ({"role": "prefill"}, "a prefill pool of DP32 EP32"),
+        ({"dp": 20, "ep": 20}, "DP20 EP20"),
+        ({"redundant_experts": 32}, "redundant experts in a decode pool"),
+        ({"overlap": "two-microbatch"}, "two-microbatch overlap in a decode pool"),
+        ({"dp": 1, "ep": 1}, "a decode pool on one GPU"),
+        ({"dp": 1, "ep": 1, "tp": 8, "model": "llama-3.1-70b"}, "for a dense model"),
+        ({"dp": 8, "ep": 8, "gpu": "mi300x"}, "cdna3"),
+    ],
+)
+def test_a_disaggregated_pool_needs_its_very_shape(change, phrase):
+    assert not untested(**IN_A_RACK)
+    assert not untested(**IN_A_RACK | {"gpu": "gb300", "model": "qwen3-235b-a22b"})
+    (said,) = untested(**IN_A_RACK | change)
+    assert phrase in said
+
+
+def test_what_ran_with_an_overlap_and_redundant_experts_may_run_without():
+    # LMSYS's prefill pool on 32 H100 had both.
+    pool = {"model": "deepseek-v3", "gpu": "h100", "engine": "sglang", "role": "prefill"}
+    assert not untested(**pool, dp=32, ep=32, redundant_experts=32, overlap="two-microbatch")
+    assert not untested(**pool, dp=32, ep=32)
+
+
+@pytest.mark.parametrize(
+    ("engine", "ways"),
+    [
+        ("vllm", {"tp": 8, "pp": 2}),
+        ("vllm", {"tp": 16}),
+        ("vllm", {"dp": 16, "ep": 16}),
+        ("sglang", {"tp": 16}),
+        ("sglang", {"tp": 8, "dp": 2}),
+    ],
+)
+def test_two_nodes_are_only_for_a_model_too_large_for_one(engine, ways):
+    # SGLang's docs put DeepSeek-V3 on two nodes of H100, and on one of H200 or in 4 bits.
+    assert not untested("deepseek-v3", "h100", engine, "both", **ways)
+    assert untested("deepseek-v3", "h200", engine, "both", **ways)
+    assert untested("deepseek-v3", "h100", engine, "both", weights="int4", **ways)
+    assert untested("deepseek-v3", "h100", engine, "both", **ways | {"pp": 4})
+
+
+def test_a_model_too_large_for_one_node_has_a_tested_plan_on_two():
+    plan = planner.plan("llama-3.1-405b", gpu="h100", weights="bf16", engine="vllm", rate=0.1)
+    assert (plan.gpus, plan.untested, plan.layouts) == (16, (), "tested")
+    assert "vLLM's docs" in plan.rests_on
+
+
+@pytest.mark.parametrize("model", ["qwen3-32b", "llama-3.1-70b"])
+def test_no_run_disaggregates_a_dense_model_so_no_default_plan_does(model):
+    assert not planner.plan(model, gpu="h200,b200", speed=20, rate=100).is_split
+
+
+def test_a_named_way_is_allowed_in_a_disaggregated_pool():
+    options = {"gpu": "h200", "engine": "sglang", "role": "split", "rate": 5, "tp": 4}
+    plan = planner.plan("gpt-oss-120b", **options)
+    assert ({pool.tp for pool in plan.pools}, plan.layouts) == ({4}, "tested")
+    assert "TP4" in plan.untested[0]
 
 
 @settings(max_examples=10)
@@ -122,6 +201,7 @@ def test_a_slow_first_token_is_said_beside_a_quicker_plan(cli):
 
 def test_tp_over_the_network_is_shown_beside_the_cheaper_untested_plan(cli):
     arguments = "plan llama-3.1-405b --gpu h100 --weights bf16 --speed 10 --rate 2"
+    arguments += " --engine sglang"
     plan, wide = (cli(f"{arguments} --json {more}").json for more in ("", "--layouts all"))
     assert plan["with_all_layouts"]["cost_per_hour"] == wide["cost_per_hour"]
     assert "with --layouts all" in cli(arguments).stdout

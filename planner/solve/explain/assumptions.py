@@ -194,7 +194,7 @@ def _space(questions: Sequence[Question], timing: Timing) -> str:
         f"{MAX_BATCH:,} sequences a rank"
     )
     if all(own.layouts == "tested" and own.engines != ("custom",) for own in questions):
-        sizes = "kinds of layout that someone has run (--layouts all lifts that)"
+        sizes = "only layouts that someone has run (--layouts all lifts that)"
     elif any(own.was_widened and own.engines != ("custom",) for own in questions):
         sizes += "; untested layouts too, since the tested ones have no plan"
     if timing.is_measured:
@@ -220,4 +220,4 @@ def rests_on(questions: Sequence[Question], pools: Sequence[Pool]) -> str | None
     }
     if not sources:
         return "the equations alone: no run limits a custom engine"
-    return f"kinds of layout run by {listed(sorted(sources, key=str.casefold))}"
+    return f"layouts published by {listed(sorted(sources, key=str.casefold))}"
