@@ -14,6 +14,7 @@ from planner.physics.layouts import Layouts
 from planner.physics.matrices import dtype_of, group_size
 from planner.spec.choices import Dtype, Role
 from planner.spec.deployment import Deployment
+from planner.spec.gpu import Gpu
 from planner.spec.layers import Compressed, Dense, Experts, Latent, Linear, SparseLatent
 from planner.spec.model import MXFP4_GROUP, Model, Part
 
@@ -241,17 +242,26 @@ def pairs_freely(layouts: Layouts, role: Role) -> BoolArray:
 def can_transfer_kv(layouts: Layouts) -> BoolArray:
     """The layouts that may be one of separate pools. Of any two, one's TP divides the other's."""
     has_network = layouts.per_gpu(lambda gpu: gpu.nic_gb_s is not None)
-    return np.asarray(has_network & (layouts.tp & (layouts.tp - 1) == 0))
+    leaves_room = layouts.size < layouts.island
+    return np.asarray((has_network | leaves_room) & (layouts.tp & (layouts.tp - 1) == 0))
 
 
-def cache_format(layouts: Layouts) -> IntArray:
-    """A number that is equal where one layout can take over another's requests."""
-    vendors = sorted({gpu.vendor for gpu in layouts.gpus})
-    vendor = layouts.per_gpu(lambda gpu: vendors.index(gpu.vendor))
+def transfer_kinds(layouts: Layouts, *, across_types: bool) -> IntArray:
+    """A number that is equal where one layout can take over another's requests.
+
+    A KV cache goes to another GPU type only over a fabric, within one cloud and one vendor.
+    """
+
+    def reach(gpu: Gpu) -> tuple[object, ...]:
+        is_open = across_types and gpu.nic_gb_s
+        return gpu.cloud, gpu.vendor, gpu.fabric, None if is_open else gpu.name
+
+    reaches = list(dict.fromkeys(map(reach, layouts.gpus)))
+    site = layouts.per_gpu(lambda gpu: reaches.index(reach(gpu)))
     # A 4-bit cache is packed for its TP, and cannot be cut again.
     packed_for = layouts.tp * layouts.has("kv_dtype", "fp4")
     settings = layouts.engine, layouts.weight_dtype, layouts.kv_dtype, layouts.draft_tokens
-    return np.asarray(np.ravel_multi_index((vendor, *settings, packed_for), (32, 8, 8, 8, 32, 64)))
+    return np.asarray(np.ravel_multi_index((site, *settings, packed_for), (2000, 8, 8, 8, 32, 64)))
 
 
 def pair_refusal(prefill: Deployment, decode: Deployment) -> str | None:
@@ -260,6 +270,8 @@ def pair_refusal(prefill: Deployment, decode: Deployment) -> str | None:
         ours, theirs = getattr(prefill, setting), getattr(decode, setting)
         if ours != theirs:
             return f"they need the same {setting}, and have {ours} and {theirs}."
+    if prefill.cloud != decode.cloud:
+        return "they are in different clouds."
     if max(prefill.tp, decode.tp) % min(prefill.tp, decode.tp):
         return f"one's TP must divide the other's, and they have {prefill.tp} and {decode.tp}."
     if decode.engine == "sglang" and decode.pp not in (1, prefill.pp):

@@ -43,6 +43,8 @@ def _checked(pool: Pool, plan: Plan, inputs: Inputs) -> Layouts:
     ):
         if name not in [each.name for each in known]:
             raise InputError(f'names the {what} "{name}", which the plan does not describe.')
+    if pool.gpu_key not in [gpu.key for gpu in inputs.gpus]:
+        raise InputError(f"its cloud is not the one that the plan describes {pool.gpu} for.")
     if pool.replicas < 1:
         raise InputError(f"needs at least one replica, not {pool.replicas}.")
     if not 0 <= pool.spare_replicas < pool.replicas:

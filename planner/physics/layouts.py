@@ -70,8 +70,9 @@ class Layouts:
 
     @classmethod
     def of(cls, model: Model, gpus: Sequence[Gpu], deployments: Sequence[Deployment]) -> Self:
-        names = {"gpu": tuple(gpu.name for gpu in gpus), **NAMED}
-        columns = {c: [names[c].index(getattr(d, c)) for d in deployments] for c in names}
+        keys = [gpu.key for gpu in gpus]
+        columns = {"gpu": [keys.index(d.gpu_key) for d in deployments]}
+        columns |= {c: [NAMED[c].index(getattr(d, c)) for d in deployments] for c in NAMED}
         columns |= {c: [getattr(d, c) or 0 for d in deployments] for c in COUNTED}
         return cls(model, tuple(gpus), **{c: np.array(v) for c, v in columns.items()})
 
@@ -79,7 +80,8 @@ class Layouts:
         settings: dict[str, Any] = {c: names[getattr(self, c)[row]] for c, names in NAMED.items()}
         settings |= {c: int(getattr(self, c)[row]) for c in COUNTED}
         settings["chunk_tokens"] = int(self.take(np.array([row])).step_tokens(role)[0])
-        return Deployment(gpu=self.gpus[self.gpu[row]].name, role=role, batch=batch, **settings)
+        gpu = self.gpus[self.gpu[row]]
+        return Deployment(gpu=gpu.name, cloud=gpu.cloud, role=role, batch=batch, **settings)
 
     def __len__(self) -> int:
         return len(self.gpu)

@@ -137,14 +137,25 @@ _RULES = (
         lambda a: not is_calibrated_for(a.keys["calibration"], a.engines),
     ),
     _Rule("within", "with a demand, for which the plan is the cheapest", lambda a: a.demand),
-    _Rule("headroom mix", "on a batch job", lambda a: a.demand == "requests"),
-    _Rule("headroom mix", "on a plan with no demand. Give --rate", lambda a: not a.demand),
+    _Rule("headroom", "on a batch job", lambda a: a.demand == "requests"),
+    _Rule("headroom", "on a plan with no demand. Give --rate", lambda a: not a.demand),
     _Rule(
         "headroom",
         ON_USERS,
         lambda a: a.demand == "users" and a.keys["role"] != "split",
     ),
-    _Rule("mix", "with one GPU type", lambda a: len(a.offers) == 1),
+    _Rule("mix", "with one GPU type", lambda a: len({o.gpu.name for o in a.offers}) == 1),
+    _Rule(
+        "mix",
+        "on one pool with no --rate or --users",
+        lambda a: a.demand in (None, "requests") and a.keys["role"] not in (None, "split"),
+    ),
+    _Rule("whole_instances", "here: a schedule rents GPUs singly", lambda a: a.sought == "day"),
+    _Rule(
+        "whole_instances",
+        "where no GPU type is sold in known sizes",
+        lambda a: not any(offer.instances for offer in a.offers),
+    ),
     _Rule(
         "prices spot region",
         "where every GPU type has a price of your own",

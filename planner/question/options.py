@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Generic, Literal, Never, TypedDict, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from planner.question.table import ByGpu, Files, Number, Option, Several, Spread, Text, rows
 from planner.spec import catalogue
@@ -26,6 +26,7 @@ from planner.spec.scenario import (
     MAX_USERS,
     MIN_RATE,
     MIN_SPEED,
+    USUAL_ERROR,
     Margins,
 )
 from planner.spec.traffic import Length, Scale, TracePath
@@ -75,7 +76,6 @@ SECTIONS = (
     OUTPUT := "Output",
 )
 
-WITHIN = 0.05
 MAX_CHOICES = 100
 
 
@@ -122,6 +122,7 @@ def _reference(value: object) -> str:
     return text
 
 
+_CloudName = Annotated[str, AfterValidator(lambda name: catalogue.find_cloud(name).name)]
 _Choice = TypeVar("_Choice")
 _SOME = Field(min_length=1, max_length=MAX_CHOICES, fail_fast=True)
 AnyOf = Annotated[tuple[_Choice, ...], _SOME, BeforeValidator(one_or_more)]
@@ -236,7 +237,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     ]
     engine: Annotated[
         AnyOf[Engine] | Several | None,
-        Option("A,B", "vllm, sglang, trtllm or custom.", DEPLOYMENT, unset="vllm,sglang,trtllm"),
+        Option("A,B", "vllm, sglang, trtllm or custom.", DEPLOYMENT, unset="vllm,sglang"),
     ]
     weights: Annotated[
         AnyOf[Dtype] | Several | None,
@@ -307,6 +308,16 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
 
 
 class _OfSettings(TypedDict, Generic[Number, Text, Several, Files], total=False):
+    cloud: Annotated[
+        AnyOf[_CloudName] | Several | None,
+        Option(
+            "A,B",
+            "Plan on this cloud's instances and prices: aws, gcp, azure... See planner list.",
+            START,
+            unset="median prices across clouds",
+            complete=(catalogue.clouds,),
+        ),
+    ]
     prices: Annotated[
         tuple[str, ...] | Files,
         _SOME,
@@ -318,6 +329,10 @@ class _OfSettings(TypedDict, Generic[Number, Text, Several, Files], total=False)
             default=("on-demand",),
             complete=BASES,
         ),
+    ]
+    whole_instances: Annotated[
+        bool | None,
+        Option("", "Pay for whole instances; or else for any count of GPUs.", PRICES, unset="on"),
     ]
     spot: Annotated[bool | None, Option("", "Use the price files' spot prices.", PRICES)]
     region: Annotated[
@@ -340,7 +355,8 @@ class _OfSettings(TypedDict, Generic[Number, Text, Several, Files], total=False)
         Option("KW", "The most that the GPUs may draw, such as 40kW.", LIMITS, is_ceiling=True),
     ]
     mix: Annotated[
-        bool | None, Option("", "Several GPU types in a phase.", DEPLOYMENT, unset="with a stock")
+        bool | None,
+        Option("", "Several GPU types for one service.", DEPLOYMENT, unset="with a stock"),
     ]
     layouts: Annotated[
         Space | Text,
@@ -351,9 +367,9 @@ class _OfSettings(TypedDict, Generic[Number, Text, Several, Files], total=False)
         share(0, 1),
         Option(
             "SHARE",
-            "With no demand: the fewest GPUs this near the least cost.",
+            "With no demand: the lowest bill this near the least cost per token.",
             LAYOUTS,
-            unset=f"{WITHIN}",
+            unset=f"{USUAL_ERROR}",
         ),
     ]
     confidence: Annotated[
@@ -406,7 +422,7 @@ class _OfRun(TypedDict, total=False):
         Reference | Sequence[Reference] | None,
         Option(
             "A,B",
-            "GPU names or files.",
+            "GPU names or files, or instances such as p5.48xlarge.",
             START,
             unset="all with a price",
             complete=(catalogue.gpus,),

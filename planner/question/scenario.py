@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Self, cast
 
@@ -19,7 +19,6 @@ from planner.question.options import (
     PLAN,
     SERVICE,
     SETTINGS,
-    WITHIN,
     GpuTerms,
     PlanOptions,
     Service,
@@ -37,15 +36,13 @@ from planner.spec.files import from_file, read_toml
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.question import Offer, Question
-from planner.spec.scenario import MAX_SERVICES
+from planner.spec.scenario import MAX_SERVICES, USUAL_ERROR
 
 EITHER_OR = (("speed", "tpot"), ("rate", "users"), ("rate", "requests"), ("users", "requests"))
 FROM_TRACE = ("rate", "users", "input", "output", "context", "turns", "think_time", "shared_prefix")
 """The keys that a trace stands in for."""
 _DEMANDS = ("rate", "users", "trace", "requests")
 MAX_GPU_TYPES = 200
-RENTABLE_GPUS = 72
-"""One NVLink rack, the most that is rented as a unit."""
 
 
 def without_rivals(keys: dict[str, Any]) -> dict[str, Any]:
@@ -158,7 +155,7 @@ class Source:
     def questions(self, changes: Mapping[str, Any], sought: Sought = None) -> tuple[Question, ...]:
         scenario = _overridden(_overridden(self.scenario, self.options), changes)
         options = {**self.options, **changes}
-        shared, kernels = self._shared(scenario, changes), self.options.get("kernels")
+        shared, kernels = self._shared(scenario, changes, sought), self.options.get("kernels")
         picked, needs_demand = self._picked(), sought not in ("rate", "users")
         questions = []
         for position, name, model in picked:
@@ -203,7 +200,9 @@ class Source:
         scenario = _overridden(self.scenario, self.options)
         return {**scenario, **scenario["service"][self._picked()[0][0]]}
 
-    def _shared(self, scenario: Scenario, changes: Mapping[str, Any]) -> dict[str, Any]:
+    def _shared(
+        self, scenario: Scenario, changes: Mapping[str, Any], sought: Sought
+    ) -> dict[str, Any]:
         """The fields that the questions of a fleet have in common."""
         options = {**self.options, **changes}
         kernels, gpus = self.options.get("kernels"), changes.get("gpu", self.options.get("gpu"))
@@ -214,12 +213,14 @@ class Source:
             self.file,
             gpus,
             [self.options, changes],
-            lambda known: self._market(scenario, options, known),
+            partial(self._market, scenario, options),
             allows_unused="gpu" in changes,
         )
         if scenario["budget"] and offers[0].price is None:
             name = offers[0].gpu.name
             raise InputError(f"a budget needs a price. Give one with --price {name}=2.50.")
+        if scenario["whole_instances"] is False or sought == "day":
+            offers = tuple(offer.in_any_count() for offer in offers)
         shared = {
             "offers": _with_known_power(offers, open_search) if scenario["power"] else offers,
             "open_search": open_search,
@@ -229,19 +230,27 @@ class Source:
             "layouts": scenario["layouts"],
         }
         # Kernel tables reproduce a published method, which asks for the strict optimum.
-        if scenario["within"] is not None or kernels:
-            return shared | {"within": scenario["within"] or 0.0}
-        return shared | {"within": WITHIN, "rentable_gpus": RENTABLE_GPUS}
+        usual = 0.0 if kernels else USUAL_ERROR
+        return shared | {"within": usual if scenario["within"] is None else scenario["within"]}
 
     def _market(
-        self, settings: Settings, options: Mapping[str, Any], gpus: Collection[Gpu]
+        self,
+        settings: Settings,
+        options: Mapping[str, Any],
+        gpus: Collection[Gpu],
+        named: tuple[str, ...],
     ) -> Market:
         folder = self._folder if options.get("prices") is None else Path()
         prices, spot, regions = settings["prices"], bool(settings["spot"]), settings["region"] or ()
-        key = prices, folder, spot, regions, tuple((gpu.name, gpu.aliases) for gpu in gpus)
+        clouds, aliases = settings["cloud"] or (), tuple((gpu.name, gpu.aliases) for gpu in gpus)
+        # Only instances make the names matter, and a price file is slow to read again.
+        named = named if any(map(catalogue.find_instance, named)) else ()
+        key = prices, folder, spot, regions, clouds, named, aliases
         if key not in self._markets:
             with in_table(str(self.file) if self.file else None, options):
-                self._markets[key] = Market(prices, folder, gpus, spot=spot, regions=regions)
+                self._markets[key] = Market(
+                    prices, folder, gpus, spot=spot, regions=regions, clouds=clouds, named=named
+                )
         return self._markets[key]
 
     def _picked(self) -> list[tuple[int, str, Model]]:
@@ -313,7 +322,7 @@ def _for_kernels(service: Service, kernels: Reference | None) -> Service:
 def _with_known_power(offers: tuple[Offer, ...], open_search: bool) -> tuple[Offer, ...]:
     known = tuple(offer for offer in offers if offer.gpu.tdp_w)
     if len(known) < len(offers) and not (open_search and known):
-        names = listed(offer.gpu.name for offer in offers if not offer.gpu.tdp_w)
+        names = listed(dict.fromkeys(offer.gpu.name for offer in offers if not offer.gpu.tdp_w))
         cause = f"no rated power is known for {names}. Give tdp_w in a copy of its GPU file."
         raise InputError(cause, option="power")
     return known

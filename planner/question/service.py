@@ -11,14 +11,13 @@ from planner.question.conversations import conversation_of
 from planner.question.demand import demand_of
 from planner.question.options import Service, Settings
 from planner.solve.space import DRAFT_TOKENS
-from planner.spec.choices import ENGINES, OVERLAPS, Dtype, Role
+from planner.spec.choices import OVERLAPS, Dtype, Role
 from planner.spec.errors import InputError, listed
 from planner.spec.model import Model
 from planner.spec.plan import ServiceSummary, Targets
+from planner.spec.support import released_engines
 from planner.spec.units import MILLISECOND
 from planner.spec.workload import Conversation, Workload, with_max_length
-
-DEFAULT_ENGINES = tuple(engine for engine in ENGINES if engine != "custom")
 
 
 def service_fields(service: Service, name: str, model: Model, settings: Settings) -> dict[str, Any]:
@@ -43,7 +42,7 @@ def service_fields(service: Service, name: str, model: Model, settings: Settings
             job_conversation=_job_conversation(service),
         ),
         "model": model,
-        "engines": tuple(dict.fromkeys(service["engine"] or DEFAULT_ENGINES)),
+        "engines": tuple(dict.fromkeys(service["engine"] or released_engines())),
         "weight_dtypes": weights,
         "kv_dtypes": tuple(dict.fromkeys(service["kv"])),
         "overlaps": tuple(dict.fromkeys(service["overlap"] or OVERLAPS)),

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planner.engines.memory import budget_of
-from planner.engines.rules import cache_format
+from planner.engines.rules import transfer_kinds
 from planner.physics.arrays import FloatArray, IntArray, Number
 from planner.physics.budget import CacheLoad
 from planner.physics.layouts import Layouts
@@ -62,7 +62,7 @@ class Candidates:
         facts["fits"], facts["need"] = np.minimum(self.batch_that_fits, MAX_BATCH), np.inf
         facts["role"] = ROLES.index(workload.role)
         if question.is_phase:
-            facts["kind"] = cache_format(layouts) + 1
+            facts["kind"] = transfer_kinds(layouts, across_types=question.mixes) + 1
             facts["kv_transfer"] = kv_transfer_time(timing(layouts), workload.input)
 
     def described(self, spans: Spans) -> Columns:

@@ -22,7 +22,7 @@ from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment, Replica
 from planner.spec.plan import Assured, Plan, Pool, rate_of_users
 from planner.spec.question import Question
-from planner.spec.units import HOUR, MILLISECOND
+from planner.spec.units import HOUR, MAX_GPUS, MILLISECOND
 
 _SLACK = 1 + 1e-6
 
@@ -54,7 +54,7 @@ def pool_of(
     memory_fraction: float | None = None,
 ) -> Pool:
     """The same, whether or not its engine is known to start it."""
-    offer = next(offer for offer in question.offers if offer.gpu.name == deployment.gpu)
+    offer = question.offer_of(deployment)
     workload = question.service.workload
     layouts = Layouts.of(question.model, [offer.gpu], [deployment])
     requests = requests_on(layouts, question)
@@ -166,11 +166,40 @@ def broken_by_plan(plan: Plan, limits: Mapping[str, Limits]) -> tuple[Constraint
         or any(_over(1, share) for share in shares.values())
         or _over((plan.hours or 0) * HOUR, shared.deadline),
         "stock": taken.total() > (shared.max_gpus or math.inf)
-        or any(max(n, paid[gpu]) > shared.stock.get(gpu, math.inf) for gpu, n in taken.items()),
+        or any(max(n, paid[gpu]) > shared.stock.get(gpu, math.inf) for gpu, n in taken.items())
+        or not _rentals_hold_pools(plan),
         "budget": _over(plan.cost_per_hour or 0, shared.budget),
         "power": _over(plan.power_kw or 0, shared.power_kw),
     }
     return tuple(dict.fromkeys([*names, *(name for name, is_so in breaks.items() if is_so)]))
+
+
+def _rentals_hold_pools(plan: Plan) -> bool:
+    """Fills the machines from those that hold most, with the GPUs that are hardest to place."""
+    for key in {rental.gpu_key for rental in plan.rentals}:
+        blocks: list[tuple[float, int]] = []
+        in_one_machine: Counter[str] = Counter()
+        for pool in (pool for pool in plan.pools if pool.gpu_key == key):
+            roles = {other.role for other in plan.pools if other.service == pool.service}
+            if pool.needs_fabric:
+                blocks.append((math.inf, pool.gpus))
+            elif len(roles) > 1:
+                in_one_machine[pool.service] += pool.gpus
+            else:
+                blocks.append((pool.gpus_per_replica, pool.gpus))
+        blocks += [(gpus, gpus) for gpus in in_one_machine.values()]
+        rooms = [
+            [math.inf if r.fabric else r.gpus if r.is_instance else MAX_GPUS, r.gpus * r.count]
+            for r in plan.rentals
+            if r.gpu_key == key
+        ]
+        for size, gpus in sorted(blocks, reverse=True):
+            for room in sorted((room for room in rooms if room[0] >= size), reverse=True):
+                taken = min(room[1], gpus)
+                room[1], gpus = room[1] - taken, gpus - int(taken)
+            if gpus:
+                return False
+    return True
 
 
 def _later(replica: Replica, ms: float) -> dict[str, object]:

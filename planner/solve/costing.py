@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from planner.physics.jobs import conversation_time, job_time
-from planner.solve.purchases import bill, rentals_for
+from planner.solve.purchases import Use, bill, rentals_for
 from planner.spec.plan import Plan, Pool, ServiceSummary, Status, capacity, rate_of_users
 from planner.spec.question import Question
 from planner.spec.units import HOUR, HOURS_A_MONTH, KILO, MILLION, MILLISECOND
@@ -29,12 +29,17 @@ def costed(
     questions: Sequence[Question], pools: Sequence[Pool], stock: dict[str, int], status: Status
 ) -> Plan:
     plan, offers = empty_plan(questions, status), questions[0].offers
-    by_name = {offer.gpu.name: offer for offer in offers}
-    rentals = rentals_for(offers, [(p.gpu, p.gpus_per_replica, p.replicas) for p in pools], stock)
+    position = {offer.gpu.key: at for at, offer in enumerate(offers)}
     priced = offers[0].price is not None
     own: dict[str, list[Pool]] = defaultdict(list)
     for pool in pools:
         own[pool.service].append(pool)
+    split = {name for name, of in own.items() if {"prefill", "decode"} <= {p.role for p in of}}
+    uses = [
+        Use(p.service, position[p.gpu_key], p.gpus_per_replica, p.replicas, p.service in split)
+        for p in pools
+    ]
+    rentals, crossing = rentals_for(offers, uses, stock)
     served = [
         (service.workload, served_rate(service, own[service.name])) for service in plan.services
     ]
@@ -59,14 +64,15 @@ def costed(
         totals["cost_per_month"] = month * least, month * most
     ranged = ("cost_per_million_tokens", "gpu_hours_per_million_tokens", plan.objective)
     slowest = max(pool.assured.tpot_ms or 0 for pool in pools)
-    watts = [(by_name[pool.gpu].gpu.tdp_w or 0) * pool.gpus for pool in pools]
+    watts = [(offers[position[pool.gpu_key]].gpu.tdp_w or 0) * pool.gpus for pool in pools]
 
     def billed(pool: Pool) -> Pool:
-        if not priced:
-            return pool
-        in_use = sum(other.gpus for other in pools if other.gpu == pool.gpu)
-        price = bill(rental for rental in rentals if rental.gpu == pool.gpu) / in_use
-        changes = {"price": round(price, 10), "cost_per_hour": round(price * pool.gpus, 10)}
+        spans = pool.gpus_per_replica > offers[position[pool.gpu_key]].gpu.gpus_per_node
+        changes: dict[str, object] = {"needs_fabric": spans or pool.service in crossing}
+        if priced:
+            in_use = sum(other.gpus for other in pools if other.gpu_key == pool.gpu_key)
+            price = bill(rental for rental in rentals if rental.gpu_key == pool.gpu_key) / in_use
+            changes |= {"price": round(price, 10), "cost_per_hour": round(price * pool.gpus, 10)}
         return pool.model_copy(update=changes)
 
     pools = tuple(map(billed, pools))

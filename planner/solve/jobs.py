@@ -21,7 +21,7 @@ from planner.solve.limits import SLACK
 from planner.solve.model import Allocation, Problem
 from planner.solve.pairing import fewest_gpus
 from planner.solve.program import OutOfTimeError
-from planner.solve.purchases import bill, rentals_for
+from planner.solve.purchases import Use, bill, cheapest_rentals
 from planner.solve.search import SECONDS_FOR_ANY, Search
 from planner.spec.units import HOUR, MAX_GPUS
 
@@ -71,15 +71,13 @@ class _Job:
         self._working = working = (limits.deadline or math.inf) - limits.startup
         self.least_rate = self._requests / working if working > self._floor(0.0) else math.inf
         self._caps = [cap for _, cap in constraints.caps(limits, offers)]
-        self._cheap = problem.prices
-        self._rented = np.array([1.0 if offer.price is None else offer.price for offer in offers])
-        self._owned = np.array([offer.owned for offer in offers])
+        self._least = problem.least_bills
         self._bill = cache(self._exact_bill)
 
     def arrangements(self, columns: Columns) -> Iterator[tuple[float, list[int]]]:
         """The rows of one pool or of a pair, in the order of the least that their job costs."""
         gpus = columns["replicas"].astype(np.int64) * columns["size"]
-        hourly = self._least_bill(columns["gpu"], gpus)
+        hourly = self._least.in_any_count(columns["gpu"], gpus)
         # Owned GPUs are taken first, so the mean price only rises with more.
         working = hourly / columns["replicas"] * columns["need"] * self._requests
         bounds = (hourly * self._limits.startup + working) / HOUR
@@ -117,9 +115,10 @@ class _Job:
         rate = (replicas / pools["need"]).min(axis=1)
         hours = np.asarray(job_time(self._requests, rate, self._limits.startup, floor)) / HOUR
         gpus, types = replicas * pools["size"], pools["gpu"]
-        bounds = hours * sum(
-            self._least_bill(gpu, gpus[:, types == gpu].sum(axis=1)) for gpu in set(types.tolist())
-        )
+        if len(pools) == 1:
+            bounds = hours * self._least.of_pool(types[0], gpus[:, 0], pools["size"][0])
+        else:
+            bounds = hours * self._least.of_pair(types[0], gpus[:, 0], types[1], gpus[:, 1])
         bounds[gpus.sum(axis=1) > MAX_GPUS] = np.inf
         for cap in self._caps:
             bounds[gpus @ np.take(cap.per_gpu, types) > cap.limit * SLACK] = np.inf
@@ -139,15 +138,15 @@ class _Job:
     def _replicas(self, pools: Columns, least: float, floor: float) -> IntArray:
         """Rows of counts. Each pool in turn sets the pace, and the other just keeps up."""
         fewest, need = pools["replicas"].astype(np.int64), pools["need"]
-        hourly = self._least_bill(pools["gpu"], fewest * pools["size"])
+        hourly = self._least.in_any_count(pools["gpu"], fewest * pools["size"])
         # More replicas save nothing unless they fill an instance, or match a partner better.
-        node = np.array([self._offers[gpu].gpu.gpus_per_node for gpu in pools["gpu"]])
+        order = np.array([self._offers[gpu].largest_order for gpu in pools["gpu"]])
         is_packed = any(self._offers[gpu].instances for gpu in pools["gpu"])
         if len(pools) == 1:
-            return np.asarray(fewest + np.arange(node[0] if is_packed else 1)[:, None])
+            return np.asarray(fewest + np.arange(order[0])[:, None])
         slowest = float((fewest / need).min())
         per_request = float((hourly / fewest * need).sum())
-        most = float(((fewest + node * is_packed) / need).max())
+        most = float(((fewest + order * is_packed) / need).max())
         if per_request:
             # At any higher rate, starting up alone costs more than could be saved.
             own = hourly.sum() * job_time(self._requests, slowest, self._limits.startup, floor)
@@ -164,15 +163,12 @@ class _Job:
         paces = np.sort(np.concatenate(rates))
         return np.asarray(np.maximum(_enough(paces[:, None] * need), fewest), dtype=np.int64)
 
-    def _least_bill(self, gpu: int | IntArray, gpus: IntArray) -> FloatArray:
-        """Dollars an hour, were instances not whole."""
-        owned = np.minimum(gpus, self._owned[gpu])
-        return np.asarray(owned * self._cheap[gpu] + (gpus - owned) * self._rented[gpu])
-
     def _exact_bill(self, uses: tuple[tuple[int, int, int], ...]) -> float:
         """Of replicas, each a GPU type, a size and a count. It is endless if it breaks a cap."""
-        named = [(self._offers[gpu].gpu.name, size, count) for gpu, size, count in uses]
-        rentals = rentals_for(self._offers, named, self._limits.stock)
+        pools = [Use("job", *use, is_disaggregated=len(uses) > 1) for use in uses]
+        if (rented := cheapest_rentals(self._offers, pools, self._limits.stock)) is None:
+            return math.inf
+        rentals = rented.rentals
         for cap in self._caps:
             if (
                 cap.per_rental

@@ -7,6 +7,7 @@ and rows.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ import numpy as np
 from planner.physics.arrays import FloatArray, IntArray
 from planner.solve import constraints
 from planner.solve.columns import Columns
+from planner.solve.least_bills import LeastBills
 from planner.solve.limits import SLACK, TOLERANCE, Limits
 from planner.solve.program import Program, Solution, Sum, plus
-from planner.solve.purchases import Purchases
+from planner.solve.purchases import Purchases, Transfers
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import ROLES
 from planner.spec.question import Offer
@@ -44,6 +46,10 @@ class Problem:
     @property
     def prices(self) -> FloatArray:
         return np.array([offer.least_price for offer in self.offers])
+
+    @cached_property
+    def least_bills(self) -> LeastBills:
+        return LeastBills(self.offers)
 
     def room(self) -> IntArray:
         """The most GPUs of each type that any plan has."""
@@ -73,6 +79,11 @@ class Allocation(NamedTuple):
         """With no demand given, the requests a second of the slower phase."""
         return float((self.pools["replicas"] / self.pools["need"]).min())
 
+    @property
+    def per_request(self) -> float:
+        """With no demand given, dollars an hour for each request a second."""
+        return self.cost / self.rate
+
 
 class Model:
     def __init__(
@@ -81,6 +92,7 @@ class Model:
         """`label` names a column's variables, for people to read."""
         self.program, self._problem, self._columns = Program(), problem, columns
         self._room = problem.room()
+        self._purchases = Purchases(self.program)
         self._used: list[int] = []
         self._replicas: list[Sum] = []
         most = self._most_replicas()
@@ -90,27 +102,14 @@ class Model:
             self._arrange(problem.names[service], rows)
             self._constrain_pools(problem.names[service], problem.limits[service], rows)
 
-        sizes, spares = columns["size"].tolist(), columns["spares"].tolist()
-        purchases, in_use = Purchases(self.program), {}
-        for gpu, rows in self._by("gpu", range(len(columns))).items():
-            uses = {
-                size: plus(
-                    *(self._replicas[row] for row in own),
-                    *({self._used[row]: spares[row]} for row in own if spares[row]),
-                )
-                for size, own in self._by("size", rows).items()
-            }
-            uses = {size: plus(replicas, times=(size,)) for size, replicas in uses.items()}
-            could = sum((most[row] + spares[row]) * sizes[row] for row in rows)
-            purchases.buy(problem.offers[gpu], uses, min(could, int(self._room[gpu])))
-            in_use[gpu] = plus(*uses.values())
-        self.cost, self.gpus = purchases.cost, plus(*in_use.values())
+        in_use = self._pay(most)
+        self.cost, self.gpus = self._purchases.cost, plus(*in_use.values())
 
         self.program.add("space", self.gpus, "<=", problem.most_gpus)
         for name, cap in constraints.caps(problem.limits[0], problem.offers):
             taken = plus(*in_use.values(), times=tuple(cap.per_gpu[gpu] for gpu in in_use))
             if cap.per_rental:
-                taken = dict(purchases.total(cap.per_rental))
+                taken = dict(self._purchases.total(cap.per_rental))
             self.program.add(f"{name} {cap.label}", taken, "<=", cap.limit * SLACK)
 
     def per_pool(self, amounts: Iterable[float]) -> Sum:
@@ -150,10 +149,44 @@ class Model:
         # A part that could serve the whole demand is another column.
         most = np.where(columns["part"], np.minimum(most, np.ceil(columns["need"]) - 1), most)
         if not self._problem.has_demand:
-            # Copies of one pool cost the same for each token, unless they fill an instance.
-            is_plain = np.array([offer.is_plain for offer in self._problem.offers])
-            most = np.where(is_plain[columns["gpu"]] & (columns["kind"] == 0), 1, most)
+            # Once copies of one pool fill their instances, more cost the same for each token.
+            orders = np.array([offer.largest_order for offer in self._problem.offers])
+            filling = np.lcm(orders[columns["gpu"]], columns["size"]) // columns["size"]
+            most = np.where(columns["kind"], most, np.minimum(most, filling))
         return list(map(int, np.where(columns["replicas"], columns["replicas"], most.clip(1))))
+
+    def _pay(self, most_replicas: list[int]) -> dict[int, Sum]:
+        """Buys what holds the pools. Gives the GPUs in use of each type."""
+        problem, columns = self._problem, self._columns
+        sizes, spares, kinds = (columns[name].tolist() for name in ("size", "spares", "kind"))
+
+        def gpus(rows: Sequence[int]) -> Sum:
+            each = (plus(self._replicas[row], {self._used[row]: spares[row]}) for row in rows)
+            return plus(*each, times=tuple(sizes[row] for row in rows))
+
+        def most_gpus(rows: Iterable[int]) -> int:
+            return sum((most_replicas[row] + spares[row]) * sizes[row] for row in rows)
+
+        disaggregated = self._by("service", np.flatnonzero(columns["kind"]).tolist())
+        whole = {
+            service: (gpus(rows), min(most_gpus(rows), problem.most_gpus))
+            for service, rows in disaggregated.items()
+        }
+        in_use = {}
+        for gpu, rows in self._by("gpu", range(len(columns))).items():
+            by_size = self._by("size", (row for row in rows if not kinds[row]))
+            by_service = self._by("service", (row for row in rows if kinds[row]))
+            self._purchases.buy(
+                problem.offers[gpu],
+                {size: gpus(own) for size, own in by_size.items()},
+                [
+                    Transfers(problem.names[s], gpus(own), *whole[s])
+                    for s, own in by_service.items()
+                ],
+                min(most_gpus(rows), int(self._room[gpu])),
+            )
+            in_use[gpu] = gpus(rows)
+        return in_use
 
     def _add_column(self, label: str, replicas: int, most: int) -> None:
         program = self.program
@@ -193,6 +226,14 @@ class Model:
         program.add(f"several {phase}", {self._used[r]: 1 for r in rows} | {mixed: -2}, ">=", 0)
         for own in self._by("gpu", rows).values():
             program.add(f"one each {phase}", {self._used[r]: 1 for r in own} | {mixed: -1}, "<=", 0)
+        clouds = {row: self._problem.offers[self._columns["gpu"][row]].gpu.cloud for row in rows}
+        if len(set(clouds.values())) > 1:
+            picks = {
+                c: program.variable(f"cloud {phase} {c}") for c in dict.fromkeys(clouds.values())
+            }
+            program.add(f"one cloud {phase}", dict.fromkeys(picks.values(), 1), "<=", 1)
+            for row, cloud in clouds.items():
+                program.add(f"in cloud {phase}", {self._used[row]: 1, picks[cloud]: -1}, "<=", 0)
         return mixed
 
     def _constrain_pools(self, name: str, limits: Limits, rows: list[int]) -> None:

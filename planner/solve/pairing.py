@@ -23,22 +23,22 @@ from planner.spec.question import Offer
 from planner.spec.units import MAX_GPUS
 
 
-def resources(columns: Columns, offers: Sequence[Offer]) -> IntArray:
-    """Equal where fewer GPUs are simply better: on one type, and in instances of one size."""
-    nodes = np.array([offer.gpu.gpus_per_node * bool(offer.instances) for offer in offers])
-    packing = np.minimum(columns["size"], nodes[columns["gpu"]])
-    return np.asarray(packing * len(offers) + columns["gpu"], dtype=np.int64)
+def _instance_needed(pools: Columns, offers: Sequence[Offer]) -> FloatArray:
+    """Lower where more of the instances on sale hold a replica. Disaggregated pools need a fabric
+    or one machine for all, whatever their replicas' sizes."""
+    beyond = np.array([(offer.gpu.gpus_per_node + 1) * bool(offer.instances) for offer in offers])
+    return np.where(pools["kind"], 0.0, np.minimum(pools["size"], beyond[pools["gpu"]]))
 
 
 def fewest_gpus(pools: Columns, offers: Sequence[Offer], limits: Limits) -> Columns:
-    """Those that no other of their kind and role beats, in GPUs and in the first token."""
+    """Those that no other of their kind and role beats in GPUs, TTFT and the instances it fits."""
     pools = pools.take(np.lexsort((pools["need"], pools["size"])))
-    group = groups(pools["kind"], pools["role"], resources(pools, offers))
+    group = groups(pools["kind"], pools["role"], pools["gpu"])
     shares = limits.ttft and pools["kind"].any()
     times = [time for time, _ in first_token(limits, pools)] if shares else []
     # Users who are served more slowly send fewer prompts.
     figures = [-pools["cycle"]] * bool(limits.users and pools["kind"].any()) + times
-    key, *others = figures or [np.zeros(len(pools))]
+    key, *others = *figures, _instance_needed(pools, offers)
     return pools.compress(undominated(group, key, gpus_of(pools).astype(float), *others))
 
 
@@ -47,17 +47,17 @@ def paired(prefill: Columns, decode: Columns, limits: Limits, offers: Sequence[O
     decoders = _decode_pools(decode, prefill, limits, offers)
     # Each user sends a prompt in every cycle of the decode pool.
     rates = limits.users / decoders["cycle"] if limits.users else decoders["rate"]
-    prefill = prefill.take(np.lexsort((prefill["size"], resources(prefill, offers))))
+    prefill = prefill.take(np.lexsort((prefill["size"], prefill["gpu"])))
     found = [
-        _partners(prefill, decoders, rates, kind, limits, offers)
+        _partners(prefill, decoders, rates, kind, limits)
         for kind in np.intersect1d(prefill["kind"], decoders["kind"])
     ]
     if not found:
         return NO_COLUMNS
     first, second, replicas = (np.concatenate(part) for part in zip(*found, strict=True))
-    ours, theirs = resources(prefill, offers)[first], resources(decoders, offers)[second]
+    ours, theirs = prefill["gpu"][first], decoders["gpu"][second]
     gpus = (replicas + limits.spares) * prefill["size"][first], gpus_of(decoders)[second] + 0.0
-    # A pair takes so many GPUs of one resource, and so many of a later one.
+    # A pair takes so many GPUs of one type, and so many of a later one.
     earlier = np.where(ours == theirs, sum(gpus), np.where(ours < theirs, *gpus))
     order = np.argsort(prefill["size"][first] + decoders["size"][second], kind="stable")
     group = groups(np.minimum(ours, theirs), np.maximum(ours, theirs))
@@ -110,9 +110,8 @@ def _partners(
     rates: FloatArray,
     kind: int,
     limits: Limits,
-    offers: Sequence[Offer],
 ) -> tuple[IntArray, IntArray, FloatArray]:
-    """For each decode pool of a kind and each resource, the prefill pool of fewest GPUs."""
+    """For each decode pool of a kind and each GPU type, the prefill pool of fewest GPUs."""
     first, second = (np.flatnonzero(own["kind"] == kind) for own in (prefill, decoders))
     points, rate = prefill.take(first), rates[second, None]
     need = replicas_for_demand(limits, points, rate)
@@ -121,7 +120,7 @@ def _partners(
         need = np.maximum(need, replicas_for_wait(points, wait, rate))
     replicas = np.ceil(need)
     gpus = np.minimum((replicas + limits.spares) * points["size"], MAX_GPUS + 1)
-    starts = np.unique(resources(points, offers), return_index=True)[1]
+    starts = np.unique(points["gpu"], return_index=True)[1]
     # The position in the low digits makes the first of equals win.
     least = np.minimum.reduceat(gpus * len(first) + np.arange(len(first)), starts, axis=1)
     fewest, point = np.divmod(least.astype(np.int64), len(first))

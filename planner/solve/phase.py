@@ -192,7 +192,7 @@ class Phase:
         refusal = engines.first_refusal(layouts, self.role, int(np.argmin(faults)))
         if refusal and refusal.startswith("on ") and len(self.question.engines) > 1:
             refusal += " No other engine runs it either. Another GPU, or --engine custom, may."
-        return refusal or "separate pools need a GPU whose NIC rate is known."
+        return refusal or "prefill and decode do not fit in one machine, and there is no fabric."
 
     def _contest(self, limits: Limits) -> FewestReplicas:
         """With no more of the limits than change who wins, so that other questions share it."""

@@ -37,17 +37,19 @@ class Search:
     problem: Problem
     clock: Clock
 
-    def cheapest(self, columns: Columns, *, first: bool = False) -> Allocation | None:
+    def cheapest(
+        self, columns: Columns, *, first: bool = False, ties: bool = True
+    ) -> Allocation | None:
         """In dollars an hour, of pools whose replicas are given; with `first`, any plan."""
         if not len(columns := self.usable(columns)):
             return None
         bounds = least_with(columns, gpus_of(columns) * self.problem.prices[columns["gpu"]])
         ceiling = max(np.sort(bounds)[:_FIRST_COLUMNS][-1], bounds.min() * _PROMISING) * SLACK
-        found = self.least_cost(columns.compress(bounds <= ceiling), first=first)
+        found = self.least_cost(columns.compress(bounds <= ceiling), first=first, ties=ties)
         if ceiling >= bounds.max() or (found and (first or found.cost * SLACK <= ceiling)):
             return found and found._replace(bound=float(bounds.min()))
         within = bounds <= (found.cost * SLACK if found else np.inf)
-        better = self.least_cost(columns.compress(within), first=first)
+        better = self.least_cost(columns.compress(within), first=first, ties=ties)
         return better if better and (not found or better.cost <= found.cost) else found
 
     def least_cost(
@@ -85,7 +87,7 @@ class Search:
         if not len(columns := self.usable(columns)):
             return None
         bounds = self._least_per_request(columns)
-        # With no stock and plain prices, the bound is that of a plan.
+        # With no stock and no owned GPUs, the bound is that of a plan.
         if found := self._smallest(columns, bounds, float(bounds.min())):
             return found
         single = columns.copy()
@@ -93,18 +95,26 @@ class Search:
         if (known := self.cheapest(single, first=True)) is None:
             return None
         known, proven = self._least_ratio(columns, bounds, known)
-        found = self._smallest(columns, bounds, known.cost / known.rate) if proven else None
+        found = self._smallest(columns, bounds, known.per_request) if proven else None
         return found or known._replace(bound=float(bounds.min()), proven=False)
 
-    def smallest_within(self, columns: Columns, dollars: float) -> Allocation | None:
-        """The fewest GPUs on which a request costs no more."""
+    def lowest_bill_within(self, columns: Columns, dollars: float) -> Allocation | None:
+        """The fewest dollars an hour at which a request costs no more than `dollars`."""
         columns = self.usable(columns)
-        return self._smallest(columns, self._ideal_per_request(columns), dollars)
+        model = self._model(columns.compress(self._ideal_per_request(columns) <= dollars * SLACK))
+        if model is None:
+            return None
+        model.cost_of_a_request_at_most(dollars)
+        solved = self._solve(model, model.cost)
+        return solved and solved[0]
 
     def usable(self, columns: Columns) -> Columns:
         """Those that leave room under every cap for the least that the rest of a plan takes."""
         problem = self.problem
         columns = columns.compress(gpus_of(columns) <= problem.room()[columns["gpu"]])
+        # Whatever shares it, some instance must hold a replica and be paid for whole.
+        alone = problem.least_bills.of_pool(columns["gpu"], columns["size"], columns["size"])
+        columns = columns.compress(np.isfinite(alone) & (alone <= self._budget))
         # A phase is of no use without a partner.
         columns = columns.compress(np.isfinite(least_with(columns, np.zeros(len(columns)))))
         for _, cap in constraints.caps(problem.limits[0], problem.offers):
@@ -152,7 +162,7 @@ class Search:
         """
         slower, proven = [0, 1] if columns["kind"].any() else [0], True
         while slower and known.cost:
-            dollars = known.cost / known.rate
+            dollars = known.per_request
             model = Model(self.problem, columns.compress(bounds <= dollars * SLACK))
             paces = model.paces()
             slow, fast = paces[slower[0]], paces[1 - slower[0]]
@@ -161,7 +171,7 @@ class Search:
                 solved = self._solve(model, plus(model.cost, slow, times=(1, -dollars)))
             except OutOfTimeError:
                 return known, False
-            if solved and solved[0].cost / solved[0].rate * SLACK < dollars:
+            if solved and solved[0].per_request * SLACK < dollars:
                 known = solved[0]
             else:
                 proven &= solved is None or solved[0].proven
@@ -170,8 +180,12 @@ class Search:
 
     def _ideal_per_request(self, columns: Columns) -> FloatArray:
         """For each column, the least cost of a request with it, were replicas not whole."""
-        price = self.problem.prices[columns["gpu"]] * columns["size"]
-        return least_with(columns, price * columns["need"])
+        return least_with(columns, self._replica_prices(columns) * columns["need"])
+
+    def _replica_prices(self, columns: Columns) -> FloatArray:
+        return np.asarray(
+            self.problem.least_bills.price(columns["gpu"], columns["size"]) * columns["size"]
+        )
 
     def _least_per_request(self, columns: Columns) -> FloatArray:
         """The same, but in whole replicas for the columns that might win."""
@@ -187,8 +201,8 @@ class Search:
     def _matched(self, columns: Columns) -> FloatArray:
         """Each column's least cost of a request beside the others; a bound if it cannot win."""
         limits, size, each = self.problem.limits[0], columns["size"], 1 / columns["need"]
-        price = self.problem.prices[columns["gpu"]] * size
-        most = min(limits.max_gpus or MAX_GPUS, self.problem.most_gpus)
+        price, most = self._replica_prices(columns), int(self.problem.room()[columns["gpu"]].max())
+        most = min(2 * most, limits.max_gpus or MAX_GPUS, self.problem.most_gpus)
         least, prefills = (
             np.where(columns["kind"], np.inf, price / each),
             has_role(columns, "prefill"),
@@ -204,18 +218,26 @@ class Search:
         for some in (order[start : start + step] for start in range(0, len(order), step)):
             if not len(some := some[cost[some] <= best * SLACK]):
                 break
-            p, d = first[some, None], second[some, None]
-            decoders = np.arange(1, most // size[d].min() + 1)
-            room = (most - decoders * size[d]) // size[p]
-            below = decoders * each[d] // each[p]
-            senders = np.maximum(np.minimum([below, below + 1], room), 1)
-            rate = np.minimum(senders * each[p], decoders * each[d])
-            ratio = np.where(room > 0, (senders * price[p] + decoders * price[d]) / rate, np.inf)
-            cost[some] = ratio.min(axis=(0, 2))
+            pair = columns.take(first[some])[:, None], columns.take(second[some])[:, None]
+            cost[some] = np.minimum(self._paced(*pair, most), self._paced(*pair[::-1], most))
             best = min(best, cost[some].min())
         np.minimum.at(least, first, cost)
         np.minimum.at(least, second, cost)
         return least
+
+    def _paced(self, slower: Columns, faster: Columns, most: int) -> FloatArray:
+        """Each pair's least cost of a request, where the faster pool just keeps up."""
+        replicas = np.arange(1, most // slower["size"].min() + 1)
+        rate = replicas / slower["need"]
+        gpus = replicas * slower["size"], np.ceil(rate * faster["need"] / SLACK) * faster["size"]
+        bills = self.problem.least_bills.of_pair(slower["gpu"], gpus[0], faster["gpu"], gpus[1])
+        fits = (gpus[0] + gpus[1] <= most) & (bills <= self._budget)
+        return np.asarray(np.where(fits, bills / rate, np.inf).min(axis=1))
+
+    @property
+    def _budget(self) -> float:
+        budget = self.problem.limits[0].budget
+        return np.inf if budget is None else budget * SLACK
 
 
 def least_with(columns: Columns, amounts: FloatArray | IntArray) -> FloatArray:

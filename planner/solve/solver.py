@@ -16,7 +16,7 @@ from planner.solve.columns import NO_COLUMNS, Columns, gpus_of, groups, joined, 
 from planner.solve.constraints import sharing
 from planner.solve.costing import costed, empty_plan
 from planner.solve.jobs import cheapest_job
-from planner.solve.limits import Limits
+from planner.solve.limits import SLACK, Limits
 from planner.solve.mixing import FIRST_CUTS, cuts_for
 from planner.solve.model import Allocation, Model, Problem
 from planner.solve.phase import ANY, Only
@@ -26,6 +26,7 @@ from planner.solve.service import Service
 from planner.spec.base import Progress
 from planner.spec.plan import Plan, Pool, Status
 from planner.spec.question import Question
+from planner.spec.scenario import USUAL_ERROR
 from planner.spec.units import HOUR
 
 MIXING_SERVICES = 3
@@ -88,8 +89,8 @@ class Solver:
     ) -> Plan | None:
         """The cheapest plan. `explain` adds what caps its batch.
 
-        With no demand it is the smallest that is `within` a share of the cheapest; by default,
-        the one that the question would rent.
+        With no demand it has the lowest bill at which a token costs `within` a share of the least;
+        by default, the question's share.
         """
         limits = limits or self.limits
         if (found := self._chosen(limits, only, within)) is None:
@@ -101,14 +102,17 @@ class Solver:
         bound = plan.cost * min(found.bound / least, 1) if least else 0.0
         return plan.model_copy(update={"lower_bound": bound})
 
-    def least(self, goal: Literal["cost", "gpus"], only: Only = ANY) -> Plan | None:
-        """With no demand, the plan of the least bill or the fewest GPUs that serves the most."""
-        search, columns = self._search(self.limits), self._single_replicas(self.limits, only)
-        found = search.cheapest(columns) if goal == "cost" else search.fewest_gpus(columns)
+    def lowest_bill(self) -> Plan | None:
+        """With no demand: of the plans with the lowest bill, the cheapest per token."""
+        found = self._lowest_bill(self.limits, ANY)
+        return found and self._checked(found, self.limits, ANY, explain=False)
+
+    def fewest_gpus(self) -> Plan | None:
+        """With no demand: of the plans on the fewest GPUs, the cheapest per token at their bill."""
+        found = self._search(self.limits).fewest_gpus(self._single_replicas(self.limits, ANY))
         if found is None:
             return None
-        limits = replace(self.limits, max_gpus=found.gpus, budget=found.cost or None)
-        return self.plan(limits, only, within=0)
+        return self.plan(replace(self.limits, max_gpus=found.gpus, budget=found.cost), within=0)
 
     def cost(self, limits: Limits) -> float:
         """That of the cheapest plan, in a unit that is only for comparing one with another."""
@@ -173,7 +177,7 @@ class Solver:
         search = self._search(self.limits)
         model = Model(search.problem, found.among, lambda c: self.services[c["service"]].label(c))
         if not search.problem.has_demand:
-            model.cost_of_a_request_at_most(found.cost / found.rate)
+            model.cost_of_a_request_at_most(found.per_request)
         return model.program.mps("dollars per hour", model.cost)
 
     def without(self, gpus: Collection[str]) -> Only:
@@ -205,32 +209,30 @@ class Solver:
             floor = conversation_time(limits.conversation, found.pools["cycle"].sum())
             seconds = job_time(limits.requests, found.rate, limits.startup, floor)
             return found.cost * float(seconds) / HOUR
-        return found.cost if self._each(limits)[0].has_demand else found.cost / found.rate
+        return found.cost if self._each(limits)[0].has_demand else found.per_request
 
     def _chosen(self, limits: Limits, only: Only, within: float | None) -> Allocation | None:
-        found = self._best(limits, only)
-        if found is None or not found.proven or limits.requests or self._each(limits)[0].has_demand:
-            return found
-        most = self.question.rentable_gpus if within is None else None
+        best = self._best(limits, only)
+        if best is None or not best.proven or limits.requests or self._each(limits)[0].has_demand:
+            return best
         within = self.question.within if within is None else within
-        found = self._smallest_near(limits, only, found, within)
-        if most and found.gpus > most:
-            limits = replace(limits, max_gpus=most)
-            if capped := self._best(limits, only):
-                return self._smallest_near(limits, only, capped, within)
-        return found
+        if not (within and best.cost):
+            return best
+        lowest = self._lowest_bill(limits, only) or best
+        if lowest.per_request <= best.per_request * (1 + within) * SLACK:
+            return lowest
+        # A higher bill than the lowest must buy a clearly cheaper token.
+        clearly = lowest.per_request * (1 - min(within, USUAL_ERROR))
+        dollars = max(min(best.per_request * (1 + within), clearly), best.per_request)
+        limits = replace(limits, budget=best.cost)
+        near = self._search(limits).lowest_bill_within(self._columns(limits, only), dollars)
+        if near is None or near.cost * SLACK >= best.cost:
+            return best
+        return self._best(replace(limits, budget=near.cost), only) or near
 
-    def _smallest_near(
-        self, limits: Limits, only: Only, cheapest: Allocation, within: float
-    ) -> Allocation:
-        if not within:
-            return cheapest
-        limits = replace(limits, max_gpus=cheapest.gpus)
-        dollars = cheapest.cost / cheapest.rate * (1 + within)
-        small = self._search(limits).smallest_within(self._columns(limits, only), dollars)
-        if small is None or small.gpus == cheapest.gpus:
-            return cheapest
-        return self._best(replace(limits, max_gpus=small.gpus), only) or small
+    def _lowest_bill(self, limits: Limits, only: Only) -> Allocation | None:
+        found = self._search(limits).cheapest(self._single_replicas(limits, only), ties=False)
+        return found and self._best(replace(limits, budget=found.cost), only)
 
     def _best(self, limits: Limits, only: Only) -> Allocation | None:
         if (key := repr((limits, only))) not in self._found:
@@ -259,7 +261,8 @@ class Solver:
     def _mixing(self, limits: Limits) -> list[int]:
         """How many services may mix. All of them may, before there is said to be no plan."""
         count = len(self.services)
-        if not (self.question.mixes and self._each(limits)[0].has_demand):
+        shares_phases = self.question.mixes and not self.question.one_type_a_phase
+        if not (shares_phases and self._each(limits)[0].has_demand):
             return []
         return (
             [count] if self.question.mix or count <= MIXING_SERVICES else [MIXING_SERVICES, count]

@@ -22,7 +22,7 @@ from planner.spec.choices import ENGINES, OVERLAPS
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.question import Question
-from planner.spec.support import has_table
+from planner.spec.support import released_engines
 from planner.spec.tested import Lever, tested_rules
 
 MAX_REPLICA_GPUS = 320
@@ -127,7 +127,7 @@ def shared_heads(model: Model) -> int:
 
 def left_to_custom(question: Question) -> list[Gpu]:
     """The GPUs that no engine lists, where the engine is the planner's to choose."""
-    is_open = question.engines == tuple(filter(has_table, ENGINES))
+    is_open = question.engines == released_engines()
     return [offer.gpu for offer in question.offers if is_open and not engines_for(offer.gpu)]
 
 

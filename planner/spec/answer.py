@@ -14,6 +14,7 @@ SHOWN: dict[str, tuple[str, ...]] = {
     "Calibrated": ("accuracy.blocks.calibration_page", "figures"),
     "Capacity": ("capacity.blocks.capacity_page", "rows"),
     "Catalogue": ("catalogue.blocks.catalogue_page", "models"),
+    "Cloud": ("catalogue.blocks.entry_page",),
     "Estimate": ("estimate.blocks.estimate_page",),
     "Frontier": ("plan.frontier_blocks.frontier_page", "points"),
     "Gpu": ("catalogue.blocks.entry_page",),

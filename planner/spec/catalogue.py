@@ -1,4 +1,4 @@
-"""The models, GPUs and scenarios that ship with the planner, and users' files beside them."""
+"""The models, GPUs, clouds and scenarios that ship with the planner, and users' own files."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from planner.spec.cloud import Cloud, CloudInstance
 from planner.spec.errors import InputError, unknown
 from planner.spec.files import from_file, read_shipped, read_toml, user_path
 from planner.spec.gpu import Gpu
@@ -13,7 +14,7 @@ from planner.spec.model import MXFP4_GROUP, PARTS, Chat, Checkpoint, Model, Sibl
 
 Reference = str | os.PathLike[str]
 FileKind = Literal["model", "GPU", "scenario"]
-Entry = TypeVar("Entry", Model, Gpu)
+Entry = TypeVar("Entry", Model, Gpu, Cloud)
 
 SEE_LIST = 'Run "planner list" for the catalogue, or give a TOML file.'
 
@@ -35,6 +36,38 @@ def models() -> dict[str, Model]:
 @cache
 def gpus() -> dict[str, Gpu]:
     return {name: _named(Gpu, read_shipped(f), f) for name, f in _shipped("hardware").items()}
+
+
+@cache
+def clouds() -> dict[str, Cloud]:
+    return {name: _named(Cloud, read_shipped(f), f) for name, f in _shipped("clouds").items()}
+
+
+def cloud_names() -> dict[str, Cloud]:
+    """Clouds by each name that they answer to."""
+    return {name: cloud for cloud in clouds().values() for name in (cloud.name, *cloud.aliases)}
+
+
+def find_cloud(name: str) -> Cloud:
+    if cloud := cloud_names().get(name_of(name)):
+        return cloud
+    raise InputError(unknown("cloud", name, clouds()))
+
+
+@cache
+def instance_names() -> dict[str, tuple[Cloud, str]]:
+    """By an instance's name in small letters: its cloud, and the name as that cloud writes it."""
+    return {
+        name.casefold(): (cloud, name) for cloud in clouds().values() for name in cloud.instances
+    }
+
+
+def find_instance(reference: Reference) -> CloudInstance | None:
+    # Reading the clouds takes time that most questions need not spend.
+    if name_of(reference) in gpus() or is_path(reference):
+        return None
+    found = instance_names().get(name_of(reference))
+    return found and found[0].instances[found[1]]
 
 
 def scenarios() -> dict[str, Path]:
@@ -61,7 +94,11 @@ def find_gpu(reference: Reference, folder: Path = Path()) -> Gpu:
         return gpu
     if is_path(reference):
         return _read(Gpu, "GPU", folder / user_path(reference))
-    raise InputError(unknown("GPU", reference, gpus(), see=SEE_LIST))
+    if instance := find_instance(reference):
+        raise InputError(
+            f"takes a GPU type here, not an instance. For {reference}, give {instance.gpu}."
+        )
+    raise InputError(unknown("GPU", reference, [*gpus(), *instance_names()], see=SEE_LIST))
 
 
 def find_scenario(reference: Reference) -> Path | None:

@@ -12,6 +12,7 @@ _Role = Literal["both", "decode", "prefill"]
 _Arrangement = Literal["both", "split", "decode", "prefill"]
 _CacheSplit = Literal["default", "fitted"]
 _Space = Literal["tested", "all"]
+_Fabric = Literal["rdma", "infiniband", "roce", "efa", "tcpx"]
 _Basis = Literal["on-demand", "on-demand-low", "reserved", "owned"]
 
 Dtype = Annotated[_Dtype, one_of("dtype", _Dtype)]
@@ -28,6 +29,8 @@ Aim = Literal["rate", "users", "speed"]
 """What a plan can have the most of."""
 Space = Annotated[_Space, one_of("set of layouts", _Space)]
 Basis = Annotated[_Basis, one_of("price basis", _Basis)]
+Fabric = Annotated[_Fabric, one_of("fabric", _Fabric)]
+"""What joins two machines. "rdma" is InfiniBand or RoCE, where it is not known which."""
 
 DTYPES: tuple[Dtype, ...] = get_args(_Dtype)
 KV_DTYPES: tuple[KvDtype, ...] = get_args(_KvDtype)
@@ -35,6 +38,13 @@ ENGINES: tuple[Engine, ...] = get_args(_Engine)
 OVERLAPS: tuple[Overlap, ...] = get_args(_Overlap)
 ROLES: tuple[Role, ...] = get_args(_Role)
 BASES: tuple[Basis, ...] = get_args(_Basis)
+FABRIC_TITLES: dict[Fabric, str] = {
+    "rdma": "InfiniBand or RoCE",
+    "infiniband": "InfiniBand",
+    "roce": "RoCE",
+    "efa": "EFA",
+    "tcpx": "GPUDirect-TCPX",
+}
 
 Constraint = Literal[
     "memory", "speed", "first_token", "bandwidth", "demand", "stock", "budget", "power"

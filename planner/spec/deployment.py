@@ -18,6 +18,7 @@ class Deployment(Spec):
     """How one engine instance runs. `batch` is the sequences of one DP rank."""
 
     gpu: str
+    cloud: str | None = None
     role: Role = "both"
     engine: Engine = "vllm"
     tp: Ways = 1
@@ -33,6 +34,10 @@ class Deployment(Spec):
     chunk_tokens: ChunkTokens | None = None
     """The most tokens that a DP rank takes in a step. An answer always has it."""
     cache_split: CacheSplit = "fitted"
+
+    @property
+    def gpu_key(self) -> tuple[str, str | None]:
+        return self.gpu, self.cloud
 
     @property
     def ways(self) -> str:

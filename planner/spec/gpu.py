@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from planner.spec.answer import Answer
 from planner.spec.base import FormatVersion, FrozenDict, Keyword, Map, Name, Spec
-from planner.spec.choices import Basis, Dtype
-from planner.spec.errors import shortened, unknown
+from planner.spec.choices import Basis, Dtype, Fabric
+from planner.spec.errors import listed, shortened, unknown
 from planner.spec.units import Price, number, whole
 
 # No accelerator with more TFLOPS than this has a memory of fewer GB/s.
@@ -103,6 +103,13 @@ class Gpu(Answer):
     tflops: Tflops
     tdp_w: Rate | None = None
     gpus_per_node: Annotated[int, whole(1, 1024)] = 8
+    instance_sizes: Annotated[tuple[Count, ...], Field(max_length=16)] = ()
+    """The GPU counts in which it is sold. With none, it comes in any count."""
+    fabric_sizes: Annotated[tuple[Count, ...], Field(max_length=16)] | None = None
+    """Those of them that have an RDMA fabric. Left out, a node with a NIC rate has one."""
+    fabric: Fabric = "rdma"
+    cloud: Name | None = None
+    """Set on the copy that a cloud sells, which has that cloud's fabric."""
     scale_up_domain: Count = 1
     scale_up_link: str | None = None
     scale_up_gb_s: Rate
@@ -124,6 +131,26 @@ class Gpu(Answer):
             cause = f"hbm_gb_s is in GB/s, and {self.hbm_gb_s:g} looks like TB/s."
             raise ValueError(f"{cause} Write {self.hbm_gb_s * 1000:g}.")
         return self
+
+    @model_validator(mode="after")
+    def _instances_tile_a_node(self) -> Self:
+        node = self.gpus_per_node
+        for size in (size for size in self.instance_sizes if size not in self.tiling_sizes):
+            sizes = listed(map(str, self.tiling_sizes), "or")
+            raise ValueError(f"instance_sizes has {size}. With {node} GPUs a node, use {sizes}.")
+        for size in (size for size in self.fabric_sizes or () if size != node):
+            raise ValueError(f"fabric_sizes has {size}. Only a whole node of {node} has a fabric.")
+        return self
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        """Tells apart the copies of one type that several clouds sell."""
+        return self.name, self.cloud
+
+    @property
+    def node_fabric(self) -> Fabric | None:
+        """What joins its nodes, if anything does."""
+        return self.fabric if self.nic_gb_s or self.island > self.gpus_per_node else None
 
     @property
     def island(self) -> int:
@@ -149,7 +176,7 @@ class Gpu(Answer):
         return self.vendor == "amd"
 
     @property
-    def instance_sizes(self) -> tuple[int, ...]:
+    def tiling_sizes(self) -> tuple[int, ...]:
         """The GPU counts of the instances that replicas can tile."""
         node = self.gpus_per_node
         return (*(n for n in range(1, node) if n.bit_count() == 1 and node % n == 0), node)

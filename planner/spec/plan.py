@@ -11,7 +11,7 @@ from planner.spec.answer import Answer
 from planner.spec.api_cost import ApiCost
 from planner.spec.base import FormatVersion, FrozenDict, Map, Spec
 from planner.spec.calibration import Calibration
-from planner.spec.choices import Constraint, Space
+from planner.spec.choices import Constraint, Fabric, Space
 from planner.spec.deployment import Range, Replica
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
@@ -95,6 +95,8 @@ class Pool(Replica):
     cost_per_hour: Figure | None = None
     waiting_ms: Figure
     handover_ms: Figure = 0.0
+    needs_fabric: bool = False
+    """Whether its replicas span machines, or its service's KV cache crosses between them."""
     assured: Assured
     untested: tuple[str, ...] = ()
     """What it has that no run, recipe or published deployment shows."""
@@ -122,11 +124,22 @@ class Rental(Spec):
 
     gpu: str
     kind: str
-    """"owned", "rented", or the name of a cloud's instance."""
+    """The name of an instance; or "owned" or "rented", for GPUs that come in any count."""
     gpus: Gpus
     count: Annotated[int, loaded(0, MAX_GPUS)]
     usd_per_hour: Annotated[float, loaded(0, 1e9)]
     """For each unit."""
+    cloud: str | None = None
+    fabric: Fabric | None = None
+    """What can join its machines, whether or not the plan needs that."""
+
+    @property
+    def gpu_key(self) -> tuple[str, str | None]:
+        return self.gpu, self.cloud
+
+    @property
+    def is_instance(self) -> bool:
+        return self.kind not in ("owned", "rented")
 
 
 class Costed(Spec):
@@ -210,7 +223,7 @@ class Inputs(Spec):
         return named.get(self.service_models.get(pool.service, -1)) or named[min(named)]
 
     def gpu_of(self, pool: Pool) -> Gpu:
-        return next(gpu for gpu in self.gpus if gpu.name == pool.gpu)
+        return next(gpu for gpu in self.gpus if gpu.key == pool.gpu_key)
 
 
 class Scarcity(Spec):

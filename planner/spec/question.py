@@ -3,7 +3,18 @@
 from typing import Self
 
 from planner.spec.base import Spec
-from planner.spec.choices import Arrangement, Basis, Dtype, Engine, KvDtype, Overlap, Role, Space
+from planner.spec.choices import (
+    Arrangement,
+    Basis,
+    Dtype,
+    Engine,
+    Fabric,
+    KvDtype,
+    Overlap,
+    Role,
+    Space,
+)
+from planner.spec.deployment import Deployment
 from planner.spec.gpu import Gpu, Quote
 from planner.spec.model import Model
 from planner.spec.plan import ServiceSummary
@@ -16,6 +27,13 @@ class Instance(Spec):
     gpus: int
     usd_per_hour: float
     region: str | None = None
+    fabric: Fabric | None = None
+    """What joins it to others. Only a whole node has one."""
+    minimum: int = 1
+    multiple: int = 1
+    """They are rented at least `minimum` at a time, and in multiples."""
+    terms: str | None = None
+    """What it takes to rent it, where that is more than an account."""
 
 
 class Offer(Spec):
@@ -32,7 +50,7 @@ class Offer(Spec):
     owned_price: float = 0.0
     """It may be 0, and so may `price` where all the stock is owned."""
     reserved: Quote | float | None = None
-    """For a GPU that is paid for all day: the catalogue's quote, or the user's price an hour."""
+    """For a GPU that is paid for all day: its source's quote, or the user's price an hour."""
 
     @property
     def reserved_price(self) -> float | None:
@@ -49,6 +67,14 @@ class Offer(Spec):
         """Whether each GPU costs the same."""
         return not (self.owned or self.instances)
 
+    @property
+    def largest_order(self) -> int:
+        """The GPUs of its largest instance, times the fewest of those that can be rented."""
+        return max((own.gpus * own.minimum for own in self.instances), default=1)
+
+    def in_any_count(self) -> Self:
+        return self.model_copy(update={"instances": ()})
+
 
 class PriceFiles(Spec):
     """The user's price files, and how they were read."""
@@ -60,6 +86,16 @@ class PriceFiles(Spec):
     """What in them was not used, in words."""
 
 
+class CloudPrices(Spec):
+    """The clouds whose instances may be rented, by their titles."""
+
+    titles: tuple[str, ...]
+    reserved: bool = False
+
+
+PriceSource = PriceFiles | CloudPrices | Basis
+
+
 class Question(Spec):
     """One service. The services of a fleet have the same offers."""
 
@@ -68,7 +104,7 @@ class Question(Spec):
     offers: tuple[Offer, ...]
     open_search: bool
     """Whether the GPU types are all the priced ones, rather than the user's pick."""
-    basis: PriceFiles | Basis
+    basis: PriceSource
     engines: tuple[Engine, ...]
     weight_dtypes: tuple[Dtype, ...]
     kv_dtypes: tuple[KvDtype, ...]
@@ -87,16 +123,16 @@ class Question(Spec):
     """Narrows the space, for a search that will not lift the limit on GPUs."""
     was_widened: bool = False
     within: float = 0.0
-    """With no demand, how much dearer a token may be than the least, to take fewer GPUs."""
-    rentable_gpus: int | None = None
-    """With no demand, the most GPUs to answer with wherever so few have a plan."""
+    """With no demand, how much more than the least a token may cost, for a lower bill."""
     acceptance: float | None = None
     """The chance of each draft token, once those before it are accepted; None for the default."""
     hourly: tuple[float, ...] = ()
     """The day's rates, where the service has them. Its own rate is then their peak."""
     time_limit: float = 60.0
     mix: bool | None = None
-    """Whether a phase may run on several GPU types; None for wherever GPUs are limited."""
+    """Whether a service may run on several GPU types; None for wherever GPUs are limited."""
+    one_type_a_phase: bool = False
+    """For searches that size each phase as one pool. Prefill and decode may still differ."""
     notes: tuple[str, ...] = ()
     """Defaults that were applied and settings that were not."""
 
@@ -105,6 +141,9 @@ class Question(Spec):
         """It does not turn on how large a stock is, so that more GPUs never cost more."""
         is_limited = any(offer.stock is not None or offer.owned for offer in self.offers)
         return len(self.offers) > 1 and (is_limited if self.mix is None else self.mix)
+
+    def offer_of(self, pool: Deployment) -> Offer:
+        return next(offer for offer in self.offers if offer.gpu.key == pool.gpu_key)
 
     @property
     def pins(self) -> str:

@@ -11,6 +11,8 @@ MAX_USERS = 100_000_000
 MAX_REQUESTS = 10**12
 MAX_SPARES = 100
 HOURS = 24
+USUAL_ERROR = 0.1
+"""Of a predicted cost. A smaller saving is no reason to prefer one plan to another."""
 
 
 class Margins(NamedTuple):

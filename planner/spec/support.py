@@ -114,6 +114,11 @@ def has_table(engine: Engine) -> bool:
     return engine in _tables()
 
 
+def released_engines() -> tuple[Engine, ...]:
+    """Those whose last release runs our commands. A search has the others only by name."""
+    return tuple(engine for engine, table in _tables().items() if table.get("released", True))
+
+
 @cache
 def _tables() -> dict[Engine, dict[str, Any]]:
     paths = {engine: _ENGINES / engine / "support.toml" for engine in ENGINES}

@@ -25,7 +25,9 @@ def deployed(
     observed: Observed | None,
 ) -> dict[str, Any]:
     each = [own.pools(asked[1:], timing) for own, asked in zip(services, questions, strict=True)]
-    offers = tuple({o.gpu.name: o for asked in questions for o in asked[0].offers}.values())
+    offers = tuple(
+        {o.gpu.key: o.in_any_count() for asked in questions for o in asked[0].offers}.values()
+    )
     wholes = [own[0].model_copy(update={"offers": offers}) for own in questions]
     plan = costed(wholes, [pool for own in each for pool in own], {}, "feasible")
     running = [own for service in services for own in service.running]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import count, product
 
-from planner.engines.rules import cache_format
+from planner.engines.rules import transfer_kinds
 from planner.features.plan.long_traces import busiest_stretch, recounted
 from planner.features.plan.trials import Counts, Trials
 from planner.features.replay.playing import sampling
@@ -45,7 +45,9 @@ _SAMPLED = (
 def tail_plan(
     question: Question, timing: Timing, trace: Trace, progress: Progress | None = None
 ) -> Plan:
-    solver, for_mean = searched([question.model_copy(update={"mix": False})], timing, Solver.plan)
+    solver, for_mean = searched(
+        [question.model_copy(update={"one_type_a_phase": True})], timing, Solver.plan
+    )
     floor = solver.plan(replace(without(solver.limits, "first_token"), headroom=0.0))
     if floor is None:
         return answer(solver)
@@ -109,7 +111,6 @@ class _Search:
         self._sized: dict[Deployment, tuple[int | None, str | None]] = {}
         self._only_alone: dict[Deployment, str] = {}
         self._proposed: dict[Deployment, Pool] = {}
-        self._offers = {offer.gpu.name: offer for offer in solver.question.offers}
 
     def cheapest(self) -> Counts | None:
         """A prefill pool that passes only alone has kept dearer pools out, so they get a turn."""
@@ -256,11 +257,13 @@ class _Search:
     def _pairs(self, one: Deployment, other: Deployment) -> bool:
         question = self._solver.question
         gpus = [offer.gpu for offer in question.offers]
-        first, second = cache_format(Layouts.of(question.model, gpus, [one, other]))
+        layouts = Layouts.of(question.model, gpus, [one, other])
+        first, second = transfer_kinds(layouts, across_types=question.mixes)
         return bool(one.role == question.service.workload.role or first == second)
 
     def _cost(self, shape: Deployment, replicas: int) -> float:
-        return replicas * shape.tp * shape.dp * shape.pp * (self._offers[shape.gpu].price or 1)
+        price = self._solver.question.offer_of(shape).price or 1
+        return replicas * shape.tp * shape.dp * shape.pp * price
 
     def _total(self, counts: Counts) -> float:
         return self.trials.plan(counts).cost

@@ -37,7 +37,7 @@ _SAME_REUSE = 0.05
 
 
 def server_of(pool: Pool, model: Model, gpus: Sequence[Gpu], timing: Timing) -> Server:
-    gpu = next(gpu for gpu in gpus if gpu.name == pool.gpu)
+    gpu = next(gpu for gpu in gpus if gpu.key == pool.gpu_key)
     return Server.of(pool, model, gpu, timing, _slowdown(pool))
 
 

@@ -113,11 +113,10 @@ def _names_file(text: str) -> bool:
 def _check_schedulable(question: Question) -> None:
     if question.service.targets.requests:
         raise InputError("a schedule's demand is by the hour. Give --hourly.", option="requests")
-    if question.mix:
-        raise InputError("a schedule keeps each phase on one GPU type.", option="mix")
-    if question.basis in ("reserved", "owned"):
+    basis = "reserved" if getattr(question.basis, "reserved", False) else question.basis
+    if basis in ("reserved", "owned"):
         cause = (
-            f'"{question.basis}" is no price for renting by the hour. '
+            f'"{basis}" is no price for renting by the hour. '
             "Leave it out: reserved prices are used beside the hourly ones."
         )
         raise InputError(cause, option="prices")
@@ -125,8 +124,3 @@ def _check_schedulable(question: Question) -> None:
         name = offer.gpu.name
         if offer.price is None:
             raise InputError(f"a schedule needs an hourly price. Give --price {name}=2.50.")
-        if offer.instances:
-            raise InputError(
-                f"{name} comes in whole instances, and a schedule rents GPUs singly. "
-                f"Give --price {name}={offer.price:.2f}, with no instance_gpus in the scenario."
-            )

@@ -56,6 +56,9 @@ def cheapest(
 
     # `floor` is a design's cost unless the budget forces more to be reserved.
     floor, is_split = floor.round(_DIGITS), members[:, 1] < len(layouts)
+    # With no fabric, prefill and decode must share a machine.
+    reach = np.array([math.inf if o.gpu.nic_gb_s else o.gpu.island for o in offers])
+    keeps &= ~is_split | (peak <= reach[types[members[:, 0]]])
     order = np.lexsort((sizes[members].sum(axis=1), peak, is_split, floor))
     best, least = None, math.inf
     for row in order[keeps[order]]:

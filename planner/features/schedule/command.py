@@ -16,7 +16,7 @@ _DAY = {
     "trace_model": PLAN["trace_model"].but(section=None),
     "scale": PLAN["scale"].but(help="Multiplies each hour's rate of the trace.", section=None),
 }
-_LEFT_OUT = ("rate", "users", "mix", *_DAY)
+_LEFT_OUT = ("rate", "users", *_DAY)
 
 
 @takes(_DAY | {name: row for name, row in PLAN.items() if name not in _LEFT_OUT})

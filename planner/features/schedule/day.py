@@ -26,7 +26,9 @@ def cheapest_schedule(
     question: Question, rates: Sequence[float], timing: Timing, progress: Progress | None = None
 ) -> Schedule:
     peak = max(rates)
-    question = question.with_targets(rate=peak).model_copy(update={"mix": False, "hourly": ()})
+    question = question.with_targets(rate=peak).model_copy(
+        update={"one_type_a_phase": True, "hourly": ()}
+    )
     # A budget may hold only at reserved prices, so the schedule itself shows whether to widen.
     solver, _ = widening.searched([question], timing, lambda solver: solver)
     question, (service,), limits = solver.question, solver.services, solver.limits
@@ -118,11 +120,13 @@ def _diagnosed(question: Question, rates: Sequence[float], timing: Timing) -> Sc
 
 
 def schedule_notes(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
-    used = [offer for offer in question.offers if any(p.gpu == offer.gpu.name for p in pools)]
+    used = [offer for offer in question.offers if any(p.gpu_key == offer.gpu.key for p in pools)]
     yield (
         "Replicas start and stop on the hour, in no time. Rented GPUs are there when wanted, "
         "and can share a replica with reserved ones."
     )
+    if any(offer.gpu.instance_sizes for offer in used):
+        yield "GPUs are rented singly, at their lowest price, not in whole instances."
     yield "Every day is this day, and the rate is steady within each hour."
     for offer in used:
         title, terms = offer.gpu.title, offer.reserved
@@ -142,5 +146,5 @@ def schedule_notes(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
 
 
 def one_type_note(question: Question) -> Iterator[str]:
-    if question.model_copy(update={"mix": None}).mixes:
+    if question.mixes:
         yield "Each phase runs on one GPU type, at the peak too. planner plan may mix them."

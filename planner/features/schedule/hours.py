@@ -73,7 +73,7 @@ def _check(question: Question, pools: Sequence[Pool], cost: float) -> None:
 
 
 def _holding(offer: Offer, reserved: int, pools: Sequence[Pool]) -> Holding:
-    used = sum(pool.gpus for pool in pools if pool.gpu == offer.gpu.name)
+    used = sum(pool.gpus for pool in pools if pool.gpu_key == offer.gpu.key)
     owned = min(used, offer.owned)
     short = used - owned - reserved
     return Holding(

@@ -62,7 +62,7 @@ def read_skypilot(
 
 
 def _add(row: _Row, gpus: list[Gpu], file: str, prices: PriceList) -> None:
-    fitting = [gpu for gpu in gpus if row.gpus in gpu.instance_sizes]
+    fitting = [gpu for gpu in gpus if row.gpus in gpu.tiling_sizes]
     if row.gpus % 1:
         prices.skip("with a fraction of a GPU", row.accelerator)
     elif not fitting:

@@ -76,8 +76,8 @@ def read_table(path: Path, lines: list[str], file: str, names: Names, prices: Pr
         for gpu in gpus:
             if row.stock is not None:
                 prices.add_stock(gpu, row.stock, str(path))
-            if price and size and size not in gpu.instance_sizes:
-                sizes = listed(map(str, gpu.instance_sizes), "or")
+            if price and size and size not in gpu.tiling_sizes:
+                sizes = listed(map(str, gpu.tiling_sizes), "or")
                 prices.skip(f"of instances that do not have {sizes} GPUs", row.gpu)
             elif price:
                 prices.add(gpu, Listing(round(price * (size or 1), 10), size, file))

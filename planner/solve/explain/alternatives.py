@@ -59,7 +59,7 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None]]:
     by_token = best.objective == "cost_per_million_tokens"
     if by_token:
         yield "cheapest_per_token", _cheapest_per_token(solver)
-        yield "cheapest_to_rent", solver.least("cost")
+        yield "cheapest_to_rent", solver.lowest_bill()
     if not (limits.ttft or limits.requests) and (best.ttft_ms or 0) > SLOW_FIRST_TOKEN_MS:
         yield "quicker", solver.plan(replace(limits, ttft=SLOW_FIRST_TOKEN_MS * MILLISECOND))
     if question.layouts == "tested":
@@ -69,7 +69,7 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None]]:
         yield "one_pool" if best.is_split else "split_pools", other
     yield "next_best", solver.plan(only=solver.without([best.lead.gpu]))
     if by_token:
-        yield "smallest", solver.least("gpus")
+        yield "smallest", solver.fewest_gpus()
         yield "compact", _compact(solver, best) if best.is_split and not question.within else None
     if any(pool.kv_dtype != "bf16" for pool in best.pools):
         yield "with_16_bit_kv", solver.plan(only=Only(kv_dtype="bf16"))

@@ -30,20 +30,20 @@ def assumptions(
 ) -> tuple[str, ...]:
     """`pools` are those that the answer shows, whose prices and times matter to its reader."""
     first = questions[0]
-    offers = {offer.gpu.name: offer for offer in first.offers}
-    gpus = dict.fromkeys(pool.gpu for pool in pools)
+    offers = {offer.gpu.key: offer for offer in first.offers}
+    gpus = dict.fromkeys(pool.gpu_key for pool in pools)
     named = () if first.open_search else offers
     lines = (
-        *price_notes(first, [offers[name] for name in gpus or named]),
+        *price_notes(first, [offers[key] for key in gpus or named]),
         *_notes(questions),
         *(line for question in questions for line in _load(question, pools)),
         *_offload(questions, pools),
         *_drafts(questions, pools),
         *_cache_split(questions, pools),
         _space(questions, timing),
-        *(note for pool in pools for note in support_notes(pool.engine, offers[pool.gpu].gpu)),
+        *(note for pool in pools for note in support_notes(pool.engine, offers[pool.gpu_key].gpu)),
         *_mixing(questions),
-        *timing.describe(gpus),
+        *timing.describe(dict.fromkeys(name for name, _ in gpus)),
         *(remark for pool in pools for remark in pool.remarks),
     )
     return tuple(dict.fromkeys(lines))
@@ -96,10 +96,9 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
     else:
         yield "No demand given, so this is one replica at full load. Set --rate or --users."
     if question.within and not (targets.rate or targets.users or targets.requests):
-        cap = question.rentable_gpus and f", and at most {question.rentable_gpus} if that can be"
         yield (
-            f"The fewest GPUs within {question.within * 100:.3g}% of the least cost a token"
-            f"{cap or ''}. --within 0 gives the least."
+            f"The plan is the lowest bill within {question.within * 100:.3g}% of the least cost "
+            "per token. --within 0 gives the least."
         )
     if (workload := question.service.workload).prefix_hit:
         yield "A cached prefix saves its compute, but no memory and no KV transfer."
@@ -121,9 +120,9 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
 
 def _offload(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[str]:
     models = {question.service.name: question.model for question in questions}
-    gpus = {offer.gpu.name: offer.gpu for offer in questions[0].offers}
     for pool in pools:
-        yield from offload_notes(models[pool.service], gpus[pool.gpu], pool, pool.workload)
+        gpu = questions[0].offer_of(pool).gpu
+        yield from offload_notes(models[pool.service], gpu, pool, pool.workload)
 
 
 def offload_notes(model: Model, gpu: Gpu, pool: Deployment, workload: Workload) -> Iterator[str]:
@@ -171,11 +170,15 @@ def _mixing(questions: Sequence[Question]) -> Iterator[str]:
     if first.mixes and any(
         q.service.targets.users and "split" in q.arrangements for q in questions
     ):
-        yield "With --users, separate pools each keep to one GPU type. Give a --rate to mix them."
-    if len(first.offers) == 1 or first.mix is not None or not (targets.rate or targets.users):
+        yield "With --users, prefill and decode each keep to one GPU type. A --rate can mix them."
+    if (
+        len({offer.gpu.name for offer in first.offers}) == 1
+        or first.mix is not None
+        or not (targets.rate or targets.users)
+    ):
         return
     if not first.mixes:
-        yield "Each phase runs on one GPU type. --mix may save a little more."
+        yield "A service runs on one GPU type. --mix allows several."
     elif len(questions) > MIXING_SERVICES:
         yield f"The {MIXING_SERVICES} dearest services may mix GPU types. --mix lets all of them."
 

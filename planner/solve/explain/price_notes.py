@@ -1,9 +1,11 @@
 """Where an answer's prices came from, and what was in stock or owned, in words."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from planner.spec.errors import listed
-from planner.spec.question import Instance, Offer, PriceFiles, Question
+from planner.spec.gpu import Quote
+from planner.spec.question import CloudPrices, Instance, Offer, PriceFiles, Question
 
 _FEW_QUOTES = 2
 
@@ -21,13 +23,14 @@ def price_notes(question: Question, shown: Sequence[Offer]) -> Iterator[str]:
         yield f"Your prices per GPU-hour: {_price_list(own)}."
     if isinstance(basis, PriceFiles):
         yield from _from_files(basis, quoted)
+    elif isinstance(basis, CloudPrices):
+        yield from _from_clouds(basis, quoted)
     elif quoted:
         yield from _from_catalogue(basis, quoted)
-    for offer in rented:
-        if offer.instances:
-            kinds = "; ".join(map(_instance, offer.instances))
-            yield f"{offer.gpu.title} is rented in whole instances: {kinds}."
-    if stocks := [f"{o.stock:,} × {o.gpu.title}" for o in offers if o.stock is not None]:
+    yield from _sizes(rented)
+    if stocks := dict.fromkeys(
+        f"{o.stock:,} × {o.gpu.title}" for o in offers if o.stock is not None
+    ):
         yield f"In stock: {listed(stocks)}."
     if owned := [_owned(offer) for offer in offers if offer.owned]:
         yield f"Owned: {'; '.join(owned)}."
@@ -35,14 +38,43 @@ def price_notes(question: Question, shown: Sequence[Offer]) -> Iterator[str]:
 
 def _from_catalogue(basis: str, offers: Sequence[Offer]) -> Iterator[str]:
     quotes = {offer.gpu.title: offer.quote for offer in offers if offer.quote}
-    days = sorted(
-        day for quote in quotes.values() for day in (quote.date or "").split(" to ") if day
-    )
-    dated = f", {' to '.join(dict.fromkeys([days[0], days[-1]]))}" if days else ""
-    prices = _price_list(offers)
+    dated, prices = _dates(quotes.values()), _price_list(offers)
     yield f"{basis.capitalize()} prices per GPU-hour{dated}: {prices}. Set yours with --price."
     if thin := [title for title, q in quotes.items() if q.quotes and q.quotes <= _FEW_QUOTES]:
         yield f"Only one or two list prices stand behind {listed(thin)}; yours may be far off."
+
+
+def _from_clouds(clouds: CloudPrices, offers: Sequence[Offer]) -> Iterator[str]:
+    kind = "one-year" if clouds.reserved else "list"
+    quotes = [offer.quote for offer in offers if offer.quote]
+    for cloud in dict.fromkeys(quote.source for quote in quotes):
+        dates = _dates(quote for quote in quotes if quote.source == cloud)
+        yield f"{cloud}'s {kind} prices{dates}. A listing does not prove that any is free to rent."
+
+
+def _sizes(offers: Sequence[Offer]) -> Iterator[str]:
+    """Instances that a cloud names are listed. Others differ only in their size."""
+    unnamed: dict[str, list[str]] = {}
+    for offer in (offer for offer in offers if offer.instances):
+        if all(_is_unnamed(instance, offer) for instance in offer.instances):
+            sizes = listed((str(instance.gpus) for instance in offer.instances), "or")
+            unnamed.setdefault(sizes, []).append(offer.gpu.title)
+        else:
+            kinds = "; ".join(map(_instance, offer.instances))
+            yield f"{offer.gpu.title} is rented in whole instances: {kinds}."
+    for sizes, titles in unnamed.items():
+        verb = "are" if len(titles) > 1 else "is"
+        yield f"{listed(titles)} {verb} rented in instances of {sizes} GPU{'s' * (sizes != '1')}."
+
+
+def _is_unnamed(instance: Instance, offer: Offer) -> bool:
+    is_even = math.isclose(instance.usd_per_hour, instance.gpus * (offer.price or 0))
+    return is_even and instance.name.startswith(f"{instance.gpus} × ")
+
+
+def _dates(quotes: Iterable[Quote]) -> str:
+    days = sorted(day for quote in quotes for day in (quote.date or "").split(" to ") if day)
+    return f", {' to '.join(dict.fromkeys([days[0], days[-1]]))}" if days else ""
 
 
 def _from_files(files: PriceFiles, offers: Sequence[Offer]) -> Iterator[str]:
@@ -63,15 +95,16 @@ def _from_files(files: PriceFiles, offers: Sequence[Offer]) -> Iterator[str]:
 
 
 def _price_list(offers: Iterable[Offer]) -> str:
-    return ", ".join(f"{offer.gpu.title} ${offer.price:,.2f}" for offer in offers)
+    return ", ".join(dict.fromkeys(f"{offer.gpu.title} ${offer.price:,.2f}" for offer in offers))
 
 
 def _instance(instance: Instance) -> str:
     gpus = f"{instance.gpus} GPU{'s' * (instance.gpus > 1)}"
     # An instance that the user described is named after its size.
     name = gpus if instance.name.startswith(f"{instance.gpus} × ") else f"{instance.name}, {gpus}"
+    terms = f", which needs {instance.terms}" if instance.terms else ""
     where = f" in {instance.region}" if instance.region else ""
-    return f"{name} at ${instance.usd_per_hour:,.2f} an hour{where}"
+    return f"{name} at ${instance.usd_per_hour:,.2f} an hour{where}{terms}"
 
 
 def _all_owned(offer: Offer) -> bool:

@@ -1,0 +1,51 @@
+"""A cloud: the GPU instances that it sells, their fabrics and their dated prices."""
+
+from planner.spec.answer import Answer
+from planner.spec.base import Map, Spec
+from planner.spec.choices import Fabric
+from planner.spec.gpu import Gpu
+
+_BITS_A_BYTE = 8
+
+
+class CloudInstance(Spec):
+    """One instance type. Prices are dollars an hour for the whole instance."""
+
+    gpu: str
+    gpus: int
+    fabric: Fabric | None = None
+    """What joins two of them. None where there is no RDMA, or none is known to work."""
+    fabric_gbit_s: float | None = None
+    """For each GPU. Where it is not known, the GPU file's rate stands in."""
+    host_memory_gib: int | None = None
+    price: float | None = None
+    reserved_price: float | None = None
+    """With a year's commitment."""
+    date: str | None = None
+    region: str | None = None
+    by_reservation: bool = False
+    minimum: int = 1
+    multiple: int = 1
+    """They are rented at least `minimum` at a time, and in multiples, as a rack is."""
+    note: str | None = None
+    """What else it needs, as a phrase that follows "needs"."""
+
+    @property
+    def must_be_named(self) -> bool:
+        """Nobody can start it today without a contract, so no search takes it unasked."""
+        return self.by_reservation or self.minimum > 1
+
+    def with_its_fabric(self, gpu: Gpu) -> Gpu:
+        """The GPU as it is in this instance, a whole node."""
+        if self.fabric is None:
+            return gpu.model_copy(update={"nic_gb_s": None})
+        rate = self.fabric_gbit_s / _BITS_A_BYTE if self.fabric_gbit_s else gpu.nic_gb_s
+        return gpu.model_copy(update={"fabric": self.fabric, "nic_gb_s": rate})
+
+
+class Cloud(Answer):
+    name: str
+    title: str
+    aliases: tuple[str, ...] = ()
+    instances: Map[str, CloudInstance]
+    sources: tuple[str, ...]
