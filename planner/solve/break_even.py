@@ -1,11 +1,12 @@
 """Rent or an API: what the API costs, and the least rate at which GPUs cost no more."""
 
-from contextlib import suppress
 from decimal import ROUND_CEILING, Context
+from functools import cached_property
 
 from planner.physics.operators import Timing
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
+from planner.solve.widening import in_default_space
 from planner.spec.api_cost import ApiCost, ApiPrice
 from planner.spec.base import Progress
 from planner.spec.errors import InputError
@@ -58,20 +59,24 @@ class _Bills:
 
     def __init__(self, question: Question, timing: Timing) -> None:
         self.question, self._timing = question.with_targets(users=None, percentile=None), timing
-        self._solvers: dict[tuple[str, bool], Solver] = {}
+        self._solvers: dict[bool, Solver] = {}
+
+    @cached_property
+    def _in_space(self) -> Question:
+        """One space holds at every rate."""
+        return in_default_space(self.question, self._timing)
 
     def at(self, rate: float | None) -> Plan | None:
         """With no rate, the cheapest per token."""
-        asked = self.question.with_targets(rate=rate)
-        for question in (asked, asked.widened()):
-            # An error here is that no tested layout has the settings.
-            with suppress(InputError):
-                if (key := (question.layouts, rate is None)) not in self._solvers:
-                    self._solvers[key] = Solver([question], self._timing)
-                self._solvers[key].ask([question])
-                if plan := self._solvers[key].plan(within=0):
-                    return plan
-        return None
+        question = self._in_space.with_targets(rate=rate)
+        if (key := rate is None) not in self._solvers:
+            try:
+                self._solvers[key] = Solver([question], self._timing)
+            except InputError:
+                # No layout has the settings.
+                return None
+        self._solvers[key].ask([question])
+        return self._solvers[key].plan(within=0)
 
 
 def _break_even(bills: _Bills, per_rate: float, progress: Progress | None) -> float | str:

@@ -12,11 +12,10 @@ from planner.solve.explain.relaxing import digits_of, notch_of
 from planner.solve.limits import Limits
 from planner.solve.phase import ANY, Only
 from planner.solve.solver import Solver
+from planner.solve.widening import searched
 from planner.spec.choices import Aim
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE, MAX_SPEED, MAX_USERS, MIN_RATE, MIN_SPEED
-
-TESTED = Only(tested=True)
 
 _RANGES: dict[Aim, tuple[float, float]] = {
     "users": (1, MAX_USERS),
@@ -32,10 +31,15 @@ def aimed(question: Question, aim: Aim, value: float | None) -> Question:
     return question.with_targets(**rivals | {aim: int(value) if aim == "users" else value})
 
 
-def widest_solver(question: Question, aim: Aim, timing: Timing) -> Solver:
-    """Over every layout that is small enough, as `plan` turns to untested ones where it must."""
+def at_least(question: Question, aim: Aim) -> Question:
+    """The question at the least that can be asked, with no replica larger than all its GPUs."""
     small = {"largest_replica": question.service.targets.max_gpus}
-    return Solver([aimed(question, aim, None).widened().model_copy(update=small)], timing)
+    return aimed(question, aim, None).model_copy(update=small)
+
+
+def maximized(question: Question, aim: Aim, timing: Timing) -> tuple[Solver, float | None]:
+    """The `highest` figure in the default space, and the solver of that space."""
+    return searched([at_least(question, aim)], timing, lambda solver: highest(solver, aim))
 
 
 def highest(solver: Solver, aim: Aim, only: Only = ANY) -> float | None:

@@ -9,8 +9,8 @@ from planner.solve.costing import empty_plan
 from planner.solve.explain.alternatives import beside_even_odds, scarce_types, with_alternatives
 from planner.solve.explain.assumptions import assumptions, rests_on
 from planner.solve.explain.diagnosis import diagnose, diagnose_fleet
-from planner.solve.explain.relaxing import allowances, nearest
-from planner.solve.largest import TESTED, aimed, highest, widest_solver
+from planner.solve.explain.relaxing import ALL_LAYOUTS, allowances, nearest
+from planner.solve.largest import aimed, maximized
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
 from planner.solve.widening import searched
@@ -61,9 +61,7 @@ def largest_plan(question: Question, timing: Timing, export: Export | None = Non
 def best_plan(question: Question, aim: Aim, timing: Timing, export: Export | None = None) -> Plan:
     """The cheapest plan for the most users, or at the highest speed, that has any."""
     try:
-        solver = widest_solver(question, aim, timing)
-        most = highest(solver, aim)
-        tested = most and question.layouts == "tested" and highest(solver, aim, TESTED)
+        _, most = maximized(question, aim, timing)
     except OutOfTimeError:
         return empty_plan([question], "unknown")
     except InputError:
@@ -73,11 +71,7 @@ def best_plan(question: Question, aim: Aim, timing: Timing, export: Export | Non
         plan = cheapest_plan([question if aim == "speed" else aimed(question, aim, None)], timing)
         return plan.model_copy(update={"services": (question.service,)})
     plan = cheapest_plan([aimed(question, aim, most)], timing, export=export)
-    changes: dict[str, object] = {f"max_{aim}": most} if plan.pools else {}
-    if tested and tested < most:
-        note = f"Tested layouts go up to --{aim} {tested:.10g}. More takes untested ones."
-        changes["assumptions"] = (note, *plan.assumptions)
-    return plan.model_copy(update=changes)
+    return plan.model_copy(update={f"max_{aim}": most}) if plan.pools else plan
 
 
 def answer(solver: Solver) -> Plan:
@@ -91,9 +85,12 @@ def explained(solver: Solver, plan: Plan | None) -> Plan:
     if plan is None:
         try:
             plan = diagnose_fleet(solver) if solver.is_fleet else diagnose(solver)
-            if not solver.is_fleet:
-                allowed = allowances(solver.question, solver.timing)
-                plan = plan.model_copy(update={"allowances": allowed})
+            allowed = allowances(solver.questions, solver.timing)
+            plan = plan.model_copy(update={"allowances": allowed})
+            if ALL_LAYOUTS in allowed:
+                is_tested = all(question.layouts == "tested" for question in solver.questions)
+                space = "tested layouts" if is_tested else "the layouts searched"
+                plan = plan.model_copy(update={"reason": f"among {space}, {plan.reason}"})
         except OutOfTimeError:
             reason = "time ran out before the cause was found. Raise --time-limit."
             cause = {"reason": reason, "conflict": in_force(solver.limits)}

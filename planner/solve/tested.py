@@ -5,14 +5,16 @@ with its exact ways.
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from planner.engines import TITLES
+from planner.engines.memory import budget_of
 from planner.physics.arrays import BoolArray, IntArray
+from planner.physics.budget import CacheLoad
 from planner.physics.layouts import Layouts, has_no_table
-from planner.physics.weights import checkpoint_bytes, encoder_bytes
-from planner.spec.choices import ENGINES, Role
+from planner.spec.choices import ENGINES, KV_DTYPES, OVERLAPS, Role
 from planner.spec.errors import listed
 from planner.spec.model import Model
 from planner.spec.tested import (
@@ -26,10 +28,7 @@ from planner.spec.tested import (
     tested_rules,
     tested_shapes,
 )
-from planner.spec.units import MIB
 
-# Weights that take more of a node's memory leave no room for the engine and a KV cache.
-_MOST_FOR_WEIGHTS = 0.95
 _WAYS: tuple[Lever, ...] = ("tp", "dp", "pp")
 _NAMES: dict[Lever, str] = {
     "tp": "TP",
@@ -125,19 +124,34 @@ def _rules_in_place(
 ) -> Iterator[tuple[Rule, IntArray]]:
     """Rules, each with the rows that it applies to whatever their levers are."""
     places = _Places(layouts, [gpu.vendor for gpu in layouts.gpus], named)
+    on_two_nodes = layouts.size == 2 * layouts.per_gpu(lambda gpu: gpu.gpus_per_node)
     for rule in (rule for rule in tested_rules() if rule.prompt <= prompt):
         rows = places.rows(rule, rule.vendor)
-        if rule.two_nodes and len(rows):
-            rows = rows[_needs_its_two_nodes(layouts.take(rows))]
+        if rule.two_nodes:
+            rows = rows[on_two_nodes[rows]]
+            rows = rows[_too_large_for_one_node(layouts.take(rows))] if len(rows) else rows
         yield rule, rows
 
 
-def _needs_its_two_nodes(layouts: Layouts) -> BoolArray:
-    """The replicas of two nodes whose weights are too large for one."""
-    model, node = layouts.model, layouts.per_gpu(lambda gpu: gpu.gpus_per_node)
-    weights = layouts.per_weight_dtype(lambda dtype: checkpoint_bytes(model, dtype))
-    room = node * layouts.per_gpu(lambda gpu: gpu.memory_mib * MIB) * _MOST_FOR_WEIGHTS
-    return np.asarray((layouts.size == 2 * node) & (weights + encoder_bytes(model) > room))
+def _too_large_for_one_node(layouts: Layouts) -> BoolArray:
+    """Whether the weights, sharded by TP over one node, and the engine's overhead leave no cache.
+
+    No other setting of the layout, and no length, has a part in this.
+    """
+    zeros, ones = np.zeros_like(layouts.tp), np.ones_like(layouts.tp)
+    on_one_node = replace(
+        layouts,
+        tp=layouts.per_gpu(lambda gpu: gpu.gpus_per_node),
+        dp=ones,
+        ep=ones,
+        pp=ones,
+        kv_dtype=zeros + KV_DTYPES.index("bf16"),
+        overlap=zeros + OVERLAPS.index("none"),
+        redundant_experts=zeros,
+        draft_tokens=zeros,
+        chunk_tokens=zeros,
+    )
+    return budget_of(on_one_node, CacheLoad("both", 1, 1, 1)).room <= 0
 
 
 def _by_shapes(

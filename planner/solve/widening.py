@@ -1,10 +1,16 @@
-"""The search keeps to tested layouts, and widens where none of them has a plan."""
+"""The default space: tested layouts, and any aggregated one for a service that they cannot serve.
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+Whether a service widens turns on its model, lengths, SLOs and choices. It never turns on demand,
+spares or a shared limit, or else more traffic or a tighter cap could make a plan cheaper.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from planner.physics.operators import Timing
+from planner.solve.constraints import SHARED, without
+from planner.solve.limits import Limits
+from planner.solve.phase import Only
 from planner.solve.service import Service
 from planner.solve.solver import Solver
 from planner.spec.base import Progress
@@ -12,6 +18,9 @@ from planner.spec.errors import InputError
 from planner.spec.question import Question
 
 Found = TypeVar("Found")
+SolverOf = Callable[[Question], Solver]
+
+TESTED = Only(tested=True)
 
 
 def searched(
@@ -19,34 +28,84 @@ def searched(
     timing: Timing,
     find: Callable[[Solver], Found | None],
     progress: Progress | None = None,
+    solver_of: SolverOf | None = None,
 ) -> tuple[Solver, Found | None]:
-    """The narrowest solver in which something is found, with that; or else the widest."""
-    built: dict[tuple[str, str], Service] | None = {} if len(questions) > 1 else None
+    """A solver of the questions' default space, and what `find` finds with it.
 
-    def has_tested_plan(question: Question) -> bool:
-        with suppress(InputError):
-            return question.layouts == "tested" and has_plan(
-                Solver([question], timing, None, built)
-            )
-        return False
+    `find` must find something only where a plan meets the SLOs: that proves that nothing widens.
+    `solver_of` makes the solver of a single question, for a caller that reuses them.
+    """
+    questions = [question.unwidened() for question in questions]
+    built: dict[tuple[str, str], Service] = {}
 
-    def spaces() -> Iterator[list[Question]]:
-        yield list(questions)
-        if len(questions) > 1:
-            # One service's need does not make the rest of a fleet untested.
-            some = [own if has_tested_plan(own) else own.widened() for own in questions]
-            yield from [some] * (some != list(questions))
+    def solver_for(space: Sequence[Question]) -> Solver:
+        if len(space) > 1:
+            return Solver(space, timing, progress, built)
+        if solver_of:
+            return solver_of(space[0])
+        return (_WidenedSolver if space[0].was_widened else Solver)(space, timing)
 
-    for space in spaces():
-        # An error here is that no tested layout has the settings.
-        with suppress(InputError):
-            if any(question.layouts == "tested" for question in space):
-                solver = Solver(space, timing, progress, built)
-                if found := find(solver):
-                    return solver, found
-    solver = Solver([question.widened() for question in questions], timing, progress, built)
+    solver = None
+    try:
+        solver = solver_for(questions)
+    except InputError:
+        # No tested layout has the settings. If none widens, the error is raised again below.
+        if all(question.layouts == "all" for question in questions):
+            raise
+    if solver and (found := find(solver)):
+        return solver, found
+
+    def is_served_alone(service: int) -> bool:
+        """A short cut, on the columns that are already there."""
+        if solver is None:
+            return False
+        return solver.of_services([service]).has_plan(without(solver.limits, *SHARED))
+
+    space = [
+        question
+        if question.layouts == "all" or is_served_alone(service)
+        else in_default_space(question, timing, solver_of)
+        for service, question in enumerate(questions)
+    ]
+    if solver and space == questions:
+        # A solver that is reused may have been asked another question since.
+        return (solver_for(space) if solver_of else solver), None
+    solver = solver_for(space)
     return solver, find(solver)
+
+
+def in_default_space(
+    question: Question, timing: Timing, solver_of: SolverOf | None = None
+) -> Question:
+    """The question, widened if no tested layout has a plan with demand and shared limits lifted."""
+    question = question.unwidened()
+    if question.layouts == "all":
+        return question
+    idle = question.with_targets(rate=None, users=None, requests=None, deadline=None)
+    idle = idle.model_copy(update={"largest_replica": None})
+    try:
+        solver = solver_of(idle) if solver_of else Solver([idle], timing)
+    except InputError:
+        return question.widened()
+    has_tested_plan = solver.has_plan(_deciding_limits(question, solver.limits))
+    return question if has_tested_plan else question.widened()
 
 
 def has_plan(solver: Solver) -> bool:
     return solver.has_plan(solver.limits)
+
+
+def _deciding_limits(question: Question, limits: Limits) -> Limits:
+    """Memory and the SLOs. Disaggregation that was asked for widens only for lack of memory."""
+    if question.arrangements == ("split",):
+        return Limits()
+    return Limits(tpot=limits.tpot, ttft=limits.ttft, link_load=limits.link_load)
+
+
+class _WidenedSolver(Solver):
+    """Advice to loosen an SLO must hold when it is followed, and the space may then not widen."""
+
+    def soon_finds_plan(self, limits: Limits) -> bool:
+        if self.has_plan(_deciding_limits(self.question, limits), TESTED):
+            return self.has_plan(limits, TESTED)
+        return self.has_plan(limits)

@@ -168,7 +168,9 @@ class Question(Spec):
         else:
             changes["offload"] = None
         service = self.service.model_copy(update={"workload": workload.model_copy(update=changes)})
-        return self.model_copy(
+        # Widening adds no disaggregated layouts, unless disaggregation is what was asked for.
+        whole = self if self.arrangements == ("split",) else self.unwidened()
+        return whole.model_copy(
             update={"service": service, "arrangements": ("split",), "chunk_tokens": ()}
         )
 
@@ -179,6 +181,12 @@ class Question(Spec):
         if self.layouts == "all":
             return self
         return self.model_copy(update={"layouts": "all", "was_widened": True})
+
+    def unwidened(self) -> Self:
+        """With the layouts that the user asked for."""
+        if not self.was_widened:
+            return self
+        return self.model_copy(update={"layouts": "tested", "was_widened": False})
 
     def with_targets(self, **changes: object) -> Self:
         targets = self.service.targets.model_copy(update=changes)

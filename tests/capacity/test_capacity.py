@@ -28,7 +28,7 @@ def test_each_row_agrees_with_plan(model, gpus, options):
         assert (plan.gpus, plan.speed, bool(plan.untested)) == (row.gpus, row.speed, row.untested)
         assert planner.plan(model, users=row.users + 1, **same).status == "infeasible"
     assert planner.plan(model, maximize="users", **same).max_users == row.users
-    assert not planner.plan(model, users=row.tested_users, **same).untested
+    assert row.tested_users == (0 if row.untested else row.users)
     assert planner.plan(model, rate=row.rate, **same).pools
     assert not planner.plan(model, rate=row.rate * 1.011, **same).pools
 
@@ -46,6 +46,23 @@ def test_a_row_with_no_users_says_why(model, options, status, fits):
     row = only_row(model, **L40S, **options)
     assert (row.status, row.fits, row.users, row.rate) == (status, fits, 0, 0)
     assert row.reason
+
+
+def test_where_only_an_untested_layout_fits_the_row_says_so(cli):
+    # The smallest tested prefill and decode pools on Hopper have two GPUs each.
+    options = {"gpu": "h100", "gpus": 2, "role": "split", "weights": "bf16"}
+    row = only_row("qwen3-30b-a3b", **options)
+    assert (row.status, row.fits, row.users) == ("only_untested", True, 0)
+    wide = only_row("qwen3-30b-a3b", layouts="all", **options)
+    assert (wide.status, wide.untested, wide.tested_users) == ("serves", True, 0)
+    line = "capacity qwen3-30b-a3b --gpu h100 --gpus 2 --role split --weights bf16"
+    assert "needs --layouts all" in cli(line).stdout
+
+
+def test_with_all_layouts_tested_users_are_those_of_the_default():
+    wide = only_row("mixtral-8x7b", weights="bf16", layouts="all", **L40S)
+    assert wide.untested
+    assert wide.users > wide.tested_users == only_row("mixtral-8x7b", weights="bf16", **L40S).users
 
 
 def test_one_model_that_refuses_an_option_leaves_the_others():

@@ -141,6 +141,7 @@ OWN = {
     "capacity": f"""
         --gpus 1
         --users 9999
+        --layouts all           qwen3-30b-a3b --role split --chunk-tokens ! --tp ! --engine !
         --image-size 90x90 qwen3.5-397b-a17b --gpu b200 --gpus 4 --tp 4 --weights fp8 --images 2
         --text-only             {VISION} --gpus 1 --kv bf16 --speed 5
     """,

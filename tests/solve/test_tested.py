@@ -100,8 +100,9 @@ def test_two_nodes_are_only_for_a_model_too_large_for_one(engine, ways):
     assert untested("deepseek-v3", "h100", engine, "both", **ways | {"pp": 4})
 
 
-def test_a_model_too_large_for_one_node_has_a_tested_plan_on_two():
-    plan = planner.plan("llama-3.1-405b", gpu="h100", weights="bf16", engine="vllm", rate=0.1)
+@pytest.mark.parametrize(("model", "weights"), [("llama-3.1-405b", "bf16"), ("kimi-k2.5", "int4")])
+def test_a_model_too_large_for_one_node_has_a_tested_plan_on_two(model, weights):
+    plan = planner.plan(model, gpu="h100", weights=weights, engine="vllm", rate=0.1)
     assert (plan.gpus, plan.untested, plan.layouts) == (16, (), "tested")
     assert "vLLM's docs" in plan.rests_on
 
@@ -184,9 +185,9 @@ def test_the_headline_is_the_smallest_that_is_nearly_the_cheapest():
 
 
 @pytest.mark.parametrize("model", [model.name for model in planner.catalogue().models])
-def test_every_model_has_a_headline_that_can_be_rented(model):
+def test_every_model_has_a_headline_that_is_tested_or_says_why_not(model):
     plan = planner.plan(model, speed=20, gpu="h200,b200")
-    assert plan.gpus <= 72
+    assert plan.pools
     assert not plan.untested or "no tested layout" in plan.rests_on
 
 
@@ -195,7 +196,7 @@ def test_a_slow_first_token_is_said_beside_a_quicker_plan(cli):
     plan = cli(f"{arguments} --json").json
     assert plan["ttft_ms"] > 5000
     assert "slow start" in cli(arguments).stdout
-    plan = planner.plan("llama-3.1-405b", gpu="h100", weights="bf16", speed=10)
+    plan = planner.plan("llama-3.1-70b", gpu="h100", input="60k")
     assert plan.quicker.ttft_ms <= 5000 < plan.ttft_ms
 
 

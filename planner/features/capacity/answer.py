@@ -8,7 +8,9 @@ from planner.spec.choices import Dtype, Engine, KvDtype
 from planner.spec.plan import Targets
 from planner.spec.workload import Workload
 
-Outcome = Literal["serves", "misses_target", "does_not_fit", "no_engine", "refused", "unknown"]
+Outcome = Literal[
+    "serves", "misses_target", "only_untested", "does_not_fit", "no_engine", "refused", "unknown"
+]
 
 
 class CapacityRow(Spec):
@@ -33,7 +35,7 @@ class CapacityRow(Spec):
     ttft_ms: float | None = None
     untested: bool = False
     tested_users: int = 0
-    """The most on the kinds of layout that someone has run."""
+    """The most on layouts that someone has run, or whose new levers the user named."""
     published: bool = True
     """False for a dtype from `weights` that the model has no known checkpoint in."""
 

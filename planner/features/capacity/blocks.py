@@ -19,6 +19,7 @@ from planner.report.blocks import (
 
 _WITHOUT_FIGURES: dict[Outcome, str] = {
     "misses_target": "fits, but {}",
+    "only_untested": "{}",
     "does_not_fit": "does not fit: {}",
     "no_engine": "no engine runs it on this GPU",
     "refused": "cannot take these options",
@@ -85,9 +86,11 @@ def _cells(row: CapacityRow) -> list[Text]:
 
 def _legend(rows: Sequence[CapacityRow]) -> Iterator[str]:
     if any(row.untested for row in rows):
-        yield "* An untested kind of layout. In brackets are the users that tested ones serve."
+        yield "* An untested layout. In brackets are the users that tested ones serve."
+    if any(row.status == "only_untested" for row in rows):
+        yield "Only layouts that nobody has run serve the rows that need --layouts all."
     if any(" + " in (row.layout or "") for row in rows):
-        yield "A + B are separate pools: prefill, then decode."
+        yield "A + B is disaggregated: the prefill pool, then the decode pool."
     if not all(row.published for row in rows):
         yield "† No such checkpoint is known: you would have to find or make one."
 

@@ -1,5 +1,6 @@
 """The figures of one row, from the searches that `plan` makes."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -7,10 +8,12 @@ from planner.physics.operators import Timing
 from planner.physics.weights import checkpoint_bytes, encoder_bytes
 from planner.report.words import figure
 from planner.solve.constraints import in_force, without
-from planner.solve.largest import TESTED, aimed, highest, widest_solver
+from planner.solve.explain.relaxing import ALL_LAYOUTS
+from planner.solve.largest import aimed, at_least, highest, maximized
 from planner.solve.limits import Limits
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
+from planner.solve.widening import TESTED, has_plan
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError, listed
 from planner.spec.plan import Pool
@@ -26,30 +29,39 @@ _TARGETS: dict[Constraint, str] = {
 
 def figures(question: Question, timing: Timing) -> dict[str, Any]:
     try:
-        solver = widest_solver(question, "users", timing)
+        return _figures(question, timing)
     except InputError as error:
         cause = error.cause.removeprefix("no layout has these settings: ")
         # With ways that are pinned, it may be those that no layout has.
         return {"status": "refused" if question.pins else "no_engine", "reason": cause}
-    try:
-        return _served(solver, question) or _why_not(solver)
     except OutOfTimeError:
         return {"status": "unknown", "reason": "time ran out. Raise --time-limit."}
 
 
-def _served(solver: Solver, question: Question) -> dict[str, Any] | None:
-    if not (users := highest(solver, "users")):
-        return None
+def _figures(question: Question, timing: Timing) -> dict[str, Any]:
+    default = None
+    # An error here may only be that no tested layout is small enough.
+    with suppress(InputError):
+        if _weight_bytes(question) <= _memory_bytes(question):
+            default, users = maximized(question, "users", timing)
+            if users:
+                return _served(default, question, users)
+    widest = Solver([at_least(question, "users").model_copy(update={"layouts": "all"})], timing)
+    if has_plan(widest):
+        return {"status": "only_untested", "fits": True, "reason": f"needs {ALL_LAYOUTS}"}
+    return _why_not(default if default and _fits(default) else widest)
+
+
+def _served(solver: Solver, question: Question, users: float) -> dict[str, Any]:
     # The margins of a confidence turn on whether requests queue.
-    is_alike = not question.service.targets.confidence
-    rate = highest(solver if is_alike else widest_solver(question, "rate", solver.timing), "rate")
+    if question.service.targets.confidence:
+        _, rate = maximized(question, "rate", solver.timing)
+    else:
+        rate = highest(solver, "rate")
     solver.ask([aimed(solver.question, "users", users)])
     plan = solver.plan()
-    tested = highest(solver, "users", TESTED) if plan and plan.untested else users
-    if plan and plan.untested and tested == users:
-        # As `plan` does, take a tested layout over a cheaper one that is not.
-        plan = solver.plan(only=TESTED)
     assert plan is not None
+    tested = highest(solver, "users", TESTED) if plan.untested else users
     return {
         "status": "serves",
         "fits": True,
@@ -70,12 +82,23 @@ def _layout(pool: Pool) -> str:
     return f"{pool.replicas} × {pool.ways}" if pool.replicas > 1 else pool.ways
 
 
+def _weight_bytes(question: Question) -> float:
+    model = question.model
+    return checkpoint_bytes(model, question.weight_dtypes[0]) + encoder_bytes(model)
+
+
+def _memory_bytes(question: Question) -> float:
+    return question.offers[0].gpu.memory_mib * MIB * (question.service.targets.max_gpus or 0)
+
+
+def _fits(solver: Solver) -> bool:
+    return solver.has_plan(Limits(max_gpus=solver.limits.max_gpus))
+
+
 def _why_not(solver: Solver) -> dict[str, Any]:
     limits, question = solver.limits, solver.question
-    if not solver.has_plan(Limits(max_gpus=limits.max_gpus)):
-        size = checkpoint_bytes(question.model, question.weight_dtypes[0])
-        size += encoder_bytes(question.model)
-        held = question.offers[0].gpu.memory_mib * MIB * (limits.max_gpus or 0)
+    if not _fits(solver):
+        size, held = _weight_bytes(question), _memory_bytes(question)
         reason = f"{size / GIB:,.0f} GiB " + ("of weights" if size > held else "and overhead")
         return {"status": "does_not_fit", "reason": reason}
     targets = [name for name in _TARGETS if name in in_force(limits)]

@@ -71,7 +71,7 @@ def frontier(
     if role == {"speed": "prefill", "ttft": "decode"}[against]:
         other = "ttft" if against == "speed" else "speed"
         raise InputError(f"a {role} pool has no {axis.name}. Use --axis {other}.", option="role")
-    # One space for the whole curve: the tested one, if it has a plan at the question's own pace.
+    # One space for the whole curve: the default one at the question's own pace.
     solver, _ = searched([question], timing, has_plan)
     question = solver.question
     limit: float | None = getattr(solver.limits, axis.time)

@@ -69,8 +69,6 @@ def tail_plan(
     if mean and not is_beaten and trials.miss(mean) is None:
         counts = trials.trimmed(mean)
     if counts is None:
-        if solver.question.layouts == "tested":
-            return tail_plan(question.widened(), timing, trace, progress)
         if for_mean is None:
             return answer(solver)
         return finished(solver, solver.empty_plan("unknown"), reason=search.why_none())

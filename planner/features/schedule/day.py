@@ -29,8 +29,7 @@ def cheapest_schedule(
     question = question.with_targets(rate=peak).model_copy(
         update={"one_type_a_phase": True, "hourly": ()}
     )
-    # A budget may hold only at reserved prices, so the schedule itself shows whether to widen.
-    solver, _ = widening.searched([question], timing, lambda solver: solver)
+    solver, _ = widening.searched([question], timing, widening.has_plan)
     question, (service,), limits = solver.question, solver.services, solver.limits
     searched, done = searched_rates(rates), count(1)
 
@@ -45,8 +44,6 @@ def cheapest_schedule(
     layouts = list(sized(solver, rates, step))
     tariffs = [_tariff(offer) for offer in question.offers]
     if (found := best(layouts, rates, tariffs)) is None:
-        if question.layouts == "tested":
-            return cheapest_schedule(question.widened(), rates, timing, progress)
         return _diagnosed(question, rates, timing)
 
     # The peak's own columns are among the layouts, so these are the cheapest of all for the peak.

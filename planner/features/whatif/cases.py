@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from planner.features.whatif.answer import Outcome, Value
 from planner.features.whatif.inputs import Inputs
 from planner.features.whatif.requirements import Requirement
 from planner.physics.operators import Timing
 from planner.solve.kept import kept_plan
+from planner.solve.phase import Only
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
+from planner.solve.widening import searched
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
 from planner.spec.plan import Costed, Plan
@@ -48,6 +51,21 @@ class Cases:
             self._on_case()
         return self._seen[key]
 
+    def extra_costs(
+        self, values: Mapping[str, Value], gpus: Sequence[str]
+    ) -> dict[str, float | None]:
+        """What a case costs on each GPU type alone, as a share over its plan; None for no plan."""
+        solver, best = self._cheapest(*self.inputs.question(values))
+
+        def extra(gpu: str) -> float | None:
+            if best is None or (plan := solver.plan(only=Only(gpus=frozenset([gpu])))) is None:
+                return None
+            if plan.cost <= best.cost:
+                return 0.0
+            return plan.cost / best.cost - 1 if best.cost else math.inf
+
+        return {gpu: extra(gpu) for gpu in gpus}
+
     def _outcome(self, values: Mapping[str, Value]) -> Outcome:
         question, timing = self.inputs.question(values)
         try:
@@ -77,12 +95,11 @@ class Cases:
     ) -> tuple[Plan | None, tuple[Constraint, ...]]:
         if self.inputs.kept_pools:
             return kept_plan(question, self.inputs.kept_pools, timing)
-        if question.layouts == "tested":
-            # An error here is that no tested layout has the settings.
-            with suppress(InputError):
-                if plan := self._solver(question, timing).plan():
-                    return plan, ()
-        return self._solver(question.widened(), timing).plan(), ()
+        return self._cheapest(question, timing)[1], ()
+
+    def _cheapest(self, question: Question, timing: Timing) -> tuple[Solver, Plan | None]:
+        solver_of = partial(self._solver, timing=timing)
+        return searched([question], timing, Solver.plan, solver_of=solver_of)
 
     def _solver(self, question: Question, timing: Timing) -> Solver:
         curves = curves_of(question)
@@ -106,6 +123,7 @@ def curves_of(question: Question) -> object:
         {name: value for name, value in targets if name not in _LIMITS},
         [offer.gpu for offer in question.offers],
         bool(targets.users),
+        question.mixes,
         # The margins of a confidence turn on whether requests queue.
         bool(targets.confidence and (targets.rate or targets.deadline)),
     )

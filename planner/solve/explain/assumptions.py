@@ -199,7 +199,10 @@ def _space(questions: Sequence[Question], timing: Timing) -> str:
     if all(own.layouts == "tested" and own.engines != ("custom",) for own in questions):
         sizes = "only layouts that someone has run (--layouts all lifts that)"
     elif any(own.was_widened and own.engines != ("custom",) for own in questions):
-        sizes += "; untested layouts too, since the tested ones have no plan"
+        is_split = any(own.was_widened and own.arrangements == ("split",) for own in questions)
+        is_aggregated = all(own.service.workload.role == "both" for own in questions)
+        kind = "aggregated layouts" if is_aggregated and not is_split else "layouts"
+        sizes += f"; untested {kind} too, since the tested ones have no plan on any number of GPUs"
     if timing.is_measured:
         sizes = "only the shapes and sizes that the tables cover"
     return f"Searched {gpus} with {listed(engines)}; {listed(weights, 'or')} weights; {sizes}."

@@ -2,14 +2,16 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 
 from planner.physics.matrices import VALUE_BYTES
 from planner.physics.operators import Timing
 from planner.solve.constraints import relaxing
 from planner.solve.limits import Limits
+from planner.solve.solver import Solver
 from planner.solve.space import DRAFT_TOKENS
-from planner.solve.widening import has_plan, searched
+from planner.solve.widening import searched
 from planner.spec.choices import ENGINES, OVERLAPS, Constraint
 from planner.spec.errors import InputError, listed
 from planner.spec.question import Question
@@ -19,6 +21,8 @@ from planner.spec.support import has_table
 _PER_DECADE = 900
 
 Change = tuple[str, dict[str, object]]
+
+ALL_LAYOUTS = "--layouts all"
 
 
 def loosest(limits: Limits, names: Iterable[Constraint]) -> Limits:
@@ -58,23 +62,35 @@ def notch_of(value: float) -> int:
     return decade * _PER_DECADE + round(value / 10.0 ** (decade - 2)) - 100
 
 
-def allowances(question: Question, timing: Timing) -> tuple[str, ...]:
-    """What to type. Each gives a plan by itself; or, if none does, they all do together."""
+def allowances(questions: Sequence[Question], timing: Timing) -> tuple[str, ...]:
+    """What to type. Each gives a plan by itself; or, if none does, they all do together.
+
+    A fleet is offered only what holds for all of its services at once: other layouts.
+    """
+    questions = [question.unwidened() for question in questions]
+
+    def has_plan(solver: Solver) -> bool:
+        return solver.soon_finds_plan(solver.limits)
 
     def works(*changes: Change) -> bool:
-        fields = {name: value for _, own in changes for name, value in own.items()}
-        fields["largest_replica"] = question.service.targets.max_gpus
+        fields = {name: value for _, update in changes for name, value in update.items()}
+        fields["largest_replica"] = questions[0].service.targets.max_gpus
+        changed = [question.model_copy(update=fields) for question in questions]
         try:
-            return bool(searched([question.model_copy(update=fields)], timing, has_plan)[1])
+            return bool(searched(changed, timing, has_plan)[1])
         except InputError:
             return False
 
-    changes = [] if timing.is_measured else list(_changes(question))
+    changes = [] if timing.is_measured or len(questions) > 1 else list(_changes(questions[0]))
+    if any(q.layouts == "tested" and q.engines != ("custom",) for q in questions):
+        changes.append((ALL_LAYOUTS, {"layouts": "all"}))
     if alone := tuple(change[0] for change in changes if works(change)):
         return alone
-    weights = [change for change in changes if "weight_dtypes" in change[1]]
-    others = [change for change in changes if change not in weights]
-    for together in ([*others, *own] for own in ([], *([each] for each in weights))):
+    # At most one weight dtype and one engine go into a combination.
+    rivals = [[c for c in changes if field in c[1]] for field in ("engines", "weight_dtypes")]
+    others = [change for change in changes if not any(change in group for group in rivals)]
+    for picks in product(*([None, *group] for group in rivals)):
+        together = [*others, *filter(None, picks)]
         if len(together) > 1 and works(*together):
             for change in list(together):
                 rest = [other for other in together if other is not change]
@@ -84,7 +100,7 @@ def allowances(question: Question, timing: Timing) -> tuple[str, ...]:
 
 
 def _changes(question: Question) -> Iterator[Change]:
-    q, usual = question, tuple(filter(has_table, ENGINES))
+    q = question
     if q.model.can_draft and q.draft_tokens == (0,) and q.service.targets.speed:
         yield "--draft-tokens auto", {"draft_tokens": DRAFT_TOKENS}
     least = min(VALUE_BYTES[dtype] for dtype in q.weight_dtypes)
@@ -92,8 +108,9 @@ def _changes(question: Question) -> Iterator[Change]:
         yield f"--weights {dtype}", {"weight_dtypes": (dtype,)}
     for ways in (ways for ways in ("tp", "dp", "ep", "pp") if getattr(q, ways)):
         yield f"any --{ways}", {ways: ()}
-    if "custom" not in q.engines and set(q.engines) < set(usual):
-        yield "any --engine", {"engines": usual}
+    for engine in filter(has_table, ENGINES):
+        if engine not in q.engines and "custom" not in q.engines:
+            yield f"--engine {engine}", {"engines": (engine,)}
     if "fp8" not in q.kv_dtypes:
         yield "--kv fp8", {"kv_dtypes": ("fp8",)}
     if set(q.overlaps) < set(OVERLAPS):
