@@ -35,6 +35,17 @@ class BreakEven(Spec):
     above: str
 
 
+class OneGpu(Spec):
+    """The GPU type that serves every case that has a plan, for the least extra cost in the worst
+    of them. All is None if no one type serves them all."""
+
+    gpu: str | None = None
+    gpu_title: str | None = None
+    extra_cost: float | None = None
+    """The most over a case's own plan: 0.06 is 6% more. None if that plan costs nothing."""
+    worst_case: Values | None = None
+
+
 class Sensitivity(Spec):
     """The change in cost at 10% less and 10% more of an input; None where there is no plan."""
 
@@ -54,6 +65,8 @@ class WhatIf(Answer):
     requirements: tuple[str, ...] = ()
     cases: tuple[Outcome, ...] = ()
     break_evens: tuple[BreakEven, ...] = ()
+    one_gpu: OneGpu | None = None
+    """Where a grid varies a number and the plans differ in their GPU types."""
     sensitivities: tuple[Sensitivity, ...] = ()
     ranges: Map[str, tuple[float, float]] | None = None
     tried: int = 0

@@ -9,6 +9,7 @@ from planner.features.whatif import grid, search
 from planner.features.whatif.answer import WhatIf
 from planner.features.whatif.cases import Cases
 from planner.features.whatif.inputs import Inputs
+from planner.features.whatif.one_gpu import one_gpu
 from planner.features.whatif.options import MAX_CASES, WHATIF, WhatIfOptions
 from planner.features.whatif.requirements import Requirement
 from planner.question.effects import unused
@@ -67,6 +68,7 @@ def whatif(
     if values:
         outcomes = grid.grid(cases, values)
         flips = () if saved else grid.break_evens(cases, values)
+        common["one_gpu"] = None if saved else one_gpu(cases, values)
         # A grid that only explores fails if no case at all has a plan.
         judge = any if requirements or saved else all
         passes = not judge(case.failures for case in outcomes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from planner.features.whatif.answer import Outcome, WhatIf
+from planner.features.whatif.answer import OneGpu, Outcome, WhatIf
 from planner.features.whatif.cases import NO_PLAN
 from planner.features.whatif.inputs import readable, spelt_out, typed
 from planner.report import words
@@ -20,6 +20,8 @@ from planner.report.blocks import (
 )
 from planner.report.words import plural
 from planner.spec.errors import listed
+
+_UNNOTICED = 5e-4
 
 
 def whatif_page(answer: WhatIf) -> Report:
@@ -47,10 +49,12 @@ def _grid(answer: WhatIf) -> Iterator[Block]:
     names = [name if isinstance(value, str) else f">{name}" for name, value in first.items()]
     columns = [*names, "plan", title, ">vs base", "changed"]
     yield Table(columns, [_row(case, figure) for case in answer.cases])
+    if answer.one_gpu:
+        yield Note(_one_gpu(answer.one_gpu), "strong")
     mixes_spaces = len({bool(case.untested) for case in answer.cases if case.pools}) > 1
     if mixes_spaces and "layouts" not in first:
         yield Note(
-            "Untested layouts are used only where no tested one has a plan, so a tighter limit "
+            "Untested layouts are used only where no tested one meets the SLOs, so a tighter SLO "
             "can cost less. --layouts all compares every case in one space.",
             "warning",
         )
@@ -67,6 +71,19 @@ def _grid(answer: WhatIf) -> Iterator[Block]:
         yield Note(f"Holds in every case: {listed(answer.requirements)}", "good")
     else:
         yield Bullets("No plan", [_failure(case) for case in failed if case.failures != (NO_PLAN,)])
+
+
+def _one_gpu(choice: OneGpu) -> str:
+    if choice.gpu is None:
+        return "No one GPU type serves every case that has a plan."
+    serves = f"To keep to one GPU type, take {choice.gpu_title} (--gpu {choice.gpu}). It serves"
+    serves += " every case that has a plan"
+    where = spelt_out(choice.worst_case or {})
+    if choice.extra_cost is None:
+        return f"{serves}, but is paid for at {where}, where the best plan is free."
+    if choice.extra_cost < _UNNOTICED:
+        return f"{serves}, at no extra cost."
+    return f"{serves}, for at most {choice.extra_cost:.1%} more, at {where}."
 
 
 def _row(case: Outcome, figure: str) -> list[str]:
@@ -131,4 +148,4 @@ def _failure(case: Outcome) -> str:
 
 
 def _change(share: float | None, absent: str = "no plan") -> str:
-    return absent if share is None else f"{share:+.1%}" if abs(share) >= 5e-4 else "0%"
+    return absent if share is None else f"{share:+.1%}" if abs(share) >= _UNNOTICED else "0%"

@@ -22,16 +22,24 @@ _RANKED_LIMITS = [n for n, row in SETTINGS.items() if row.is_ceiling]
 
 
 def grid(cases: Cases, values: Mapping[str, Sequence[Value]]) -> tuple[Outcome, ...]:
-    combinations = [dict(zip(values, case, strict=True)) for case in product(*values.values())]
+    for case in in_solving_order(cases, values):
+        cases(case)
+    return tuple(map(cases, _combinations(values)))
+
+
+def in_solving_order(cases: Cases, values: Mapping[str, Sequence[Value]]) -> list[dict[str, Value]]:
+    """The grid's cases, with the inputs that need new curves changing least often."""
+    combinations = _combinations(values)
 
     def curves(change: Mapping[str, Value]) -> object:
         return curves_of(cases.inputs.question({**combinations[0], **change})[0])
 
-    # Inputs that need new curves are made to change least often.
     slow = [n for n in values if any(curves({n: value}) != curves({}) for value in values[n])]
-    for case in sorted(combinations, key=lambda case: [values[n].index(case[n]) for n in slow]):
-        cases(case)
-    return tuple(map(cases, combinations))
+    return sorted(combinations, key=lambda case: [values[n].index(case[n]) for n in slow])
+
+
+def _combinations(values: Mapping[str, Sequence[Value]]) -> list[dict[str, Value]]:
+    return [dict(zip(values, case, strict=True)) for case in product(*values.values())]
 
 
 def break_evens(cases: Cases, values: Mapping[str, Sequence[Value]]) -> tuple[BreakEven, ...]:
