@@ -33,6 +33,7 @@ from .features.whatif.answer import WhatIf as WhatIf
 from .features.whatif.api import whatif as whatif
 from .question.saved import load_plan as load_plan
 from .spec.calibration import Calibrated as Calibrated
+from .spec.cloud import Cloud as Cloud
 from .spec.deployment import Estimate as Estimate
 from .spec.errors import InputError as InputError
 from .spec.gpu import Gpu as Gpu

@@ -230,8 +230,9 @@ class Source:
             "layouts": scenario["layouts"],
         }
         # Kernel tables reproduce a published method, which asks for the strict optimum.
-        usual = 0.0 if kernels else USUAL_ERROR
-        return shared | {"within": usual if scenario["within"] is None else scenario["within"]}
+        if scenario["within"] is not None or kernels:
+            return shared | {"within": scenario["within"] or 0.0}
+        return shared | {"within": USUAL_ERROR, "keeps_it_small": True}
 
     def _market(
         self,

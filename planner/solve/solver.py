@@ -32,6 +32,10 @@ from planner.spec.units import HOUR
 MIXING_SERVICES = 3
 """How many of a fleet's services may mix GPU types. Each one more makes the proof much longer."""
 
+RENTABLE_GPUS = 72
+"""One NVLink rack, the most that is rented as a unit."""
+
+_NEGLIGIBLE = 0.03
 _REFINEMENTS = 4
 _SHORT_EFFORT = 0.2
 
@@ -215,7 +219,21 @@ class Solver:
         best = self._best(limits, only)
         if best is None or not best.proven or limits.requests or self._each(limits)[0].has_demand:
             return best
-        within = self.question.within if within is None else within
+        if within is not None or not self.question.keeps_it_small:
+            within = self.question.within if within is None else within
+            return self._nearly_best(limits, only, best, within)
+        found = self._nearly_best(limits, only, best, USUAL_ERROR, _NEGLIGIBLE)
+        # Fewer GPUs of a more expensive type would be no easier to rent.
+        capped = replace(limits, max_gpus=RENTABLE_GPUS, budget=found.cost)
+        if found.gpus > RENTABLE_GPUS and (best := self._best(capped, only)):
+            return self._nearly_best(capped, only, best, USUAL_ERROR, _NEGLIGIBLE)
+        return found
+
+    def _nearly_best(
+        self, limits: Limits, only: Only, best: Allocation, within: float, negligible: float = 0.0
+    ) -> Allocation:
+        """The lowest bill `within` a share of the best cost per token. A plan that only just gets
+        within it gives way to a lower bill, if it saves a `negligible` share beside that."""
         if not (within and best.cost):
             return best
         lowest = self._lowest_bill(limits, only) or best
@@ -223,12 +241,21 @@ class Solver:
             return lowest
         # A higher bill than the lowest must buy a clearly cheaper token.
         clearly = lowest.per_request * (1 - min(within, USUAL_ERROR))
-        dollars = max(min(best.per_request * (1 + within), clearly), best.per_request)
-        limits = replace(limits, budget=best.cost)
-        near = self._search(limits).lowest_bill_within(self._columns(limits, only), dollars)
-        if near is None or near.cost * SLACK >= best.cost:
-            return best
-        return self._best(replace(limits, budget=near.cost), only) or near
+        found = self._lowest_at(limits, only, best, min(best.per_request * (1 + within), clearly))
+        dollars = min(found.per_request * (1 + negligible), clearly)
+        if dollars > best.per_request * (1 + within):
+            return self._lowest_at(limits, only, found, dollars)
+        return found
+
+    def _lowest_at(
+        self, limits: Limits, only: Only, known: Allocation, dollars: float
+    ) -> Allocation:
+        """The lowest bill at which a request costs at most `dollars`, if it is below the known."""
+        limits = replace(limits, budget=known.cost)
+        found = self._search(limits).lowest_bill_within(self._columns(limits, only), dollars)
+        if found is None or found.cost * SLACK >= known.cost:
+            return known
+        return self._best(replace(limits, budget=found.cost), only) or found
 
     def _lowest_bill(self, limits: Limits, only: Only) -> Allocation | None:
         found = self._search(limits).cheapest(self._single_replicas(limits, only), ties=False)

@@ -189,11 +189,20 @@ class Costed(Spec):
 
 
 class Alternative(Costed):
-    """The best plan under one more restriction. `extra_cost` is 0.06 for 6% dearer."""
+    """The best plan if one thing were otherwise. `extra_cost` is 0.06 for 6% more."""
 
+    flags: str | None = None
+    """What to add to the command, to ask for it."""
     extra_cost: Signed | None = None
     within_error: bool = False
     """Whether the difference is smaller than the error of the plan's own cost."""
+
+
+class Rung(Costed):
+    """A row of the ladder: a plan at full load."""
+
+    rate: Figure
+    """The requests a second that fill it."""
 
 
 class Relaxation(Spec):
@@ -278,7 +287,15 @@ class Plan(Costed, Answer):
     tested: Alternative | None = None
     """Where all layouts were asked for, the plan among the tested ones."""
     with_all_layouts: Alternative | None = None
-    """Where the plan has TP over the network, an untested one that is much cheaper."""
+    with_unreleased_engine: Alternative | None = None
+    with_mixed_gpus: Alternative | None = None
+    with_any_count: Alternative | None = None
+    """These four each lift a fence, and are given where that saves more than the usual error."""
+    with_fp8_weights: Alternative | None = None
+    with_fp4_weights: Alternative | None = None
+    """On a published checkpoint that is smaller than the plan's."""
+    ladder: Annotated[tuple[Rung, ...], _BOUNDED] = ()
+    """With no demand: from the lowest bill to the lowest cost per token, which is this plan."""
     cheapest_to_rent: Alternative | None = None
     cheapest_per_token: Alternative | None = None
     """These two are for a question with no demand."""

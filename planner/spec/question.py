@@ -124,6 +124,8 @@ class Question(Spec):
     was_widened: bool = False
     within: float = 0.0
     """With no demand, how much more than the least a token may cost, for a lower bill."""
+    keeps_it_small: bool = False
+    """With no demand and no `within` from the user: whether size may outweigh that share."""
     acceptance: float | None = None
     """The chance of each draft token, once those before it are accepted; None for the default."""
     hourly: tuple[float, ...] = ()
@@ -133,6 +135,8 @@ class Question(Spec):
     """Whether a service may run on several GPU types; None for wherever GPUs are limited."""
     one_type_a_phase: bool = False
     """For searches that size each phase as one pool. Prefill and decode may still differ."""
+    tries_other_options: bool = False
+    """Whether to plan again with each option that might save much. It takes several searches."""
     notes: tuple[str, ...] = ()
     """Defaults that were applied and settings that were not."""
 

@@ -2,6 +2,7 @@
 
 from planner.spec.answer import Answer
 from planner.spec.base import Map, Spec
+from planner.spec.cloud import Cloud
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 
@@ -25,6 +26,7 @@ class Catalogue(Answer):
 
     models: tuple[ModelFacts, ...]
     gpus: tuple[Gpu, ...]
+    clouds: tuple[Cloud, ...]
     scenarios: tuple[str, ...]
 
 

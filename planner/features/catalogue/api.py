@@ -12,6 +12,7 @@ from planner.readers.traces import is_trace
 from planner.spec import catalogue as shipped
 from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
+from planner.spec.cloud import Cloud
 from planner.spec.errors import InputError, unknown
 from planner.spec.files import read_toml, user_path
 from planner.spec.gpu import Gpu
@@ -22,10 +23,11 @@ _PAST_EVERY_WINDOW = 1e8
 
 
 def catalogue() -> Catalogue:
-    """The models, GPUs and scenarios that can be named: what `planner list` prints."""
+    """The models, GPUs, clouds and scenarios that can be named, as `planner list` prints."""
     return Catalogue(
         models=tuple(map(_facts, shipped.models().values())),
         gpus=tuple(shipped.gpus().values()),
+        clouds=tuple(shipped.clouds().values()),
         scenarios=tuple(shipped.scenarios()),
     )
 
@@ -38,18 +40,21 @@ def show(
     input: int | str | None = None,
     output: int | str | None = None,
     progress: Progress | None = None,
-) -> ModelFacts | Gpu | TraceFacts | TokenFacts:
-    """One GPU, by its name or its file; any MODEL; or a trace, arriving `scale` times as fast.
+) -> ModelFacts | Gpu | Cloud | TraceFacts | TokenFacts:
+    """A GPU or its file; a cloud or an instance; any MODEL; or a trace, `scale` times as fast.
 
     A mean `input` or `output` counts the requests of a usage report that has only tokens.
     """
-    is_listed = shipped.name_of(name) in (*shipped.model_names(), *shipped.gpus())
+    cloud = _cloud(name)
+    is_listed = cloud or shipped.name_of(name) in (*shipped.model_names(), *shipped.gpus())
     if not is_listed and is_trace(shipped.find_file(name)):
         times, lengths = scale_of(scale), given(PLAN, {"input": input, "output": output})
         return log_facts(load_log(name, model=trace_model, progress=progress), times, lengths)
     options = {"scale": scale, "trace_model": trace_model, "input": input, "output": output}
     for option in (option for option, value in options.items() if value is not None):
         raise InputError(f"applies to a trace, and {name} is not one.", option=option)
+    if cloud:
+        return cloud
     if shipped.is_toml(name):
         is_gpu = shipped.kind_of(read_toml(user_path(name))) == "GPU"
     else:
@@ -62,8 +67,16 @@ def show(
         if error.place:
             raise
     # Only a name that is not known has no place, and it may have been meant for a GPU.
-    names = [*shipped.model_names(), *shipped.gpus()]
+    names = [*shipped.model_names(), *shipped.gpus(), *shipped.clouds()]
     raise InputError(unknown("model or GPU", name, names, see=SEE_MODELS))
+
+
+def _cloud(name: Reference) -> Cloud | None:
+    """For an instance's name, its cloud with that instance alone."""
+    if not shipped.find_instance(name):
+        return shipped.cloud_names().get(shipped.name_of(name))
+    cloud, instance = shipped.instance_names()[shipped.name_of(name)]
+    return cloud.model_copy(update={"instances": {instance: cloud.instances[instance]}})
 
 
 def _facts(model: Model) -> ModelFacts:

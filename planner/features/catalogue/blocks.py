@@ -20,7 +20,8 @@ from planner.report.blocks import (
     Value,
 )
 from planner.report.words import figure, given, hourly, percent, period, plural
-from planner.spec.choices import BASES
+from planner.spec.choices import BASES, FABRIC_TITLES
+from planner.spec.cloud import Cloud
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
 from planner.spec.layers import Attention, FeedForward
@@ -40,16 +41,19 @@ def catalogue_page(catalogue: Catalogue) -> Report:
     return [
         Section("Models", [models]),
         Section("GPUs, with dollars per GPU-hour", [gpus]),
+        Section("Clouds, for --cloud", [Table.of([_cloud_row(own) for own in catalogue.clouds])]),
         Section("Scenarios", [Note(", ".join(catalogue.scenarios))]),
         Note(
-            '"planner show" gives more on a model or GPU; "planner plan" runs a scenario.\n'
-            "Your own TOML file works wherever a name does.\n"
+            '"planner show" gives more on each; "planner plan" runs a scenario.\n'
+            "Your own TOML file works in place of a model or a GPU.\n"
             "So does a model's config.json or its Hugging Face id."
         ),
     ]
 
 
-def entry_page(entry: ModelFacts | Gpu | TraceFacts | TokenFacts) -> Report:
+def entry_page(entry: ModelFacts | Gpu | Cloud | TraceFacts | TokenFacts) -> Report:
+    if isinstance(entry, Cloud):
+        return _cloud_page(entry)
     if isinstance(entry, TokenFacts):
         return _tokens_page(entry)
     if isinstance(entry, TraceFacts):
@@ -165,6 +169,7 @@ def _gpu_page(gpu: Gpu) -> Report:
         ("scale-up", f"{link}, among {gpu.island} GPUs"),
         ("network", network or f"not known, so a replica stays within {gpu.island} GPUs"),
         ("node", f"{gpu.gpus_per_node} GPUs"),
+        ("sold as", _sizes_sold(gpu)),
         ("power", f"{given(gpu.tdp_w)} W" if gpu.tdp_w else None),
         ("notes", gpu.notes),
     ]
@@ -184,6 +189,50 @@ def _gpu_page(gpu: Gpu) -> Report:
         if prices
         else Note(f"No price is known. Give one with --price {gpu.name}=2.50."),
         Bullets("Sources", gpu.sources),
+    ]
+
+
+def _sizes_sold(gpu: Gpu) -> str:
+    if not gpu.instance_sizes:
+        return "any count: no sizes are stated"
+    has_fabric = gpu.gpus_per_node in gpu.instance_sizes and gpu.fabric_sizes != ()
+    fabric = (
+        f"; a whole node has {FABRIC_TITLES[gpu.fabric]}" if gpu.node_fabric and has_fabric else ""
+    )
+    return f"instances of {listed(map(str, gpu.instance_sizes), 'or')}{fabric}"
+
+
+def _cloud_row(cloud: Cloud) -> dict[str, str]:
+    instances = cloud.instances.values()
+    fabrics = dict.fromkeys(own.fabric for own in instances if not own.must_be_named)
+    return {
+        "cloud": cloud.name,
+        "fabric": ", ".join(FABRIC_TITLES[own] for own in fabrics if own) or "none",
+        "GPUs on demand": ", ".join(dict.fromkeys(i.gpu for i in instances if not i.must_be_named)),
+    }
+
+
+def _cloud_page(cloud: Cloud) -> Report:
+    rows = [
+        {
+            "instance": name + (" *" if own.must_be_named else ""),
+            "GPUs": f"{own.gpus} × {own.gpu}",
+            "fabric": FABRIC_TITLES[own.fabric] if own.fabric else "",
+            ">$/hour": hourly(own.price)[1:] if own.price else "-",
+            ">1 year": hourly(own.reserved_price)[1:] if own.reserved_price else "-",
+        }
+        for name, own in cloud.instances.items()
+    ]
+    named = any(own.must_be_named for own in cloud.instances.values())
+    days = sorted(own.date for own in cloud.instances.values() if own.date)
+    dates = " to ".join(dict.fromkeys([*days[:1], *days[-1:]]))
+    return [
+        Section(cloud.title, [Table.of(rows)]),
+        Note(f"List prices for a whole instance, {dates}." if dates else None),
+        Note(
+            "* By reservation or by the rack, so planned only if --gpu names it." if named else None
+        ),
+        Bullets("Sources", cloud.sources),
     ]
 
 

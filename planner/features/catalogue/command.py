@@ -13,7 +13,7 @@ from planner.spec.errors import InputError
 
 
 def list_catalogue(as_json: Json = False) -> None:
-    """List the models, GPUs and scenarios of the catalogue.
+    """List the models, GPUs, clouds and scenarios of the catalogue.
 
     \b
     Example:
@@ -36,20 +36,22 @@ def show(
         str,
         argument(
             "NAME",
-            "A model or GPU, its file, a config.json, a Hub id or a trace.",
+            "A model, GPU or cloud; a file, a config.json, a Hub id or a trace.",
             catalogue.models,
             catalogue.gpus,
+            catalogue.clouds,
         ),
     ],
     as_json: Json = False,
     as_toml: Annotated[bool, typer.Option("--toml", help="Print a model as a model file.")] = False,
     **options: Any,
 ) -> None:
-    """Give one model's, GPU's or request trace's figures.
+    """Give one model's, GPU's, cloud's or request trace's figures.
 
     \b
     Example:
       planner show deepseek-v3
+      planner show aws
       planner show Qwen/Qwen3-8B --toml > mine.toml
       planner show scenarios/bursty-trace.csv --scale 10
     """
@@ -62,7 +64,7 @@ def show(
             answer = planner.show(name, progress=progress, **options)
         if as_toml:
             if not isinstance(answer, planner.ModelFacts):
-                kind = "GPU" if isinstance(answer, planner.Gpu) else "trace"
+                kind = {planner.Gpu: "GPU", planner.Cloud: "cloud"}.get(type(answer), "trace")
                 raise InputError(f"writes models, and {name} is a {kind}.", option="toml")
             typer.echo(model_file(answer), nl=False)
             return

@@ -55,7 +55,11 @@ def plan(
     Where there is a plan, the model that was solved is written to `export`, as MPS.
     With an `api_price`, `api` has what an API would charge for the same traffic.
     """
-    return plan_for(model, options, maximize, percentile, progress, tuple, export, api_price)
+
+    def compared(questions: tuple[Question, ...]) -> tuple[Question, ...]:
+        return tuple(own.model_copy(update={"tries_other_options": True}) for own in questions)
+
+    return plan_for(model, options, maximize, percentile, progress, compared, export, api_price)
 
 
 def plan_for(

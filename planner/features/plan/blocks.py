@@ -1,10 +1,11 @@
 """A plan: the decision, then the reasons, then the doubts."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from planner.features.plan.summary import cost_range, slow_start, summary
+from planner.features.plan.alternative_blocks import ladder_blocks, the_rest, worth_taking
+from planner.features.plan.summary import cost_range, shows_ladder, slow_start, summary
 from planner.features.replay.blocks import latency_table, tail_facts
-from planner.report import bill, replica, words
+from planner.report import bill, renting, replica, words
 from planner.report.blocks import (
     Block,
     Bullets,
@@ -27,27 +28,8 @@ from planner.report.blocks import (
 from planner.report.no_plan import no_plan
 from planner.report.words import dollars, duration, figure, hourly
 from planner.spec.errors import listed
-from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Alternative, Plan, Rental, capacity
+from planner.spec.plan import Plan, capacity
 
-_MUCH_CHEAPER = 0.1
-_FIRST_SCREEN = {
-    "cheapest_to_rent": "cheapest to rent",
-    "cheapest_per_token": "cheapest per token",
-    "quicker": "quicker first token",
-    "tested": "tested layouts",
-    "with_all_layouts": "all layouts",
-}
-_ALTERNATIVES = {
-    **_FIRST_SCREEN,
-    "one_pool": "one pool",
-    "split_pools": "separate pools",
-    "next_best": "next best GPU",
-    "compact": "nearly as cheap",
-    "smallest": "smallest",
-    "with_16_bit_kv": "16-bit KV cache",
-    "with_draft_tokens": "with MTP",
-    "without_confidence": "at even odds",
-}
 _WHY_IT_BINDS = {
     "memory": "memory caps the batch, because each sequence needs room for its KV cache",
     "speed": "speed caps the batch, because a larger one is slower for each user",
@@ -70,18 +52,19 @@ def plan_page(
     first, pools = summary(plan, typed), replica.pool_table(plan)
     # A fleet's tables would push the summary off the screen.
     of_fleet: Report = [first, _service_table(plan), pools] if len(plan.services) > 1 else []
+    chosen = headline(plan, decision)
     return [
         heading,
         *warnings,
-        headline(plan, decision),
+        *([Detail(chosen), *ladder_blocks(plan)] if shows_ladder(plan) else [chosen]),
         Note(_shortfall(plan), "warning"),
         *(of_fleet or [pools, first]),
         latency_table(plan.tail.replayed, plan.services[0].targets) if plan.tail else None,
+        worth_taking(plan),
         *backdrop,
-        _alternatives(plan, Detail("Also consider"), _FIRST_SCREEN),
         *reasons(plan, "the chosen plan", is_summed_up=True),
         Bullets("Out of stock", list(_scarcities(plan))),
-        _alternatives(plan, "Alternatives", _ALTERNATIVES.keys() - _FIRST_SCREEN),
+        the_rest(plan),
         assumed,
     ]
 
@@ -89,6 +72,8 @@ def plan_page(
 def verdict(plan: Plan) -> str:
     most = {"req/s": plan.max_rate, "users": plan.max_users, "tok/s": plan.max_speed}
     lead = next((f"At most {words.given(n)} {unit}" for unit, n in most.items() if n), "Cheapest")
+    if shows_ladder(plan) and len(plan.ladder) > 1:
+        lead = "Lowest per token"
     if plan.tail:
         return f"Cheapest found for p{plan.tail.replayed.percentile:g}: {words.bill(plan)}"
     return f"{'Best found' if plan.status == 'feasible' else lead}: {words.bill(plan)}"
@@ -131,6 +116,8 @@ def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Bl
     diagnosed = plan.status == "optimal" and (plan.binds or plan.inputs)
     tone: Tone = "warning" if plan.untested else "plain"
     of_summary: list[tuple[str, Value | None]] = [
+        ("rent", renting.in_full(plan)),
+        ("needs", renting.needs(plan)),
         ("cost", cost_range(plan)),
         ("full at", None if has_demand else f"{figure(capacity(plan.pools))} req/s"),
         ("rests on", plan.rests_on and Span(plan.rests_on, tone)),
@@ -139,9 +126,7 @@ def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Bl
     whole: list[tuple[str, Value | None]] = [
         ("binds", _binds(plan) if diagnosed else None),
         *(() if is_summed_up else of_summary),
-        ("size", _held_to_size(plan)),
         *(tail_facts(plan, plan.tail) if plan.tail else ()),
-        ("paid for", Phrases(_rentals(plan))),
         ("power", f"{figure(plan.power_kw)} kW" if plan.power_kw and targets.power_kw else None),
     ]
     pools = plan.pools if len(plan.services) == 1 else ()
@@ -195,14 +180,6 @@ def _batch_room(plan: Plan) -> str | None:
     return f"{batch} could grow to {plan.largest_batch:,}" if plan.largest_batch else None
 
 
-def _held_to_size(plan: Plan) -> str | None:
-    """Where a larger plan is much cheaper a token than the headline."""
-    larger = plan.cheapest_per_token
-    if larger is None or (larger.extra_cost or 0) >= -_MUCH_CHEAPER:
-        return None
-    return f"kept to a size that can be rented; --within 0 gives the {larger.gpus:,} GPUs"
-
-
 def _service_table(plan: Plan) -> Table:
     rows = []
     for service in plan.services:
@@ -221,22 +198,6 @@ def _service_table(plan: Plan) -> Table:
             | ({} if plan.cost_per_hour is None else {">$/hour": hourly(cost)})
         )
     return Table.of(rows)
-
-
-def _rentals(plan: Plan) -> list[str]:
-    """Nothing where GPUs are simply rented, as the pools then say it all."""
-    if all(rental.kind == "rented" for rental in plan.rentals):
-        return []
-    return [
-        f"{rental.count:,} × {_unit(rental)} at {hourly(rental.usd_per_hour)}"
-        for rental in plan.rentals
-    ]
-
-
-def _unit(rental: Rental) -> str:
-    if rental.kind in ("owned", "rented"):
-        return f"{rental.gpu} {rental.kind}"
-    return f"{rental.kind} ({rental.gpus} × {rental.gpu})"
 
 
 def _scarcities(plan: Plan) -> Iterator[str]:
@@ -261,47 +222,3 @@ def _shortfall(plan: Plan) -> str | None:
     return (
         f"{stopped}: no plan takes less than {least}, {1 - plan.lower_bound / plan.cost:.2%} below."
     )
-
-
-def _alternatives(plan: Plan, title: Text, names: Collection[str]) -> Section:
-    shown = {name: other for name, other in others(plan).items() if name in names}
-    rows = [(_ALTERNATIVES[name], _compared(plan, name, other)) for name, other in shown.items()]
-    return Section(title, [Facts(rows)])
-
-
-def _compared(plan: Plan, name: str, other: Alternative) -> Text:
-    """The percentage stands beside the cost that it compares, unless the plan costs nothing."""
-    if other.pools == plan.pools:
-        return "the plan above"
-    gpus, *costs = words.bill_parts(other)
-    tokens = f" {words.token_kind(plan.lead.workload)} tokens"
-    shown = costs[:-1] if plan.objective == "cost_per_hour" else costs
-    line = ", ".join([gpus, *(cost.removesuffix(tokens) for cost in shown)])
-    if other.extra_cost is not None:
-        line += f" ({other.extra_cost:+.1%})" if abs(other.extra_cost) > 1e-9 else " (the same)"
-    remark = _remark(name, other)
-    return line, Detail(f", as {words.layouts(other)}"), remark and f"\n{remark}"
-
-
-def others(plan: Plan) -> dict[str, Alternative]:
-    found = {name: other for name in _ALTERNATIVES if (other := getattr(plan, name))}
-    if (
-        plan.smallest
-        and plan.cheapest_to_rent
-        and plan.smallest.pools == plan.cheapest_to_rent.pools
-    ):
-        del found["smallest"]
-    return found
-
-
-def _remark(name: str, other: Alternative) -> str:
-    if name.startswith("cheapest_"):
-        return f"full at {figure(capacity(other.pools))} req/s"
-    if name == "quicker":
-        return f"in {duration(other.ttft_ms or 0)}, with --ttft {SLOW_FIRST_TOKEN_MS / 1000:g}s"
-    if name == "with_all_layouts":
-        return f"with --layouts all; no known run has {'; '.join(other.untested)}"
-    if name == "with_draft_tokens":
-        lead = other.lead
-        return f"--draft-tokens {lead.draft_tokens}, if a step yields {lead.accepted:.2f} tokens"
-    return "within the model's error: benchmark both" * (name == "next_best" and other.within_error)

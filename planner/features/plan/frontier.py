@@ -189,7 +189,7 @@ def _series_gpus(solver: Solver, overall: dict[float, Plan]) -> list[str]:
     """All the GPU types that the user named, or else those that win, and the closest others."""
     question = solver.question
     if not question.open_search:
-        return [offer.gpu.name for offer in question.offers]
+        return list(dict.fromkeys(offer.gpu.name for offer in question.offers))
     gpus = [gpu for gpu, _ in Counter(plan.lead.gpu for plan in overall.values()).most_common()]
     while len(gpus) < SERIES_OF_OPEN_SEARCH:
         runner_up = solver.plan(only=solver.without(gpus))

@@ -32,10 +32,11 @@ def table(frontier: Frontier, chosen: Plan | None) -> Table:
 def records(frontier: Frontier, plan: Plan) -> list[Record]:
     """One for each pool. A plan's own figures stand in its first."""
     with_roles = any(point.is_split for point in frontier.points)
+    with_clouds = len({point.lead.cloud for point in frontier.points}) > 1
     figures = _figures(frontier, plan)
     blank: Record = dict.fromkeys(figures, "")
     return [
-        (blank if index else figures) | _settings(pool, with_roles)
+        (blank if index else figures) | _settings(pool, with_roles, with_clouds)
         for index, pool in enumerate(plan.pools)
     ]
 
@@ -59,16 +60,14 @@ def _figures(frontier: Frontier, plan: Plan) -> Record:
             cells[">$/hour range"] = Amount(ends, "hourly")
         else:
             cells[">$/M range"] = Amount(ends)
-        # A frontier that was saved without a monthly bill has no such column.
-        if frontier.points[0].cost_per_month is not None:
-            cells[">$/month"] = Amount([plan.cost_per_month or 0])
+        cells[">$/month"] = Amount([plan.cost_per_month or 0])
     return cells | {">tok/s/GPU": figure(plan.tokens_per_s_per_gpu or 0)}
 
 
-def _settings(pool: Pool, with_role: bool) -> Record:
+def _settings(pool: Pool, with_role: bool, with_cloud: bool) -> Record:
     role: Record = {"role": pool.role} if with_role else {}
     return role | {
-        "GPUs": f"{pool.gpus:,} × {pool.gpu}",
+        "GPUs": f"{pool.gpus:,} × {pool.gpu}" + (f" on {pool.cloud}" if with_cloud else ""),
         "engine": pool.engine,
         "layout": words.layout(pool),
         ">batch": f"{pool.batch:,}",

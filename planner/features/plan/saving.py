@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Literal, get_args
 
 import planner
-from planner.features.plan.blocks import others, plan_page
+from planner.features.plan.alternative_blocks import others
+from planner.features.plan.blocks import plan_page
 from planner.features.plan.frontier_blocks import curve, frontier_page
 from planner.features.replay.blocks import over_time, replay_page
-from planner.report import csv, html, markdown
+from planner.report import csv, html, markdown, renting
 from planner.report.blocks import Bullets, Code, Note, Report, Section
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import user_path, write_text
@@ -40,7 +41,7 @@ _COLUMNS = (
     *("service", "model", "kind", "plan", "chosen", *_PLAN, *_POOL),
     *(f"{name}_{end}" for name in _RANGED for end in _ENDS),
     *("confidence", "assured_tpot_ms", "assured_ttft_ms", "reason", "untested"),
-    *("prefix_hit", "total_cost", "hours", *_BILL),
+    *("prefix_hit", "total_cost", "hours", "cloud", "rent", *_BILL),
 )
 
 
@@ -116,6 +117,8 @@ def _rows(plan: Plan | None, frontier: Frontier | None) -> Iterator[dict[str, ob
                 **{name: getattr(costed, name) for name in (*_PLAN, *_BILL)},
                 **{name: getattr(pool, name) for name in _POOL},
                 "prefix_hit": pool.prefix_hit,
+                "cloud": pool.cloud,
+                "rent": renting.briefly(costed),
                 "total_cost": costed.total_cost,
                 "hours": costed.hours,
                 "confidence": asked and asked.services[0].targets.confidence,
@@ -132,6 +135,7 @@ def _rows(plan: Plan | None, frontier: Frontier | None) -> Iterator[dict[str, ob
 def _plans(plan: Plan | None, frontier: Frontier | None) -> Iterator[tuple[str, Costed]]:
     if plan:
         yield from [("plan", plan)] * bool(plan.pools)
+        yield from (("ladder", row) for row in plan.ladder[1:-1])
         yield from others(plan).items()
     if frontier:
         yield from (("frontier", point) for point in frontier.points)

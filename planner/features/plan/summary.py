@@ -5,7 +5,7 @@ import shlex
 import textwrap
 from collections.abc import Callable, Sequence
 
-from planner.report import bill, words
+from planner.report import bill, renting, words
 from planner.report.blocks import Facts, Span, Text
 from planner.report.words import dollars, duration, figure
 from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Plan, capacity
@@ -33,15 +33,21 @@ def summary(plan: Plan, typed: Sequence[str]) -> Facts:
     """`typed` are the model and the options that asked for the plan."""
     month = None if plan.cost_per_hour is None else plan.cost_per_hour * HOURS_A_MONTH
     is_sized = plan.objective != "cost_per_million_tokens"
-    full = "" if is_sized else f"full at {figure(capacity(plan.pools))} req/s"
+    # The ladder has the traffic, and says what a token's cost includes.
+    has_ladder = shows_ladder(plan)
+    full = "" if is_sized or has_ladder else f"full at {figure(capacity(plan.pools))} req/s"
     monthly = "" if month is None or plan.hours else f"{dollars(month)} a month"
+    has_prompts = plan.services[0].workload.role == "both" and not (plan.hours or has_ladder)
     thousand = plan.cost_per_thousand_requests
     each = f"{dollars(thousand)} per 1,000 requests" if thousand else ""
     name, own = ("total_cost", plan.total_cost) if plan.hours else ("cost_per_month", month)
     rests_on = Span(f"rests on {plan.rests_on}", "warning" if plan.untested else "plain")
     return Facts(
         [
+            ("rent", renting.in_full(plan)),
+            ("needs", renting.needs(plan)),
             ("size" if month is None else "bill", "; ".join(filter(None, [monthly, each, full]))),
+            ("", "the cost per output token includes the prompts" if has_prompts else None),
             ("", bill.token_prices(plan)),
             ("an API", bill.against_api(plan.api, own, plan.ranges.get(name))),
             ("limited by", _limit(plan)),
@@ -51,6 +57,11 @@ def summary(plan: Plan, typed: Sequence[str]) -> Facts:
             ("next", _next(plan, typed, is_sized)),
         ]
     )
+
+
+def shows_ladder(plan: Plan) -> bool:
+    """Where a figure was maximised, that is the answer."""
+    return bool(plan.ladder) and not plan.max_speed
 
 
 def _limit(plan: Plan) -> str | None:
@@ -63,6 +74,9 @@ def _limit(plan: Plan) -> str | None:
         return " and ".join(named) or "the GPUs that there are"
     if plan.gpus == 1 and "demand" in plan.binds:
         return "no target: one GPU is the least that you can rent"
+    machines = [line.gpus for line in plan.rentals for _ in range(min(line.count, 2))]
+    if "demand" in plan.binds and len(machines) == 1 and machines[0] > (plan.gpus or 0):
+        return f"the sizes on sale: no instance under {machines[0]} GPUs holds it"
     if plan.hours and "demand" in plan.binds:
         return "the deadline: fewer GPUs would end too late"
     if not plan.binds:

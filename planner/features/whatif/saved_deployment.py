@@ -10,13 +10,14 @@ from planner.physics.serving import acceptance_for
 from planner.question.effects import no_effect
 from planner.question.offers import gpus_in
 from planner.question.options import DEPLOYMENT, LAYOUTS, PLAN, SOLVING, GpuTerms, PlanOptions
-from planner.question.pricing import with_owned
+from planner.question.pricing import at_price, with_owned
 from planner.question.saved import checked_pools
 from planner.question.scenario import EITHER_OR, FROM_TRACE
 from planner.question.table import Option
+from planner.spec import catalogue
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
-from planner.spec.plan import Plan, Pool
+from planner.spec.plan import Plan, Pool, Rental
 from planner.spec.question import Instance, Offer, Question
 from planner.spec.traffic import Traffic
 from planner.spec.units import MILLISECOND
@@ -157,20 +158,40 @@ def _with_terms(offer: Offer, terms: Mapping[str, Any]) -> Offer:
 
 
 def _offer(question: Question, options: Mapping[str, Any], plan: Plan, gpu: Gpu) -> Offer:
-    asked = next((offer for offer in question.offers if offer.gpu.name == gpu.name), None)
+    """The plan's own instances and prices, unless an option gives others."""
+    of_type = [offer for offer in question.offers if offer.gpu.name == gpu.name]
+    asked = min(of_type, key=lambda offer: offer.gpu.cloud != gpu.cloud, default=None)
     if asked is None and options.get("gpu"):
         raise InputError(f"the kept deployment is on {gpu.name}.", option="gpu")
-    lots = [rental for rental in plan.rentals if rental.gpu == gpu.name]
+    if options.get("cloud") and not (asked and asked.gpu.cloud == gpu.cloud):
+        where = f"on {gpu.cloud}" if gpu.cloud else "for no particular cloud"
+        raise InputError(f"the kept deployment was planned {where}.", option="cloud")
+    lots = [rental for rental in plan.rentals if rental.gpu_key == gpu.key]
     terms: dict[str, Any] = {"gpu": gpu}
     for owned in (lot for lot in lots if lot.kind == "owned" and not (asked and asked.owned)):
         terms |= {"owned": owned.count, "owned_price": owned.usd_per_hour}
-    if asked and asked.price is not None and (asked.quote is None or options.get("prices")):
+    if (
+        asked
+        and asked.price is not None
+        and (options.get("prices") or (not lots and not asked.quote))
+    ):
         return asked.model_copy(update=terms)
     rented = [lot for lot in lots if lot.kind != "owned"] or lots
     terms["price"] = min((lot.usd_per_hour / lot.gpus for lot in rented), default=None)
-    terms["instances"] = tuple(
-        Instance(name=lot.kind, gpus=lot.gpus, usd_per_hour=lot.usd_per_hour)
-        for lot in rented
-        if lot.kind not in ("owned", "rented")
+    terms["instances"] = tuple(_instance(lot, gpu) for lot in rented if lot.is_instance)
+    offer = asked.model_copy(update=terms) if asked else Offer(**terms)
+    if asked and asked.price is not None and asked.quote is None:
+        offer = at_price(offer, asked.price)
+    return offer.in_any_count() if options.get("whole_instances") is False else offer
+
+
+def _instance(lot: Rental, gpu: Gpu) -> Instance:
+    known = catalogue.find_instance(lot.kind) if lot.cloud else None
+    is_node = lot.gpus == gpu.gpus_per_node and not lot.cloud
+    return Instance(
+        name=lot.kind,
+        gpus=lot.gpus,
+        usd_per_hour=lot.usd_per_hour,
+        fabric=gpu.node_fabric if is_node else lot.fabric,
+        **(known.model_dump(include={"minimum", "multiple"}) if known else {}),
     )
-    return asked.model_copy(update=terms) if asked else Offer(**terms)

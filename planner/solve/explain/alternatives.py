@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 from planner.solve.constraints import SHARED, in_force, without
-from planner.solve.limits import TOLERANCE
+from planner.solve.explain.ladder import ladder
+from planner.solve.explain.other_options import plan_with, with_other_options
+from planner.solve.limits import SLACK, TOLERANCE
 from planner.solve.phase import Only
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
-from planner.solve.space import DRAFT_TOKENS, MAX_REPLICA_GPUS
-from planner.solve.widening import searched
+from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
@@ -21,7 +22,6 @@ from planner.spec.units import MILLISECOND
 
 _NEARLY = 1.03
 _UNNOTICED = 0.001
-_WORTH_A_TRIAL = 0.8
 _TRIED: tuple[Constraint, ...] = ("speed", "first_token", "demand", *SHARED)
 
 
@@ -29,23 +29,19 @@ def with_alternatives(solver: Solver, best: Plan) -> Plan:
     """As many of them as the time limit leaves room for."""
     changes: dict[str, object] = {}
     with suppress(OutOfTimeError):
+        if best.objective == "cost_per_million_tokens" and (lowest := solver.lowest_bill()):
+            changes["ladder"] = ladder(solver, lowest, best)
+            changes["cheapest_to_rent"] = alternative(lowest, best)
         changes["binds"] = _binds(solver, best)
         if solver.question.layouts == "all" and not solver.question.was_widened:
             changes["tested"] = _tested(solver, best)
-        for name, other in () if solver.is_fleet else _others(solver, best):
-            changes[name] = other and alternative(other, best)
+        for name, other, flags in () if solver.is_fleet else _others(solver, best):
+            changes[name] = other and alternative(other, best, flags)
     return best.model_copy(update=changes)
 
 
 def beside_even_odds(solver: Solver, plan: Plan) -> Plan:
-    try:
-        question = solver.question.with_targets(confidence=None)
-        if question.was_widened:
-            question = question.model_copy(update={"layouts": "tested", "was_widened": False})
-        _, even = searched([question], solver.timing, Solver.plan)
-    except OutOfTimeError:
-        return plan
-    if even is None:
+    if (even := plan_with(solver.question.with_targets(confidence=None), solver.timing)) is None:
         return plan
     if plan.pools:
         return plan.model_copy(update={"without_confidence": alternative(even, plan)})
@@ -54,51 +50,45 @@ def beside_even_odds(solver: Solver, plan: Plan) -> Plan:
     return plan.model_copy(update={"without_confidence": Alternative(**figures), "reason": reason})
 
 
-def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None]]:
+def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None, str | None]]:
+    """Each alternative's key, its plan, and the flags that ask for it."""
     question, limits = solver.question, solver.limits
-    by_token = best.objective == "cost_per_million_tokens"
-    if by_token:
-        yield "cheapest_per_token", _cheapest_per_token(solver)
-        yield "cheapest_to_rent", solver.lowest_bill()
     if not (limits.ttft or limits.requests) and (best.ttft_ms or 0) > SLOW_FIRST_TOKEN_MS:
-        yield "quicker", solver.plan(replace(limits, ttft=SLOW_FIRST_TOKEN_MS * MILLISECOND))
-    if question.layouts == "tested":
-        yield "with_all_layouts", _with_all_layouts(solver, best)
-    if len(solver.services[0].phases) == 3:
-        other = solver.plan(only=Only(split=not best.is_split))
-        yield "one_pool" if best.is_split else "split_pools", other
-    yield "next_best", solver.plan(only=solver.without([best.lead.gpu]))
-    if by_token:
-        yield "smallest", solver.fewest_gpus()
-        yield "compact", _compact(solver, best) if best.is_split and not question.within else None
+        seconds = SLOW_FIRST_TOKEN_MS * MILLISECOND
+        yield "quicker", solver.plan(replace(limits, ttft=seconds)), f"--ttft {seconds:g}s"
+    if best.is_split and "both" in question.arrangements:
+        aggregated = _restricted(solver, best, Only(split=False))
+        widened = aggregated or plan_with(question, solver.timing, arrangements=("both",))
+        yield "one_pool", widened, "--role both"
+    elif len(solver.services[0].phases) == 3:
+        yield "split_pools", _restricted(solver, best, Only(split=True)), "--role split"
+    yield "next_best", _restricted(solver, best, solver.without([best.lead.gpu])), None
     if any(pool.kv_dtype != "bf16" for pool in best.pools):
-        yield "with_16_bit_kv", solver.plan(only=Only(kv_dtype="bf16"))
-    drafts = question.model.can_draft and question.draft_tokens == (0,)
-    if drafts and best.speed and not solver.timing.is_measured:
-        yield "with_draft_tokens", _with_drafts(solver, best)
+        yield "with_16_bit_kv", _restricted(solver, best, Only(kv_dtype="bf16")), "--kv bf16"
+    if best.objective == "cost_per_million_tokens":
+        yield "cheapest_per_token", _cheapest_per_token(solver), "--within 0"
+        yield "smallest", solver.fewest_gpus(), None
+        if best.is_split and not question.within:
+            yield "compact", _compact(solver, best), None
+    yield from with_other_options(question, solver.timing, best)
+
+
+def _restricted(solver: Solver, best: Plan, only: Only) -> Plan | None:
+    """With no demand a higher bill can buy a slightly cheaper token. That makes no runner-up, so
+    such a plan is held to the chosen one's bill."""
+    plan = solver.plan(only=only)
+    if plan and plan.cost * SLACK < best.cost:
+        budget = best.gpus if best.cost_per_hour is None else best.cost_per_hour
+        plan = solver.plan(replace(solver.limits, budget=budget), only)
+    return plan if plan and plan.cost * SLACK >= best.cost else None
 
 
 def _tested(solver: Solver, best: Plan) -> Alternative | None:
     narrow = [own.model_copy(update={"layouts": "tested"}) for own in solver.questions]
     with suppress(InputError):
         plan = Solver(narrow, solver.timing).plan() if best.untested else best
-        return alternative(plan, best) if plan else None
+        return alternative(plan, best, "--layouts tested") if plan else None
     return None
-
-
-def _with_all_layouts(solver: Solver, best: Plan) -> Plan | None:
-    """Tested layouts cost most where they leave only TP over the network, so only there is the
-    wider search worth its time."""
-    offers = tuple(
-        offer
-        for offer in solver.question.offers
-        if any(pool.gpu == offer.gpu.name and pool.tp > offer.gpu.island for pool in best.pools)
-    )
-    if not offers:
-        return None
-    wide = solver.question.model_copy(update={"layouts": "all", "offers": offers})
-    plan = Solver([wide], solver.timing).plan()
-    return plan if plan and plan.cost < best.cost * _WORTH_A_TRIAL else None
 
 
 def _cheapest_per_token(solver: Solver) -> Plan | None:
@@ -119,26 +109,9 @@ def _compact(solver: Solver, best: Plan) -> Plan | None:
     return found
 
 
-def _with_drafts(solver: Solver, best: Plan) -> Plan | None:
-    """On the plan's own GPU types, engine and dtypes, which is a small search."""
-    question, lead = solver.question, best.lead
-    used = {pool.gpu for pool in best.pools}
-    changes = {
-        "offers": tuple(offer for offer in question.offers if offer.gpu.name in used),
-        "engines": (lead.engine,),
-        "kv_dtypes": (lead.kv_dtype,),
-        "arrangements": ("split",) if best.is_split else (lead.role,),
-        "draft_tokens": DRAFT_TOKENS[1:],
-    }
-    try:
-        return Solver([question.model_copy(update=changes)], solver.timing).plan()
-    except InputError:
-        # The engine refuses drafts on every layout.
-        return None
-
-
-def alternative(other: Plan, best: Plan) -> Alternative:
+def alternative(other: Plan, best: Plan, flags: str | None = None) -> Alternative:
     figures = {name: getattr(other, name) for name in Costed.model_fields}
+    figures["flags"] = flags
     if not best.cost:
         return Alternative(**figures)
     low, high = best.ranges["gpu_hours_per_million_tokens"]

@@ -12,7 +12,7 @@ from planner.physics.operators import Timing
 from planner.physics.prefix_cache import host_bytes, most_offload
 from planner.physics.reuse import REPLY_SPEED, reuse_of
 from planner.solve.explain.price_notes import price_notes
-from planner.solve.solver import MIXING_SERVICES
+from planner.solve.solver import MIXING_SERVICES, RENTABLE_GPUS
 from planner.solve.space import MAX_BATCH, MAX_REPLICA_GPUS, left_to_custom
 from planner.solve.tested import sources_of
 from planner.spec.deployment import Deployment
@@ -96,9 +96,10 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
     else:
         yield "No demand given, so this is one replica at full load. Set --rate or --users."
     if question.within and not (targets.rate or targets.users or targets.requests):
+        cap = f", on at most {RENTABLE_GPUS} GPUs if so few can" if question.keeps_it_small else ""
         yield (
-            f"The plan is the lowest bill within {question.within * 100:.3g}% of the least cost "
-            "per token. --within 0 gives the least."
+            f"The plan is the lowest bill within about {question.within * 100:.3g}% of the least "
+            f"cost per token{cap}. --within 0 gives the least."
         )
     if (workload := question.service.workload).prefix_hit:
         yield "A cached prefix saves its compute, but no memory and no KV transfer."

@@ -1,0 +1,94 @@
+"""What a plan rents, and the fabric that it needs, in words."""
+
+from collections.abc import Iterator, Mapping
+
+from planner.report.blocks import Phrases
+from planner.report.words import hourly, plural
+from planner.spec import catalogue
+from planner.spec.choices import FABRIC_TITLES
+from planner.spec.errors import listed
+from planner.spec.gpu import Gpu
+from planner.spec.plan import Costed, Plan, Rental
+
+_SHORT_NAME = 18
+
+
+def briefly(plan: Costed, *, with_cloud: bool = False) -> str:
+    """Such as "2 × (8 × B200)". A GPU with no price has no rentals, and is counted."""
+    lines = [
+        _counted(plan, line, by_name=len(line.kind) <= _SHORT_NAME)
+        + (_cloud(line) if with_cloud else "")
+        for line in plan.rentals
+    ]
+    return " + ".join(lines) or f"{plan.gpus:,} × {plan.lead.gpu_title}"
+
+
+def in_full(plan: Costed) -> Phrases:
+    lines = []
+    for line in plan.rentals:
+        holds = f" ({line.gpus} × {_title(plan, line)})" if _has_own_name(line) else ""
+        is_several = line.count > 1 or not line.is_instance
+        price = f" at {hourly(line.usd_per_hour)} an hour{' each' if is_several else ''}"
+        lines.append(_counted(plan, line) + holds + _cloud(line) + price)
+    paid = sum(line.gpus * line.count for line in plan.rentals)
+    if paid > (plan.gpus or 0):
+        lines.append(f"with {plan.gpus:,} of the {paid:,} GPUs in use")
+    return Phrases(lines)
+
+
+def needs(plan: Plan) -> str | None:
+    """What must join its machines, and what must share one."""
+    gpus = {gpu.key: gpu for gpu in plan.inputs.gpus} if plan.inputs else {}
+    return "\n".join([*_fabric(plan, gpus), *_one_machine(plan, gpus)]) or None
+
+
+def _fabric(plan: Plan, gpus: Mapping[tuple[str, str | None], Gpu]) -> Iterator[str]:
+    if not (crossing := [pool for pool in plan.pools if pool.needs_fabric]):
+        return
+    keys = {pool.gpu_key for pool in crossing}
+    lines = [line for line in plan.rentals if line.gpu_key in keys and line.fabric]
+    fabrics = dict.fromkeys(FABRIC_TITLES[line.fabric] for line in lines if line.fabric)
+    machines = "its machines"
+    if len(plan.services) > 1:
+        machines = f"the machines of {listed(dict.fromkeys(pool.service for pool in crossing))}"
+    elif len(crossing) == len(plan.pools) and lines and all(line.is_instance for line in lines):
+        machines = f"the {plural(sum(line.count for line in lines), 'machine')}"
+    yield f"{listed(fabrics or [FABRIC_TITLES['rdma']])} between {machines}"
+    known = (
+        (pool.gpus_per_replica, gpus[pool.gpu_key]) for pool in crossing if pool.gpu_key in gpus
+    )
+    if any(gpu.gpus_per_node < size <= gpu.island for size, gpu in known):
+        yield "each replica's machines within one scale-up domain, such as an NVL72 rack"
+
+
+def _one_machine(plan: Plan, gpus: Mapping[tuple[str, str | None], Gpu]) -> Iterator[str]:
+    for service in plan.services:
+        pools = [pool for pool in plan.pools if pool.service == service.name]
+        if len({pool.role for pool in pools}) < 2 or any(pool.needs_fabric for pool in pools):
+            continue
+        gpu = gpus.get(pools[0].gpu_key)
+        if gpu is None or sum(pool.gpus for pool in pools) <= gpu.gpus_per_node:
+            whose = f"{service.name}'s " if len(plan.services) > 1 else ""
+            yield f"{whose}prefill and decode on one machine"
+
+
+def _counted(plan: Costed, line: Rental, *, by_name: bool = True) -> str:
+    if not line.is_instance:
+        return f"{line.count:,} × {_title(plan, line)}{', owned' if line.kind == 'owned' else ''}"
+    if by_name and _has_own_name(line):
+        return f"{line.count:,} × {line.kind}"
+    machine = f"{line.gpus} × {_title(plan, line)}"
+    return machine if line.count == 1 else f"{line.count:,} × ({machine})"
+
+
+def _has_own_name(line: Rental) -> bool:
+    return line.is_instance and not line.kind.startswith(f"{line.gpus} × ")
+
+
+def _title(plan: Costed, line: Rental) -> str:
+    return next((pool.gpu_title for pool in plan.pools if pool.gpu == line.gpu), line.gpu)
+
+
+def _cloud(line: Rental) -> str:
+    cloud = catalogue.clouds().get(line.cloud) if line.cloud else None
+    return f" on {cloud.title}" if cloud else ""

@@ -1,0 +1,76 @@
+"""What the plan would cost with one more option: other weights, drafts, or a fence lifted."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from planner.physics.matrices import VALUE_BYTES
+from planner.physics.operators import Timing
+from planner.solve.solver import Solver
+from planner.solve.space import DRAFT_TOKENS
+from planner.solve.widening import searched
+from planner.spec.choices import ENGINES, Dtype
+from planner.spec.errors import InputError
+from planner.spec.plan import Plan
+from planner.spec.question import Question
+from planner.spec.scenario import USUAL_ERROR
+from planner.spec.support import has_table, released_engines
+
+_SECONDS_EACH = 5.0
+_CHECKPOINTS: tuple[Dtype, ...] = ("fp8", "fp4")
+
+
+class Option(NamedTuple):
+    """`key` is the alternative's in a plan. A fence is named only where it costs much."""
+
+    key: str
+    flags: str
+    changes: dict[str, object]
+    is_fence: bool = False
+
+
+def with_other_options(
+    question: Question, timing: Timing, best: Plan
+) -> Iterator[tuple[str, Plan, str]]:
+    """Each alternative's key, its plan, and the flags that ask for it."""
+    if timing.is_measured or not question.tries_other_options:
+        return
+    for option in (*_choices(question, best), *_fences(question)):
+        plan = plan_with(question, timing, **option.changes)
+        if plan and not (option.is_fence and plan.cost >= best.cost * (1 - USUAL_ERROR)):
+            yield option.key, plan, option.flags.format(lead=plan.lead)
+
+
+def plan_with(question: Question, timing: Timing, **changes: object) -> Plan | None:
+    """As `plan` would answer, in a short search."""
+    asked = {"layouts": "tested", "was_widened": False} if question.was_widened else {}
+    changes = asked | {"time_limit": min(question.time_limit, _SECONDS_EACH)} | changes
+    try:
+        return searched([question.model_copy(update=changes)], timing, Solver.plan)[1]
+    except InputError:
+        # No layout has these settings, or the time ran out.
+        return None
+
+
+def _choices(question: Question, best: Plan) -> Iterator[Option]:
+    model = question.model
+    least = min(VALUE_BYTES[dtype] for dtype in question.weight_dtypes)
+    for dtype in _CHECKPOINTS:
+        if VALUE_BYTES[dtype] < least and any(own.dtype == dtype for own in model.variants):
+            yield Option(f"with_{dtype}_weights", f"--weights {dtype}", {"weight_dtypes": (dtype,)})
+    if model.can_draft and question.draft_tokens == (0,) and best.speed:
+        flags = "--draft-tokens {lead.draft_tokens}"
+        yield Option("with_draft_tokens", flags, {"draft_tokens": DRAFT_TOKENS[1:]})
+
+
+def _fences(question: Question) -> Iterator[Option]:
+    offers, released = question.offers, released_engines()
+    if question.engines == released:
+        others = tuple(own for own in ENGINES if has_table(own) and own not in released)
+        yield Option("with_unreleased_engine", "--engine {lead.engine}", {"engines": others}, True)
+    if (question.layouts == "tested" or question.was_widened) and question.engines != ("custom",):
+        yield Option("with_all_layouts", "--layouts all", {"layouts": "all"}, True)
+    if question.mix is None and not question.mixes and len({o.gpu.name for o in offers}) > 1:
+        yield Option("with_mixed_gpus", "--mix", {"mix": True}, True)
+    if any(offer.instances for offer in offers):
+        loose = tuple(offer.in_any_count() for offer in offers)
+        yield Option("with_any_count", "--no-whole-instances", {"offers": loose}, True)
