@@ -124,6 +124,29 @@ def questions(draw, roles=("both", "decode", "prefill")):
 
 
 @st.composite
+def instances(draw, price, node, has_nic):
+    """Small ones may cost more for each GPU. A whole node may lack a fabric, or have a minimum."""
+    small = [
+        Instance(name=f"x{n}", gpus=n, usd_per_hour=n * price * draw(pick([1, 1.25])))
+        for n in (1, 2, 4)
+        if n <= node
+    ]
+    minimum, multiple = draw(pick([(1, 1), (1, 1), (1, 1), (2, 1), (2, 2)]))
+    joined = Instance(
+        name="joined",
+        gpus=node,
+        usd_per_hour=node * price * draw(pick([1, 1.5])),
+        fabric="rdma",
+        minimum=minimum,
+        multiple=multiple,
+    )
+    sold = draw(st.lists(pick(small), unique=True))
+    if has_nic and draw(pick([True, True, False])):
+        return (*sold, joined)
+    return tuple(sold) or (small[-1],)
+
+
+@st.composite
 def fleets(draw, services=(2, 1), sized=True):
     """Services that may split, on two GPU types of at most 12 GPUs each."""
     first = draw(questions(roles=["both"]))
@@ -131,24 +154,22 @@ def fleets(draw, services=(2, 1), sized=True):
     for name in "ab":
         offer = draw(offers(name))
         node, terms = offer.gpu.gpus_per_node, {"stock": draw(pick([12, 6, 4, 2]))}
-        match draw(pick(["plain", "plain", "owned", "instances"])):
-            case "owned":
-                terms |= {"owned": 2, "owned_price": offer.price * draw(pick([0.5, 0]))}
-            case "instances":
-                sizes = {1: 1.25 * offer.price, node: node * offer.price}
-                sizes = dict(draw(st.sets(pick(list(sizes.items())), min_size=1)))
-                terms["instances"] = tuple(
-                    Instance(name=f"x{n}", gpus=n, usd_per_hour=usd) for n, usd in sizes.items()
-                )
-        figures = {"nic_gb_s": draw(pick([50, 5])), "tdp_w": draw(pick([300, 700]))}
-        gpu = offer.gpu.model_copy(update=figures | {"memory_mib": draw(pick([96, 48])) * 1024})
-        on_sale.append(offer.model_copy(update=terms | {"gpu": gpu}))
+        nic = draw(pick([50, 5, 50, None]))
+        if draw(pick([False, False, False, True])):
+            terms |= {"owned": 2, "owned_price": offer.price * draw(pick([0.5, 0]))}
+        if draw(pick([True, False])):
+            terms["instances"] = draw(instances(offer.price, node, has_nic=bool(nic)))
+        figures = {"nic_gb_s": nic, "tdp_w": draw(pick([300, 700]))}
+        figures |= {"memory_mib": draw(pick([96, 48])) * 1024, "cloud": draw(pick("xxxy"))}
+        on_sale.append(
+            offer.model_copy(update=terms | {"gpu": offer.gpu.model_copy(update=figures)})
+        )
     shared = {
         "max_gpus": draw(pick([16, 16, 7])),
         "budget": draw(pick([None, None, 25])),
         "power_kw": draw(pick([None, None, 3])),
     }
-    settings = {"offers": tuple(on_sale), "mix": sized and draw(pick([True, True, False]))}
+    settings = {"offers": tuple(on_sale), "mix": draw(pick([True, True, False]))}
     settings |= {"overlaps": ("none",), "draft_tokens": (0,), "chunk_tokens": (8192,)}
     fleet = []
     for number in range(draw(pick(services))):
@@ -182,7 +203,7 @@ def splits(draw):
     question = question.with_targets(
         ttft_ms=draw(st.floats(100, 2500)), max_gpus=24, budget=None, power_kw=None
     )
-    return question.model_copy(update={"arrangements": ("split",), "mix": False})
+    return question.model_copy(update={"arrangements": ("split",), "one_type_a_phase": True})
 
 
 def with_offers(question, change):

@@ -11,47 +11,71 @@ from planner.physics.datasheet import Datasheet
 from planner.physics.queueing import waiting_time
 from planner.physics.serving import kv_transfer_time
 from tests.solve.brute_force import CLOSE, steady_points
+from tests.solve.brute_rent import Pools, rent
 
 MOST = 12
 
 
 def cheapest(fleet):
     """The least dollars an hour, or None."""
-    usages = {((), ())}
+    plans = {()}
     for question in fleet:
-        usages = _sums(usages, {usage for usage, _ in _ways(question)}, fleet[0])
-    return min(filter(np.isfinite, (_bill(fleet[0], usage) for usage in usages)), default=None)
+        ways = set(dict(_services(question)))
+        plans = {(*plan, way) for plan, way in product(plans, ways)}
+        plans = {plan for plan in plans if np.isfinite(_bill(fleet[0], plan))}
+    return min((_bill(fleet[0], plan) for plan in plans), default=None)
 
 
 def cheapest_per_token(question):
+    return min((cost for _, cost in bills_and_tokens(question)), default=None)
+
+
+def bills_and_tokens(question):
+    """With no demand: each plan's dollars an hour, and for a million tokens."""
     tokens = question.service.workload.output * 3600 / 1e6
-    costs = [_bill(question, usage) / (rate * tokens) for usage, rate in _ways(question)]
-    return min(filter(np.isfinite, costs), default=None)
+    bills = ((_bill(question, [way]), rate) for way, rate in _services(question))
+    return [(bill, bill / (rate * tokens)) for bill, rate in bills if np.isfinite(bill)]
+
+
+def _services(question):
+    """What serves the service, as its `Pools` of each type; with the rate."""
+    one_cloud = len({offer.gpu.cloud for offer in question.offers}) == 1
+    for usage, rate, is_split in _ways(question):
+        if all(usage) and not (question.mixes and one_cloud):
+            continue
+        sizes = (tuple(size for size, count in pools for _ in range(count)) for pools in usage)
+        yield tuple(Pools(own, is_split and bool(own), all(usage)) for own in sizes), rate
 
 
 def _ways(question):
-    """What serves the service: for each type, its pools' (size, replicas); with the rate."""
+    """For each type, its pools' (size, replicas); the rate; and whether it is disaggregated."""
     targets = question.service.targets
     ttft = (targets.ttft_ms or np.inf) / 1000
     if "both" in question.arrangements:
         for own in _phase(question, ttft, lambda layouts, row: 0).values():
-            yield from own.items()
+            yield from ((usage, rate, False) for usage, rate in own.items())
     if "split" not in question.arrangements:
         return
-    yield from _pairs(question, ttft)
-    if not (question.mix and targets.rate):
+    yield from ((usage, rate, True) for usage, rate in _pairs(question, ttft))
+    if not (_shares_phases(question) and targets.rate):
         return
     # Mixed types can divide the first token in endless ways, so these are only some of them.
     for share in (0.01, 0.1, 0.4) if targets.ttft_ms else (0.5,):
         prefill = _phase(question.phase("prefill"), (1 - share) * ttft, _cache)
         decode = _phase(question.phase("decode"), share * ttft, _cache)
         for kind in prefill.keys() & decode.keys():
-            yield from ((_joined(*pair), 1) for pair in product(prefill[kind], decode[kind]))
+            yield from ((_joined(*pair), 1, True) for pair in product(prefill[kind], decode[kind]))
+
+
+def _shares_phases(question):
+    targets = question.service.targets
+    return question.mix and not question.one_type_a_phase and (targets.rate or targets.users)
 
 
 def is_exhaustive(fleet):
     return not any(
-        own.mix and own.service.targets.ttft_ms and own.service.targets.rate for own in fleet
+        _shares_phases(own) and own.service.targets.ttft_ms and own.service.targets.rate
+        for own in fleet
     )
 
 
@@ -164,7 +188,7 @@ def _phase(question, ttft, kind_of):
             pools[gpu] += [(((size, n + targets.spares),), n * carried) for n in counts]
         for (a, on_a), (b, on_b) in product(*pools):
             enough = (on_a + on_b) * CLOSE >= 1 if has_demand else on_a + on_b > 0
-            if enough and (question.mix or not (a and b)):
+            if enough and (_shares_phases(question) or not (a and b)):
                 found[kind][a, b] = on_a + on_b
     if has_demand:
         return {kind: dict.fromkeys(_least(own), 1) for kind, own in found.items()}
@@ -192,33 +216,11 @@ def _joined(one, other):
     return tuple(merged(a + b) for a, b in zip(one, other, strict=True))
 
 
-def _sums(some, others, question):
-    sums = {_joined(one, other) for one, other in product(some, others)}
-    return {usage for usage in sums if np.isfinite(_bill(question, usage))}
-
-
-def _bill(question, usage):
-    targets = question.service.targets
-    gpus = [sum(size * count for size, count in pools) for pools in usage]
+def _bill(question, services):
+    targets, by_type = question.service.targets, list(zip(*services, strict=True))
+    gpus = [sum(sum(own.replicas) for own in pools) for pools in by_type]
     watts = sum(n * offer.gpu.tdp_w for n, offer in zip(gpus, question.offers, strict=True))
     if sum(gpus) > targets.max_gpus or watts > (targets.power_kw or np.inf) * 1000:
         return np.inf
-    bill = sum(map(_rent, question.offers, usage, gpus))
+    bill = sum(map(rent, question.offers, by_type))
     return bill if bill <= (targets.budget or np.inf) * CLOSE else np.inf
-
-
-def _rent(offer, pools, gpus):
-    if gpus > offer.stock:
-        return np.inf
-    if not offer.instances:
-        owned = min(offer.owned, gpus)
-        return owned * offer.owned_price + (gpus - owned) * offer.price
-    node, wide = offer.gpu.gpus_per_node, sum(size * n for size, n in pools if size > 1)
-    prices = {instance.gpus: instance.usd_per_hour for instance in offer.instances}
-    bills = [np.inf]
-    for nodes in range(offer.stock // node + 1 if node in prices else 1):
-        singles = max(gpus - nodes * node, 0)
-        if nodes * node >= wide and nodes * node + singles <= offer.stock:
-            rest = singles and singles * prices.get(1, np.inf)
-            bills.append(nodes * prices.get(node, 0) + rest)
-    return min(bills)

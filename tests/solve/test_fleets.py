@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 from unittest.mock import patch
 
 import pytest
@@ -69,6 +70,33 @@ def test_with_no_demand_a_token_costs_what_brute_force_finds(fleet):
     assert (plan is None) == (expected is None)
     if plan:
         assert plan.cost_per_million_tokens == pytest.approx(expected, rel=1e-7)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(strategies.fleets(services=[1], sized=False), st.sampled_from([0.02, 0.1, 0.5]))
+def test_the_ladder_climbs_from_the_lowest_bill_that_brute_force_finds(fleet, within):
+    plans = brute_fleet.bills_and_tokens(fleet[0])
+    assume(plans)
+    plan = cheapest_plan([fleet[0].model_copy(update={"within": within})], Datasheet())
+    rows = [(row.cost_per_hour, row.cost_per_million_tokens) for row in plan.ladder]
+    event(f"{len(rows)} rows")
+    assert rows[0][0] == pytest.approx(min(bill for bill, _ in plans))
+    assert rows[-1] == (plan.cost_per_hour, plan.cost_per_million_tokens)
+    assert rows[-1][1] <= min(cost for _, cost in plans) * (1 + within) * (1 + 1e-8)
+    for bill, cost in rows:
+        assert cost == pytest.approx(min(c for b, c in plans if b <= bill * (1 + 1e-9)), rel=1e-7)
+    for (bill, cost), (higher, cheaper) in pairwise(rows):
+        assert bill < higher
+        assert cheaper * (1 + min(within, 0.1)) <= cost
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(strategies.fleets(services=[1], sized=False) | strategies.fleets())
+def test_any_count_never_costs_more_than_whole_instances(fleet):
+    whole = Solver(fleet, Datasheet()).plan()
+    assume(whole)
+    loose = [strategies.with_offers(own, lambda offer: {"instances": ()}) for own in fleet]
+    assert Solver(loose, Datasheet()).plan().cost <= whole.cost * (1 + 1e-8)
 
 
 @settings(max_examples=settings().max_examples // 2)
