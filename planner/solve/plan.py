@@ -106,7 +106,7 @@ def explained(solver: Solver, plan: Plan | None) -> Plan:
 def finished(solver: Solver, plan: Plan, **changes: object) -> Plan:
     """With its assumptions, and the inputs that let it be evaluated again."""
     questions, timing = solver.questions, solver.timing
-    shown = [plan, plan.next_best, plan.smallest, plan.one_pool, plan.split_pools]
+    shown = [plan, plan.next_best, plan.smallest, plan.one_pool, plan.split_pools, *plan.ladder]
     pools = [pool for costed in shown if costed for pool in costed.pools]
     used = {pool.gpu for pool in plan.pools}
     models = tuple(dict.fromkeys(question.model for question in questions))

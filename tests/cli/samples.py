@@ -87,6 +87,8 @@ SHARED = f"""
     --service second    fleet.toml --service first
     --calibration slow.toml
     --kernels kernels   --role decode --engine custom
+    --cloud aws
+    --no-whole-instances --gpu mi355x
     --prices one.csv
     --spot              --prices cloud.csv
     --region west       --prices cloud.csv

@@ -18,12 +18,22 @@ MOST = 12
 
 def cheapest(fleet):
     """The least dollars an hour, or None."""
-    plans = {()}
-    for question in fleet:
-        ways = set(dict(_services(question)))
-        plans = {(*plan, way) for plan, way in product(plans, ways)}
-        plans = {plan for plan in plans if np.isfinite(_bill(fleet[0], plan))}
-    return min((_bill(fleet[0], plan) for plan in plans), default=None)
+    ways = [
+        sorted(dict(_services(question)), key=lambda way: _bill(fleet[0], [way]))
+        for question in fleet
+    ]
+
+    def least(chosen, best):
+        # Another service never lowers the bill.
+        bill = _bill(fleet[0], chosen) if chosen else 0
+        if bill >= best or len(chosen) == len(fleet):
+            return min(bill, best)
+        for way in ways[len(chosen)]:
+            best = least((*chosen, way), best)
+        return best
+
+    best = least((), np.inf)
+    return best if np.isfinite(best) else None
 
 
 def cheapest_per_token(question):

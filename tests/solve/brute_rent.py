@@ -1,4 +1,4 @@
-"""The least bill for some pools, by trying every set of machines and every place for each replica."""
+"""The least bill for some pools, by trying every set of machines and place for each replica."""
 
 from functools import cache
 from itertools import product
@@ -70,7 +70,7 @@ def _ways_to_place(service, node):
 
     if not service.transfers_kv:
         return [items(False)]
-    block = 1 << (sum(service.replicas) - 1).bit_length()
+    block = 1 << int(sum(service.replicas) - 1).bit_length()
     alone = [((block, False),)] if block <= node and not service.has_other_types else []
     return [items(True), *alone]
 

@@ -37,11 +37,14 @@ def question_for(
     question = lead.question({**options, **same, "gpu": own})
     if lead.max_length and question.service.workload.longest <= lead.max_length:
         same["max_length"] = min(lead.max_length, lead.served.model.max_context)
+    present = {pool.gpu.name for pool in pools}
     if anywhere and question.offers[0].price is not None:
         others = lead.question({**options, **same, "gpu": None}).offers
-        names = {pool.gpu.name for pool in pools}
-        own += [offer.gpu.name for offer in others if offer.gpu.name not in names]
-    return lead.question({**options, **same, "gpu": own})
+        own += [offer.gpu.name for offer in others if offer.gpu.name not in present]
+    question = lead.question({**options, **same, "gpu": own})
+    # The deployment is billed for the GPUs that it uses, so a plan on its own type is too.
+    offers = (o.in_any_count() if o.gpu.name in present else o for o in question.offers)
+    return question.model_copy(update={"offers": tuple(offers)})
 
 
 def cheaper(

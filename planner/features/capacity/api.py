@@ -121,7 +121,7 @@ def _published(model: Model) -> list[Dtype]:
 
 def _question(name: str, model: Model, dtype: Dtype, asked: PlanOptions) -> Question | InputError:
     """One model's refusal, as of a prompt beyond its context, leaves the others their rows."""
-    source = Source(name, asked | {"weights": dtype}, model)
+    source = Source(name, asked | {"weights": dtype, "whole_instances": False}, model)
     try:
         return source.questions({}, "rate")[0]
     except InputError as error:

@@ -8,7 +8,7 @@ DEFAULT_SPEED = 20
 # The GPUs are given, so nothing is priced or chosen; and a trace or a job has no users.
 _NO_EFFECT = (
     *(name for name, row in PLAN.items() if row.section == PRICES),
-    *("price", "budget", "stock", "max_gpus", "power", "mix", "within"),
+    *("cloud", "price", "budget", "stock", "max_gpus", "power", "mix", "within"),
     *("trace", "trace_model", "scale", "requests", "deadline", "service", "kernels"),
 )
 

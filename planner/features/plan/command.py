@@ -24,13 +24,15 @@ def plan(
 ) -> None:
     """Find the cheapest deployment that meets the targets.
 
-    With a demand (--rate or --users) it costs the fewest dollars an hour; with none, the fewest
-    dollars per million tokens. Options override a scenario file. Exits 1 if there is no plan.
+    With a demand (--rate or --users) it names the instances with the lowest bill. With none, it
+    shows a ladder from the lowest bill to the lowest cost per token, and plans the last row.
+    Options override a scenario file. Exits 1 if there is no plan.
     For what the GPUs that you have can serve, see "planner capacity".
 
     \b
     Example:
-      planner plan deepseek-v3 --speed 20 --rate 100 --ttft 2s
+      planner plan deepseek-v3 --speed 20
+      planner plan llama-3.1-70b --speed 20 --rate 10 --cloud aws
       planner plan qwen3-32b --speed 30 --rate 2M/day --api-price 0.27,1.10
     """
     from planner.features.plan.blocks import plan_page

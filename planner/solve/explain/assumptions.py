@@ -186,8 +186,9 @@ def _mixing(questions: Sequence[Question]) -> Iterator[str]:
 
 def _space(questions: Sequence[Question], timing: Timing) -> str:
     first = questions[0]
-    gpus = f"all {len(first.offers)} priced GPU types" if first.open_search else "the GPUs named"
-    if first.open_search and len(first.offers) == 1:
+    types = len({offer.gpu.name for offer in first.offers})
+    gpus = f"all {types} priced GPU types" if first.open_search else "the GPUs named"
+    if first.open_search and types == 1:
         gpus = "the one priced GPU type"
     left = len(left_to_custom(first))
     named = [engine for own in questions for engine in own.engines if left < len(first.offers)]

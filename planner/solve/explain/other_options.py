@@ -42,8 +42,7 @@ def with_other_options(
 
 def plan_with(question: Question, timing: Timing, **changes: object) -> Plan | None:
     """As `plan` would answer, in a short search."""
-    asked = {"layouts": "tested", "was_widened": False} if question.was_widened else {}
-    changes = asked | {"time_limit": min(question.time_limit, _SECONDS_EACH)} | changes
+    changes = {"time_limit": min(question.time_limit, _SECONDS_EACH)} | changes
     try:
         return searched([question.model_copy(update=changes)], timing, Solver.plan)[1]
     except InputError:

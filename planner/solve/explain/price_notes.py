@@ -49,7 +49,7 @@ def _from_clouds(clouds: CloudPrices, offers: Sequence[Offer]) -> Iterator[str]:
     quotes = [offer.quote for offer in offers if offer.quote]
     for cloud in dict.fromkeys(quote.source for quote in quotes):
         dates = _dates(quote for quote in quotes if quote.source == cloud)
-        yield f"{cloud}'s {kind} prices{dates}. A listing does not prove that any is free to rent."
+        yield f"{cloud}'s {kind} prices{dates}. A listing does not prove that any is in stock."
 
 
 def _sizes(offers: Sequence[Offer]) -> Iterator[str]:
