@@ -33,6 +33,7 @@ def question(draw, model, gpus):
         f"--speed {draw.choice([10, 20, 30, 50, 100])}",
         sometimes(0.8, *(f"--rate {rate}" for rate in (1, 5, 20, 100, 400)), "--users 64"),
         sometimes(0.9, *(f"--gpu {gpu}" for gpu in gpus)),
+        sometimes(0.25, "--cloud aws", "--cloud gcp", "--cloud lambda"),
         sometimes(0.9, "--engine vllm", "--engine sglang"),
         sometimes(0.4, "--role both", "--role split"),
         sometimes(0.3, "--kv bf16", "--kv fp8", "--kv bf16,fp8,fp4"),
@@ -57,7 +58,7 @@ def main(count=160, seed=0):
     draw, catalogue = random.Random(seed), planner.catalogue()
     models = catalogue.models
     gpus = [gpu.name for gpu in catalogue.gpus if "on-demand" in gpu.prices]
-    print("deepseek-v3 --speed 20 --engine vllm,sglang")
+    print("deepseek-v3 --speed 20")
     for number in range(1, count):
         while not has_plan(words := question(draw, models[number % len(models)], gpus)):
             pass

@@ -16,6 +16,14 @@ QUESTIONS = [
     "qwen3-32b gpu=h100 engine=trtllm speed=30 rate=3 role=split",
     "deepseek-v3 gpu=h100 engine=vllm speed=20 rate=100 role=split",
     "qwen3-32b gpu=mi300x engine=sglang speed=30 rate=2 role=split",
+    "deepseek-v3 gpu=p5en.48xlarge engine=vllm speed=20 rate=100 role=split image=team/efa:1",
+    "qwen3-8b gpu=h100 cloud=aws engine=vllm speed=50 rate=45",
+    "deepseek-v3 gpu=a3-ultragpu-8g engine=vllm speed=20 rate=20 dp=16 ep=16",
+    "deepseek-v3 gpu=h200 cloud=oracle engine=vllm speed=20 rate=100 role=split",
+    "deepseek-v3 gpu=h100 cloud=coreweave engine=sglang speed=20 rate=5",
+    "deepseek-v3 gpu=h100 cloud=nebius engine=vllm speed=20 rate=5",
+    "deepseek-v3 gpu=h100 cloud=azure engine=vllm speed=20 rate=5",
+    "qwen3-32b gpu=h100 engine=trtllm speed=30 rate=20 role=split",
     "qwen3-8b gpu=l4 engine=vllm speed=10",
     "qwen3-8b gpu=l40s engine=sglang speed=20 rate=5 prefix_hit=0.5",
     "qwen3-8b gpu=h100 engine=trtllm speed=50 rate=20 role=both",
@@ -51,6 +59,7 @@ def main(folder, count=None):
         source, *pairs = question.split()
         options = dict(pair.split("=") for pair in pairs)
         checkpoint = options.pop("checkpoint", None)
+        image = options.pop("image", "team/trtllm:1" if "engine=trtllm" in pairs else None)
         plan = planner.plan(source, **options)
         if not plan.pools:
             sys.exit(f"{question}: {plan.reason}")
@@ -59,7 +68,7 @@ def main(folder, count=None):
             namespace = "llm" if number % 2 and format != "compose" else None
             try:
                 launch = planner.launch(
-                    plan, checkpoint=checkpoint, format=format, namespace=namespace
+                    plan, checkpoint=checkpoint, format=format, image=image, namespace=namespace
                 )
             except planner.InputError as error:
                 print(f"  {format}: {error.cause}")

@@ -1,32 +1,42 @@
 """The command that asks a saved plan's question again."""
 
+import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from planner.spec import catalogue
+from planner.spec.cloud import CloudInstance
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
-from planner.spec.plan import Plan, ServiceSummary
+from planner.spec.plan import Plan, Rental, ServiceSummary
 from planner.spec.scenario import Margins
+from planner.spec.support import released_engines
 from planner.spec.traffic import Distribution, Traffic
 
 _NOT_KEPT = "Add your own --engine, --kv, --role or --stock, which a plan does not record."
 
 
 def replanning(plan: Plan, name: str) -> str:
-    """For one service, on the plan's GPUs. The engine and the layout are left to the solver."""
+    """For one service, on the plan's GPUs. The layout and a released engine are the solver's."""
     assert plan.inputs is not None
     service = next(service for service in plan.services if service.name == name)
     pools = [pool for pool in plan.pools if pool.service == name]
     model = plan.inputs.model_of(pools[0])
     gpus = {pool.gpu: plan.inputs.gpu_of(pool) for pool in pools}
     weights = dict.fromkeys(pool.weight_dtype for pool in pools)
-    owned = [line for line in plan.rentals if line.kind == "owned" and line.gpu in gpus]
+    lines = [line for line in plan.rentals if line.gpu_key in {gpu.key for gpu in gpus.values()}]
+    owned = [line for line in lines if line.kind == "owned"]
+    rented = {
+        gpu: [line for line in lines if line.gpu == gpu and line.kind != "owned"] for gpu in gpus
+    }
+    used = dict.fromkeys(pool.engine for pool in pools)
     options = {
         **_traffic(service),
         **_targets(service, alone=len(plan.services) == 1),
-        "gpu": ",".join(map(_gpu_name, gpus.values())),
-        "price": ",".join(dict.fromkeys(_own_prices(plan, gpus))),
+        "cloud": pools[0].cloud,
+        "gpu": ",".join(n for gpu in gpus.values() for n in _gpu_names(gpu, rented[gpu.name])),
+        "price": ",".join(p for gpu in gpus.values() for p in _own_price(gpu, rented[gpu.name])),
+        "engine": not used.keys() <= set(released_engines()) and ",".join(used),
         "owned": ",".join(f"{line.gpu}={line.gpus * line.count}" for line in owned),
         "weights": ",".join(weights) if list(weights) != [model.weights.dtype] else None,
         "draft": _own_draft(model),
@@ -37,6 +47,10 @@ def replanning(plan: Plan, name: str) -> str:
     for aim in (aim for aim, most in found.items() if most):
         options |= {aim: None, "maximize": aim}
     words = ["planner", "plan", _model_name(model), *["--text-only"] * model.text_only]
+    if len(gpus) > 1:
+        words.append("--mix")
+    if any(line.kind == "rented" and gpus[line.gpu].instance_sizes for line in lines):
+        words.append("--no-whole-instances")
     for option, value in options.items():
         if value:
             words += [f"--{option}", f"{value:.10g}" if isinstance(value, float) else str(value)]
@@ -96,12 +110,23 @@ def _targets(service: ServiceSummary, *, alone: bool) -> dict[str, object]:
     }
 
 
-def _own_prices(plan: Plan, gpus: dict[str, Gpu]) -> Iterator[str]:
-    for line in plan.rentals:
-        if line.kind != "owned" and line.gpu in gpus:
-            price, quote = line.usd_per_hour / line.gpus, gpus[line.gpu].prices.get("on-demand")
-            if quote is None or quote.usd_per_hour != price:
-                yield f"{line.gpu}={price:g}"
+def _own_price(gpu: Gpu, rented: Sequence[Rental]) -> Iterator[str]:
+    """The mean that was paid for a GPU, unless each line has the price that is listed today."""
+    quote = gpu.prices.get("on-demand")
+    listed = [quote.usd_per_hour] if quote else []
+    if gpu.cloud:
+        prices = ((own.price or own.reserved_price, own.gpus) for own in _sold(gpu).values())
+        listed = [price / gpus for price, gpus in prices if price]
+    paid = (line.usd_per_hour / line.gpus for line in rented if line.count)
+    if not all(any(math.isclose(price, known) for known in listed) for price in paid):
+        bill = sum(line.count * line.usd_per_hour for line in rented)
+        yield f"{gpu.name}={bill / sum(line.count * line.gpus for line in rented):g}"
+
+
+def _sold(gpu: Gpu) -> dict[str, CloudInstance]:
+    cloud = catalogue.clouds().get(gpu.cloud or "")
+    instances = cloud.instances if cloud else {}
+    return {name: own for name, own in instances.items() if own.gpu == gpu.name}
 
 
 def _own_draft(model: Model) -> str | None:
@@ -119,6 +144,13 @@ def _model_name(model: Model) -> str:
     return model.source or "MODEL_FILE"
 
 
-def _gpu_name(gpu: Gpu) -> str:
+def _gpu_names(gpu: Gpu, rented: Sequence[Rental]) -> list[str]:
+    """The instances themselves, where a search of their cloud would offer other ones."""
+    sold = _sold(gpu)
+    named = [line.kind for line in rented if line.kind in sold]
+    open_sizes = {own.gpus for own in sold.values() if not own.must_be_named}
+    is_picked = open_sizes != set(gpu.instance_sizes)
+    if named and (is_picked or any(sold[name].must_be_named for name in named)):
+        return named
     known = catalogue.gpus().get(gpu.name)
-    return gpu.name if known and known.memory_mib == gpu.memory_mib else "GPU_FILE"
+    return [gpu.name if known and known.memory_mib == gpu.memory_mib else "GPU_FILE"]

@@ -1,17 +1,17 @@
 """The engines' tables as rules, and as the settings of a launch."""
 
 from collections.abc import Hashable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from planner.engines.rules import Refusal, splits_fp8_blocks
-from planner.physics.arrays import BoolArray
+from planner.physics.arrays import BoolArray, IntArray
 from planner.physics.layouts import Layouts, fact_of, has_no_table, suiting
-from planner.spec.choices import ENGINES, Engine, Role
+from planner.spec.choices import ENGINES, FABRIC_TITLES, Engine, Role
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
-from planner.spec.support import UNNAMED, Feature, Row, has_table, rows_of, standing_notes
+from planner.spec.support import LOCAL, UNNAMED, Feature, Row, has_table, rows_of, standing_notes
 
 # What a feature is called, and the way to do without it.
 _WORDS: dict[Feature, tuple[str, str]] = {
@@ -30,6 +30,8 @@ _WORDS: dict[Feature, tuple[str, str]] = {
     "drafts": ("multi-token prediction", "Leave out --draft-tokens."),
     "eagle": ("an EAGLE-3 draft", "Leave out --draft-tokens."),
     "kv_transfer": ("KV transfer between pools", "Use --role both."),
+    "kv_transport": ("KV transfer between pools", "Use --role both."),
+    "multi_node": ("a replica that spans machines", "Keep it within one."),
 }
 _VALUED = {
     "gpu": "on {} GPUs",
@@ -84,6 +86,8 @@ def features_used(layouts: Layouts, role: Role) -> dict[Feature, BoolArray]:
         "all_to_all": layouts.uses_all_to_all,
         "eagle" if layouts.model.eagle else "drafts": layouts.draft_tokens > 0,
         "kv_transfer": always & (role != "both"),
+        "kv_transport": always & (role != "both"),
+        "multi_node": _spans_machines(layouts),
     }
 
 
@@ -92,16 +96,16 @@ def table_refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
     bound = ~has_no_table(layouts)
     for feature, used in features_used(layouts, role).items():
         if (used := used & bound).any():
-            broken = used & (suiting(layouts, feature, role) == 0)
+            broken = used & (_usable(layouts, feature, role) == 0)
             yield Refusal(broken, partial(_why, layouts, role, feature))
 
 
-def rows_launched(layouts: Layouts, role: Role) -> dict[Feature, Row]:
+def rows_launched(layouts: Layouts, role: Role, *, kv_crosses: bool) -> dict[Feature, Row]:
     """For a single layout that its engine accepts: the first row that suits each feature used."""
     used = [feature for feature, uses in features_used(layouts, role).items() if uses[0]]
     if layouts.model.text_only and layouts.model.multimodal:
         used.append("text_only")
-    bits = {feature: int(suiting(layouts, feature, role)[0]) for feature in used}
+    bits = {feature: int(_usable(layouts, feature, role, kv_crosses)[0]) for feature in used}
     # A later feature's flag replaces an earlier one's, and what the hardware needs comes last.
     order = sorted(filter(bits.get, bits), key=lambda feature: feature == "gpu")
     return {f: rows_of(f)[(bits[f] & -bits[f]).bit_length() - 1] for f in order}
@@ -125,12 +129,38 @@ def support_notes(engine: Engine, gpu: Gpu) -> Iterator[str]:
     yield from standing_notes(engine)
 
 
+def _spans_machines(layouts: Layouts) -> BoolArray:
+    return np.asarray(layouts.size > layouts.per_gpu(lambda gpu: gpu.gpus_per_node))
+
+
+def _usable(layouts: Layouts, feature: Feature, role: Role, kv_crosses: bool = True) -> IntArray:
+    """A bit for each row that suits the layout, and works over the link that its traffic takes.
+
+    Until a plan has placed its pools, a KV cache may have to cross any fabric that there is.
+    """
+    bits = suiting(layouts, feature, role)
+    if not any(row.over for row in rows_of(feature)):
+        return bits
+    crosses = kv_crosses if feature == "kv_transport" else _spans_machines(layouts)
+    on_fabric = layouts.per_gpu(lambda gpu: _rows_over(feature, gpu.node_fabric or LOCAL))
+    return np.asarray(bits & np.where(crosses, on_fabric, _rows_over(feature, LOCAL)))
+
+
+@cache
+def _rows_over(feature: Feature, link: str) -> int:
+    rows = enumerate(rows_of(feature))
+    return sum(1 << i for i, row in rows if row.over is None or link in row.over)
+
+
 def _why(layouts: Layouts, role: Role, feature: Feature, layout: int) -> str:
     """By the row that comes nearest: what this layout has, and what the row needs."""
     name, way_out = _WORDS[feature]
     rows = [row for row in rows_of(feature) if row.engine == ENGINES[layouts.engine[layout]]]
     if not rows:
         return f"there is no {name}. {way_out}"
+    fabric = layouts.gpus[layouts.gpu[layout]].node_fabric
+    if fabric and suiting(layouts, feature, role)[layout]:
+        return f"{name} is not known to work over {FABRIC_TITLES[fabric]}. {way_out}"
     has = {f: fact_of(layouts, f, role).of(layout) for row in rows for f in row.facts}
     misses = [[f for f in row.facts if not row.allows(f, has[f])] for row in rows]
     nearest = min(misses, key=lambda facts: sum(_DISTANCES.get(fact, 2) for fact in facts))

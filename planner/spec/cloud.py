@@ -1,7 +1,9 @@
 """A cloud: the GPU instances that it sells, their fabrics and their dated prices."""
 
+from pydantic import Field
+
 from planner.spec.answer import Answer
-from planner.spec.base import Map, Spec
+from planner.spec.base import FrozenDict, Map, Spec
 from planner.spec.choices import Fabric
 from planner.spec.gpu import Gpu
 
@@ -17,6 +19,10 @@ class CloudInstance(Spec):
     """What joins two of them. None where there is no RDMA, or none is known to work."""
     fabric_gbit_s: float | None = None
     """For each GPU. Where it is not known, the GPU file's rate stands in."""
+    nics: int | None = None
+    """The RDMA devices that Kubernetes can hand to its pods, where that is known."""
+    node_type: str | None = None
+    """The value of its cloud's node label, where that is not its name."""
     host_memory_gib: int | None = None
     price: float | None = None
     reserved_price: float | None = None
@@ -43,9 +49,25 @@ class CloudInstance(Spec):
         return gpu.model_copy(update={"fabric": self.fabric, "nic_gb_s": rate})
 
 
+class Kubernetes(Spec):
+    """How a pod on a cloud's own Kubernetes picks an instance, and gets its RDMA NICs."""
+
+    node_label: str
+    rdma_resource: str
+    """With "{nic}" in it, each NIC is a resource of its own, numbered from 0."""
+    rdma_is_shared: bool = False
+    """Whether one unit gives a pod all of its node's NICs, which other pods may have too."""
+    annotations: Map[str, str] = Field(default_factory=FrozenDict)
+    """Those of a pod with NICs. "{attachments}" stands for each NIC's `attachment`."""
+    attachment: str = ""
+    needs: str | None = None
+    """What must be set up for that, as a phrase that follows "needs"."""
+
+
 class Cloud(Answer):
     name: str
     title: str
     aliases: tuple[str, ...] = ()
     instances: Map[str, CloudInstance]
+    kubernetes: Kubernetes | None = None
     sources: tuple[str, ...]

@@ -66,6 +66,9 @@ class Node(Spec):
 
     gpu: str
     gpus: int
+    instance: str | None = None
+    """The `kind` of its line of the plan's rentals; None for GPUs that come in any count."""
+    cloud: str | None = None
 
 
 class Launch(Answer):

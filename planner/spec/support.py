@@ -28,11 +28,16 @@ Feature = Literal[
     "text_only",
     "offload",
     "kv_transfer",
+    "kv_transport",
+    "multi_node",
 ]
 FEATURES: tuple[Feature, ...] = get_args(Feature)
 
 UNNAMED = "unnamed"
 """The family of a model that gives no `architecture`, and the method of weights that give none."""
+
+LOCAL = "local"
+"""In a row's `over`, beside the fabrics: within one machine, which may have no RDMA NIC."""
 
 _ENGINES = Path(__file__).resolve().parents[1] / "engines"
 
@@ -44,11 +49,15 @@ class Row(NamedTuple):
     engine: Engine
     when: dict[str, frozenset[object]]
     unless: dict[str, frozenset[object]]
+    over: frozenset[object] | None
+    """The links on which it works, if not on all."""
     evidence: str
     flags: dict[str, object]
     env: dict[str, str]
     config: dict[str, object]
     note: str | None
+    needs: str | None
+    """Software that the engine's published build and image lack."""
     decode_tokens: float
     """The most tokens that a DP rank may decode in a step."""
     graphs: bool
@@ -135,10 +144,12 @@ def _row(engine: Engine, entry: dict[str, Any], groups: dict[str, list[object]])
     return Row(
         engine=engine,
         evidence=rest.pop("evidence"),
+        over=frozenset(members(rest.pop("over"))) if "over" in rest else None,
         flags=rest.pop("flags", {}),
         env=rest.pop("env", {}),
         config=rest.pop("config", {}),
         note=rest.pop("note", None),
+        needs=rest.pop("needs", None),
         decode_tokens=rest.pop("decode_tokens", float("inf")),
         graphs=rest.pop("graphs", True),
         hides=rest.pop("hides", {}),

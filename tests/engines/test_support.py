@@ -10,6 +10,7 @@ import planner
 from benchmarks.recipes import faults
 from planner.engines.replanning import replanning
 from planner.physics.layouts import FACTS
+from planner.spec.choices import FABRIC_TITLES
 from planner.spec.support import FEATURES, rows_of
 from tests.launch.plans import plan_of, pool
 from tests.launch.reading import config, options
@@ -197,11 +198,11 @@ def test_a_gpu_file_with_no_architecture_gets_one(tmp_path):
     assert any("taken to be ada" in line for line in estimate.assumptions)
 
 
-def test_tensorrt_llm_says_that_it_was_not_start_checked():
+def test_tensorrt_llm_says_that_it_was_never_started():
     plan = planner.plan("qwen3-8b", gpu="h100", engine="trtllm", rate=1)
     estimate = planner.estimate("qwen3-8b", gpu="h100", engine="trtllm")
     for lines in (plan.assumptions, estimate.assumptions, planner.launch(plan).notes):
-        assert any("not start-checked" in line for line in lines)
+        assert any("was never started" in line for line in lines)
 
 
 @pytest.mark.parametrize("name", ["deepseek", "kimi-sglang", "kimi-vllm", "gpt-oss-amd", "mixtral"])
@@ -234,6 +235,14 @@ def test_every_row_has_evidence_and_asks_only_known_facts(feature):
     for row in rows:
         assert row.evidence
         assert set(row.facts) <= {*FACTS, "role"}
+        assert set(row.over or ()) <= {*FABRIC_TITLES, "local"}
+
+
+def test_whatever_may_cross_a_fabric_may_stay_in_one_machine():
+    """The solver is free to put a disaggregated service in a machine with no NIC."""
+    rows = rows_of("kv_transport")
+    anywhere = {row.engine for row in rows if "local" in row.over and not row.facts}
+    assert anywhere == {row.engine for row in rows}
 
 
 def test_the_vendors_recipes_are_accepted_and_fit(shared_data):

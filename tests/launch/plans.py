@@ -65,6 +65,16 @@ def plan_of(*pools, **changes):
     return plan.model_copy(update=own | {"pools": pools, "rentals": ()} | changes)
 
 
+def on_cloud(instance, *pools, count=8):
+    """A plan that rents so many of this instance, with its pools on the cloud's copy of the GPU."""
+    rented = planner.plan("qwen3-8b", gpu=instance, engine="vllm", rate=0.1, speed=1)
+    (line,), (gpu,) = rented.rentals, rented.inputs.gpus
+    plan = plan_of(*(own.model_copy(update={"cloud": gpu.cloud}) for own in pools))
+    inputs = plan.inputs.model_copy(update={"gpus": (gpu,)})
+    rentals = (line.model_copy(update={"count": count}),)
+    return plan.model_copy(update={"inputs": inputs, "rentals": rentals})
+
+
 @cache
 def _accepted(model, gpu, engine, role, kv_dtype, drafts):
     """The layouts that start, each with the largest batch that fits."""
@@ -126,6 +136,10 @@ def services(draw, engine, name):
     more = {"service": name, "prefix_hit": draw(pick([0.0, 0.5]))}
     own = [draw(pools(model, engine, role, kv_dtype, drafts, **more)) for role in roles]
     assume(kv_dtype != "fp4" or len({each.tp for each in own}) == 1)
+    if len(set(roles)) > 1 and any(each.gpu == "l40s" for each in own):
+        # It has no fabric, so its phases share a machine.
+        assume({each.gpu for each in own} == {"l40s"})
+        assume(sum(each.replicas * each.tp * each.dp * each.pp for each in own) <= 8)
     return own
 
 

@@ -30,15 +30,24 @@ def small(engine="vllm", gpu="h100", **more):
     return pool("qwen3-32b", gpu, engine=engine, **{"tp": 2} | more)
 
 
-def wide(engine="vllm", **more):
-    return pool("deepseek-v3", "h200", engine=engine, **{"dp": 16, "ep": 16} | more)
+def wide(engine="vllm", gpu="h200", **more):
+    return pool("deepseek-v3", gpu, engine=engine, **{"dp": 16, "ep": 16} | more)
 
 
-def split(engine, make=small):
-    return plan_of(make(engine, role="prefill", replicas=2), make(engine, role="decode"))
+def split(engine, make=small, decoders=1):
+    """With three small decoders, it no longer fits one machine."""
+    prefill = make(engine, role="prefill", replicas=2)
+    return plan_of(prefill, make(engine, role="decode", replicas=decoders))
+
+
+def own_build(plan, format):
+    """TensorRT-LLM has no published image that runs its commands."""
+    needs_one = format != "script" and plan.pools[0].engine == "trtllm"
+    return {"image": "team/trtllm:1"} if needs_one else {}
 
 
 def read(plan, format, **options):
+    options = own_build(plan, format) | options
     return list(yaml.safe_load_all(planner.launch(plan, format=format, **options).text))
 
 
@@ -151,7 +160,7 @@ def test_a_router_discovers_each_phases_leaders(engine):
 
 
 def test_tensorrt_llms_router_lists_single_pods():
-    documents = read(split("trtllm"), "kubernetes")
+    documents = read(split("trtllm", decoders=3), "kubernetes")
     (text,) = of_kind(documents, "ConfigMap")[-1]["data"].values()
     urls = ["chat-prefill-0.chat-prefill:8000", "chat-prefill-1.chat-prefill:8000"]
     assert yaml.safe_load(text)["context_servers"]["urls"] == urls
@@ -168,14 +177,24 @@ def test_compose_runs_the_scripts_commands_on_gpus_of_their_own(engine):
         assert composed(service) == list(process.argv)
         assert service["network_mode"] == "host"
         assert service["environment"]["HF_TOKEN"] is None
-        assert "CUDA_VISIBLE_DEVICES" not in service["environment"]
         mounted = {
             config["target"]: document["configs"][config["source"]]["content"]
             for config in service.get("configs", [])
         }
         assert mounted == {f"{service['working_dir']}/{f}": t for f, t in process.files.items()}
-    devices = [s["deploy"]["resources"]["reservations"]["devices"][0] for s in services[:3]]
+    # CUDA IPC needs the other process and its GPU in sight, so a variable picks each one's own.
+    for service, gpus in zip(services, ["0,1", "2,3", "4,5"], strict=False):
+        assert service["environment"]["CUDA_VISIBLE_DEVICES"] == gpus
+        assert service["deploy"]["resources"]["reservations"]["devices"][0]["count"] == "all"
+        assert service["pid"] == service["ipc"] == "host"
+
+
+def test_compose_gives_an_aggregated_replica_only_its_own_gpus():
+    (document,) = read(plan_of(small(replicas=3)), "compose")
+    services = list(document["services"].values())[:3]
+    devices = [s["deploy"]["resources"]["reservations"]["devices"][0] for s in services]
     assert [device["device_ids"] for device in devices] == [["0", "1"], ["2", "3"], ["4", "5"]]
+    assert not any("pid" in s or "CUDA_VISIBLE_DEVICES" in s["environment"] for s in services)
 
 
 def test_compose_on_amd_picks_gpus_by_variable_and_routes_by_name():
@@ -214,10 +233,10 @@ def test_kserves_preset_and_args_add_up_to_the_scripts_flags(layout, parallelism
 
 
 def test_kserves_top_level_decodes_behind_its_sidecar():
-    (document,) = read(split("vllm"), "kserve", checkpoint="pvc://models/qwen")
+    (document,) = read(split("vllm", decoders=3), "kserve", checkpoint="pvc://models/qwen")
     spec = document["spec"]
     assert spec["model"] == {"uri": "pvc://models/qwen", "name": "chat"}
-    assert (spec["replicas"], spec["prefill"]["replicas"]) == (1, 2)
+    assert (spec["replicas"], spec["prefill"]["replicas"]) == (3, 2)
     assert "kv_consumer" in after(main(spec["template"])["args"], "--kv-transfer-config")
     assert main(spec["template"])["startupProbe"]["httpGet"]["port"] == 8001
     assert "initContainers" not in spec["template"]
@@ -273,6 +292,7 @@ def test_what_go_would_read_as_no_string_is_quoted(text):
         (lambda: [wide(dp=1, ep=1, tp=16)], "kserve", "kubernetes or script"),
         (lambda: [wide(dp=1, ep=1, tp=8, pp=2)], "kserve", "kubernetes or script"),
         (lambda: [small(role="decode")], "kserve", "compose, kubernetes or script"),
+        (lambda: split("vllm").pools, "kserve", "compose, kubernetes or script"),
         (lambda: [small(), small(gpu="h200")], "kserve", "kubernetes or script"),
     ],
 )
@@ -337,4 +357,5 @@ def test_weights_that_nobody_published_must_be_given():
 )
 def test_hits_over_replicas_with_no_router_ask_for_one(format, engine, replicas, hit, warned):
     plan = plan_of(small(engine, replicas=replicas, prefix_hit=hit))
-    assert ("by session or prefix" in " ".join(planner.launch(plan, format=format).notes)) == warned
+    launch = planner.launch(plan, format=format, **own_build(plan, format))
+    assert ("by session or prefix" in " ".join(launch.notes)) == warned

@@ -13,7 +13,6 @@ from planner.physics.cache import cache_line
 from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
 from planner.spec.layers import Dense, GroupedQuery, Latent, Linear, Sliding, SparseLatent
-from planner.spec.plan import Rental
 from tests.launch.plans import ENGINES, plan_of, plans, pool
 from tests.launch.reading import config, options, read
 
@@ -219,6 +218,9 @@ def test_no_gpu_and_no_port_of_a_node_is_taken_twice(engine, data):
         whole = range(plan.inputs.gpu_of(own).gpus_per_node)
         visible = [v for name, v in command.env.items() if name.endswith("VISIBLE_DEVICES")]
         devices = [int(n) for n in visible[0].split(",")] if visible else whole
+        if plan.inputs.gpu_of(own).on_rocm:
+            # An engine takes the first of those that it sees.
+            devices = devices[: own.tp * own.dp * own.pp]
         spanned = range(command.nodes_per_replica if command.launcher else 1)
         gpus.update((command.node + node, device) for node in spanned for device in devices)
         assert set(devices) <= set(whole)
@@ -234,22 +236,6 @@ def test_no_gpu_and_no_port_of_a_node_is_taken_twice(engine, data):
         ports[router.node, router.port] += 1
     assert set(gpus.values()) == set(ports.values()) == {1}
     assert len(gpus) == sum(p.replicas * p.tp * p.dp * p.pp for p in plan.pools)
-
-
-def test_small_pools_share_a_node():
-    prefill = pool("qwen3-32b", "h100", role="prefill", tp=2, replicas=2)
-    launch = planner.launch(plan_of(prefill, pool("qwen3-32b", "h100", role="decode", tp=4)))
-    assert [c.env["CUDA_VISIBLE_DEVICES"] for c in launch.commands] == ["4,5", "6,7", "0,1,2,3"]
-    assert (len(launch.nodes), launch.variables) == (1, {})
-
-
-def test_an_instance_smaller_than_a_node_holds_only_its_own_gpus():
-    bill = [
-        Rental(gpu="l40s", kind=f"{gpus}x", gpus=gpus, count=count, usd_per_hour=gpus)
-        for gpus, count in [(1, 2), (4, 1)]
-    ]
-    launch = planner.launch(plan_of(pool("qwen3-8b", "l40s", replicas=6), rentals=bill))
-    assert [node.gpus for node in launch.nodes] == [4, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ class Packaging(Spec):
     """An engine in containers."""
 
     images: dict[str, str]
-    image_note: str | None = None
     router_image: str | None = None
     """None where the router is in the engine's own image."""
     router_discovers_pods: bool = True

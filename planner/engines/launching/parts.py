@@ -38,6 +38,8 @@ class Server:
     weights: Weights
     memory: MemorySettings
     caches_prefixes: bool
+    kv_crosses: bool = True
+    """Whether its KV cache goes to, or comes from, another machine."""
 
     @property
     def flags(self) -> dict[str, object]:
@@ -55,7 +57,12 @@ class Server:
 
     @cached_property
     def rows(self) -> dict[Feature, Row]:
-        return rows_launched(self.layouts, self.pool.role)
+        return rows_launched(self.layouts, self.pool.role, kv_crosses=self.kv_crosses)
+
+    @property
+    def needs(self) -> list[str]:
+        """The software that its commands take, beyond the engine's published build."""
+        return list(dict.fromkeys(row.needs for row in self.rows.values() if row.needs))
 
     def _from_rows(self, kind: str) -> dict[str, object]:
         """With the pool's own figures in place of their names in braces."""
@@ -134,6 +141,8 @@ class Site:
     nodes: tuple[int, ...]
     hosts: tuple[str, ...]
     first_gpu: int = 0
+    shared_gpus: range = range(0)
+    """Where prefill and decode share a machine, the GPUs of them all."""
     leader: str | None = None
     """The first node's name, where the others cannot know its address."""
     worker_rank: str | None = None

@@ -144,8 +144,5 @@ def _features(server: Server) -> dict[str, object]:
     if gigabytes := int(server.host_bytes / GIGA):
         features |= {"--enable-hierarchical-cache": True, "--hicache-size": gigabytes}
     if pool.role != "both":
-        features |= {
-            "--disaggregation-mode": pool.role,
-            "--disaggregation-transfer-backend": "mooncake",
-        }
+        features["--disaggregation-mode"] = pool.role
     return features

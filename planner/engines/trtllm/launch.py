@@ -115,6 +115,4 @@ def _config(server: Server) -> dict[str, object]:
         if eagle := server.model.eagle:
             drafts |= {"decoding_type": "Eagle3", "speculative_model": eagle.source}
         config["speculative_config"] = drafts
-    if pool.role != "both":
-        config["cache_transceiver_config"] = {"backend": "NIXL"}
     return config | server.config

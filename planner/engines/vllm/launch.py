@@ -125,6 +125,8 @@ def _connectors(server: Server) -> dict[str, object]:
     if pool.role == "both":
         return {"--kv-offloading-size": math.floor(size / GIB * 100) / 100 or None}
     config: dict[str, object] = {"kv_connector": "NixlConnector", "kv_role": _KV_ROLES[pool.role]}
+    if server.config:
+        config["kv_connector_extra_config"] = server.config
     if size:
         both = [config, _connector("OffloadingConnector", cpu_bytes_to_use=size)]
         config = _connector("MultiConnector", connectors=both)

@@ -6,12 +6,8 @@ from planner.engines.launching.parts import Discovery, Front, Server, Site, laun
 from planner.engines.launching.words import Variables
 from planner.features.launch import notes
 from planner.features.launch.benchmarks import load_tests
-from planner.features.launch.servers import (
-    host_variable,
-    place,
-    safe_names,
-    visible_devices,
-)
+from planner.features.launch.placement import host_variable, place, visible_devices
+from planner.features.launch.servers import safe_names
 from planner.spec.errors import InputError
 from planner.spec.launch import Command, Launch, LoadTest, Router, placeholder
 from planner.spec.plan import Plan
@@ -27,8 +23,10 @@ def launch_of(
     plan: Plan, servers: Sequence[Server], checkpoints: Mapping[str, str], variables: Variables
 ) -> Launch:
     """`checkpoints` and `variables` are those with which the servers were made."""
-    sites, nodes = place(servers, plan.rentals)
+    sites, nodes, unpaid = place(plan)
     said = [(server.name, note) for server in servers for note in notes.pool_notes(server)]
+    for server in servers:
+        said += [(server.name, f"each machine needs {software}.") for software in server.needs]
     routers: list[Router] = []
     benchmarks: list[LoadTest] = []
     services = list(dict.fromkeys(pool.service for pool in plan.pools))
@@ -55,7 +53,7 @@ def launch_of(
         nodes=tuple(nodes),
         variables=meanings,
         versions={pool.engine: launcher_of(pool.engine).VERSION for pool in plan.pools},
-        notes=(notes.how_checked(servers), notes.OPEN, *notes.merged(said)),
+        notes=(notes.how_checked(servers), notes.OPEN, *notes.merged(said), *notes.unpaid(unpaid)),
         plan=plan,
     )
 

@@ -16,6 +16,7 @@ _ROUNDS = 5
 _LEAST_REQUESTS = 20
 # A catalogue entry may have changed in these since a plan was saved, and no time depends on them.
 _UNTIMED = {"consumer", "prices", "sources", "notes", "aliases", "encoder_parameters", "vision"}
+_HOW_SOLD = ("node_labels", "host_memory_gb", "instance_sizes", "fabric_sizes", "cloud")
 
 
 def load_tests(
@@ -104,7 +105,10 @@ def _model_reference(model: Model, variables: Variables) -> str:
 def _gpu_reference(gpu: Gpu, variables: Variables) -> str:
     known = catalogue.gpus().get(gpu.name)
     apart: dict[str, Any] = dict.fromkeys(_UNTIMED, True) | {"host_gb_s": True, "tflops": {"int8"}}
-    apart |= {"node_labels": True, "host_memory_gb": True}
+    apart |= dict.fromkeys(_HOW_SOLD, True)
+    # A question gives its copy the cloud's node, or no NIC where none is sold with a fabric.
+    if gpu.cloud or gpu.fabric_sizes == ():
+        apart |= dict.fromkeys(("fabric", "nic_gb_s", "gpus_per_node"), True)
     if known and known.model_dump(exclude=apart) == gpu.model_dump(exclude=apart):
         return gpu.name
     return variables.numbered("GPU_FILE", f"{gpu.title}, as you gave it to plan")

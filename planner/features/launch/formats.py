@@ -8,6 +8,7 @@ from planner.engines.launching.words import Variables, yaml_text
 from planner.features.launch import notes, script
 from planner.features.launch.assembly import launch_of
 from planner.features.launch.manifests import compose, kserve, kubernetes
+from planner.features.launch.manifests.images import check_images
 from planner.features.launch.manifests.stack import Document, Stack, check, stack_of
 from planner.features.launch.servers import servers_of
 from planner.features.launch.target import Target
@@ -72,6 +73,7 @@ def _with_manifest(
         able = [name for name, other in _MANIFESTS.items() if not any(other.refusals(stack))]
         way_out = f"Use --format {listed([*able, 'script'], 'or')}."
         raise InputError(f"{cause} {way_out}", option="format")
+    check_images(servers, target.images)
     documents = yaml_text(*manifest.documents(stack))
     idle = (image for image in target.images.values() if image not in documents)
     said = (
@@ -79,6 +81,7 @@ def _with_manifest(
         manifest.USAGE,
         notes.OPEN,
         *notes.merged([*manifest.notes(stack), *_common_notes(stack, manifest, launch)]),
+        *notes.unpaid(stack.unpaid),
         *notes.shortfalls(launch.plan),
         *of_question,
         *(no_effect("image", f"for {image}: no container here takes it") for image in idle),
@@ -91,8 +94,7 @@ def _with_manifest(
 def _common_notes(stack: Stack, manifest: Manifest, launch: Launch) -> Iterator[tuple[str, str]]:
     routed = {router.service for router in launch.routers}
     for pool in stack.pools:
-        if pool.packaging.image_note and pool.image == pool.packaging.image_for(pool.server.gpu):
-            yield pool.name, pool.packaging.image_note
+        yield from ((pool.name, f"its image needs {software}.") for software in pool.server.needs)
         yield from ((pool.name, note) for note in notes.pool_notes(pool.server))
     for service in stack.services:
         servers = [pool.server for pool in service.pools]

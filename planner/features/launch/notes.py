@@ -10,6 +10,7 @@ from planner.engines.support import support_notes
 from planner.features.launch.benchmarks import can_calibrate
 from planner.physics.datasheet import Datasheet
 from planner.physics.prefix_cache import most_offload
+from planner.report.words import plural
 from planner.solve.estimate import estimate
 from planner.spec.plan import Plan
 from planner.spec.units import GIB
@@ -34,6 +35,14 @@ def merged(notes: Iterable[tuple[str, str]]) -> list[str]:
     for name, note in notes:
         names.setdefault(note, []).append(name)
     return [f"{', '.join(about)}: {note}" for note, about in names.items()]
+
+
+def unpaid(machines: int) -> Iterator[str]:
+    if machines:
+        yield (
+            "The plan's rentals do not hold all of its replicas, so its bill leaves out "
+            f"{plural(machines, 'machine')}. Plan it again."
+        )
 
 
 def pool_notes(server: Server) -> Iterator[str]:

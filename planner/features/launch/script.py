@@ -12,7 +12,7 @@ from planner.report.blocks import (
     Report,
 )
 from planner.spec.errors import listed
-from planner.spec.launch import Command, Launch, LoadTest, Process
+from planner.spec.launch import Command, Launch, LoadTest, Node, Process
 
 
 def nothing_to_launch(launch: Launch) -> Report:
@@ -57,7 +57,7 @@ def remarks(launch: Launch) -> list[str]:
 def _instructions(launch: Launch) -> list[str]:
     count = len(launch.nodes)
     if count == 1:
-        texts = ["Paste this into bash, or source it."]
+        texts = [f"Paste this into bash, or source it, on {_machine(launch, launch.nodes[0])}."]
     else:
         texts = ["Paste this into bash, or source it, on every node."]
     hosts = {f"HOST_{node}" for node in range(count)}
@@ -72,11 +72,22 @@ def _instructions(launch: Launch) -> list[str]:
 
 
 def _node_kinds(launch: Launch) -> Iterator[str]:
-    titles = {pool.gpu: pool.gpu_title for pool in launch.plan.pools}
     for node, group in groupby(enumerate(launch.nodes), key=lambda pair: pair[1]):
         first, *rest = (number for number, _ in group)
-        numbers = f"{first} to {rest[-1]} have" if rest else f"{first} has"
-        yield f"{numbers} {node.gpus} × {titles[node.gpu]}"
+        numbers = f"{first} to {rest[-1]} are each" if rest else f"{first} is"
+        yield f"{numbers} {_machine(launch, node)}"
+
+
+def _machine(launch: Launch, node: Node) -> str:
+    """Such as "p5.48xlarge (8 × H100 SXM, 6 in use)"."""
+    title = next(pool.gpu_title for pool in launch.plan.pools if pool.gpu == node.gpu)
+    lines = (line for line in launch.plan.rentals if line.gpu_key == (node.gpu, node.cloud))
+    size = next((line.gpus for line in lines if line.kind == node.instance), node.gpus)
+    gpus = f"{size} × {title}"
+    name = node.instance or gpus
+    details = [gpus] if name != gpus else []
+    details += [f"{node.gpus} in use"] if node.gpus < size else []
+    return f"{name} ({', '.join(details)})" if details else name
 
 
 def _shared_words(commands: Sequence[Command]) -> tuple[str, ...]:

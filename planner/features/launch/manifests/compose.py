@@ -12,9 +12,10 @@ from planner.features.launch.manifests.stack import (
     PoolContainers,
     ServiceContainers,
     Stack,
+    health_check,
     present,
 )
-from planner.features.launch.servers import visible_devices
+from planner.features.launch.placement import visible_devices
 from planner.spec.launch import Process
 
 USAGE = f"Start it with docker compose up. {TOKEN} is passed on from your shell, if it is set."
@@ -30,6 +31,8 @@ def refusals(stack: Stack) -> Iterator[str]:
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
     for service in filter(_transfers_kv, stack.services):
         yield service.name, "its containers use the host's network, for the KV transfer."
+        if service.shares_a_machine:
+            yield service.name, "its servers see the host's processes and GPUs, to copy by IPC."
 
 
 def documents(stack: Stack) -> Iterator[Document]:
@@ -92,20 +95,22 @@ def _server(
     service: ServiceContainers, pool: PoolContainers, site: Site, process: Process
 ) -> Document:
     own = _container(service, pool.server.pool.role, pool.image, process, site.port)
-    if driver := pool.vendor.docker_driver:
-        ids = [str(site.first_gpu + gpu) for gpu in range(pool.gpus)]
-        devices = [{"driver": driver, "device_ids": ids, "capabilities": ["gpu"]}]
-        own["deploy"] = {"resources": {"reservations": {"devices": devices}}}
-    else:
+    driver = pool.vendor.docker_driver
+    # A KV cache is copied by IPC, which must see the other server's process and its GPUs.
+    if service.shares_a_machine:
+        own["pid"] = "host"
+    if service.shares_a_machine or not driver:
         own["environment"] |= visible_devices(pool.server, site)
+    if driver:
+        ids = [str(site.first_gpu + gpu) for gpu in range(pool.gpus)]
+        which = {"count": "all"} if service.shares_a_machine else {"device_ids": ids}
+        devices = [{"driver": driver, **which, "capabilities": ["gpu"]}]
+        own["deploy"] = {"resources": {"reservations": {"devices": devices}}}
     caches = [f"{name}:{path}" for name, path in pool.packaging.caches.items()]
     folders = [
         {"type": "bind", "source": path, "target": path, "read_only": True} for path in pool.folders
     ]
-    # Every engine's image has Python, and not all have curl.
-    url = f"http://localhost:{site.port}/health"
-    ask = f"import urllib.request; urllib.request.urlopen('{url}')"
-    health = {"test": ["CMD", "python3", "-c", ask], "start_period": f"{START_SECONDS}s"}
+    health = {"test": ["CMD", *health_check(site.port)], "start_period": f"{START_SECONDS}s"}
     more = {"ipc": "host", "volumes": [*caches, *folders], "healthcheck": health}
     return own | pool.vendor.compose | more
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from planner.engines import TITLES
 from planner.engines.launching.containers import containers
 from planner.engines.launching.parts import Server
-from planner.spec.errors import InputError, unknown
+from planner.spec.errors import InputError, listed, unknown
 
 _ROUTER = "router"
 
@@ -12,7 +13,7 @@ _ROUTER = "router"
 def images_of(
     servers: Sequence[Server], given: Mapping[str | None, str]
 ) -> tuple[list[str], list[str]]:
-    """For each server its own image, and that of a router before it."""
+    """For each server its own image, and that of a router before it. See `check_images`."""
     known = dict.fromkeys([*(key for server in servers for key in _keys(server)), _ROUTER])
     for key in given:
         if key is not None and key not in known:
@@ -24,7 +25,7 @@ def images_of(
             f"or a GPU, as in {unnamed[0].pool.engine}={given[None]}."
         )
         raise InputError(cause, option="image")
-    images = [_image(server, given) for server in servers]
+    images = [_given(server, given) or _published(server) or "" for server in servers]
     routers = [
         given.get(_ROUTER) or containers().engines[server.pool.engine].router_image or image
         for server, image in zip(servers, images, strict=True)
@@ -32,14 +33,26 @@ def images_of(
     return images, routers
 
 
+def check_images(servers: Sequence[Server], given: Mapping[str | None, str]) -> None:
+    """Refuse to name a published image that cannot run a server's command."""
+    for server in (server for server in servers if not _given(server, given)):
+        engine, published = server.pool.engine, _published(server)
+        way_out = f"as --image {engine}=IMAGE, or use --format script."
+        if published is None:
+            cause = f"no published image is known to run {TITLES[engine]} on {server.gpu.title}"
+            raise InputError(f"{cause} with these flags. Give your own {way_out}", option="image")
+        if server.needs:
+            cause = f"{server.name} needs {listed(server.needs)}, which {published} lacks."
+            raise InputError(f"{cause} Give an image that has it {way_out}", option="image")
+
+
 def _keys(server: Server) -> tuple[str, str]:
     return server.gpu.name, server.pool.engine
 
 
-def _image(server: Server, given: Mapping[str | None, str]) -> str:
-    published = containers().engines[server.pool.engine].image_for(server.gpu)
-    image = next((given[key] for key in (*_keys(server), None) if key in given), published)
-    if image is None:
-        cause = f"none is known for {server.pool.engine} on {server.gpu.title}. Give one."
-        raise InputError(cause, option="image")
-    return image
+def _given(server: Server, given: Mapping[str | None, str]) -> str | None:
+    return next((given[key] for key in (*_keys(server), None) if key in given), None)
+
+
+def _published(server: Server) -> str | None:
+    return containers().engines[server.pool.engine].image_for(server.gpu)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from planner.engines import TITLES
 from planner.engines.launching.parts import FIRST_PORT, Site
-from planner.features.launch.manifests import pods
+from planner.features.launch.manifests import nodes, pods
 from planner.features.launch.manifests.stack import (
     Document,
     PoolContainers,
@@ -48,7 +48,13 @@ def refusals(stack: Stack) -> Iterator[str]:
                 "KServe loads a Hugging Face id, or a URI such as pvc://claim/folder, and not "
                 f'"{shortened([*pool.folders, checkpoint][0])}".'
             )
+    yield from nodes.refusals(stack)
     for service in stack.services:
+        if service.shares_a_machine:
+            yield (
+                f"the prefill and decode of {service.name} share one machine with no fabric, and "
+                "KServe's separate pods cannot reach each other's GPUs."
+            )
         roles = sorted(pool.server.pool.role for pool in service.pools)
         if roles not in (["both"], ["decode", "prefill"]):
             yield (
@@ -60,7 +66,7 @@ def refusals(stack: Stack) -> Iterator[str]:
 
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
-    return ((pool.name, note) for pool in stack.pools for note in pods.notes(pool))
+    return ((pool.name, note) for pool in stack.pools for note in nodes.notes(pool))
 
 
 def documents(stack: Stack) -> Iterator[Document]:
@@ -96,8 +102,8 @@ def _workload(pool: PoolContainers, *, from_hub: bool) -> Document:
         "image": pool.image,
         "args": pods.arguments(map(_quoted, _without(written, words))),
         "env": pods.environment(process),
-        "resources": pods.gpu_limits(pool),
-        "securityContext": {"runAsUser": _USER},
+        "resources": pods.resources(pool),
+        "securityContext": {"runAsUser": _USER} | pods.capabilities(pool),
     }
     download = {"name": "storage-initializer", "env": [pods.TOKEN_ENV]}
     pod = present(initContainers=from_hub and [download], volumes=[pods.SHARED_MEMORY])
@@ -105,6 +111,7 @@ def _workload(pool: PoolContainers, *, from_hub: bool) -> Document:
     probes = pods.probes(_DECODE_PORT if planned.role == "decode" else FIRST_PORT)
     return present(
         replicas=planned.replicas,
+        annotations=nodes.rdma(pool).annotations,
         parallelism=parallelism,
         template={"containers": [container | probes]} | pod,
         worker=pool.nodes > 1 and {"containers": [container]} | pod,

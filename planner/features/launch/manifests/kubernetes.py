@@ -1,11 +1,12 @@
 """Kubernetes objects: a workload for each pool and router, and a Service for each service."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from planner.engines import TITLES
 from planner.engines.launching.parts import FIRST_PORT, Discovery, Site, launcher_of
-from planner.features.launch.manifests import pods
+from planner.features.launch.manifests import nodes, pods
+from planner.features.launch.manifests.one_machine import servers_and_router
 from planner.features.launch.manifests.pods import resource
 from planner.features.launch.manifests.stack import (
     CONFIG_FOLDER,
@@ -24,6 +25,8 @@ BALANCER: str | None = "A plain Service"
 
 _NAME = "app.kubernetes.io/name"
 _RBAC = "rbac.authorization.k8s.io"
+# A surge would wait for GPUs that the plan does not have.
+_NO_SURGE = {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
 
 
 def refusals(stack: Stack) -> Iterator[str]:
@@ -31,21 +34,27 @@ def refusals(stack: Stack) -> Iterator[str]:
         engine = pool.server.pool.engine
         if launcher_of(engine).launcher(pool.server, pool.sites[0]):
             yield f"{TITLES[engine]} spans nodes with MPI, which these pods do not set up."
+    yield from nodes.refusals(stack)
 
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
     for pool in stack.pools:
-        yield from ((pool.name, note) for note in pods.notes(pool))
+        yield from ((pool.name, note) for note in nodes.notes(pool))
         if pool.nodes > 1:
             yield pool.name, "the cluster needs the LeaderWorkerSet controller."
         if pool.folders:
             yield pool.name, "each node needs the weights' folder. Or make its volume a claim."
         else:
             yield pool.name, "each new pod downloads the weights, unless you mount a claim."
+    for service in (service for service in stack.services if service.shares_a_machine):
+        yield service.name, "prefill and decode run in one container, to reach each other's GPUs."
 
 
 def documents(stack: Stack) -> Iterator[Document]:
     for service in stack.services:
+        if service.shares_a_machine:
+            yield from _one_pod(stack, service)
+            continue
         router = _router_of(service)
         discovers = service.pools[0].packaging.router_discovers_pods
         for pool in service.pools:
@@ -106,9 +115,24 @@ def _pool(
         yield _workload(stack, "StatefulSet", pool.name, planned.replicas, leader, named)
         yield _service(stack, pool.name, {_NAME: pool.name}, clusterIP="None")
     else:
-        # A surge would wait for GPUs that the plan does not have.
-        strategy = {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
-        yield _workload(stack, "Deployment", pool.name, planned.replicas, leader, strategy)
+        yield _workload(stack, "Deployment", pool.name, planned.replicas, leader, _NO_SURGE)
+
+
+def _one_pod(stack: Stack, service: ServiceContainers) -> Iterator[Document]:
+    """Pods cannot reach each other's GPUs, so one holds all the servers, with their router."""
+    name, lead = service.pod_name, service.pools[0]
+    servers, ports, router = servers_and_router(service)
+    gpus = {lead.vendor.resource: len(lead.sites[0].shared_gpus)}
+    container = _container(lead.image, servers, None) | pods.probes(*ports)
+    container["resources"] = {"limits": gpus}
+    labels = service.labels("router")
+    pod = _pod(name, servers, container, labels, {}, _volumes(service.pools))
+    front = _container(service.router_image, router, router.port) | {"name": "router"}
+    pod["spec"]["containers"].append(front | _mounted(router, []))
+    pod["spec"] |= pods.placement(lead)
+    yield from _config_map(stack, name, servers)
+    yield _workload(stack, "Deployment", name, 1, pod, _NO_SURGE)
+    yield _service(stack, service.name, labels)
 
 
 def _server_pod(
@@ -118,18 +142,23 @@ def _server_pod(
     annotations: dict[str, str],
     port: int | None,
 ) -> Document:
-    volumes: list[tuple[Document, Document]] = [(pods.SHARED_MEMORY, {"mountPath": "/dev/shm"})]
-    for name, path in pool.packaging.caches.items():
-        volumes.append(({"name": name, "emptyDir": {}}, {"mountPath": path}))
-    for number, path in enumerate(pool.folders):
-        folder = {"name": f"weights-{number}", "hostPath": {"path": path, "type": "Directory"}}
-        volumes.append((folder, {"mountPath": path, "readOnly": True}))
-    container = _container(pool.image, process, port) | {"resources": pods.gpu_limits(pool)}
-    if pods.needs_rdma(pool):
-        container["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}
-    pod = _pod(pool.name, process, container, labels, annotations, volumes)
+    container = _container(pool.image, process, port) | {"resources": pods.resources(pool)}
+    container |= present(securityContext=pods.capabilities(pool))
+    annotations = annotations | nodes.rdma(pool).annotations
+    pod = _pod(pool.name, process, container, labels, annotations, _volumes([pool]))
     pod["spec"] |= pods.placement(pool)
     return pod
+
+
+def _volumes(pools: Sequence[PoolContainers]) -> list[tuple[Document, Document]]:
+    """Each with its mount. The pools are of one engine."""
+    volumes: list[tuple[Document, Document]] = [(pods.SHARED_MEMORY, {"mountPath": "/dev/shm"})]
+    for name, path in pools[0].packaging.caches.items():
+        volumes.append(({"name": name, "emptyDir": {}}, {"mountPath": path}))
+    for number, path in enumerate(dict.fromkeys(path for pool in pools for path in pool.folders)):
+        folder = {"name": f"weights-{number}", "hostPath": {"path": path, "type": "Directory"}}
+        volumes.append((folder, {"mountPath": path, "readOnly": True}))
+    return volumes
 
 
 def _router(
@@ -166,18 +195,21 @@ def _pod(
     mounts = [{"name": volume["name"], **mount} for volume, mount in volumes]
     if process.files:
         sources.append({"name": "config", "configMap": {"name": name}})
-        mounts += [
-            {"name": "config", "mountPath": f"{CONFIG_FOLDER}/{file}", "subPath": file}
-            for file in process.files
-        ]
         # Pods are replaced when their template changes, and not when a ConfigMap does.
         digest = hashlib.sha256("".join(process.files.values()).encode()).hexdigest()
         annotations = annotations | {"checksum/config": digest}
-    folders = present(workingDir=process.files and CONFIG_FOLDER, volumeMounts=mounts)
     return {
         "metadata": present(labels={_NAME: name} | labels, annotations=annotations),
-        "spec": present(containers=[container | folders], volumes=sources),
+        "spec": present(containers=[container | _mounted(process, mounts)], volumes=sources),
     }
+
+
+def _mounted(process: Process, mounts: list[Document]) -> Document:
+    files = [
+        {"name": "config", "mountPath": f"{CONFIG_FOLDER}/{file}", "subPath": file}
+        for file in process.files
+    ]
+    return present(workingDir=process.files and CONFIG_FOLDER, volumeMounts=[*mounts, *files])
 
 
 def _workload(

@@ -1,18 +1,18 @@
 """The parts of a server's pod, which plain Kubernetes and KServe share."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from planner.engines.launching.parts import START_SECONDS
+from planner.features.launch.manifests import nodes
 from planner.features.launch.manifests.stack import (
     TOKEN,
     Document,
     PoolContainers,
     Stack,
+    health_check,
     present,
 )
-from planner.spec import catalogue
-from planner.spec.gpu import Gpu
 from planner.spec.launch import Process
 
 
@@ -59,9 +59,11 @@ def environment(process: Process) -> list[Document]:
     return [*entries, TOKEN_ENV]
 
 
-def probes(port: int) -> Document:
+def probes(port: int, *more: int) -> Document:
+    """Of the server on each of these ports."""
+    ask = {"httpGet": {"path": "/health", "port": port}}
     probe = {
-        "httpGet": {"path": "/health", "port": port},
+        **({"exec": {"command": health_check(port, *more)}} if more else ask),
         "periodSeconds": _PROBE_PERIOD_SECONDS,
         "timeoutSeconds": _PROBE_TIMEOUT_SECONDS,
     }
@@ -73,37 +75,16 @@ def probes(port: int) -> Document:
     }
 
 
-def gpu_limits(pool: PoolContainers) -> Document:
-    return {"limits": {pool.vendor.resource: pool.gpus}}
+def resources(pool: PoolContainers) -> Document:
+    return {"limits": {pool.vendor.resource: pool.gpus} | nodes.rdma(pool).limits}
+
+
+def capabilities(pool: PoolContainers) -> Document:
+    """RDMA pins the memory that it transfers."""
+    return present(capabilities=nodes.needs_rdma(pool) and {"add": ["IPC_LOCK"]})
 
 
 def placement(pool: PoolContainers) -> Document:
-    # A selector needs all of its labels, and a cluster may have only one of ours.
-    selector = dict(list(_node_labels(pool.server.gpu).items())[:1])
     taint = {"key": pool.vendor.resource, "operator": "Exists", "effect": "NoSchedule"}
     # A Service named vllm would set VLLM_PORT, which the engine reads as a number.
-    return {"enableServiceLinks": False} | present(nodeSelector=selector, tolerations=[taint])
-
-
-def needs_rdma(pool: PoolContainers) -> bool:
-    return pool.nodes > 1 or pool.server.pool.role != "both"
-
-
-def notes(pool: PoolContainers) -> Iterator[str]:
-    gpu = pool.server.gpu
-    labels = ["=".join(pair) for pair in _node_labels(gpu).items()]
-    if not labels:
-        yield f"no node label is known for {gpu.title}. Add a nodeSelector, or any GPU may be used."
-    elif labels[1:]:
-        yield f"if your nodes lack the label {labels[0]}, select {' or '.join(labels[1:])}."
-    if needs_rdma(pool):
-        yield (
-            "add your cluster's RDMA resource, such as rdma/ib, to the limits. Without it, traffic "
-            "between pods takes TCP, far slower than planned, and DeepEP fails."
-        )
-
-
-def _node_labels(gpu: Gpu) -> dict[str, str]:
-    """A plan of an earlier release has none, and the catalogue may."""
-    known = catalogue.gpus().get(gpu.name)
-    return gpu.node_labels or (known.node_labels if known and known.title == gpu.title else {})
+    return {"enableServiceLinks": False} | nodes.selection(pool) | {"tolerations": [taint]}

@@ -11,7 +11,8 @@ from planner.engines.launching.containers import Packaging, Vendor, containers
 from planner.engines.launching.parts import START_SECONDS, Discovery, Server, Site, launcher_of
 from planner.features.launch.assembly import router_of
 from planner.features.launch.manifests.images import images_of
-from planner.features.launch.servers import place, slug, unused_name
+from planner.features.launch.placement import place
+from planner.features.launch.servers import slug, unused_name
 from planner.features.launch.target import Target
 from planner.spec.errors import InputError, shortened
 from planner.spec.launch import Launch, Process, Router
@@ -35,6 +36,8 @@ class PoolContainers:
     image: str
     sites: Sequence[Site]
     """Where the script puts its replicas."""
+    instances: Sequence[str | None]
+    """The kinds of those machines. None is GPUs that come in any count."""
 
     @property
     def nodes(self) -> int:
@@ -71,8 +74,15 @@ class PoolContainers:
 class ServiceContainers:
     name: str
     pools: Sequence[PoolContainers]
+    pod_name: str
+    """That of the one workload, where its pools share a machine."""
     router_name: str
     router_image: str
+
+    @property
+    def shares_a_machine(self) -> bool:
+        """Whether its KV cache goes from prefill to decode within one machine, with no NIC."""
+        return bool(self.pools[0].sites[0].shared_gpus)
 
     def labels(self, component: str) -> dict[str, str]:
         return {"app.kubernetes.io/part-of": self.name, "app.kubernetes.io/component": component}
@@ -89,6 +99,7 @@ class ServiceContainers:
 class Stack:
     services: Sequence[ServiceContainers]
     nodes: int
+    unpaid: int
     namespace: str | None
 
     @property
@@ -98,7 +109,7 @@ class Stack:
 
 def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack:
     """A workload's name never ends in a number, so it is never that of another's replica."""
-    sites, nodes = place(servers, launch.plan.rentals)
+    sites, nodes, unpaid = place(launch.plan)
     images, router_images = images_of(servers, target.images)
     # The API server's own Service.
     taken = {"kubernetes"}
@@ -110,19 +121,22 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
     for position, server in enumerate(servers):
         service, role = server.pool.service, server.pool.role
         name = unused_name(names[service], taken, "-server" if role == "both" else f"-{role}")
+        own = sites[position]
+        instances = list(dict.fromkeys(nodes[n].instance for site in own for n in site.nodes))
         pools[service].append(
-            PoolContainers(name, position, server, images[position], sites[position])
+            PoolContainers(name, position, server, images[position], own, instances)
         )
     services = [
         ServiceContainers(
             name,
             pools[service],
+            pod_name=unused_name(name, taken, "-pools"),
             router_name=unused_name(name, taken, "-router"),
             router_image=router_images[pools[service][0].position],
         )
         for service, name in names.items()
     ]
-    return Stack(services, len(nodes), target.namespace)
+    return Stack(services, len(nodes), unpaid, target.namespace)
 
 
 def check(servers: Sequence[Server], target: Target) -> None:
@@ -137,6 +151,12 @@ def check(servers: Sequence[Server], target: Target) -> None:
         for text in filter(_is_unmountable, _checkpoints(server)):
             cause = f'a container mounts "{shortened(text)}" only by its full path. Give that.'
             raise InputError(cause, option="checkpoint")
+
+
+def health_check(*ports: int) -> list[str]:
+    """A command that fails unless each server is up. Every image has Python, and not all curl."""
+    asks = (f"urllib.request.urlopen('http://localhost:{port}/health')" for port in ports)
+    return ["python3", "-c", "; ".join(["import urllib.request", *asks])]
 
 
 def present(**fields: Any) -> Document:

@@ -1,0 +1,39 @@
+"""The servers of a disaggregated service as one process, which has all of their GPUs."""
+
+from typing import NamedTuple
+
+from planner.engines.launching.parts import Site
+from planner.features.launch import shell
+from planner.features.launch.manifests.stack import ServiceContainers
+from planner.features.launch.placement import THIS_MACHINE, visible_devices
+from planner.spec.launch import Process, Router
+
+
+class OneMachine(NamedTuple):
+    servers: Process
+    """It has the router's files too, and ends when any server does."""
+    ports: list[int]
+    router: Router
+
+
+def servers_and_router(service: ServiceContainers) -> OneMachine:
+    sites = {pool.position: list(map(_in_container, pool.sites)) for pool in service.pools}
+    router = service.router(sites, 0)
+    assert router is not None
+    lines, ports, files = [], [], dict(router.files)
+    for pool in service.pools:
+        for site in sites[pool.position]:
+            (process,) = pool.processes(site)
+            env = shell.assignments(visible_devices(pool.server, site) | process.env, ())
+            lines += shell.filled([*env, *shell.phrases(process.argv, ()), "&"])
+            ports.append(site.port)
+            files |= process.files
+    # As process 1, bash would ignore the signal that ends the pod.
+    script = ["trap 'kill $(jobs -p); wait; exit' TERM", *lines, "wait -n", "exit 1", ""]
+    return OneMachine(Process(argv=("bash", "-c", "\n".join(script)), files=files), ports, router)
+
+
+def _in_container(site: Site) -> Site:
+    """A container's GPUs are numbered from 0."""
+    shared = site.shared_gpus
+    return Site((0,), (THIS_MACHINE,), site.first_gpu - shared.start, range(len(shared)))

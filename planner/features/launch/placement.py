@@ -1,0 +1,173 @@
+"""Each replica's place on the machines that a plan rents."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from planner.engines.launching.parts import Server, Site
+from planner.spec.gpu import Gpu
+from planner.spec.launch import Node, placeholder
+from planner.spec.plan import Plan, Pool, Rental
+
+THIS_MACHINE = "127.0.0.1"
+_DEVICE_VARIABLES = {"amd": "HIP_VISIBLE_DEVICES", "huawei": "ASCEND_RT_VISIBLE_DEVICES"}
+
+
+class Placement(NamedTuple):
+    sites: list[list[Site]]
+    """For each pool, those of its replicas."""
+    nodes: list[Node]
+    unpaid: int
+    """How many nodes a plan of instances needs beyond its bill, as it may once it is edited."""
+
+
+def place(plan: Plan) -> Placement:
+    """What needs a fabric goes first, and then the largest blocks, as the bill assumes."""
+    machines = _Machines(plan.rentals)
+    spots: list[list[tuple[list[int], int, range]]] = [[] for _ in plan.pools]
+    for block in sorted(_blocks(plan), key=lambda block: (not block.needs_fabric, -block.gpus)):
+        whole = block.gpu.gpus_per_node
+        parts = [min(whole, block.gpus - taken) for taken in range(0, block.gpus, whole)]
+        nodes, starts = zip(*(machines.take(block, gpus) for gpus in parts), strict=True)
+        first_gpu = starts[0]
+        shared = range(first_gpu, first_gpu + block.gpus) if block.pools[1:] else range(0)
+        for position in block.pools:
+            spots[position].append((list(nodes), first_gpu, shared))
+            first_gpu += _size(plan.pools[position])
+
+    def host(node: int) -> str:
+        return placeholder(host_variable(node)) if len(machines.all) > 1 else THIS_MACHINE
+
+    sites = [
+        [Site(tuple(nodes), tuple(map(host, nodes)), first, shared) for nodes, first, shared in own]
+        for own in spots
+    ]
+    by_instance = {line.gpu_key for line in plan.rentals if line.is_instance}
+    unpaid = sum(not m.line and m.gpu.key in by_instance for m in machines.all)
+    return Placement(sites, [machine.node for machine in machines.all], unpaid)
+
+
+def kv_crosses(plan: Plan, pool: Pool) -> bool:
+    """A lone phase has its partner elsewhere, where there is a fabric to reach it."""
+    if pool.role == "both":
+        return False
+    pools = [other for other in plan.pools if other.service == pool.service]
+    gpu = _gpu(plan, pool)
+    if len({other.role for other in pools}) == 1:
+        return gpu.node_fabric is not None
+    # Plans of earlier releases do not say what needs a fabric.
+    is_large = sum(other.replicas * _size(other) for other in pools) > gpu.gpus_per_node
+    return is_large or any(other.needs_fabric or other.gpu_key != gpu.key for other in pools)
+
+
+def host_variable(node: int) -> str:
+    return f"HOST_{node}"
+
+
+def visible_devices(server: Server, site: Site) -> dict[str, str]:
+    if server.size >= server.gpu.gpus_per_node:
+        return {}
+    devices = list(range(site.first_gpu, site.first_gpu + server.size))
+    if server.gpu.on_rocm:
+        # HIP copies only to GPUs that a process sees. An engine takes the first of them.
+        devices += [gpu for gpu in site.shared_gpus if gpu not in devices]
+    variable = _DEVICE_VARIABLES.get(server.gpu.vendor, "CUDA_VISIBLE_DEVICES")
+    return {variable: ",".join(map(str, devices))}
+
+
+class _Block(NamedTuple):
+    """GPUs that stay together: a replica, or all of a service whose phases share a machine."""
+
+    gpu: Gpu
+    gpus: int
+    needs_fabric: bool
+    pools: tuple[int, ...]
+    """For each of its replicas, the position of the pool."""
+
+
+def _blocks(plan: Plan) -> Iterator[_Block]:
+    together: dict[str, list[int]] = defaultdict(list)
+    for position, pool in sorted(enumerate(plan.pools), key=lambda pair: -_size(pair[1])):
+        roles = {other.role for other in plan.pools if other.service == pool.service}
+        if len(roles) > 1 and not kv_crosses(plan, pool):
+            together[pool.service] += [position] * pool.replicas
+        else:
+            block = _Block(_gpu(plan, pool), _size(pool), pool.needs_fabric, (position,))
+            yield from [block] * pool.replicas
+    for positions in together.values():
+        pools = [plan.pools[position] for position in positions]
+        yield _Block(_gpu(plan, pools[0]), sum(map(_size, pools)), False, tuple(positions))
+
+
+@dataclass
+class _Machine:
+    number: int
+    gpu: Gpu
+    line: Rental | None
+    """None where no line of the bill has room for it."""
+    size: int
+    used: int = 0
+
+    @property
+    def node(self) -> Node:
+        instance = self.line.kind if self.line and self.line.is_instance else None
+        return Node(gpu=self.gpu.name, gpus=self.used, instance=instance, cloud=self.gpu.cloud)
+
+
+class _Machines:
+    """Takes machines from a bill as they are needed. GPUs in any count come in whole nodes."""
+
+    def __init__(self, rentals: Sequence[Rental]) -> None:
+        self.all: list[_Machine] = []
+        self._with_room: list[_Machine] = []
+        # The GPUs that each line has left, in the order in which they are taken.
+        self._left: Counter[Rental] = Counter()
+        for line in sorted(rentals, key=lambda r: (r.is_instance, -r.gpus, not r.fabric)):
+            self._left[line] += line.gpus * line.count
+
+    def take(self, block: _Block, gpus: int) -> tuple[int, int]:
+        """The node that gets so many of the block's GPUs, and the first of them."""
+        machine = self._in_use(block, gpus) or self._new(block, gpus)
+        machine.used += gpus
+        if machine.used == machine.size:
+            self._with_room = [other for other in self._with_room if other is not machine]
+        if machine.line and not machine.line.is_instance:
+            self._left[machine.line] -= gpus
+        return machine.number, machine.used - gpus
+
+    def _in_use(self, block: _Block, gpus: int) -> _Machine | None:
+        for machine in self._with_room:
+            line, has_room = machine.line, machine.used + gpus <= machine.size
+            is_paid = not line or line.is_instance or self._left[line] >= gpus
+            suits = _suits(line, block) if line else machine.gpu.key == block.gpu.key
+            if has_room and is_paid and suits:
+                return machine
+        return None
+
+    def _new(self, block: _Block, gpus: int) -> _Machine:
+        machine = _Machine(len(self.all), block.gpu, None, block.gpu.gpus_per_node)
+        for line in self._left:
+            size = line.gpus if line.is_instance else machine.size
+            if _suits(line, block) and gpus <= min(size, self._left[line]):
+                machine.line, machine.size = line, min(size, machine.size)
+                if line.is_instance:
+                    self._left[line] -= size
+                break
+        self.all.append(machine)
+        self._with_room.append(machine)
+        return machine
+
+
+def _suits(line: Rental, block: _Block) -> bool:
+    return line.gpu_key == block.gpu.key and (line.fabric is not None or not block.needs_fabric)
+
+
+def _gpu(plan: Plan, pool: Pool) -> Gpu:
+    assert plan.inputs is not None
+    return plan.inputs.gpu_of(pool)
+
+
+def _size(pool: Pool) -> int:
+    """From the layout, which a user may have edited without `gpus_per_replica`."""
+    return pool.tp * pool.dp * pool.pp
