@@ -3,10 +3,11 @@
 from collections import Counter
 
 import pytest
+import yaml
 
 import planner
 from planner.spec.plan import Rental
-from tests.launch.plans import plan_of, pool
+from tests.launch.plans import on_cloud, plan_of, pool
 
 
 def h100(**settings):
@@ -75,6 +76,16 @@ def test_replicas_that_were_added_to_a_plan_start_and_are_said_to_be_unpaid(form
         launch = planner.launch(plan, format=format)
         assert len(launch.commands) == replicas
         assert any("leaves out 1 machine" in note for note in launch.notes) == is_said
+
+
+def test_compose_joins_small_instances_into_one_host_unless_they_are_a_clouds():
+    plan = plan_of(h100(tp=2, replicas=3), rentals=[line("4x", 4), line("2x", 2)])
+    launch = planner.launch(plan, format="compose")
+    assert any("one host with 6 GPUs, where the plan rents 2" in note for note in launch.notes)
+    services = list(yaml.safe_load(launch.text)["services"].values())[:3]
+    assert [own["ports"] for own in services] == [[f"{p}:{p}"] for p in (8000, 8002, 8004)]
+    with pytest.raises(planner.InputError, match="this plan takes 3"):
+        planner.launch(on_cloud("p5.4xlarge", h100(replicas=3)), format="compose")
 
 
 def test_a_kv_cache_does_not_cross_machines_that_have_no_fabric():

@@ -1,6 +1,7 @@
 """A plan's servers in the format that was asked for."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from planner.engines.launching.parts import Server
@@ -70,7 +71,10 @@ def _with_manifest(
 ) -> Launch:
     manifest, stack = _MANIFESTS[target.format], stack_of(launch, servers, target)
     if cause := next(manifest.refusals(stack), None):
-        able = [name for name, other in _MANIFESTS.items() if not any(other.refusals(stack))]
+        stacks = {
+            name: stack_of(launch, servers, replace(target, format=name)) for name in _MANIFESTS
+        }
+        able = [name for name, other in _MANIFESTS.items() if not any(other.refusals(stacks[name]))]
         way_out = f"Use --format {listed([*able, 'script'], 'or')}."
         raise InputError(f"{cause} {way_out}", option="format")
     check_images(servers, target.images)

@@ -29,6 +29,12 @@ def refusals(stack: Stack) -> Iterator[str]:
 
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
+    if stack.planned_nodes > 1:
+        gpus = sum(pool.gpus * len(pool.sites) for pool in stack.pools)
+        one_host = (
+            f"one host with {gpus} GPUs, where the plan rents {stack.planned_nodes} machines."
+        )
+        yield from ((service.name, f"Compose takes {one_host}") for service in stack.services)
     for service in filter(_transfers_kv, stack.services):
         yield service.name, "its containers use the host's network, for the KV transfer."
         if service.shares_a_machine:

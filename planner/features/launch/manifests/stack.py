@@ -11,11 +11,12 @@ from planner.engines.launching.containers import Packaging, Vendor, containers
 from planner.engines.launching.parts import START_SECONDS, Discovery, Server, Site, launcher_of
 from planner.features.launch.assembly import router_of
 from planner.features.launch.manifests.images import images_of
-from planner.features.launch.placement import place
+from planner.features.launch.placement import Placement, place
 from planner.features.launch.servers import slug, unused_name
 from planner.features.launch.target import Target
 from planner.spec.errors import InputError, shortened
 from planner.spec.launch import Launch, Process, Router
+from planner.spec.plan import Plan
 
 Document = dict[str, Any]
 
@@ -99,6 +100,8 @@ class ServiceContainers:
 class Stack:
     services: Sequence[ServiceContainers]
     nodes: int
+    planned_nodes: int
+    """Those of the script, which Compose may join into one."""
     unpaid: int
     namespace: str | None
 
@@ -109,7 +112,7 @@ class Stack:
 
 def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack:
     """A workload's name never ends in a number, so it is never that of another's replica."""
-    sites, nodes, unpaid = place(launch.plan)
+    sites, nodes, unpaid = _placement(launch.plan, target)
     images, router_images = images_of(servers, target.images)
     # The API server's own Service.
     taken = {"kubernetes"}
@@ -136,7 +139,14 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
         )
         for service, name in names.items()
     ]
-    return Stack(services, len(nodes), unpaid, target.namespace)
+    return Stack(services, len(nodes), len(launch.nodes), unpaid, target.namespace)
+
+
+def _placement(plan: Plan, target: Target) -> Placement:
+    """Compose has one host. Unless a cloud is named, instances of 4 and 2 GPUs may be one of 6."""
+    if target.format == "compose" and not any(pool.cloud for pool in plan.pools):
+        return place(plan.model_copy(update={"rentals": ()}))
+    return place(plan)
 
 
 def check(servers: Sequence[Server], target: Target) -> None:
