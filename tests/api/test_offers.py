@@ -46,17 +46,20 @@ def notes(source=MODEL, **options):
 def test_an_open_search_is_over_what_the_files_and_the_user_price():
     found = offers(prices="own.csv, sky.csv", price="b200=5")
     assert {n: o.price for n, o in found.items()} == {"h100": 2, "l40s": 1, "h200": 3, "b200": 5}
-    assert (sizes(found["h200"]), sizes(found["h100"])) == ({1: 4, 8: 24}, {})
+    assert sizes(found["h200"]) == {1: 4, 8: 24}
+    assert sizes(found["h100"]) == {1: 2, 2: 4, 4: 8, 8: 16}
     assert found["h100"].stock == 32
 
 
 def test_the_users_terms_override_the_files():
     found = offers(prices=[Path("own.csv"), "sky.csv"], price="h200=9", stock={"h100": 8})
-    assert (found["h200"].price, found["h200"].instances, found["h100"].stock) == (9, (), 8)
+    assert (sizes(found["h200"]), found["h100"].stock) == ({1: 9, 8: 72}, 8)
 
 
 @pytest.mark.parametrize(
-    ("price", "instances"), [(3.5, {1: 3.5, 2: 7, 4: 14, 8: 24}), (2.5, {})], ids=["dear", "cheap"]
+    ("price", "instances"),
+    [(3.5, {1: 3.5, 2: 7, 4: 14, 8: 24}), (2.5, {1: 2.5, 2: 5, 4: 10, 8: 20})],
+    ids=["dear", "cheap"],
 )
 def test_a_price_per_gpu_competes_with_instances_of_each_size(price, instances):
     Path("own.csv").write_text(f"gpu,price\nh200,{price}\n")
@@ -115,6 +118,7 @@ def test_notes_say_where_prices_came_from():
 def test_notes_say_what_is_owned():
     assert notes(prices="own.csv", owned="h100=8,h20=4", owned_price="h20=0") == [
         "Prices per GPU-hour from own.csv: H100 SXM $2.00, L40S $1.00.",
+        "H100 SXM and L40S are rented in instances of 1, 2, 4 or 8 GPUs.",
         "In stock: 32 × H100 SXM and 4 × H20 96GB.",
         "Owned: 8 × H100 SXM at $1.55 per GPU-hour (the catalogue's cost of ownership); "
         "4 × H20 96GB at $0.00 per GPU-hour, and none to rent.",

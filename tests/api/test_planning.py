@@ -32,7 +32,7 @@ def test_each_scenario_has_a_plan_that_meets_its_targets(name):
 def test_estimate_gives_the_figures_of_each_models_plan(model):
     plan = planner.plan(model, gpu="b200,mi300x", speed=30, role="both")
     (pool,) = plan.pools
-    settings = pool.model_dump(include=set(Deployment.model_fields))
+    settings = pool.model_dump(include=set(Deployment.model_fields) - {"cloud"})
     settings["weights"], settings["kv"] = settings.pop("weight_dtype"), settings.pop("kv_dtype")
     estimate = planner.estimate(model, **settings)
     assert (estimate.tpot_ms, estimate.ttft_ms) == (pool.tpot_ms, pool.ttft_ms)

@@ -27,11 +27,12 @@ def service(name, **changes):
 
 
 def test_the_report_gives_the_cost_of_the_arrangement_that_was_not_chosen():
-    one, split = (planner.plan("qwen3-32b", role=role, **CHAT) for role in ("both", "split"))
-    either = planner.plan("qwen3-32b", **CHAT)
+    asked = CHAT | {"layouts": "all"}
+    one, split = (planner.plan("qwen3-32b", role=role, **asked) for role in ("both", "split"))
+    either = planner.plan("qwen3-32b", **asked)
     assert [pool.role for pool in split.pools] == ["prefill", "decode"]
     assert (either.pools, either.one_pool.pools) == (split.pools, one.pools)
-    small = planner.plan("qwen3-8b", gpu="h100", rate=0.5)
+    small = planner.plan("qwen3-8b", gpu="h100", rate=0.5, layouts="all")
     assert (small.gpus, small.split_pools.gpus) == (1, 2)
 
 
@@ -58,7 +59,7 @@ def test_a_network_too_slow_for_the_cache_is_blamed_on_bandwidth(edited):
 
 
 def test_a_large_plan_with_no_demand_names_a_small_one_that_is_nearly_as_cheap():
-    plan = planner.plan("qwen3-32b", gpu="h200", speed=50, within=0)
+    plan = planner.plan("qwen3-32b", gpu="h200", speed=50, within=0, layouts="all")
     assert plan.compact.gpus <= plan.gpus / 2
     assert 0 < plan.compact.extra_cost <= 0.03
 
@@ -125,7 +126,7 @@ def test_types_mix_where_stock_runs_out_and_one_more_gpu_saves_what_a_new_plan_d
 
 def test_owned_gpus_are_paid_for_first_and_instances_whole(tmp_path):
     terms = "[gpu.h100]\nprice = 4\ninstance_gpus = 8\nowned = 4\nowned_price = 1"
-    plan = planner.plan(fleet(tmp_path, [service("a")], terms))
+    plan = planner.plan(fleet(tmp_path, [service("a", rate=6)], terms))
     assert 8 < plan.gpus <= 12
     assert plan.cost_per_hour == 8 * 4 + (plan.gpus - 8) * 1
 
@@ -162,7 +163,7 @@ def test_a_fleet_with_no_plan_names_the_services_and_the_limit_that_gives_one(tm
 @pytest.mark.parametrize(
     "terms",
     [
-        "--gpu h100,h200 --rate 20 --stock h100=4,h200=16",
+        "--gpu h100,h200 --rate 12 --stock h100=4,h200=16",
         "--gpu h100 --rate 1 --owned h100=8 --owned-price h100=0",
         "--gpu h100 --rate 20 --time-limit 1ms",
     ],

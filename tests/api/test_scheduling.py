@@ -102,7 +102,6 @@ def test_a_bad_table_is_named(tmp_path, old, new, message):
     [
         ("output = 500", "rate = 5", "give hourly or rate, not both"),
         ("4, 3, 2,", "", "hourly: needs 24 rates"),
-        ("[gpu.h100]", "[gpu.h100]\ninstance_gpus = 8", "h100 comes in whole instances"),
     ],
 )
 def test_a_bad_scenario_is_named(edited, old, new, message):
@@ -114,7 +113,6 @@ def test_a_bad_scenario_is_named(edited, old, new, message):
     ("options", "message"),
     [
         ({"rate": 5}, "by the hour"),
-        ({"mix": True}, "one GPU type"),
         ({"gpu": "h800"}, "needs an hourly price"),
     ],
 )

@@ -97,7 +97,7 @@ SHARED = f"""
     --power 100W
     --no-mix            --gpu h100,h200 --stock h100=1,h200=1 --kv fp8 --rate 5
     --layouts all       qwen3-32b --speed 10 --pp ! --kv fp8
-    --within 1          qwen3-32b {IDLE} --tp 1,2,4
+    --within 1          qwen3-32b {IDLE} --tp 1,2,4 --speed 50 --kv fp8
     --confidence 0.95
     --headroom 0.7
     --link-load 0.01    --tp 2
@@ -136,6 +136,7 @@ OWN = {
     """,
     "schedule": """
         --hourly day.csv
+        --mix                   --gpu h100,h200 --role split --chunk-tokens ! --price h200=4
         --spot                  --prices one.csv
         --reserved-price h100=0.5
         --trace log.csv         --hourly ! --trace day-log.csv
@@ -306,6 +307,7 @@ WITHOUT_EFFECT = {
     "schedule": """
         --within 1
         --region west           --prices cloud.csv --price h100=2
+        --whole-instances
     """,
     "whatif": f"""
         --within 1

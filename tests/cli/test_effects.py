@@ -154,7 +154,7 @@ WITHOUT_EFFECT = [
 # Each of these has a test of its own below.
 REFUSED = [("schedule", "--requests"), ("schedule", "--deadline")]
 APART = {*REFUSED, ("fit", "--out"), ("measure", "--overwrite")}
-NEVER_USED = {("schedule", "--within"), ("schedule", "--region")}
+NEVER_USED = {("schedule", flag) for flag in ("--within", "--region", "--whole-instances")}
 
 
 @pytest.mark.parametrize(

@@ -31,10 +31,10 @@ def test_the_list_of_commands_cuts_no_summary_short(cli):
     assert "..." not in cli("--help").stdout.split("Commands:")[1]
 
 
-def test_plan_starts_with_five_options(cli):
+def test_plan_starts_with_six_options(cli):
     first = cli("plan --help").stdout.split("Start with:\n")[1].split("\n\n")[0]
     flags = re.findall(r"^  --(\w+)", first, re.MULTILINE)
-    assert flags == ["speed", "ttft", "rate", "gpu", "price"]
+    assert flags == ["speed", "ttft", "rate", "gpu", "cloud", "price"]
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")

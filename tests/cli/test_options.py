@@ -62,6 +62,8 @@ SAMPLES = {
     "spares": (2, SMALL),
     "gpu": ("l40s", SMALL),
     "prices": ("reserved", SMALL | {"gpu": "h100"}),
+    "cloud": ("aws", SMALL),
+    "whole_instances": (False, SMALL | {"gpu": "mi355x"}),
     "spot": (True, LISTED),
     "region": ("west", LISTED),
     "max_gpus": (1, SMALL),
@@ -126,7 +128,7 @@ def test_a_varied_case_is_the_plan_with_that_option(cli, name):
 @pytest.mark.parametrize("name", KEYS)
 def test_a_scenarios_key_asks_what_the_option_asks(tmp_path, name):
     (value, base), scope = SAMPLES[name], PLAN[name].scope
-    line = f"{name} = {str(value).lower() if value is True else repr(value)}\n"
+    line = f"{name} = {str(value).lower() if isinstance(value, bool) else repr(value)}\n"
     tables = {"settings": "", "service": f'[[service]]\nmodel = "{base["model"]}"\n'}
     tables["gpu"] = "[gpu.h100]\n"
     # A trace that is an option would set the file's scale aside.

@@ -26,7 +26,7 @@ def body(path):
 
 
 def test_a_page_gives_the_decision_then_the_reasons_then_the_doubts(cli, tmp_path):
-    plan = cli(f"plan {SMALL} --speed 50 --json --html {tmp_path}/p.html").json
+    plan = cli(f"plan {SMALL} --speed 50 --rate 1 --json --html {tmp_path}/p.html").json
     title = plan["pools"][0]["gpu_title"]
     order = [
         rf"Cheapest: {plan['gpus']} × {title}, \${plan['cost_per_hour']:.2f}",

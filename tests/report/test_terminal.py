@@ -41,7 +41,7 @@ def test_output_fits_80_columns_with_no_colour_in_a_pipe(cli, line):
 
 def test_a_plan_gives_the_decision_then_the_reasons_then_the_doubts(cli):
     text = cli("plan qwen3-32b --gpu h100,h200 --speed 30").stdout
-    order = ["Cheapest:", "to rent", "binds", "memory", "step time", "next best GPU", "Assumed"]
+    order = ["> Lowest per token", "rent", "FP8", "binds", "memory", "step time", "Assumed"]
     assert re.search(".*".join(order), text, re.DOTALL)
 
 

@@ -143,7 +143,7 @@ def test_a_price_that_is_not_one_has_its_cause(price_file, given, cause):
 )
 def test_the_first_screen_has_the_decision_and_a_command_that_runs(cli, asked):
     screen = "\n".join(cli(f"plan {asked}").stdout.splitlines()[:24])
-    for part in ("Cheapest", "a month", "how sure", "next"):
+    for part in ("rent", "a month", "how sure", "next"):
         assert part in screen
     command = screen.replace("\\\n", " ").partition("planner launch")[2].partition("\n")[0]
     assert cli(f"launch {command}").exit_code == 0
@@ -164,7 +164,7 @@ def test_a_jobs_prices_pay_for_its_start_up():
 
 
 def test_capacity_keeps_a_confidence_in_its_rate():
-    asked = {"gpu": "h100", "speed": 20, "weights": "fp8", "confidence": 0.9, "layouts": "all"}
+    asked = {"gpu": "h100", "speed": 20, "weights": "fp8", "confidence": 0.9}
     (row,) = planner.capacity("qwen3-32b", gpus=3, gpu="h100", weights="fp8", confidence=0.9).rows
     assert row.rate == planner.plan("qwen3-32b", max_gpus=3, maximize="rate", **asked).max_rate
 

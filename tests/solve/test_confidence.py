@@ -40,9 +40,11 @@ def test_at_90_percent_the_slow_end_of_the_range_meets_the_target():
 
 
 @pytest.mark.parametrize(("price", "close"), [(4.7, True), (9, False)])
-def test_a_runner_up_within_the_error_is_pointed_out(cli, edited, price, close):
+def test_a_runner_up_within_the_error_is_pointed_out(cli, edited, tmp_path, price, close):
     twin = edited("hardware/h200.toml", name="twin.toml")
-    text = cli(f"plan qwen3-32b --speed 30 --gpu h200,{twin} --price twin={price}").stdout
+    page = tmp_path / "plan.md"
+    cli(f"plan qwen3-32b --speed 30 --gpu h200,{twin} --price twin={price} --markdown {page}")
+    text = page.read_text("utf-8")
     assert ("within the model's error" in text) == close
 
 

@@ -32,7 +32,7 @@ models = st.sampled_from(["qwen3-8b", "qwen3-30b-a3b", "gpt-oss-120b"])
 
 
 def cheapest(model, **options):
-    plan = Solver([question_of(model, options)], Datasheet()).plan()
+    plan = Solver([question_of(model, {"layouts": "all"} | options)], Datasheet()).plan()
     return plan.cost if plan else np.inf
 
 

@@ -64,7 +64,7 @@ def test_a_card_with_no_network_says_why_it_cannot_grow():
     plan = planner.plan("llama-3.1-405b", gpu="l4")
     assert plan.conflict == ("memory",)
     assert "8 × L4" in plan.reason
-    assert "no NIC rate" in plan.reason
+    assert "no RDMA fabric" in plan.reason
 
 
 def test_running_out_of_time_is_not_reported_as_infeasible(monkeypatch):

@@ -11,7 +11,7 @@ QUESTIONS = {
     "one pool": ("qwen3-32b", {**QWEN, "rate": 50, "role": "both"}),
     "separate pools": ("qwen3-32b", {**QWEN, "rate": 50, "role": "split"}),
     "users": ("qwen3-32b", {**QWEN, "users": 500, "role": "split", "budget": 500, "power": 90}),
-    "mixed types": ("qwen3-32b", {**QWEN, "rate": 50, "stock": "h100=20,h200=40"}),
+    "mixed types": ("qwen3-32b", {**QWEN, "rate": 50, "stock": "h100=24,h200=56"}),
     "no demand": ("qwen3-32b", QWEN),
     "a fleet": ("shared-cluster", {}),
 }

@@ -4,7 +4,7 @@ import pytest
 
 import planner
 from planner.solve.program import Program
-from planner.solve.purchases import bill, rentals_for
+from planner.solve.purchases import Use, bill, rentals_for
 from planner.spec.question import Instance, Offer
 
 SMALL = {"engine": "vllm", "kv": "fp8", "role": "split"}
@@ -18,6 +18,7 @@ def test_quick_prompts_beside_long_replies_on_a_million_gpus():
 
 def test_a_budget_is_exact_for_a_cheap_type_beside_a_dear_one():
     options = {"gpu": "h100,l4", "price": "h100=0.000126,l4=100000", "rate": 1000, **SMALL}
+    options["whole_instances"] = False
     gpus = planner.plan("qwen3-8b", **options).gpus
     assert planner.plan("qwen3-8b", budget=gpus * 0.000126, **options).gpus == gpus
     assert not planner.plan("qwen3-8b", budget=(gpus - 1) * 0.000126, **options).pools
@@ -26,7 +27,7 @@ def test_a_budget_is_exact_for_a_cheap_type_beside_a_dear_one():
 def test_the_bill_of_many_dear_instances_fits():
     dear = tuple(Instance(name=str(n), gpus=8, usd_per_hour=1e5 - n) for n in range(1000))
     offer = Offer(gpu=planner.show("h100"), price=1e4, instances=dear)
-    assert bill(rentals_for([offer], [("h100", 8, 2)], {})) == 2 * 99_001
+    assert bill(rentals_for([offer], [Use("chat", 0, 8, 2, False)], {}).rentals) == 2 * 99_001
 
 
 @pytest.mark.parametrize("sense", ["<=", "==", ">="])

@@ -16,7 +16,7 @@ from tests.solve.brute_force import steady_points
 
 MOST = 12
 SMALL = {"gpu": "h100,l40s", "engine": "vllm", "kv": "fp8", "tp": [1, 2], "pp": 1, "max_gpus": MOST}
-SMALL |= {"input": 2000, "output": 200}
+SMALL |= {"input": 2000, "output": 200, "layouts": "all", "mix": True, "whole_instances": False}
 
 jobs = st.fixed_dictionaries(
     {

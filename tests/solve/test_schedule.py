@@ -16,6 +16,7 @@ MODEL, GPUS, MOST = "qwen3-32b", ("h100", "h200"), 12
 SMALL = {
     **{"gpu": GPUS, "engine": "vllm", "kv": "fp8", "overlap": "none", "chunk_tokens": 8192},
     **{"speed": 30, "ttft": "2s", "input": 2000, "output": 300},
+    **{"layouts": "all", "mix": True},
 }
 OFFICE = [0, 0, 0, 1, 1, 2, 4, 8, 15, 22, 30, 28, 20, 24, 29, 26, 18, 12, 9, 6, 4, 3, 2, 1]
 

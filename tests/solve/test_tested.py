@@ -172,8 +172,8 @@ def test_geforce_cards_are_searched_only_if_named():
 
 
 def test_the_headline_is_the_smallest_that_is_nearly_the_cheapest():
-    options = {"gpu": "h200", "speed": 30, "max_gpus": 100_000}
-    plan, strict = (planner.plan("qwen3-32b", within=share, **options) for share in (None, 0))
+    options = {"gpu": "h200", "speed": 30, "max_gpus": 100_000, "layouts": "all"}
+    plan, strict = (planner.plan("qwen3-32b", within=share, **options) for share in (0.05, 0))
     assert plan.gpus <= min(72, strict.gpus)
     assert strict.cost <= plan.cost <= strict.cost * 1.05 * CLOSE
     assert plan.cheapest_per_token.cost_per_million_tokens == pytest.approx(strict.cost, rel=1e-3)
@@ -205,7 +205,7 @@ def test_tp_over_the_network_is_shown_beside_the_cheaper_untested_plan(cli):
     arguments += " --engine sglang"
     plan, wide = (cli(f"{arguments} --json {more}").json for more in ("", "--layouts all"))
     assert plan["with_all_layouts"]["cost_per_hour"] == wide["cost_per_hour"]
-    assert "with --layouts all" in cli(arguments).stdout
+    assert "--layouts all; nobody has run it" in cli(arguments).stdout
 
 
 def test_no_plan_names_the_pin_that_it_was_held_to():

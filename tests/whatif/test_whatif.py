@@ -216,7 +216,7 @@ def test_a_length_with_a_spread_is_ranked_like_for_like():
 
 
 def test_a_kept_deployment_varies_its_traffic_and_terms_but_not_its_choices():
-    plan = planner.plan("qwen3-8b", gpu="h100", speed=30, rate=20)
+    plan = planner.plan("qwen3-8b", gpu="h100", speed=30, rate=20, whole_instances=False)
     vary = {"rate": [plan.gpus * 100], "prefix_hit": [0.5], "owned.h100": [1]}
     (case,) = planner.whatif("qwen3-8b", keep=plan, vary=vary | {"owned_price.h100": [0]}).cases
     assert (case.broken, case.pools[0].workload.prefix_hit) == (("demand",), 0.5)

@@ -119,9 +119,9 @@ def _short_types(solver: Solver, limits: Limits, raised: Limits) -> Iterator[str
 
 def _reason(solver: Solver, conflict: Names) -> str:
     has_one_pool = not (solver.is_fleet or solver.services[0].phases[0].question.is_phase)
-    is_plain = not solver.limits.spares and all(o.is_plain for o in solver.question.offers)
-    if has_one_pool and is_plain and {"memory"} <= set(conflict) <= {"memory", "stock", "budget"}:
-        return _memory_reason(solver, conflict)
+    is_memory = has_one_pool and {"memory"} <= set(conflict) <= {"memory", "stock", "budget"}
+    if is_memory and (reason := _memory_reason(solver, conflict)):
+        return reason
     limits, title = solver.limits, solver.question.model.title
     if solver.is_fleet:
         names = [question.service.name for question in solver.questions]
@@ -151,7 +151,8 @@ def _with_max_length(solver: Solver) -> str:
     return f" with a request of {max(lengths):,} tokens (--max-length)" if lengths else ""
 
 
-def _memory_reason(solver: Solver, conflict: Names) -> str:
+def _memory_reason(solver: Solver, conflict: Names) -> str | None:
+    """None if a replica fits, and it is the spares or the whole instances that do not."""
     question, candidates = solver.question, solver.services[0].phases[0].tree.candidates
     layouts, memory = candidates.layouts, candidates.memory
     limits = without(solver.limits, *set(in_force(solver.limits)) - set(conflict))
@@ -159,13 +160,15 @@ def _memory_reason(solver: Solver, conflict: Names) -> str:
     weights += encoder_bytes(question.model)
     needs = f"{question.model.title} needs {weights / GIB:,.0f} GiB for weights"
     most = solver.room(limits)[layouts.gpu]
+    has_room = (memory.used_at(1) <= memory.total) & (layouts.size <= most)
+    if (has_room & memory.loads).any() or not (layouts.size <= most).any():
+        return None
     row = int(np.argmax(memory.total * layouts.size * (layouts.size <= most)))
     count, gpu = layouts.size[row], layouts.gpus[layouts.gpu[row]]
     held = memory.total[row] * count
     reason = f"{needs}, and {count} × {gpu.title} {'hold' if count > 1 else 'holds'} "
     reason += f"{held / GIB:,.0f}"
-    only_loading = ~memory.loads & (memory.used_at(1) <= memory.total) & (layouts.size <= most)
-    if only_loading.any():
+    if has_room.any():
         reason += ": too little for the 16-bit weights that the engine loads before it quantises"
     elif held > weights:
         load = question.service.workload
@@ -173,7 +176,7 @@ def _memory_reason(solver: Solver, conflict: Names) -> str:
         request += " (--max-length)" if load.max_length else ""
         reason += f": too little for the engine's overhead and {request} too"
     if conflict == ("memory",):
-        cause = "" if gpu.nic_gb_s else ", since no NIC rate is known for it"
+        cause = "" if gpu.nic_gb_s else ", since no RDMA fabric is known to join its machines"
         cause = f" with {question.pins}" if question.pins else cause
         reason += f". That is the largest replica{cause}. Try another --gpu or smaller --weights"
     elif count + 1 <= most[row] < gpu.gpus_per_node:

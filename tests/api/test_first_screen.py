@@ -1,0 +1,67 @@
+"""The ladder and the alternatives: nothing on the page belies what it calls cheapest."""
+
+import shlex
+from itertools import pairwise
+
+import pytest
+
+import planner
+from planner.features.plan.alternative_blocks import others
+
+
+@pytest.mark.parametrize("model", ["deepseek-v3", "gpt-oss-120b", "kimi-k2.5", "qwen3-32b"])
+def test_the_ladder_climbs_to_the_plan(cli, model):
+    answer = cli(f"plan {model} --speed 20 --json").json
+    rows, plan = answer["ladder"], planner.Plan.model_validate(answer)
+    assert 1 <= len(rows) <= 4
+    for key in ("gpus", "cost_per_hour", "cost_per_million_tokens"):
+        assert rows[-1][key] == answer[key]
+    for row in rows:
+        # Replies have 1,000 tokens.
+        per_million = row["cost_per_hour"] / (row["rate"] * 3600 * 1000) * 1e6
+        assert row["cost_per_million_tokens"] == pytest.approx(per_million)
+    for lower, higher in pairwise(rows):
+        assert lower["cost_per_hour"] < higher["cost_per_hour"]
+        assert higher["cost_per_million_tokens"] * 1.1 <= lower["cost_per_million_tokens"]
+    assert not planner.plan(model, speed=20, budget=rows[0]["cost_per_hour"] * 0.999).pools
+    assert plan.next_best.extra_cost >= 0
+
+
+def test_a_small_saving_does_not_buy_a_cluster():
+    assert planner.plan("gpt-oss-120b", speed=20).gpus == 1
+
+
+def test_the_plan_with_no_demand_fits_a_rack_if_one_is_near_the_least_cost():
+    options = {"gpu": "h200", "speed": 30, "max_gpus": 100_000, "layouts": "all"}
+    plan, strict = (planner.plan("qwen3-32b", within=share, **options) for share in (None, 0))
+    assert plan.gpus <= 72
+    assert plan.cost <= strict.cost * 1.1
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        (
+            "deepseek-v3 --speed 20 --gpu b200",
+            {"one_pool", "with_fp4_weights", "with_draft_tokens", "with_unreleased_engine"},
+        ),
+        ("llama-3.1-70b --rate 10 --cloud aws", {"with_fp8_weights", "with_mixed_gpus"}),
+        ("qwen3-8b --rate 1 --gpu mi355x", {"with_any_count"}),
+    ],
+)
+def test_an_alternatives_flags_give_its_cost(cli, asked, expected):
+    plan = planner.Plan.model_validate(cli(f"plan {asked} --json").json)
+    flagged = {name: other for name, other in others(plan).items() if name.startswith("with_")}
+    flagged |= {"one_pool": plan.one_pool} if plan.is_split else {}
+    assert expected <= flagged.keys()
+    for other in (other for other in flagged.values() if other.flags):
+        again = cli(f"plan {asked} {shlex.join(other.flags.split())} --json").json
+        assert again["cost_per_million_tokens"] == pytest.approx(other.cost_per_million_tokens)
+
+
+def test_tensorrt_llm_is_planned_only_when_named():
+    asked = {"model": "deepseek-v3", "speed": 20, "gpu": "b200"}
+    plan, named = planner.plan(**asked), planner.plan(engine="trtllm", **asked)
+    assert named.cost < 0.9 * plan.cost
+    assert {pool.engine for pool in plan.pools} == {"sglang"}
+    assert plan.with_unreleased_engine.flags == "--engine trtllm"
