@@ -31,7 +31,7 @@ def offers_of(
     """
     folder = file.parent if file else Path()
     with located(place=f"{file}, gpu"):
-        in_file = [_gpu_of(name, folder) for name in gpu_tables]
+        in_file = [gpu_of(name, folder) for name in gpu_tables]
         from_file = _distinct(in_file)
     terms: dict[str, GpuTerms] = {}
     for gpu, table in zip(in_file, gpu_tables.values(), strict=True):
@@ -75,10 +75,10 @@ def _names(named: Reference | Sequence[Reference]) -> list[Reference]:
 
 
 def _named(names: Sequence[Reference], known: Mapping[str, Gpu]) -> dict[str, Gpu]:
-    return _distinct([known.get(catalogue.name_of(name)) or _gpu_of(name) for name in names])
+    return _distinct([known.get(catalogue.name_of(name)) or gpu_of(name) for name in names])
 
 
-def _gpu_of(reference: Reference, folder: Path = Path()) -> Gpu:
+def gpu_of(reference: Reference, folder: Path = Path()) -> Gpu:
     """A GPU type, or that of a cloud's instance."""
     instance = catalogue.find_instance(reference)
     return catalogue.find_gpu(instance.gpu if instance else reference, folder)

@@ -49,6 +49,11 @@ def test_an_instance_names_its_cloud_and_is_the_only_size():
     assert (plan.gpus, lines(plan)) == (1, {("aws", "p5.48xlarge"): 1})
 
 
+def test_a_what_if_varies_instances():
+    cases = planner.whatif(vary={"gpu": ["p5.48xlarge", "p5.4xlarge"]}, **SMALL).cases
+    assert [case.cost_per_hour for case in cases] == [55.04, 6.88]
+
+
 def test_a_price_keeps_the_instances():
     plan = planner.plan(gpu="p5.48xlarge", price="h100=2", **SMALL)
     assert (lines(plan), plan.cost_per_hour) == ({("aws", "p5.48xlarge"): 1}, 16)

@@ -21,10 +21,15 @@ def replicas(pools):
     return counted
 
 
+def image_for(plan, format):
+    """TensorRT-LLM has no published image that runs its command."""
+    return "team/trtllm:v1" if format != "script" and plan.lead.engine == "trtllm" else None
+
+
 def launched(plan):
     for format in ("script", "compose", "kubernetes", "kserve"):
         try:
-            yield planner.launch(plan, format=format).text
+            yield planner.launch(plan, format=format, image=image_for(plan, format)).text
         except planner.InputError:
             assert format != "script"
 
@@ -46,11 +51,20 @@ def test_an_audit_of_a_launch_gives_back_its_pools(tmp_path_factory, engine, dat
 def test_an_audit_promises_what_the_plan_did(tmp_path, engine):
     plan = planner.plan("qwen3-32b", gpu="h100", engine=engine, speed=40, rate=10, role="both")
     path = tmp_path / "app.yaml"
-    path.write_text(planner.launch(plan, format="kubernetes").text, encoding="utf-8")
+    launch = planner.launch(plan, format="kubernetes", image=image_for(plan, "kubernetes"))
+    path.write_text(launch.text, encoding="utf-8")
     audit = planner.audit(path)
     assert audit.cost_per_hour == pytest.approx(plan.cost_per_hour)
     assert audit.pools[0].batch == plan.pools[0].batch
     assert audit.speed == pytest.approx(plan.speed)
+
+
+@pytest.mark.parametrize("cloud", ["aws", "nebius"])
+def test_a_clouds_node_label_names_the_gpu(tmp_path, cloud):
+    plan = planner.plan("qwen3-32b", gpu="h200", cloud=cloud, speed=30, rate=1)
+    path = tmp_path / "app.yaml"
+    path.write_text(planner.launch(plan, format="kubernetes").text, encoding="utf-8")
+    assert planner.audit(path).pools[0].gpu == "h200"
 
 
 def test_the_json_of_a_launch_is_a_source(tmp_path):

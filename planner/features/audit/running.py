@@ -260,3 +260,7 @@ def _selected(labels: Mapping[str, str]) -> Iterator[str]:
     for gpu in catalogue.gpus().values():
         if any(gpu.node_labels.get(label) == value for label, value in labels.items()):
             yield gpu.name
+    for cloud in catalogue.clouds().values():
+        if cloud.kubernetes and (node_type := labels.get(cloud.kubernetes.node_label)):
+            sold = cloud.instances.items()
+            yield from (own.gpu for name, own in sold if node_type == (own.node_type or name))

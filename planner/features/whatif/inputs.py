@@ -12,6 +12,7 @@ from planner.features.whatif.answer import Value, Values
 from planner.features.whatif.options import ByInput
 from planner.physics.operators import Timing
 from planner.question.effects import must_be_said, only_about
+from planner.question.offers import gpu_of
 from planner.question.options import PLAN, PlanOptions
 from planner.question.scenario import Source
 from planner.question.table import Option
@@ -214,7 +215,7 @@ class Inputs:
         return parsed
 
     def _find_gpu(self, name: str) -> Gpu:
-        return self._gpus.get(catalogue.name_of(name)) or catalogue.find_gpu(name.strip())
+        return self._gpus.get(catalogue.name_of(name)) or gpu_of(name.strip())
 
 
 def _pairs(given: ByInput, separator: str) -> Iterator[tuple[str, list[object]]]:
