@@ -123,5 +123,6 @@ def _terms(instance: CloudInstance) -> str | None:
     if instance.minimum > 1:
         more = ", in multiples of that" if instance.multiple > 1 else ""
         needs.append(f"at least {instance.minimum} instances{more}")
-    needs += [instance.note] if instance.note else []
+    if instance.by_rack:
+        needs.append("a place in a rack, whose minimum order is not known")
     return listed(needs) if needs else None

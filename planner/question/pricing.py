@@ -48,6 +48,12 @@ class Market:
             skipped = self._list.skipped()
             self.basis = PriceFiles(names=tuple(files), spot=spot, regions=regions, skipped=skipped)
         for name, is_asked in (("spot", spot), ("region", regions)):
+            if is_asked and titles:
+                cause = (
+                    f"the table of {listed(titles)} has no spot prices, and one region for each "
+                    "instance. Give your own with --price, or a price file in place of the cloud."
+                )
+                raise InputError(cause, option=name)
             if is_asked and basis:
                 cause = f"needs a price file: the catalogue has no {name} prices. Set --prices."
                 raise InputError(cause, option=name)
@@ -147,7 +153,7 @@ def _listed_offer(gpu: Gpu, cheapest: Mapping[int | None, Listing], only: int | 
         gpu = known.with_its_fabric(gpu)
     instances = []
     for size, listing in best.items():
-        named = {"name": listing.instance, "usd_per_hour": listing.usd_per_hour}
+        named = {"name": listing.instance, "is_named": True, "usd_per_hour": listing.usd_per_hour}
         changes = named | {"region": listing.region} if listing.instance else {}
         instances.append(_instance(gpu, size, listing.per_gpu).model_copy(update=changes))
     return Offer(gpu=gpu, price=price, quote=quote, instances=tuple(instances))
@@ -156,6 +162,7 @@ def _listed_offer(gpu: Gpu, cheapest: Mapping[int | None, Listing], only: int | 
 def _instance(gpu: Gpu, size: int, price: float) -> Instance:
     return Instance(
         name=f"{size} × {gpu.title}",
+        is_named=False,
         gpus=size,
         usd_per_hour=round(size * price, 10),
         fabric=gpu.node_fabric if size == gpu.gpus_per_node else None,

@@ -35,7 +35,10 @@ def _block(block: blocks.Block) -> str:
         case blocks.Bullets(title, lines):
             return f"## {_text(title)}\n\n{_items(lines)}"
         case blocks.Facts():
-            return "\n".join(f"- {_line(label)}: {_text(value)}" for label, value in block.stated)
+            return "\n".join(
+                f"- {_line(label)}: {_text(value)}" if label else f"  - {_text(value)}"
+                for label, value in block.stated
+            )
         case blocks.Table():
             return _table(block)
         case blocks.Section(title, inner):

@@ -26,10 +26,13 @@ def briefly(plan: Costed, *, with_cloud: bool = False) -> str:
 def in_full(plan: Costed) -> Phrases:
     lines = []
     for line in plan.rentals:
-        holds = f" ({line.gpus} × {_title(plan, line)})" if _has_own_name(line) else ""
+        holds = f" ({line.gpus} × {_title(plan, line)})" if line.is_named else ""
         is_several = line.count > 1 or not line.is_instance
         price = f" at {hourly(line.usd_per_hour)} an hour{' each' if is_several else ''}"
-        lines.append(_counted(plan, line) + holds + _cloud(line) + price)
+        what = _counted(plan, line)
+        if line.is_instance and not line.is_named:
+            what = f"{plural(line.count, 'machine')} of {line.gpus} × {_title(plan, line)}"
+        lines.append(what + holds + _cloud(line) + price)
     paid = sum(line.gpus * line.count for line in plan.rentals)
     if paid > (plan.gpus or 0):
         lines.append(f"with {plan.gpus:,} of the {paid:,} GPUs in use")
@@ -37,9 +40,10 @@ def in_full(plan: Costed) -> Phrases:
 
 
 def needs(plan: Plan) -> str | None:
-    """What must join its machines, and what must share one."""
+    """The terms of its instances, what must join its machines, and what must share one."""
     gpus = {gpu.key: gpu for gpu in plan.inputs.gpus} if plan.inputs else {}
-    return "\n".join([*_fabric(plan, gpus), *_one_machine(plan, gpus)]) or None
+    terms = dict.fromkeys(line.terms for line in plan.rentals if line.terms)
+    return "\n".join([*terms, *_fabric(plan, gpus), *_one_machine(plan, gpus)]) or None
 
 
 def _fabric(plan: Plan, gpus: Mapping[tuple[str, str | None], Gpu]) -> Iterator[str]:
@@ -75,14 +79,10 @@ def _one_machine(plan: Plan, gpus: Mapping[tuple[str, str | None], Gpu]) -> Iter
 def _counted(plan: Costed, line: Rental, *, by_name: bool = True) -> str:
     if not line.is_instance:
         return f"{line.count:,} × {_title(plan, line)}{', owned' if line.kind == 'owned' else ''}"
-    if by_name and _has_own_name(line):
+    if by_name and line.is_named:
         return f"{line.count:,} × {line.kind}"
     machine = f"{line.gpus} × {_title(plan, line)}"
     return machine if line.count == 1 else f"{line.count:,} × ({machine})"
-
-
-def _has_own_name(line: Rental) -> bool:
-    return line.is_instance and not line.kind.startswith(f"{line.gpus} × ")
 
 
 def _title(plan: Costed, line: Rental) -> str:

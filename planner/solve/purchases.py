@@ -127,6 +127,8 @@ def lots_of(offer: Offer) -> list[Lot]:
             cloud=gpu.cloud,
             fabric=instance.fabric,
             kind=instance.name,
+            is_named=instance.is_named,
+            terms=instance.terms,
             gpus=instance.gpus,
             count=MAX_GPUS,
             usd_per_hour=instance.usd_per_hour,
@@ -156,7 +158,7 @@ class Rented(NamedTuple):
 def cheapest_rentals(
     offers: Sequence[Offer], uses: Sequence[Use], stock: Mapping[str, int]
 ) -> Rented | None:
-    """Of equal bills, the one that needs a fabric least and has the fewest instances. None if
+    """Of equal bills, the one that needs a fabric least and rents the fewest units. None if
     nothing within the stock holds the pools."""
     by_offer: dict[int, list[Use]] = defaultdict(list)
     for use in sorted(uses, key=lambda use: use.offer):
@@ -189,7 +191,7 @@ def cheapest_rentals(
     if (cheapest := program.solve(purchases.cost, math.inf)) is None:
         return None
     program.add("tied", purchases.cost, "<=", cheapest.of(purchases.cost) * SLACK)
-    machines = purchases.total(lambda rental: rental.is_instance)
+    machines = purchases.total(lambda rental: rental.kind != "owned")
     simplest = plus(machines, dict.fromkeys(purchases.on_fabric, _gpus(uses)))
     values = (program.solve(simplest, math.inf, hint=cheapest) or cheapest).values
     crossing |= {service for v, service in purchases.on_fabric.items() if values[v]}

@@ -35,7 +35,7 @@ MIXING_SERVICES = 3
 RENTABLE_GPUS = 72
 """One NVLink rack, the most that is rented as a unit."""
 
-_NEGLIGIBLE = 0.03
+NEGLIGIBLE = 0.03
 _REFINEMENTS = 4
 _SHORT_EFFORT = 0.2
 
@@ -222,11 +222,11 @@ class Solver:
         if within is not None or not self.question.keeps_it_small:
             within = self.question.within if within is None else within
             return self._nearly_best(limits, only, best, within)
-        found = self._nearly_best(limits, only, best, USUAL_ERROR, _NEGLIGIBLE)
+        found = self._nearly_best(limits, only, best, USUAL_ERROR, NEGLIGIBLE)
         # Fewer GPUs of a more expensive type would be no easier to rent.
         capped = replace(limits, max_gpus=RENTABLE_GPUS, budget=found.cost)
         if found.gpus > RENTABLE_GPUS and (best := self._best(capped, only)):
-            return self._nearly_best(capped, only, best, USUAL_ERROR, _NEGLIGIBLE)
+            return self._nearly_best(capped, only, best, USUAL_ERROR, NEGLIGIBLE)
         return found
 
     def _nearly_best(

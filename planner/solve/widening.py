@@ -1,7 +1,6 @@
-"""The default space: tested layouts, and any aggregated one for a service that they cannot serve.
+"""The default space: tested layouts, and any aggregated one for a service that none of them holds.
 
-Whether a service widens turns on its model, lengths, SLOs and choices. It never turns on demand,
-spares or a shared limit, or else more traffic or a tighter cap could make a plan cheaper.
+Only memory decides it. If an SLO, the demand or a limit did, asking for more could cost less.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,7 +31,7 @@ def searched(
 ) -> tuple[Solver, Found | None]:
     """A solver of the questions' default space, and what `find` finds with it.
 
-    `find` must find something only where a plan meets the SLOs: that proves that nothing widens.
+    `find` must find something only where a plan exists: that proves that nothing widens.
     `solver_of` makes the solver of a single question, for a caller that reuses them.
     """
     questions = [question.unwidened() for question in questions]
@@ -43,7 +42,7 @@ def searched(
             return Solver(space, timing, progress, built)
         if solver_of:
             return solver_of(space[0])
-        return (_WidenedSolver if space[0].was_widened else Solver)(space, timing)
+        return Solver(space, timing)
 
     solver = None
     try:
@@ -77,7 +76,7 @@ def searched(
 def in_default_space(
     question: Question, timing: Timing, solver_of: SolverOf | None = None
 ) -> Question:
-    """The question, widened if no tested layout has a plan with demand and shared limits lifted."""
+    """The question, widened if no tested layout fits in memory."""
     question = question.unwidened()
     if question.layouts == "all":
         return question
@@ -87,25 +86,8 @@ def in_default_space(
         solver = solver_of(idle) if solver_of else Solver([idle], timing)
     except InputError:
         return question.widened()
-    has_tested_plan = solver.has_plan(_deciding_limits(question, solver.limits))
-    return question if has_tested_plan else question.widened()
+    return question if solver.has_plan(Limits()) else question.widened()
 
 
 def has_plan(solver: Solver) -> bool:
     return solver.has_plan(solver.limits)
-
-
-def _deciding_limits(question: Question, limits: Limits) -> Limits:
-    """Memory and the SLOs. Disaggregation that was asked for widens only for lack of memory."""
-    if question.arrangements == ("split",):
-        return Limits()
-    return Limits(tpot=limits.tpot, ttft=limits.ttft, link_load=limits.link_load)
-
-
-class _WidenedSolver(Solver):
-    """Advice to loosen an SLO must hold when it is followed, and the space may then not widen."""
-
-    def soon_finds_plan(self, limits: Limits) -> bool:
-        if self.has_plan(_deciding_limits(self.question, limits), TESTED):
-            return self.has_plan(limits, TESTED)
-        return self.has_plan(limits)

@@ -33,13 +33,13 @@ class CloudInstance(Spec):
     minimum: int = 1
     multiple: int = 1
     """They are rented at least `minimum` at a time, and in multiples, as a rack is."""
-    note: str | None = None
-    """What else it needs, as a phrase that follows "needs"."""
+    by_rack: bool = False
+    """It is part of a rack, and the least that can be rented is not known."""
 
     @property
     def must_be_named(self) -> bool:
         """Nobody can start it today without a contract, so no search takes it unasked."""
-        return self.by_reservation or self.minimum > 1
+        return self.by_reservation or self.by_rack or self.minimum > 1
 
     def with_its_fabric(self, gpu: Gpu) -> Gpu:
         """The GPU as it is in this instance, a whole node."""

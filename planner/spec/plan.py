@@ -132,6 +132,10 @@ class Rental(Spec):
     cloud: str | None = None
     fabric: Fabric | None = None
     """What can join its machines, whether or not the plan needs that."""
+    is_named: bool = False
+    """Whether `kind` is a cloud's name for the instance."""
+    terms: str | None = None
+    """What it takes to rent it, where that is more than an account."""
 
     @property
     def gpu_key(self) -> tuple[str, str | None]:

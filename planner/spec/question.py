@@ -26,6 +26,8 @@ class Instance(Spec):
     name: str
     gpus: int
     usd_per_hour: float
+    is_named: bool = True
+    """False where `name` only gives its size."""
     region: str | None = None
     fabric: Fabric | None = None
     """What joins it to others. Only a whole node has one."""

@@ -5,6 +5,7 @@ import csv
 import pytest
 
 import planner
+from planner.question.scenario import question_of
 from planner.spec import catalogue
 
 SMALL = {"model": "qwen3-8b", "speed": 30, "rate": 1}
@@ -87,6 +88,24 @@ def test_a_rack_enters_only_when_named_and_then_with_its_minimum():
     }
 
 
+@pytest.mark.parametrize("cloud", catalogue.clouds())
+def test_an_open_search_takes_nothing_that_needs_a_contract(cloud):
+    offers = question_of("qwen3-8b", {"cloud": cloud}).offers
+    assert not {"gb200", "gb300"} & {offer.gpu.name for offer in offers}
+    assert not any(instance.terms for offer in offers for instance in offer.instances)
+
+
+def test_the_first_screen_gives_the_terms_of_a_named_instance(cli):
+    screen = cli("plan qwen3-8b --rate 1 --gpu gb200-4x").stdout.split("next")[0]
+    assert "at least 18 instances" in screen
+    assert "nothing under 72 GPUs holds it" in screen
+
+
+def test_owned_gpus_that_the_cloud_does_not_sell_are_called_owned():
+    plan = planner.plan(cloud="aws", owned="mi300x=8", **SMALL)
+    assert [rental.kind for rental in plan.rentals] == ["owned"]
+
+
 def test_a_reserved_price_is_that_of_the_source_or_the_user(tmp_path):
     (prices := tmp_path / "own.csv").write_text("gpu,price\nh100,4\n")
     day = {"model": "qwen3-8b", "gpu": "h100", "speed": 30, "hourly": [1] * 24}
@@ -107,6 +126,7 @@ def test_a_reserved_price_is_that_of_the_source_or_the_user(tmp_path):
     [
         ("--cloud awz", 'unknown cloud "awz". Did you mean "aws"'),
         ("--cloud gcp --gpu p5.48xlarge", "p5.48xlarge is sold by AWS"),
+        ("--cloud aws --spot", "the table of AWS has no spot prices"),
         ("--cloud aws --gpu mi300x", "no mi300x instance of AWS is known"),
         ("--cloud aws --price p5.48xlarge=30", "For p5.48xlarge, name h100"),
     ],

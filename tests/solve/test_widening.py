@@ -1,4 +1,4 @@
-"""One default space, which no demand and no shared limit changes."""
+"""One default space, which no SLO, demand or shared limit changes."""
 
 import math
 
@@ -18,7 +18,7 @@ TOO_LARGE = {"model": "deepseek-v3", "gpu": "h100", "weights": "bf16", "engine":
 SERVICES = st.sampled_from(
     [
         SPLIT,
-        TOO_FAST,
+        TOO_LARGE,
         {"model": "qwen3-32b", "gpu": "l40s", "speed": 25},
         {"model": "qwen3-30b-a3b", "gpu": "h100", "speed": 60, "ttft": 1},
         {"model": "llama-3.1-405b", "gpu": "h100", "weights": "bf16", "speed": 10},
@@ -61,8 +61,26 @@ def test_with_no_demand_a_cap_never_makes_a_token_cheaper(service, max_gpus):
     assert free.cost <= held.cost * CLOSE
 
 
-@pytest.mark.parametrize("service", [TOO_FAST, TOO_LARGE | {"speed": 20}])
-def test_widening_never_disaggregates(service):
+@pytest.mark.parametrize(
+    ("service", "speeds"),
+    [
+        ({"model": "llama-3.1-405b", "gpu": "h100"}, (20, 28, 29, 35)),
+        ({"model": "llama-3.1-70b", "gpu": "l40s", "cloud": "aws"}, (20, 29, 30)),
+    ],
+)
+def test_a_higher_speed_never_costs_less_where_tested_layouts_end(service, speeds):
+    bills = [bill(planned(service, rate=2, speed=speed)) for speed in speeds]
+    assert bills == sorted(bills)
+    assert bills[0] < bills[-1] == math.inf
+
+
+def test_a_speed_that_only_an_untested_layout_reaches_has_no_plan_and_offers_it():
+    assert "--layouts all" in planned(TOO_FAST, rate=1).allowances
+    assert planned(TOO_FAST, rate=1, layouts="all").untested
+
+
+def test_widening_never_disaggregates():
+    service = TOO_LARGE | {"speed": 20}
     plan, unfenced = (planned(service, rate=100, layouts=space) for space in ("tested", "all"))
     assert (plan.layouts, bool(plan.untested), plan.is_split) == ("all", True, False)
     assert unfenced.is_split
@@ -107,12 +125,11 @@ def test_only_the_service_that_needs_it_widens_in_a_fleet(tmp_path):
     assert planner.plan(path, max_gpus=4, layouts="all").pools
 
 
-def test_advice_to_lower_the_speed_holds_though_that_speed_does_not_widen():
+def test_advice_to_lower_the_speed_holds_in_the_tested_space():
     # DP4 without EP would be a little faster here, and nobody has run it over PCIe.
     service = {"model": "mixtral-8x7b", "gpu": "l40s", "rate": 0.3, "max_gpus": 4}
     plan = planned(service, speed=500)
     (speed,) = (change.value for change in plan.relaxations if change.constraint == "speed")
-    assert plan.layouts == "all"
     assert planned(service, speed=speed).pools
 
 

@@ -40,9 +40,11 @@ def ladder_blocks(plan: Plan) -> list[Block]:
     ]
     workload = plan.services[0].workload
     prompts = ", prompts included" if workload.role == "both" else ""
+    tokens = f"per million {words.token_kind(workload)} tokens{prompts}"
+    spare = f"A plan for --rate keeps {plan.services[0].targets.headroom:.0%} of that traffic spare"
     return [
         Table(list(rows[0]), [list(row.values()) for row in rows], chosen=[len(rows) - 1]),
-        Note(f"At full load, per million {words.token_kind(workload)} tokens{prompts}.", "faint"),
+        Note(f"At full load, {tokens}.\n{spare}.", "faint"),
     ]
 
 

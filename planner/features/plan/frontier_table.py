@@ -32,7 +32,7 @@ def table(frontier: Frontier, chosen: Plan | None) -> Table:
 def records(frontier: Frontier, plan: Plan) -> list[Record]:
     """One for each pool. A plan's own figures stand in its first."""
     with_roles = any(point.is_split for point in frontier.points)
-    with_clouds = len({point.lead.cloud for point in frontier.points}) > 1
+    with_clouds = any(point.lead.cloud for point in frontier.points)
     figures = _figures(frontier, plan)
     blank: Record = dict.fromkeys(figures, "")
     return [

@@ -72,11 +72,12 @@ def _limit(plan: Plan) -> str | None:
         given = {"budget": targets.budget, "stock": targets.max_gpus, "power": targets.power_kw}
         named = [_LIMITS[name] for name, limit in given.items() if limit]
         return " and ".join(named) or "the GPUs that there are"
+    paid = sum(line.gpus * line.count for line in plan.rentals)
+    is_one_order = len(plan.rentals) == 1 and (plan.rentals[0].count == 1 or plan.gpus == 1)
+    if "demand" in plan.binds and is_one_order and paid > (plan.gpus or 0):
+        return f"the sizes on sale: nothing under {paid:,} GPUs holds it"
     if plan.gpus == 1 and "demand" in plan.binds:
         return "no target: one GPU is the least that you can rent"
-    machines = [line.gpus for line in plan.rentals for _ in range(min(line.count, 2))]
-    if "demand" in plan.binds and len(machines) == 1 and machines[0] > (plan.gpus or 0):
-        return f"the sizes on sale: no instance under {machines[0]} GPUs holds it"
     if plan.hours and "demand" in plan.binds:
         return "the deadline: fewer GPUs would end too late"
     if not plan.binds:

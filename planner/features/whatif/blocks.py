@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from planner.features.whatif.answer import OneGpu, Outcome, WhatIf
 from planner.features.whatif.cases import NO_PLAN
 from planner.features.whatif.inputs import readable, spelt_out, typed
-from planner.report import words
+from planner.report import renting, words
 from planner.report.blocks import (
     Block,
     Bullets,
@@ -51,13 +51,6 @@ def _grid(answer: WhatIf) -> Iterator[Block]:
     yield Table(columns, [_row(case, figure) for case in answer.cases])
     if answer.one_gpu:
         yield Note(_one_gpu(answer.one_gpu), "strong")
-    mixes_spaces = len({bool(case.untested) for case in answer.cases if case.pools}) > 1
-    if mixes_spaces and "layouts" not in first:
-        yield Note(
-            "Untested layouts are used only where no tested one meets the SLOs, so a tighter SLO "
-            "can cost less. --layouts all compares every case in one space.",
-            "warning",
-        )
     flips = [
         f"{b.input} = {readable(b.input, b.value)}: {b.below} gives way to {b.above}"
         for b in answer.break_evens
@@ -97,6 +90,9 @@ def _row(case: Outcome, figure: str) -> list[str]:
         + f" {words.layout(pool)}" * (pool.gpus_per_replica > 1 or bool(pool.untested))
         for pool in case.pools
     )
+    paid = sum(line.gpus * line.count for line in case.rentals)
+    if paid > (case.gpus or 0) or case.lead.cloud:
+        plan += f"\nin {renting.briefly(case, with_cloud=True)}"
     return [
         *values,
         plan,

@@ -190,6 +190,8 @@ def _instance(lot: Rental, gpu: Gpu) -> Instance:
     is_node = lot.gpus == gpu.gpus_per_node and not lot.cloud
     return Instance(
         name=lot.kind,
+        is_named=lot.is_named,
+        terms=lot.terms,
         gpus=lot.gpus,
         usd_per_hour=lot.usd_per_hour,
         fabric=gpu.node_fabric if is_node else lot.fabric,

@@ -12,7 +12,7 @@ from planner.solve.explain.other_options import plan_with, with_other_options
 from planner.solve.limits import SLACK, TOLERANCE
 from planner.solve.phase import Only
 from planner.solve.program import OutOfTimeError
-from planner.solve.solver import Solver
+from planner.solve.solver import NEGLIGIBLE, Solver
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
@@ -20,7 +20,6 @@ from planner.spec.gpu import Gpu
 from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Alternative, Costed, Plan, Scarcity
 from planner.spec.units import MILLISECOND
 
-_NEARLY = 1.03
 _UNNOTICED = 0.001
 _TRIED: tuple[Constraint, ...] = ("speed", "first_token", "demand", *SHARED)
 
@@ -103,7 +102,7 @@ def _compact(solver: Solver, best: Plan) -> Plan | None:
     found, gpus = None, best.gpus or 0
     while gpus > 2:
         other = solver.plan(replace(solver.limits, max_gpus=gpus // 2), Only(split=True))
-        if other is None or other.cost > best.cost * _NEARLY:
+        if other is None or other.cost > best.cost * (1 + NEGLIGIBLE):
             break
         found, gpus = other, other.gpus or 0
     return found

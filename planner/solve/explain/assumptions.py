@@ -204,7 +204,7 @@ def _space(questions: Sequence[Question], timing: Timing) -> str:
         is_split = any(own.was_widened and own.arrangements == ("split",) for own in questions)
         is_aggregated = all(own.service.workload.role == "both" for own in questions)
         kind = "aggregated layouts" if is_aggregated and not is_split else "layouts"
-        sizes += f"; untested {kind} too, since the tested ones have no plan on any number of GPUs"
+        sizes += f"; untested {kind} too, since no tested one holds the model"
     if timing.is_measured:
         sizes = "only the shapes and sizes that the tables cover"
     return f"Searched {gpus} with {listed(engines)}; {listed(weights, 'or')} weights; {sizes}."
@@ -215,7 +215,7 @@ def rests_on(questions: Sequence[Question], pools: Sequence[Pool]) -> str | None
         return None
     if untested := dict.fromkeys(phrase for pool in pools for phrase in pool.untested):
         is_forced = any(question.was_widened for question in questions)
-        why = "no tested layout has a plan" if is_forced else "the options allow it"
+        why = "no tested layout holds the model" if is_forced else "the options allow it"
         return f"what no known run has, since {why}: {'; '.join(untested)}"
     models = {question.service.name: question.model for question in questions}
     gpus = [offer.gpu for offer in questions[0].offers]

@@ -141,6 +141,9 @@ def _reason(solver: Solver, conflict: Names) -> str:
         )
     unbounded = "demand" in conflict and not set(SHARED) & set(conflict)
     scope = f", on up to {MAX_GPUS:,} GPUs" * unbounded
+    has_fabric = any(offer.gpu.node_fabric for offer in solver.question.offers)
+    if unbounded and solver.question.arrangements == ("split",) and not has_fabric:
+        scope = ": with no fabric, prefill and decode must share one machine"
     if limits.users and solver.question.mixes and "split" in solver.question.arrangements:
         scope += ", with separate pools each on one GPU type"
     return f"no deployment of {title} {listed(wishes)}{scope}."

@@ -69,7 +69,7 @@ def _sizes(offers: Sequence[Offer]) -> Iterator[str]:
 
 def _is_unnamed(instance: Instance, offer: Offer) -> bool:
     is_even = math.isclose(instance.usd_per_hour, instance.gpus * (offer.price or 0))
-    return is_even and instance.name.startswith(f"{instance.gpus} × ")
+    return is_even and not instance.is_named
 
 
 def _dates(quotes: Iterable[Quote]) -> str:
@@ -100,8 +100,7 @@ def _price_list(offers: Iterable[Offer]) -> str:
 
 def _instance(instance: Instance) -> str:
     gpus = f"{instance.gpus} GPU{'s' * (instance.gpus > 1)}"
-    # An instance that the user described is named after its size.
-    name = gpus if instance.name.startswith(f"{instance.gpus} × ") else f"{instance.name}, {gpus}"
+    name = f"{instance.name}, {gpus}" if instance.is_named else gpus
     terms = f", which needs {instance.terms}" if instance.terms else ""
     where = f" in {instance.region}" if instance.region else ""
     return f"{name} at ${instance.usd_per_hour:,.2f} an hour{where}{terms}"
