@@ -156,4 +156,4 @@ def test_a_pipe_that_takes_only_ascii_still_gets_the_report():
 def test_a_frontier_that_misses_its_target_is_drawn_and_exits_1(cli):
     result = cli("frontier qwen3-8b --gpu h100,l4 --speed 5000 --budget 1")
     assert result.exit_code == 1
-    assert all(text in result.stdout for text in ("No plan:", "┤", "No speed has a plan on h100"))
+    assert all(text in result.stdout for text in ("No plan:", "┤", "has a tested plan on h100"))

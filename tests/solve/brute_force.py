@@ -31,7 +31,9 @@ def steady_points(question, timing=None):
     timing = timing or Datasheet()
     serving = serve(timing(layouts), requests, batch.astype(float))
     sure = margins_for(question, layouts, timing)
-    prefill, cycle = serving.prefill * sure.ttft, serving.cycle * sure.cycle
+    # In a prefill pool, a prompt's time is the whole cycle.
+    slower = sure.cycle if workload.role == "prefill" else sure.ttft
+    prefill, cycle = serving.prefill * slower, serving.cycle * sure.cycle
     busiest_link = np.maximum(serving.traffic.scale_up, serving.traffic.network)
     steady = busiest_link <= targets.link_load * serving.cycle
     if targets.speed:

@@ -173,7 +173,8 @@ def test_a_flat_day_saves_nothing():
 def test_the_baselines_are_what_plan_gives_for_the_peak():
     found = planner.schedule(MODEL, hourly=OFFICE, **SMALL)
     rented, reserved = (
-        24 * planner.plan(MODEL, rate=30, prices=basis, **SMALL).cost_per_hour
+        24
+        * planner.plan(MODEL, rate=30, prices=basis, **SMALL, whole_instances=False).cost_per_hour
         for basis in ("on-demand", "reserved")
     )
     assert found.peak_rented.cost_per_day == pytest.approx(rented)

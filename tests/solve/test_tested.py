@@ -159,7 +159,7 @@ def test_the_search_widens_where_nothing_tested_fits_and_says_so(cli):
     plan = cli(f"plan {arguments} --json").json
     assert plan["layouts"] == "all"
     assert plan["pools"][0]["untested"]
-    assert "no tested layout has a plan" in plan["rests_on"]
+    assert "no tested layout holds the model" in plan["rests_on"]
     assert "(untested)" in cli(f"plan {arguments}").stdout
 
 
@@ -171,7 +171,7 @@ def test_geforce_cards_are_searched_only_if_named():
     assert not searched & {"rtx-4090", "rtx-5090"}
 
 
-def test_the_headline_is_the_smallest_that_is_nearly_the_cheapest():
+def test_the_headline_is_the_lowest_bill_that_is_nearly_the_cheapest():
     options = {"gpu": "h200", "speed": 30, "max_gpus": 100_000, "layouts": "all"}
     plan, strict = (planner.plan("qwen3-32b", within=share, **options) for share in (0.05, 0))
     assert plan.gpus <= min(72, strict.gpus)
@@ -179,9 +179,8 @@ def test_the_headline_is_the_smallest_that_is_nearly_the_cheapest():
     assert plan.cheapest_per_token.cost_per_million_tokens == pytest.approx(strict.cost, rel=1e-3)
     assert plan.cheapest_per_token.gpus < 1000
     assert plan.cheapest_to_rent.cost_per_hour <= plan.cost_per_hour
-    for fewer in range(1, plan.gpus):
-        other = planner.plan("qwen3-32b", within=0, **options | {"max_gpus": fewer})
-        assert other.cost > strict.cost * 1.05
+    lower = planner.plan("qwen3-32b", within=0, budget=plan.cost_per_hour - 0.01, **options)
+    assert lower.cost > strict.cost * 1.05
 
 
 @pytest.mark.parametrize("model", [model.name for model in planner.catalogue().models])
