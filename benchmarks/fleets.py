@@ -17,7 +17,7 @@ MODELS = (
     *("deepseek-v3", "qwen3-235b-a22b", "gpt-oss-120b", "llama-3.1-70b", "qwen3-32b"),
     *("qwen3-30b-a3b", "mixtral-8x7b", "gpt-oss-20b", "llama-3.1-8b", "qwen3-8b"),
 )
-GPUS_PER_SERVICE = 16
+GPUS_PER_SERVICE = 24
 
 
 def scenario(services: int, seed: int = 0) -> str:
