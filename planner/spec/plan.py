@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -93,6 +93,8 @@ class Pool(Replica):
     price: Annotated[float, loaded(0, 1e9)] | None
     """Dollars per GPU-hour: the mean of what the plan pays for this type."""
     cost_per_hour: Figure | None = None
+    batch_limit: Annotated[int, loaded(1, 1_000_000)] | None = None
+    """The cap that is launched: the largest batch that keeps the SLOs and fits."""
     waiting_ms: Figure
     handover_ms: Figure = 0.0
     needs_fabric: bool = False
@@ -100,6 +102,11 @@ class Pool(Replica):
     assured: Assured
     untested: tuple[str, ...] = ()
     """What it has that no run, recipe or published deployment shows."""
+
+    @property
+    def at_limit(self) -> Self:
+        """With its cap as its batch, as a server is set up. The figures stay those of the plan."""
+        return self.model_copy(update={"batch": max(self.batch, self.batch_limit or 0)})
 
 
 def capacity(pools: Sequence[Pool], *, assured: bool = False) -> float:

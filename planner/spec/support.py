@@ -27,6 +27,7 @@ Feature = Literal[
     "eagle",
     "text_only",
     "offload",
+    "prefix_routing",
     "kv_transfer",
     "kv_transport",
     "multi_node",
