@@ -42,6 +42,8 @@ class AttentionShard:
     """Values of the KV dtype that each entry keeps."""
     quantized_bytes: float = 0
     """What an entry takes beyond those, in a cache of fewer than 16 bits."""
+    packable_rope: int | None = None
+    """Its rotated values, if an engine's kernels may pack an entry in a way of their own."""
     tokens_per_entry: float = 1
     kept_tokens: float = math.inf
     attended_entries: float = math.inf
@@ -240,6 +242,7 @@ def _sparse_latent(a: SparseLatent, hidden: int, tp: Number) -> AttentionShard:
     sparse = replace(
         dense,
         kernel=None,
+        packable_rope=a.rope_dim,
         attended_entries=a.top_k,
         prefill_flops_per_pair=dense.decode_flops_per_pair,
     )

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
-from planner.physics.attention import attention_shard
-from planner.physics.layouts import Layouts
+from planner.physics.attention import AttentionShard, attention_shard
+from planner.physics.layouts import Layouts, of_first_row
 from planner.physics.matrices import stored_bytes
 from planner.physics.weights import draft_layers
 from planner.spec.choices import KV_DTYPES
@@ -71,18 +71,34 @@ def layer_caches(layouts: Layouts) -> list[LayerCache]:
     counts = {kind: np.ceil(count / layouts.pp) for kind, count in model.attentions.items()}
     if layouts.draft_tokens.any() and not isinstance(kind := model.draft_layer.attention, Absent):
         counts[kind] = counts.get(kind, 0) + draft_layers(layouts)
-    return [
-        cache
-        for kind, layers in counts.items()
-        for cache in _caches(kind, model.hidden, layouts.tp, layers, value_bytes)
-    ]
+    caches: list[LayerCache] = []
+    for kind, layers in counts.items():
+        shard = attention_shard(kind, model.hidden, layouts.tp)
+        caches += _caches(kind, shard, layers, entry_bytes(layouts, shard), value_bytes)
+    return caches
+
+
+def entry_bytes(layouts: Layouts, shard: AttentionShard) -> Number:
+    """Some kernels keep an entry's rotated part in more bits than the rest, and scales with it."""
+    value_bytes = kv_value_bytes(layouts)
+    plain = shard.entry_bytes(value_bytes)
+    if shard.packable_rope is None:
+        return plain
+
+    def packed(part: str) -> FloatArray:
+        return of_first_row(layouts, "kv_cache", "both", lambda row: row.packed.get(part, 0), 0)
+
+    wider = np.maximum(packed("rope_bytes") - value_bytes, 0)
+    return plain + shard.packable_rope * wider + packed("scale_bytes")
 
 
 def _caches(
-    attention: Attention, hidden: int, tp: Number, layers: FloatArray, value_bytes: Number
+    attention: Attention,
+    shard: AttentionShard,
+    layers: FloatArray,
+    entry: Number,
+    value_bytes: Number,
 ) -> Iterator[LayerCache]:
-    shard = attention_shard(attention, hidden, tp)
-    entry = np.asarray(shard.entry_bytes(value_bytes))
     if math.isfinite(shard.tokens_per_entry):
         yield LayerCache(
             layers,
@@ -93,7 +109,7 @@ def _caches(
             shard.pending_bytes,
         )
     if shard.local_tokens:
-        yield LayerCache(layers, entry, 0, shard.local_tokens, is_recurrent=False)
+        yield LayerCache(layers, np.asarray(entry), 0, shard.local_tokens, is_recurrent=False)
 
 
 def cache_line(layouts: Layouts, context: Number, longest: Number) -> CacheLine:
@@ -116,8 +132,9 @@ def token_bytes(layouts: Layouts, context: Number) -> FloatArray:
 
 def unsharded_sequence_bytes(model: Model, tokens: float, value_bytes: float = 2) -> float:
     """What one sequence keeps over the whole model, by default in 16 bits."""
-    return sum(
-        float(cache.of_sequence(tokens))
-        for kind, count in model.attentions.items()
-        for cache in _caches(kind, model.hidden, 1, np.asarray(count), value_bytes)
-    )
+    caches: list[LayerCache] = []
+    for kind, count in model.attentions.items():
+        shard = attention_shard(kind, model.hidden, 1)
+        entry = shard.entry_bytes(value_bytes)
+        caches += _caches(kind, shard, np.asarray(count), entry, value_bytes)
+    return sum(float(cache.of_sequence(tokens)) for cache in caches)

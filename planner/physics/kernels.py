@@ -8,7 +8,7 @@ import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
 from planner.physics.attention import AttentionShard
-from planner.physics.cache import kv_value_bytes
+from planner.physics.cache import entry_bytes, kv_value_bytes
 from planner.physics.coefficients import Coefficients
 from planner.physics.layouts import Layouts
 from planner.physics.load import Load
@@ -151,7 +151,7 @@ class Kernels:
         c, rates = self._c, self.rates
         value_bytes = kv_value_bytes(self._layouts)
         # The cache is read once for all the positions of a sequence.
-        read = shard.attended(load.context) * shard.entry_bytes(value_bytes)
+        read = shard.attended(load.context) * entry_bytes(self._layouts, shard)
         read = read + load.context * shard.indexed_bytes(value_bytes)
         read = read + (1 + load.positions) * shard.state_bytes
         # The queries that share a KV head are the rows of a tile, which is computed whole.

@@ -65,6 +65,9 @@ class Row(NamedTuple):
     """Whether steps that decode still run as CUDA graphs."""
     hides: dict[str, list[str]]
     """For an overlap within one batch: the operators that run beside each transfer."""
+    packed: dict[str, float]
+    """Where sparse-latent kernels have an entry of their own: the `rope_bytes` of each rotated
+    value, and the entry's `scale_bytes`."""
 
     @property
     def facts(self) -> tuple[str, ...]:
@@ -154,6 +157,7 @@ def _row(engine: Engine, entry: dict[str, Any], groups: dict[str, list[object]])
         decode_tokens=rest.pop("decode_tokens", float("inf")),
         graphs=rest.pop("graphs", True),
         hides=rest.pop("hides", {}),
+        packed=rest.pop("packed", {}),
         unless={fact: frozenset(members(v)) for fact, v in rest.pop("unless", {}).items()},
         when={fact: frozenset(members(values)) for fact, values in rest.items()},
     )

@@ -235,3 +235,36 @@ def test_the_reported_configs_themselves(shared_data, monkeypatch, name, options
     monkeypatch.chdir(shared_data.parent / "cases" / "reports")
     held = planner.estimate(name, **{"input": 1000, "output": 500} | options).memory
     assert getattr(held, key) == pytest.approx(logged, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("engine", "gpu", "kv", "entry"),
+    [
+        # The formats in vLLM's flashmla_sparse.py and SGLang's calculate_mla_kv_cache_dim.
+        ("vllm", "h200", "fp8", 656),
+        ("sglang", "h200", "fp8", 656),
+        ("vllm", "b200", "fp8", 576),
+        ("sglang", "b200", "fp8", 576),
+        ("vllm", "mi355x", "fp8", 576),
+        ("vllm", "b200", "fp4", 352),
+        ("vllm", "h200", "bf16", 1152),
+    ],
+)
+def test_a_sparse_latent_entry_is_packed_as_the_engines_kernels_read_it(engine, gpu, kv, entry):
+    held = planner.estimate("glm-5.2", gpu=gpu, tp=8, kv=kv, engine=engine).memory
+    assert held.kv_bytes_per_token == 78 * entry + 21 * 132
+
+
+def test_a_dense_latent_entry_is_not_packed():
+    held = planner.estimate("deepseek-v3", gpu="h200", tp=8, kv="fp8", engine="vllm").memory
+    assert held.kv_bytes_per_token == 61 * 576
+
+
+def test_vllms_sparse_workspace_grows_with_the_context_limit():
+    """Its source gives 5 × 163,840 × 576 × 2 bytes for a limit of 163,840."""
+    layout = {"gpu": "h200", "tp": 8, "kv": "fp8", "engine": "vllm"}
+    short, long = (
+        planner.estimate("glm-5.2", max_length=limit, **layout).memory.kv_room_gib
+        for limit in (8192, 8192 + 163_840)
+    )
+    assert (short - long) * GIB == pytest.approx(5 * 163_840 * 576 * 2)

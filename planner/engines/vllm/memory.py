@@ -8,11 +8,13 @@ import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
 from planner.physics.budget import Budget, CacheLoad, growth_lines, most_fraction
-from planner.physics.cache import CacheLine, LayerCache, layer_caches
+from planner.physics.cache import CacheLine, LayerCache, layer_caches, token_bytes
 from planner.physics.footprint import Footprint, footprint
 from planner.physics.layouts import Layouts
+from planner.physics.matrices import ACTIVATION_BYTES
 from planner.physics.weights import in_bf16, largest_layer_bytes, unsharding_bytes
 from planner.spec.choices import Role
+from planner.spec.layers import SparseLatent
 from planner.spec.units import GIB
 
 _BLOCK_TOKENS = 64
@@ -22,16 +24,20 @@ _UNCOUNTED_BYTES = 0.5 * GIB
 _PROMPT_STATES = 2
 # Kinds whose layer counts are closer than this are padded to the larger.
 _ALIKE_COUNTS = 1.5
+# Sparse attention's prefill gathers latents into a workspace of this many context limits. Later
+# releases take 2 past 256K tokens, so 5 starts on all of them.
+_WORKSPACE_LIMITS = 5
 
 
 def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
     held, blocks = footprint(layouts, load.role), _Blocks(layouts, load.role)
     held = replace(held, weights=held.weights + unsharding_bytes(layouts, dense=False))
+    room = _room(layouts, held, load.role, fraction)
     return Budget(
         total=held.total,
         weights=held.weights,
         loading=held.runtime + held.weights + _unquantized_layer(layouts),
-        room=_room(layouts, held, load.role, fraction),
+        room=room - _workspace_bytes(layouts, room, load.limit),
         growth=growth_lines(held, held.activations),
         batch=(CacheLine(blocks.running(load.context), blocks.at_most(load.longest)),),
         lone=(CacheLine.flat(blocks.at_most(load.limit)),) if load.limit else (),
@@ -49,6 +55,17 @@ def _room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None)
     most = held.total - _UNCOUNTED_BYTES - margin
     allowed = np.minimum((fraction or most_fraction(layouts)) * held.total, most)
     return np.asarray(allowed - held.resident - held.activations)
+
+
+def _workspace_bytes(layouts: Layouts, room: FloatArray, limit: int | None) -> Number:
+    """With no limit given, it is the highest that could be launched."""
+    model = layouts.model
+    latents = [a.kv_rank + a.rope_dim for a in model.attentions if isinstance(a, SparseLatent)]
+    if not latents:
+        return 0
+    each = _WORKSPACE_LIMITS * max(latents) * ACTIVATION_BYTES
+    storable = room / (token_bytes(layouts, model.max_context) + each)
+    return each * (limit or np.clip(storable, 0, model.max_context))
 
 
 def _unquantized_layer(layouts: Layouts) -> Number:
