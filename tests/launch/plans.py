@@ -31,7 +31,7 @@ def _template():
     return planner.plan("qwen3-8b", gpu="h100", engine="vllm", speed=50)
 
 
-def pool(model, gpu, *, service="chat", replicas=1, prefix_hit=0.0, **settings):
+def pool(model, gpu, *, service="chat", replicas=1, prefix_hit=0.0, batch_limit=None, **settings):
     shape, device = catalogue.find_model(model), catalogue.find_gpu(gpu)
     given = {"weight_dtype": shape.weights.dtype, "batch": 16, "chunk_tokens": 8192} | settings
     deployment = Deployment(gpu=device.name, **given)
@@ -41,6 +41,7 @@ def pool(model, gpu, *, service="chat", replicas=1, prefix_hit=0.0, **settings):
         "gpu_title": device.title,
         "service": service,
         "replicas": replicas,
+        "batch_limit": batch_limit,
         "prefix_hit": prefix_hit,
         "workload": workload.model_copy(update={"prefix_hit": prefix_hit}),
     }

@@ -71,7 +71,8 @@ def _sglang(command, o, experts):
         "dp": dp,
         "ep": int(o.get("--ep-size", 1)) if backend == "none" else stage,
         "pp": int(o.get("--pp-size", 1)),
-        "batch": int(o["--max-running-requests"]) // dp,
+        "batch": int(o.get("--prefill-max-requests", 0)) * int(o.get("--pp-size", 1))
+        or int(o["--max-running-requests"]) // dp,
         "chunk_tokens": int(o["--chunked-prefill-size"]) // dp,
         "kv_dtype": {"bf16": "bf16", "fp8_e4m3": "fp8", "nvfp4": "fp4"}[o["--kv-cache-dtype"]],
         "overlap": next((v for k, v in overlaps.items() if f"--enable-{k}-overlap" in o), "none"),

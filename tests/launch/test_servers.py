@@ -70,7 +70,7 @@ def test_reading_a_command_back_gives_the_plans_layout(engine, data):
     for server in servers(data.draw(plans(engine))):
         got, own = server.read, server.pool
         expected = {n: getattr(own, n) for n in SETTINGS}
-        if server.command.engine == "trtllm":
+        if server.command.engine == "trtllm" or "--prefill-max-requests" in server.options:
             expected["batch"] += -own.batch % own.pp
         assert {n: getattr(got, n) for n in SETTINGS} == expected
         assert got.all_to_all == server.layouts.uses_all_to_all[0]

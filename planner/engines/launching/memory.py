@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from planner.engines import batch_cap
 from planner.engines.memory import budget_of
 from planner.engines.sglang import memory as sglang
 from planner.engines.sglang.memory import Pools
@@ -19,11 +20,8 @@ _CONTEXT_STEP = 256
 # vLLM refuses to start unless one request at the limit fits, and its logs differ from our room by
 # up to 1 GiB. So the limit leaves this share of the room, within these bounds.
 _SPARE_SHARE, _LEAST_SPARE, _MOST_SPARE = 0.08, 0.5 * GIB, GIB
-_FRACTION_MEANS = {
-    "vllm": "of all memory, for weights, activations, CUDA graphs and cache",
-    "sglang": "of the memory free before loading, for weights and cache",
-    "trtllm": "of what weights and activations leave, for the cache",
-}
+# Of 131 vendors' recipes for an SGLang prefill server, 125 give a rank at least so many.
+_LEAST_PREFILL_SLOTS = 16
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,15 @@ class MemorySettings:
     env: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, object] = field(default_factory=dict)
     """Keys of TensorRT-LLM's `kv_cache_config`."""
+    batch: int | None = None
+    """The cap of one DP rank, if not the pool's batch."""
+    spare_slots: int = 0
+    """A rank's further requests, whose KV cache may still be in transit."""
 
 
 def settings_of(pools: Sequence[Pool], layouts: Sequence[Layouts]) -> list[MemorySettings]:
     """For each pool. A request may reach any pool of its service, so they share one limit."""
-    caches = [_Cache(layout, pool) for layout, pool in zip(layouts, pools, strict=True)]
+    caches = [_Cache(own, _capped(own, pool)) for own, pool in zip(layouts, pools, strict=True)]
     limits: dict[str, int] = {}
     for pool, cache in zip(pools, caches, strict=True):
         most = cache.context_limit()
@@ -68,6 +70,13 @@ def longest_request(layouts: Layouts, pool: Pool) -> int:
     return _Cache(layouts, pool).most_tokens(surely=False)
 
 
+def _capped(layouts: Layouts, pool: Pool) -> Pool:
+    """The pool at its limit. That gives way if an edit, or --max-length, has left it too high."""
+    fits = budget_of(layouts, CacheLoad.of(pool.workload, pool.cache_split)).largest_batch()
+    most = min(pool.at_limit.batch, one(fits), one(batch_cap(layouts, pool.role)))
+    return pool.model_copy(update={"batch": max(pool.batch, int(most))})
+
+
 class _Cache:
     def __init__(self, layouts: Layouts, pool: Pool) -> None:
         self._layouts, self._pool = layouts, pool
@@ -91,10 +100,12 @@ class _Cache:
     def settings(self, context: int) -> MemorySettings:
         context = self._pool.workload.max_length or max(context, self._least_limit())
         layouts, load = self._layouts, replace(self._load, limit=context)
-        fraction = self._fraction(context)
-        settings = MemorySettings(context, fraction, tuple(self._notes(context, fraction)))
+        batch, slots = self._pool.batch, self._slots(context)
+        fraction, notes = self._fraction(context, slots), tuple(self._notes(context))
+        spare = slots - self._batch
+        settings = MemorySettings(context, fraction, notes, batch=batch, spare_slots=spare)
         if self._pool.engine == "sglang":
-            flags = Pools(layouts, load).flags(self._batch)
+            flags = Pools(layouts, load).flags(slots)
             notes = (*settings.notes, *_pool_notes(flags))
             return replace(
                 settings, flags=flags, env=sglang.environment(layouts.gpus[0]), notes=notes
@@ -102,6 +113,14 @@ class _Cache:
         if self._pool.engine == "trtllm":
             return replace(settings, config=trtllm.cache_config(layouts.model, load))
         return settings
+
+    def _slots(self, context: int) -> int:
+        """An SGLang prefill server keeps a request's slot until its KV transfer ends, and with no
+        spare one it would idle meanwhile."""
+        if (self._pool.engine, self._pool.role) != ("sglang", "prefill"):
+            return self._batch
+        wanted = max(2 * self._batch, _LEAST_PREFILL_SLOTS)
+        return max(self._batch, int(min(wanted, one(self._budget(context).largest_batch()))))
 
     def _least_limit(self) -> int:
         """That which the workload needs. A prefill server also counts the reply that is asked."""
@@ -119,23 +138,20 @@ class _Cache:
             room -= min(max(_SPARE_SHARE * room, _LEAST_SPARE), _MOST_SPARE)
         return one(budget.lone_at(self._batch)) <= room
 
-    def _fraction(self, context: int) -> float:
+    def _fraction(self, context: int, slots: int) -> float:
         """The least that leaves the room that was planned, found in the engine's own equation."""
 
         def room(fraction: float | None) -> float:
-            return one(self._budget(context, fraction).room_at(self._batch))
+            return one(self._budget(context, fraction).room_at(slots))
 
         steps = range(1, round(MOST_FRACTION * _STEPS))
         # A byte less, for the rounding of two ways to the same figure.
         found = bisect_left(steps, room(None) - 1, key=lambda step: room(step / _STEPS))
         return (found + 1) / _STEPS
 
-    def _notes(self, context: int, fraction: float) -> Iterator[str]:
+    def _notes(self, context: int) -> Iterator[str]:
         pool, most = self._pool, self._layouts.model.max_context
-        yield f"the memory fraction, {fraction}, is {_FRACTION_MEANS[pool.engine]}."
-        if pool.workload.max_length:
-            yield f"requests over {context:,} tokens are refused, as --max-length asks."
-        elif context < most:
+        if context < most and not pool.workload.max_length:
             yield (
                 f"requests over {context:,} tokens are refused: the model takes {most:,}, but the "
                 "cache holds no more with a safe margin. Plan with --max-length for a higher limit."
@@ -155,5 +171,3 @@ def _pool_notes(flags: Mapping[str, object]) -> Iterator[str]:
             "the prefix cache is off: the plan counts on no hits, and it would take five state "
             "slots a request. Plan with --prefix-hit to keep it."
         )
-    if "--swa-full-tokens-ratio" in flags:
-        yield "the sliding layers' pool is sized for the plan's batch and lengths."

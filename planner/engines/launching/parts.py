@@ -101,13 +101,18 @@ class Server:
         return int(self.layouts.size[0])
 
     @property
+    def batch(self) -> int:
+        """The cap of one DP rank. The pool's own batch is the load that the plan expects."""
+        return self.memory.batch or self.pool.batch
+
+    @property
     def chunk_tokens(self) -> int:
         return int(self.layouts.step_tokens(self.pool.role)[0])
 
     @property
     def decode_tokens(self) -> int:
         """The tokens of one DP rank's full batch in a step, drafts included."""
-        return self.pool.batch * (self.pool.draft_tokens + 1)
+        return self.batch * (self.pool.draft_tokens + 1)
 
     @property
     def prompt_tokens(self) -> int:

@@ -1,5 +1,6 @@
 """The commands of SGLang."""
 
+import math
 from collections.abc import Iterator
 
 from planner.engines.launching.parts import Front, Server, Site, Traffic
@@ -109,10 +110,12 @@ def _layout(server: Server) -> dict[str, object]:
 
 def _limits(server: Server) -> dict[str, object]:
     """The batch and the chunk are those of all DP ranks together."""
-    pool = server.pool
+    pool, batch, spare = server.pool, server.batch, server.memory.spare_slots
     return {
         "--quantization": "fp8" if server.weights.quantize else None,
-        "--max-running-requests": pool.batch * pool.dp,
+        "--max-running-requests": (batch + spare) * pool.dp,
+        # Of one rank's step, so that spare slots make no step larger.
+        "--prefill-max-requests": math.ceil(batch / pool.pp) if spare else None,
         "--cuda-graph-max-bs-decode": _graph_batch(server),
         "--chunked-prefill-size": server.chunk_tokens * pool.dp,
         "--context-length": server.memory.context,
@@ -123,15 +126,15 @@ def _limits(server: Server) -> dict[str, object]:
 def _graph_batch(server: Server) -> int | None:
     """Graphs are captured only for batches that split evenly over TP and microbatches. With none
     as large as the batch, SGLang would decode without them, or not start."""
-    pool = server.pool
+    pool, batch = server.pool, server.batch
     step = (pool.tp if pool.dp > 1 else 1) * (2 if pool.overlap == "two-microbatch" else 1)
-    return pool.batch + -pool.batch % step if pool.batch % step else None
+    return batch + -batch % step if batch % step else None
 
 
 def _features(server: Server) -> dict[str, object]:
     """Prefix caching has no flag: it is on unless it is turned off."""
     pool = server.pool
-    features: dict[str, object] = {}
+    features: dict[str, object] = {"--enable-metrics": True}
     if pool.draft_tokens:
         eagle = server.model.eagle
         features |= {

@@ -95,7 +95,7 @@ def notes(server: Server) -> Iterator[str]:
 
 def _microbatch(server: Server) -> int:
     """Its batch size is that of one step, and a pipeline has a step in flight for each stage."""
-    return math.ceil(server.pool.batch / server.pool.pp)
+    return math.ceil(server.batch / server.pool.pp)
 
 
 def _config(server: Server) -> dict[str, object]:

@@ -93,7 +93,7 @@ def _limits(server: Server) -> dict[str, object]:
     needs_graphs = pool.role != "prefill" and tokens > _DEFAULT_GRAPH_TOKENS
     return {
         "--quantization": "fp8" if server.weights.quantize else None,
-        "--max-num-seqs": pool.batch,
+        "--max-num-seqs": server.batch,
         "--max-num-batched-tokens": server.chunk_tokens,
         "--max-model-len": server.memory.context,
         "--gpu-memory-utilization": server.memory.fraction,
