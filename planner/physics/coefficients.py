@@ -68,7 +68,7 @@ def covered(calibration: Calibration, layouts: Layouts) -> BoolArray:
 def calibrated(
     coefficients: Coefficients, calibration: Calibration, layouts: Layouts
 ) -> Coefficients:
-    benchmarked = covered(calibration, layouts)
+    benchmarked = covered(calibration, layouts) | calibration.everywhere
     return scaled(
         coefficients, {f: np.where(benchmarked, v, 1) for f, v in calibration.factors.items()}
     )

@@ -44,7 +44,9 @@ class Datasheet:
 
     def describe(self, gpus: Iterable[str]) -> list[str]:
         notes = ["Times come from data sheets and fitted coefficients. Ranges hold 80% of runs."]
-        if calibration := self.calibration:
+        if (calibration := self.calibration) and calibration.everywhere:
+            notes.append(f"All times are corrected by those measured on {calibration.gpu}.")
+        elif calibration:
             notes.append(
                 f"The calibration, from runs of {calibration.model}, applies only to "
                 f"{calibration.gpu} with {listed(calibration.engines, 'or')}."

@@ -2,14 +2,16 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
 from planner.readers import configs
 from planner.readers.configs.reading import CONFIG
 from planner.spec import catalogue
-from planner.spec.catalogue import Reference, find_checkpoint
+from planner.spec.catalogue import Reference, find_checkpoint, find_tuning
+from planner.spec.choices import Dtype
 from planner.spec.errors import InputError, located, unknown
 from planner.spec.files import user_path
-from planner.spec.model import Model
+from planner.spec.model import Model, PublishedFormat, Variant
 
 SEE_MODELS = (
     'Run "planner list" for the catalogue, or give a TOML file, a config.json or a Hugging Face '
@@ -55,6 +57,17 @@ def as_served(model: Model, draft: str | None, text_only: bool | None) -> Model:
                 )
         found = configs.draft_of(config, source, model).model_copy(update={"inferred": misnamed})
         return model.model_copy(update={"draft": found})
+
+
+def in_checkpoint(model: Model, checkpoint: str, weights: Dtype | None) -> Model:
+    """The model as that checkpoint alone: the published conversions are not of a fine-tune."""
+    model, variant = find_tuning(checkpoint, [model]) or (model, None)
+    weights = weights or model.weights.dtype
+    if variant is None and weights != model.weights.dtype:
+        usual = model.stored_forms(weights, on_rocm=False)[0].format
+        variant = Variant(source=checkpoint, format=cast(PublishedFormat, usual))
+    source, variants = (None, (variant,)) if variant else (checkpoint, ())
+    return model.model_copy(update={"source": source, "variants": variants, "siblings": ()})
 
 
 def _is_config(text: str, path: Path, repository: str | None) -> bool:

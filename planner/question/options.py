@@ -15,7 +15,7 @@ from planner.spec.base import Name, one_of, one_or_more, split_commas
 from planner.spec.catalogue import Reference
 from planner.spec.choices import BASES, Aim, Arrangement, Dtype, Engine, KvDtype, Overlap, Space
 from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens, Ways
-from planner.spec.model import is_usable
+from planner.spec.model import Source, is_usable
 from planner.spec.replay import Percentile
 from planner.spec.scenario import (
     HOURS,
@@ -458,6 +458,8 @@ class Service(_OfService[Never, Never, Never, Never, Never]):
 
     name: Name | None
     model: Annotated[str, Option(is_required=True)]
+    checkpoint: Source | None
+    checkpoint_weights: Dtype | None
     percentile: Annotated[
         Percentile | None,
         Option("N", "Size by replay, so that the targets hold at this one, such as 99.", MARGINS),

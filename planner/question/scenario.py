@@ -12,7 +12,7 @@ from pydantic import Field
 
 from planner.question.bare_times import BareTimes
 from planner.question.effects import Asked, Sought, no_effect, unused_notes
-from planner.question.models import as_served, resolve_model
+from planner.question.models import as_served, in_checkpoint, resolve_model
 from planner.question.offers import offers_of
 from planner.question.options import (
     GPU_TERMS,
@@ -30,6 +30,7 @@ from planner.question.table import Option, given, nested, parsed, refuse_unknown
 from planner.question.timing import DECODE_ONLY, measured_gpus, on_calibrated_engines, role_with
 from planner.spec import catalogue
 from planner.spec.base import FormatVersion, Spec
+from planner.spec.calibration import Calibration
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, in_table, listed, located, unknown
 from planner.spec.files import from_file, read_toml
@@ -80,6 +81,7 @@ class Scenario(Settings):
         Option(kind=dict[str, nested(GpuTerms)]),
     ]
     whatif: Variations | None
+    correction: Calibration | None
 
 
 def read_scenario(file: Path) -> Scenario:
@@ -131,8 +133,9 @@ class Source:
             self.scenario = read_scenario(self.file)
         else:
             only = parsed(Service, {"model": os.fspath(reference)})
-            self.scenario = Scenario(
-                **parsed(Settings, {}), format=1, service=(only,), gpu=None, whatif=None
+            tables: dict[str, Any] = dict.fromkeys(["gpu", "whatif", "correction"])
+            self.scenario = cast(
+                Scenario, {**parsed(Settings, {}), **tables, "format": 1, "service": (only,)}
             )
         self._bare_times = BareTimes(self.file)
 
@@ -163,6 +166,8 @@ class Source:
             if "model" in changes:
                 model = self._model(changes["model"], Path())
                 name = service["name"] or model.name
+            elif service["checkpoint"]:
+                model = in_checkpoint(model, service["checkpoint"], service["checkpoint_weights"])
             with located(place=place), in_table(place, options):
                 if service["requests"] and len(picked) > 1:
                     cause = "a batch job is planned alone. Name it with --service."
@@ -228,6 +233,7 @@ class Source:
             "mix": scenario["mix"],
             "time_limit": scenario["time_limit"],
             "layouts": scenario["layouts"],
+            "correction": scenario["correction"],
         }
         # Kernel tables reproduce a published method, which asks for the strict optimum.
         if scenario["within"] is not None or kernels:

@@ -28,7 +28,10 @@ def service_fields(service: Service, name: str, model: Model, settings: Settings
     service, workload, traffic, notes = demand_of(service, model, role)
     workload = with_max_length(workload, model, service["max_length"])
     draft_tokens, acceptance = _drafts(service, model)
-    weights = tuple(dict.fromkeys(service["weights"] or [model.weights.dtype]))
+    stored = (
+        model.variants[0] if service["checkpoint"] and model.variants else model.weights
+    ).dtype
+    weights = tuple(dict.fromkeys(service["weights"] or [stored]))
     startup = _startup(service, model, weights)
     return {
         "service": ServiceSummary(

@@ -88,7 +88,10 @@ def timing_of(
     calibration: Reference | None = None,
     *,
     strict: bool = False,
+    correction: Calibration | None = None,
 ) -> Timing:
+    if kernels is None and calibration is None:
+        return Datasheet(calibration=correction)
     if kernels is None:
         timing = datasheet_with(calibration)
         fitted = timing.calibration

@@ -3,6 +3,7 @@
 from typing import Self
 
 from planner.spec.base import Spec
+from planner.spec.calibration import Calibration
 from planner.spec.choices import (
     Arrangement,
     Basis,
@@ -132,6 +133,8 @@ class Question(Spec):
     """The chance of each draft token, once those before it are accepted; None for the default."""
     hourly: tuple[float, ...] = ()
     """The day's rates, where the service has them. Its own rate is then their peak."""
+    correction: Calibration | None = None
+    """The scenario's own calibration, which holds unless another is given."""
     time_limit: float = 60.0
     mix: bool | None = None
     """Whether a service may run on several GPU types; None for wherever GPUs are limited."""

@@ -98,7 +98,7 @@ def calibrate(
     doubts += [*left_out, *_far_off(figures), *misses]
     errors = cross_validate(cases, defaults)
     if target:
-        write_toml(target, calibration.model_dump(), _HEADER)
+        write_toml(target, calibration.model_dump(exclude={"everywhere"}), _HEADER)
     return Calibrated(
         calibration=calibration,
         file=out and os.fspath(out),

@@ -204,4 +204,5 @@ def frontier(
 
 def timing_for(question: Question, options: PlanOptions) -> Timing:
     gpus = [offer.gpu for offer in question.offers]
-    return timing_of(options.get("kernels"), gpus, options.get("calibration"))
+    kernels, calibration = options.get("kernels"), options.get("calibration")
+    return timing_of(kernels, gpus, calibration, correction=question.correction)

@@ -7,6 +7,7 @@ its figures, such as `gpu.h200.nic`.
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from planner.features.plan.api import timing_for
 from planner.features.whatif import saved_deployment
 from planner.features.whatif.answer import Value, Values
 from planner.features.whatif.options import ByInput
@@ -16,7 +17,6 @@ from planner.question.offers import gpu_of
 from planner.question.options import PLAN, PlanOptions
 from planner.question.scenario import Source
 from planner.question.table import Option
-from planner.question.timing import timing_of
 from planner.report.words import given
 from planner.spec import catalogue
 from planner.spec.base import key_name
@@ -189,7 +189,7 @@ class Inputs:
     def _timing(self, question: Question) -> Timing:
         gpus, options = [offer.gpu for offer in question.offers], self._options
         if (key := tuple(gpu.name for gpu in gpus)) not in self._timings:
-            self._timings[key] = timing_of(options.get("kernels"), gpus, options.get("calibration"))
+            self._timings[key] = timing_for(question, options)
         return self._timings[key]
 
     def _parsed(self, given: ByInput, separator: str) -> dict[str, list[Value]]:
