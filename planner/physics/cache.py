@@ -89,7 +89,7 @@ def entry_bytes(layouts: Layouts, shard: AttentionShard) -> Number:
         return of_first_row(layouts, "kv_cache", "both", lambda row: row.packed.get(part, 0), 0)
 
     wider = np.maximum(packed("rope_bytes") - value_bytes, 0)
-    return plain + shard.packable_rope * wider + packed("scale_bytes")
+    return np.asarray(plain + shard.packable_rope * wider + packed("scale_bytes"))
 
 
 def _caches(

@@ -27,6 +27,11 @@ def cases(root):
                 "hit": 0.25,
             },
         ),
+        ("defaults/rate-limited.csv", {"rate": 10, "input": 2000, "output": 300}),
+        ("defaults/no-usage.csv", {"rate": 10, "input": 2000, "output": 300}),
+        ("defaults/minutes-only.csv", {"rate": 5}),
+        ("strangers/gateway-export.jsonl", {"requests": 3, "input": 900, "output": 120}),
+        ("strangers/usage-buckets.jsonl", {"input": 2000, "output": 400, "hit": 0.75}),
         ("reports/anthropic-requests.jsonl", {"input": 34_610, "hit": 0.96}),
         ("reports/litellm-spend-logs.json", {"requests": 24, "input": 1407, "output": 268}),
         ("reports/repeated-usage-lines.jsonl", {"requests": 20, "input": 37_394}),
@@ -52,7 +57,7 @@ def test_times_that_lost_their_hours_are_refused(cases):
 
 def test_two_models_are_named_and_rejections_counted_apart(cases):
     facts = planner.show(cases / "inputs/two_models.csv")
-    assert facts.skipped == {"rejected or failed": 3}
+    assert "turned away or lack a length: 3." in facts.warnings[1]
     assert all(word in facts.warnings[0] for word in ("tagger", "chat-large", "--trace-model"))
 
 

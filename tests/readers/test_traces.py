@@ -68,9 +68,9 @@ def test_mooncake_has_its_published_reuse(shared_data, name, rows, reuse):
     assert 2 < facts.rate < 5  # The whole files have 3.4 and 3.9 req/s.
 
 
-def test_burstgpt_has_one_failed_row_and_counts_from_midnight(shared_data):
+def test_burstgpt_keeps_its_failed_row_and_counts_from_midnight(shared_data):
     trace = load_trace(shared_data / "samples" / "burstgpt_1_head.csv")
-    assert (len(trace), trace.skipped, trace.starts_at) == (29, {"with no output (failed)": 1}, 5)
+    assert (len(trace), trace.skipped, trace.starts_at) == (30, {}, 5)
 
 
 VARIANTS = {
@@ -157,15 +157,10 @@ def test_a_column_of_cached_tokens_is_taken_as_it_is(read):
     assert list(read("t,in,out,cached_tokens\n0,90,1,\n1,90,1,64\n").cached) == [0, 64]
 
 
-def test_skipped_rows_are_counted_by_reason(read):
+def test_only_a_row_with_no_time_is_skipped(read):
     trace = read(CLEAN + "70,0,0\n71,5,0\n72,0,5\n73,N/A,5\n74,5\n,5,5\n")
-    assert requests(trace) == REQUESTS
-    assert trace.skipped == {
-        "with no output (failed)": 2,
-        "with no input": 1,
-        "with a length missing": 2,
-        "with no time": 1,
-    }
+    assert list(trace.arrival) == [0, 1.5, 64, 70, 71, 72, 73, 74]
+    assert trace.skipped == {"with no time": 1}
 
 
 def test_a_last_line_that_is_still_being_written_is_skipped(read):
@@ -239,8 +234,10 @@ def test_keys_and_spellings_may_change_between_batches(read, monkeypatch):
 
 
 def test_a_file_of_many_batches_and_pieces_loses_no_row(read):
-    trace = read("time,input,output\r\n" + "".join(f"{t},100,{t % 7}\r\n" for t in range(98_000)))
-    assert (len(trace), trace.output.sum()) == (84_000, 14_000 * 21)
+    trace = read(
+        "time,input,output\r\n" + "".join(f"{t},100,{t % 7 + 1}\r\n" for t in range(98_000))
+    )
+    assert (len(trace), trace.output.sum()) == (98_000, 14_000 * 28)
 
 
 def test_a_file_is_read_once_until_it_changes(tmp_path):

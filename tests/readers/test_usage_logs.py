@@ -60,12 +60,12 @@ def test_a_gateways_list_of_requests(log, wrap):
         for s in (5, 3, 0)
     ]
     facts = planner.show(log(json.dumps(wrap(rows), indent=1), "spend.json"))
-    assert (facts.requests, facts.rate, facts.skipped) == (2, 0.5, {"rejected or failed": 1})
+    assert (facts.requests, facts.rate, facts.skipped) == (3, 0.4, {})
 
 
 def test_models_are_pooled_under_a_warning_or_picked(log):
     pooled, big = planner.show(path := log(MODELS)), planner.show(path, trace_model="BIG")
-    assert pooled.skipped == {"rejected or failed": 1}
+    assert pooled.requests == 20
     assert all(word in pooled.warnings[0] for word in ("big", "small", "--trace-model"))
     assert (big.requests, big.input.mean, big.warnings) == (10, 900, ())
     with pytest.raises(InputError, match=r'no model "huge". It has small'):
@@ -100,7 +100,18 @@ def test_cached_tokens_are_within_the_input_unless_that_is_called_uncached(log, 
         ("t,end,requests,in,out\n60,0,3,90,90\n", "not the end"),
         ("t,requests,in,out\n0,3e8,9e9,9e9\n60,1,5,5\n", "1,000,000 requests a second"),
         ("t,requests,in,out\n0,3,90,90\n", "one period"),
-        ("date,in,out\n2026-03-01,9e8,9e6\n", "If the rows are totals"),
+        ("t_s,in,out\n0,5,5\n7,9e8,9e6\n", "line 3, in: .* If the rows are totals"),
+        ("t_s,in,cached,out\n0,12,900,9\n7,950,900,9\n", 'call it "uncached_input_tokens"'),
+        ("t_s,requests,input_len,output_len\n0,6,900,90\n60,6,900,90\n", "look like means"),
+        ("t_s,requests,in,out\n0,600,900,90\n60,600,900,90\n", "look like means"),
+        ("t_s,requests,in,out\n0,6,900,90\n60,6,900,90\n60,6,900,90\n", "delete the repeats"),
+        ("t_s,requests,in,out\n0,6,900,90\n60,,900,90\n", "line 3, requests: .* no count"),
+        ("t_s,in,out,status\n0,900,0,429\n7,900,0,503\n", "no served request"),
+        pytest.param(
+            "time,in,out\n" + "".join(f"{107 * t},9,9\n" for t in range(300)),
+            'Call it "time_s" or "time_ms"',
+            id="milliseconds with no unit",
+        ),
     ],
 )
 def test_what_cannot_be_read_rightly_is_refused(log, content, message):
@@ -171,23 +182,21 @@ def test_ids_from_a_few_numbers_are_no_repeats(log):
     assert planner.show(log("id,t_s,in,out\n" + rows)).requests == 9
 
 
-@pytest.mark.parametrize(
-    ("content", "warning"),
-    [
-        ("time,in,out\n5/29/2026 0:03,9,9\n5/29/2026 0:04,9,9\n", "a whole minute"),
-        (f"time,count,in,out\n{START},60,9,9\n{START + 3600},60,9,9\n", "a whole hour"),
-        ("date,in,out\n2026-03-01,9,9\n2026-03-02,9,9\n", "a whole day"),
-        ("t_s,in,cached,out\n0,12,900,9\n7,950,900,9\n", 'than "in", cut to it: 1.'),
-        ("t_s,requests,input_len,output_len\n0,6,900,90\n60,6,900,90\n", "read as sums"),
-        ("t_s,requests,in,out\n0,600,900,90\n60,600,900,90\n", "read as sums"),
-        ("t_s,requests,in,out\n0,6,900,90\n60,6,900,90\n60,6,900,90\n", "all counted: 1."),
-        (MODELS, "models are pooled"),
-    ],
-)
-def test_rows_that_may_mean_something_else_get_a_warning(log, content, warning):
-    assert any(warning in w and WARNING not in w for w in planner.show(log(content)).warnings)
-    plan = planner.plan("qwen3-8b", gpu="h100", trace=log(content), scale=100)
-    assert any(warning in note and WARNING in note for note in plan.assumptions)
+def test_a_plan_warns_that_models_were_pooled(log):
+    plan = planner.plan("qwen3-8b", gpu="h100", trace=log(MODELS))
+    assert any("models are pooled" in note and WARNING in note for note in plan.assumptions)
+
+
+def test_bare_input_and_output_leave_out_the_keys_named_after_them(log):
+    usage = {"input": 500, "input_cached_tokens": 1500, "output": 100}
+    usage["output_reasoning_tokens"] = 300
+    facts = planner.show(log("".join(json.dumps({"t_s": t, "u": usage}) + "\n" for t in (0, 7))))
+    assert (facts.input.mean, facts.output.mean, facts.prefix_reuse) == (2000, 400, 0.75)
+
+
+def test_ids_with_no_time_are_a_plain_error(log):
+    with pytest.raises(InputError, match='no key for "time"'):
+        planner.show(log('{"request_id": "a", "in": 5, "out": 5}\n', "log.jsonl"))
 
 
 def test_a_launch_says_that_models_were_pooled(log):
@@ -196,7 +205,7 @@ def test_a_launch_says_that_models_were_pooled(log):
 
 def test_a_length_beside_a_log_keeps_the_notes_on_its_reading(log):
     plan = planner.plan("qwen3-8b", gpu="h100", trace=log(MODELS.replace("t_s", "t")), output=50)
-    assert "Rows skipped: 1 rejected or failed." in plan.assumptions
+    assert any("turned away or lack a length: 1." in note for note in plan.assumptions)
     assert any("read as seconds" in note for note in plan.assumptions)
 
 

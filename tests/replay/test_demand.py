@@ -17,7 +17,7 @@ Z99 = 2.32635
 @pytest.fixture
 def log(tmp_path):
     path = tmp_path / "log.csv"
-    path.write_text("t,input,output,cached\n0,100,100,0\n1,1000,300,600\n4,1900,200,0\n5,9,0,0\n")
+    path.write_text("t,input,output,cached\n0,100,100,0\n1,1000,300,600\n4,1900,200,0\n,9,9,0\n")
     return path
 
 
@@ -41,7 +41,7 @@ def test_a_trace_gives_the_rate_and_the_workload(log):
     assert (own.targets.rate, own.traffic.trace, own.traffic.scale) == (2, str(log), 4)
     assert (load.input, load.output, load.longest, load.prefix_hit) == (1000, 200, 2100, 0.2)
     assert load.context == pytest.approx((150 * 100 + 1150 * 300 + 2000 * 200) / 600)
-    assert "Rows skipped: 1 with no output (failed)." in question.notes
+    assert "Rows skipped: 1 with no time." in question.notes
     assert service(trace=log, prefix_hit=0).workload.prefix_hit == 0
 
 

@@ -50,7 +50,7 @@ _PATTERNS = {
         _time("(request)?(arrival|arrived|received)(at|time|timestamp)?"),
         _time("(request)?(start|started|starting|sent|submit|submitted)(at|time|timestamp)?"),
         _time("(request|event)?(timestamp|datetime|ts)|timegenerated"),
-        _time("(created|creation)(at|time)?"),
+        _time("(request)?(created|creation)(at|time)?"),
         _time("(event|relative)?time|t|offset|epoch|unix|when"),
         _time("requesttime|elapsed(time)?"),
         f"(?P<unit>{_ANY_UNIT})",
@@ -86,6 +86,8 @@ _PATTERNS = {
         f"{_COUNT}successfulrequests",
         f"{_COUNT}(model|api)?(requests|calls)|(request|call)s?count",
     ],
+    "failed": [f"{_COUNT}failedrequests"],
+    "reasoning": ["outputreasoning(tokens)?"],
     "model": ["model(name)?", "model(version|id|group)"],
     "status": ["(http|response)?status(code)?"],
     "id": ["(message|response)id", "requestid", "id"],
@@ -107,9 +109,16 @@ def named(titles: list[str]) -> list[str]:
         found = (t for pattern in patterns for t in plain if re.fullmatch(pattern, t))
         if best := next((t for t in found if not names[plain.index(t)]), None):
             names = [field if t == best else name for t, name in zip(plain, names, strict=True)]
-    input = plain[names.index("input")] if "input" in names else ""
+    titled = dict(zip(names, plain, strict=True))
+    input = titled.get("input", "")
+    # These two are within their neighbours, but for LiteLLM's counts and Langfuse's bare names.
+    is_apart = {
+        "failed": "successful" in titled.get("requests", ""),
+        "reasoning": titled.get("output") == "output",
+    }
+    names = [name if is_apart.get(name, True) else "" for name in names]
     has_cached_alone = "cached" in names and "cache_read" not in names
-    if is_uncached(input):
+    if is_uncached(input) or (input == "input" and titled.get("cached", "").startswith("input")):
         names = ["cache_read" if n == "cached" and has_cached_alone else n for n in names]
     elif "prompt" in input or input.startswith("genai") or has_cached_alone:
         # OpenAI's input includes the cache, and gateways keep Anthropic's names beside such a one.

@@ -6,40 +6,30 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
-from planner.physics.arrays import FloatArray, IntArray
+from planner.physics.arrays import BoolArray, FloatArray, IntArray
 from planner.readers.delimited import unread_notes
-from planner.readers.traces import suspicions
+from planner.readers.traces import periods, suspicions, unserved
 from planner.readers.traces.batch import Batch, Records
-from planner.readers.traces.choosing import Choice, repeats, reply_keys
-from planner.readers.traces.columns import BESIDE_INPUT, is_uncached
+from planner.readers.traces.choosing import (
+    Choice,
+    are_other_events,
+    have_failed,
+    repeats,
+    reply_keys,
+)
+from planner.readers.traces.columns import BESIDE_INPUT, is_uncached, unit_in
 from planner.readers.traces.numbers import Numbers
 from planner.readers.traces.prefixes import Blocks, cached_tokens
 from planner.readers.traces.times import Clock, Times
 from planner.readers.traces.totals import Totals
 from planner.readers.traces.trace import Trace
 from planner.spec.errors import InputError, listed
-from planner.spec.units import DAY, HOUR, MAX_TOKENS
+from planner.spec.units import DAY, MAX_TOKENS
 
 MAX_YEARS = 10
 
-_COUNTS = ("input", "output", "cached", "requests")
-_MAX_TOTAL = 10**14
-_PERIODS = {"day": DAY, "hour": HOUR, "minute": 60.0}
-
-
-def _whole_period(times: FloatArray, offset: float | None) -> str | None:
-    """The longest that all the times start, in UTC or in their zone. It is judged to the second,
-    as a spreadsheet's days are no finer."""
-    for name, period in _PERIODS.items():
-        # The first few settle it for most logs, with no copy of all.
-        if any(
-            not any((np.rint(some + shift) % period).any() for some in (times[:100], times))
-            for shift in {0, offset or 0}
-        ):
-            return name
-    return None
+_COUNTS = ("input", "output", "cached", "requests", "failed")
 
 
 class Gathering:
@@ -66,7 +56,7 @@ class Gathering:
                 (times := Times(self.records, self.numbers)).add(batch, with_ends=True)
                 starts, ends, offset, _ = times.clock(None)
                 if ends is not None and offset is not None and (ends > starts).all():
-                    return bool(_whole_period(np.concatenate([starts, ends]), offset))
+                    return bool(periods.whole_period(np.concatenate([starts, ends]), offset))
         return False
 
     def add(self, batch: Batch) -> None:
@@ -74,10 +64,10 @@ class Gathering:
         if batch and self.has_periods is None:
             self.has_periods = self._are_periods(batch)
         kept = self.choice.chosen(batch, self.skipped)
-        counts = self._counts(batch.where(kept.tolist()))
-        is_served = self._is_served(counts)
-        kept[kept] = is_served
-        counts = {field: column[is_served] for field, column in counts.items()}
+        counts = self._counts(chosen := batch.where(kept.tolist()))
+        is_demand = self._is_demand(chosen, counts)
+        kept[kept] = is_demand
+        counts = {field: column[is_demand] for field, column in counts.items()}
         if self.may_be_totals:
             # A row that is skipped stays, with no requests: it shows that its period is covered.
             for field, column in counts.items():
@@ -100,71 +90,92 @@ class Gathering:
     def _append(self, field: str, values: IntArray) -> None:
         if field not in self.columns:
             # JSON may show a key late.
-            self.columns[field] = array("q", [field == "requests"]) * self.rows
+            self.columns[field] = array("q", [0]) * self.rows
+            if field == "requests" and self.rows:
+                earlier = np.asarray(self.columns["output"])[: self.rows] > 0
+                np.asarray(self.columns[field])[:] = earlier
         self.columns[field].frombytes(values.tobytes())
 
     def _counts(self, batch: Batch) -> dict[str, FloatArray]:
         times = () if self.times.is_dated else ("time",)
         self.numbers.settle_mark(batch, (*_COUNTS, *BESIDE_INPUT), times)
-        most = _MAX_TOTAL if self.may_be_totals else MAX_TOKENS
-        counts = {field: self.numbers.counts(batch, field, most) for field in _COUNTS}
+        counts = {field: self.numbers.counts(batch, field) for field in _COUNTS}
         if self.titles.keys() & BESIDE_INPUT:
-            beside = (np.nan_to_num(self.numbers.counts(batch, f, most)) for f in BESIDE_INPUT)
+            beside = (np.nan_to_num(self.numbers.counts(batch, f)) for f in BESIDE_INPUT)
             read, write, *parts = beside
             counts["input"] += read + np.maximum(write, sum(parts))
             counts["cached"] = np.fmax(counts["cached"], read)
+        if "reasoning" in self.titles:
+            counts["output"] += np.nan_to_num(self.numbers.counts(batch, "reasoning"))
         if "requests" not in self.titles:
-            is_idle = np.isnan(counts["input"]) & np.isnan(counts["output"]) & self.may_be_totals
-            counts["requests"][:] = ~is_idle
+            counts["requests"][:] = 1
+        if "status" in self.titles:
+            # What a failed request wrote is not the reply that it asked for.
+            counts["output"][have_failed(batch)] = 0
         if not self.titles.keys() & {"cached", "cache_read"}:
             del counts["cached"]
+        if "failed" not in self.titles:
+            del counts["failed"]
         return counts
 
-    def _is_served(self, counts: dict[str, FloatArray]) -> NDArray[np.bool_]:
-        kept = np.ones(len(counts["input"]), bool)
-        for reason, wrong in {
-            "with a count missing": np.isnan(counts["requests"]) & (counts["output"] > 0),
-            "with no requests": ~(counts["requests"] > 0),
-            "with a length missing": np.isnan(counts["input"] + counts["output"]),
-            "with no output (failed)": counts["output"] == 0,
-            "with no input": counts["input"] == 0,
-        }.items():
-            self.skipped[reason] += int((kept & wrong).sum())
-            kept &= ~wrong
-        return kept
+    def _is_demand(self, batch: Batch, counts: dict[str, FloatArray]) -> BoolArray:
+        for row in np.flatnonzero(np.isnan(counts["requests"]) & (counts["output"] > 0))[:1]:
+            cause = "is no count of requests, and the row has tokens. Fill it in."
+            raise self.numbers.error(batch, int(row), "requests", cause)
+        is_demand = (counts["requests"] > 0) | (counts.get("failed", 0) > 0)
+        if not self.records.delimiter and "requests" not in self.titles:
+            has_no_length = np.isnan(counts["input"]) & np.isnan(counts["output"])
+            is_demand &= ~are_other_events(batch, has_no_length)
+        self.skipped["with no requests"] += int((~is_demand).sum())
+        return np.asarray(is_demand)
 
     def log(self) -> Trace | Totals:
         """Once. Each column is replaced in its turn, so that there are never two copies of all."""
         self.choice.check()
         columns = {field: np.asarray(self.columns.pop(field)) for field in list(self.columns)}
-        if not self.rows or not columns["output"].any():
+        if not self.rows:
             self._too_few()
         block = self.blocks.tokens(columns["input"]) if self.blocks else None
         clock = self.times.clock(block)
         if float(np.ptp(clock.starts)) > MAX_YEARS * 365 * DAY:
             cause = f"spans more than {MAX_YEARS} years. Look for a stray time, or for two units."
             raise InputError(cause, place=self.place)
+        counted = columns["requests"] > 0 if "requests" in columns else np.ones(self.rows, bool)
         if "reply" in columns and not self.blocks:
-            again = repeats(columns["reply"], columns["output"])
-            again = again[columns["output"][again] > 0]
+            again = repeats(columns["reply"] * counted, columns["input"], columns["output"])
             self.skipped["repeating a request"] = len(again)
-            columns["output"][again] = 0
+            counted[again] = False
         columns.pop("reply", None)
-        if "requests" in columns and self._is_totals(columns["requests"], clock):
-            return self._totals(columns, clock)
-        columns.pop("requests", None)
-        return self._trace(columns, clock)
+        if not (counted & unserved.is_served(columns)).any():
+            cause = "has no served request with both its lengths, from which to take the others'."
+            raise InputError(cause, place=self.place)
+        if "failed" in columns:
+            counted |= columns["failed"] > 0
+        suspicions.check_cached(columns, self.titles, self.place)
+        if self._is_totals(columns, clock):
+            return self._totals(columns, counted, clock)
+        for field in ("requests", "failed"):
+            columns.pop(field, None)
+        return self._trace(columns, counted, clock)
 
-    def _is_totals(self, requests: IntArray, clock: Clock) -> bool:
+    def _is_totals(self, columns: dict[str, IntArray], clock: Clock) -> bool:
         """Rows of one request each, or with no count, are totals if they keep a provider's time."""
-        is_report = clock.ends is not None or "requests" not in self.titles
-        return bool((requests > 1).any() or (is_report and _whole_period(clock.starts, None)))
+        if "requests" in columns and (columns["requests"] + columns.get("failed", 0) > 1).any():
+            return True
+        if self.may_be_totals:
+            is_report = clock.ends is not None or "requests" not in self.titles
+            return is_report and bool(periods.whole_period(clock.starts, None))
+        if self.titles.keys() & {"blocks", "end"}:
+            # Only a request has blocks, or an end that is no period's.
+            return False
+        lengths = columns["input"], columns["output"]
+        return periods.are_totals(clock.starts, clock.offset, *lengths, self.choice.models)
 
-    def _trace(self, columns: dict[str, IntArray], clock: Clock) -> Trace:
+    def _trace(self, columns: dict[str, IntArray], counted: BoolArray, clock: Clock) -> Trace:
         times, prefixes = clock.starts, None
-        if not columns["output"].all() or (times[1:] < times[:-1]).any() or self.blocks:
+        if not counted.all() or (times[1:] < times[:-1]).any() or self.blocks:
             order = np.argsort(times, kind="stable")
-            order = order[(columns["output"] > 0)[order]]
+            order = order[counted[order]]
             prefixes = self.blocks.prefixes(columns["input"], order) if self.blocks else None
             times[: len(order)] = times[order]
             times = times[: len(order)]
@@ -172,12 +183,16 @@ class Gathering:
                 columns[field] = columns[field][order]
         input, output, cached = columns["input"], columns["output"], columns.get("cached")
         self._check_lengths(input, output)
-        if times[-1] - (first := float(times[0])) < 1e-6:
+        if times[-1] - times[0] < 1e-6:
             self._too_few()
-        doubts = list(suspicions.of_cached(columns, self.titles))
-        if clock.offset is not None and (period := _whole_period(times, clock.offset)):
-            doubts.append(suspicions.of_coarse_times(period))
-        times -= first
+        notes = list(unserved.notes(unserved.fill_requests(columns)))
+        if step := self._rounding(times, clock):
+            periods.spread(times, step)
+            notes.append(
+                f"The log's times are rounded to {step:,.0f} s, so the requests of each period are "
+                "spread over it at random. Bursts within one are not seen."
+            )
+        times -= (first := float(times[0]))
         # An epoch value in a float is exact to about a microsecond.
         np.round(times, 6, out=times)
         if prefixes:
@@ -186,19 +201,29 @@ class Gathering:
             np.minimum(cached, input, out=cached)
         for column in (column for column in (times, input, output, cached) if column is not None):
             column.flags.writeable = False
-        about = self._about(clock, first, doubts, unused=("end",))
-        return Trace(
-            self.records.path.name, times, input, output, cached, prefixes=prefixes, **about
-        )
+        about = self._about(clock, first, notes, unused=("end",))
+        name = self.records.path.name
+        return Trace(name, times, input, output, cached, prefixes=prefixes, step=step, **about)
 
-    def _totals(self, columns: dict[str, IntArray], clock: Clock) -> Totals:
-        filled, ends = columns["output"] > 0, self._ends(clock)
+    def _rounding(self, times: FloatArray, clock: Clock) -> float:
+        """Seconds from a start are exact: a made-up trace may mean its bursts."""
+        if clock.offset is None and (unit_in(self.titles["time"]) or 0) < periods.MINUTE:
+            return 0
+        return periods.rounding(times, clock.offset)
+
+    def _totals(self, columns: dict[str, IntArray], counted: BoolArray, clock: Clock) -> Totals:
+        is_counted, ends = "requests" in self.titles, self._ends(clock)
+        filled = counted if is_counted else counted & unserved.is_served(columns)
+        self.skipped["with no requests"] += int(counted.sum() - filled.sum())
         rows = {field: column[filled].astype(float) for field, column in columns.items()}
+        rows.setdefault("requests", np.ones(filled.sum()))
+        failed, served = rows.pop("failed", None), unserved.is_served(rows)
+        of_served = {field: column[served] for field, column in rows.items()}
+        if is_counted:
+            suspicions.check_sums(of_served, self.titles, self.place)
+        suspicions.check_repeats(clock.starts[filled][served], of_served, self.place)
+        notes = unserved.notes(unserved.fill_totals(rows, failed))
         first = float(clock.starts[filled].min())
-        doubts = [
-            *suspicions.of_cached(columns, self.titles),
-            *suspicions.of_totals(clock.starts[filled], rows, self.titles),
-        ]
         unused = ("blocks", "end") if clock.ends is None else ("blocks",)
         totals = Totals(
             self.records.path.name,
@@ -206,13 +231,13 @@ class Gathering:
             end=ends[filled] - first,
             covers=(float(clock.starts.min()) - first, float(ends.max()) - first),
             requests=rows["requests"],
-            is_counted="requests" in self.titles,
+            is_counted=is_counted,
             input=rows["input"],
             output=rows["output"],
             cached=np.minimum(rows["cached"], rows["input"]) if "cached" in rows else None,
-            **self._about(clock, first, doubts, unused),
+            **self._about(clock, first, notes, unused),
         )
-        return totals.checked(self.place) if totals.is_counted else totals
+        return totals.checked(self.place) if is_counted else totals
 
     def _ends(self, clock: Clock) -> FloatArray:
         starts = clock.starts
@@ -221,30 +246,30 @@ class Gathering:
                 cause = f'"{self.titles["end"]}" is not the end of the period in row {row + 1:,}.'
                 raise InputError(cause, place=self.place)
             return np.where(widths > 0, clock.ends, starts + widths.max())
-        if "requests" not in self.titles:
+        steps = np.diff(np.unique(starts))
+        if "requests" not in self.titles and (self.may_be_totals or not steps.size):
             # Anthropic's export has these periods, and leaves out the idle ones.
-            return starts + _PERIODS[_whole_period(starts, clock.offset) or "minute"]
-        if not (steps := np.diff(np.unique(starts))).size:
+            return starts + (periods.whole_period(starts, clock.offset) or periods.MINUTE)
+        if not steps.size:
             raise InputError("has totals of one period. Add a column end_time.", place=self.place)
         return starts + float(steps.min())
 
     def _about(
-        self, clock: Clock, first: float, doubts: Iterable[str], unused: tuple[str, ...]
+        self, clock: Clock, first: float, notes: Iterable[str], unused: tuple[str, ...]
     ) -> dict[str, Any]:
         """`unused` are the fields that this kind of log has no use for."""
         return {
             "skipped": dict(+self.skipped),
             "starts_at": None if clock.offset is None else (first + clock.offset) % DAY,
             "doubt": clock.doubt,
-            "warnings": (*doubts, *self._warnings(unused)),
+            "warnings": (*self._warnings(), *notes, *self._unread(unused)),
         }
 
-    def _warnings(self, unused: tuple[str, ...]) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         yield from self.records.notes()
         yield from self.choice.notes()
-        if beside := [f'"{self.titles[f]}"' for f in BESIDE_INPUT if f in self.titles]:
-            input = self.titles["input"]
-            yield f'Input is "{input}" plus {listed(beside)}, as Anthropic counts it.'
+
+    def _unread(self, unused: tuple[str, ...]) -> Iterator[str]:
         unused = unused if self.times.uses_date else (*unused, "date")
         known = [self.titles[field] for field in unused if field in self.titles]
         yield from unread_notes([*known, *self.records.unread])
@@ -252,7 +277,7 @@ class Gathering:
     def _check_lengths(self, input: IntArray, output: IntArray) -> None:
         if max(input.max(), output.max()) > MAX_TOKENS:
             cause = f"has a request of more than {MAX_TOKENS:,} tokens."
-            raise InputError(cause, place=self.place)
+            raise self.numbers.over_a_request or InputError(cause, place=self.place)
 
     def _too_few(self) -> NoReturn:
         reasons = [f"{count:,} {reason}" for reason, count in (+self.skipped).items()]

@@ -13,11 +13,15 @@ from planner.spec.units import MAX_TOKENS
 
 MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"}
 
+_MAX_TOTAL = 10**14
+
 
 class Numbers:
     def __init__(self, records: Records) -> None:
         self._records = records
         self._mark = None if records.delimiter else "."
+        self.over_a_request: InputError | None = None
+        """Of the first count that only a total could have."""
 
     def settle_mark(self, batch: Batch, counts: tuple[str, ...], others: tuple[str, ...]) -> None:
         """The first rows that show a decimal mark settle it for the file."""
@@ -43,13 +47,15 @@ class Numbers:
                 pass
         return np.array([self._number(batch, row, field) for row in range(len(batch))])
 
-    def counts(self, batch: Batch, field: str, most: int) -> FloatArray:
+    def counts(self, batch: Batch, field: str) -> FloatArray:
         values = self.of(batch, field)
         with np.errstate(invalid="ignore"):
-            wrong = (values < 0) | (values > most) | (values > np.floor(values))
+            wrong = (values < 0) | (values > _MAX_TOTAL) | (values > np.floor(values))
         for row in np.flatnonzero(wrong).tolist():
-            hint = f" {ADD_COUNT}" if most == MAX_TOKENS < values[row] < math.inf else ""
-            raise self.error(batch, row, field, f"is not a whole number from 0 to {most:,}.{hint}")
+            raise self.error(batch, row, field, f"is not a whole number from 0 to {_MAX_TOTAL:,}.")
+        for row in np.flatnonzero(values > MAX_TOKENS)[:1].tolist():
+            cause = f"is over the {MAX_TOKENS:,} tokens that a request may have. {ADD_COUNT}"
+            self.over_a_request = self.over_a_request or self.error(batch, row, field, cause)
         return values
 
     def error(self, batch: Batch, row: int, field: str, cause: str) -> InputError:

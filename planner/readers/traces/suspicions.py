@@ -1,48 +1,50 @@
-"""Signs that a log's rows mean something other than what they were read as."""
+"""Refusals of rows that mean something other than what they would be read as."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from planner.physics.arrays import FloatArray, IntArray
 from planner.readers.traces.columns import squashed
-from planner.spec.errors import WARNING
+from planner.spec.errors import InputError
 
 _OF_ONE_REQUEST = re.compile(r".*(len|length)|isl|osl")
+# Up to this share, odd rows are slips or coincidences that change no plan.
+_STRAY_SHARE = 0.02
 
 ADD_COUNT = 'If the rows are totals, give their count of requests in a column "requests".'
 
 
-def of_coarse_times(period: str) -> str:
-    return (
-        f"{WARNING}Every time in the log is a whole {period}, yet each row was read as one "
-        f"request. {ADD_COUNT} If not, the times were rounded, as a spreadsheet does, and peaks "
-        "and tails are false: use the original file."
-    )
-
-
-def of_cached(columns: Mapping[str, IntArray], titles: Mapping[str, str]) -> Iterator[str]:
-    if "cached" in columns and (rows := int((columns["cached"] > columns["input"]).sum())):
-        yield (
-            f'{WARNING}Rows with more cached tokens than "{titles["input"]}", cut to it: {rows:,}. '
-            'If that column leaves out the cache, call it "uncached_input_tokens".'
+def check_cached(columns: Mapping[str, IntArray], titles: Mapping[str, str], place: str) -> None:
+    if "cached" not in columns:
+        return
+    input, cached = columns["input"], columns["cached"]
+    rows = np.count_nonzero((cached > input) & (input > 0))
+    if rows > _STRAY_SHARE * np.count_nonzero(cached):
+        cause = (
+            f'has more cached tokens than "{titles["input"]}" in {rows:,} of its rows. If that '
+            'column leaves out the cache, call it "uncached_input_tokens".'
         )
+        raise InputError(cause, place=place)
 
 
-def of_totals(
-    starts: FloatArray, rows: Mapping[str, FloatArray], titles: Mapping[str, str]
-) -> Iterator[str]:
+def check_sums(rows: Mapping[str, FloatArray], titles: Mapping[str, str], place: str) -> None:
     input, output = titles["input"], titles["output"]
     are_lengths = any(_OF_ONE_REQUEST.fullmatch(squashed(title)) for title in (input, output))
     if are_lengths or rows["output"].sum() < rows["requests"].sum():
-        yield (
-            f'{WARNING}"{input}" and "{output}" were read as sums over the requests of a row. '
-            "If they are means, multiply them by the count."
+        cause = (
+            f'"{input}" and "{output}" look like means, and a row of totals needs sums. Multiply '
+            'means by the count, and call the sums "input_tokens" and "output_tokens".'
         )
-    distinct = np.unique(np.column_stack([starts, *rows.values()]), axis=0)
-    if again := len(starts) - len(distinct):
-        yield (
-            f"{WARNING}Rows with the same period and totals as another, all counted: {again:,}. "
-            "If exports that overlap were joined, delete the repeats."
+        raise InputError(cause, place=place)
+
+
+def check_repeats(starts: FloatArray, rows: Mapping[str, FloatArray], place: str) -> None:
+    _, distinct = np.unique(np.column_stack([starts, *rows.values()]), axis=0, return_index=True)
+    if rows["output"][distinct].sum() < (1 - _STRAY_SHARE) * rows["output"].sum():
+        cause = (
+            f"repeats a period and its totals in {len(starts) - len(distinct):,} of its rows. "
+            "If exports that overlap were joined, delete the repeats. If not, add those rows up."
         )
+        raise InputError(cause, place=place)

@@ -19,10 +19,12 @@ from planner.readers.traces.columns import (
 from planner.readers.traces.dates import Dates
 from planner.readers.traces.numbers import MISSING, Numbers
 from planner.readers.traces.prefixes import MOONCAKE_BLOCK
+from planner.spec.errors import InputError
 from planner.spec.units import MILLISECOND
 
 _NUMERIC = re.compile(r"[+-]?\d*([.,'\u2019\s]\d{3})*([.,]\d*)?(e[+-]?\d+)?", re.I)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b", re.I)
+_FEWEST_TO_JUDGE, _TRICKLE_SECONDS = 200, 5
 
 
 class Clock(NamedTuple):
@@ -113,5 +115,19 @@ class Times:
         # BurstGPT counts from a midnight.
         if input == "requesttokens" or times.min() >= EPOCH_SECONDS[0]:
             return times, 0.0, None
-        doubt = f'"{title}" was read as seconds. If it is not, call it "{name}_ms".'
-        return times, None, doubt if unit == 1 and not unit_in(title) else None
+        if unit != 1 or unit_in(title):
+            return times, None, None
+        if _may_be_milliseconds(times):
+            cause = (
+                f'"{title}" has whole numbers, {np.ptp(times) / (len(times) - 1):,.0f} apart, '
+                f'which may be seconds or milliseconds. Call it "{name}_s" or "{name}_ms".'
+            )
+            raise InputError(cause, place=place)
+        return times, None, f'"{title}" was read as seconds. If it is not, call it "{name}_ms".'
+
+
+def _may_be_milliseconds(times: FloatArray) -> bool:
+    """Read as seconds, a busy service's milliseconds would be a trickle. Totals keep to minutes."""
+    if len(times) < _FEWEST_TO_JUDGE or np.ptp(times) < _TRICKLE_SECONDS * len(times):
+        return False
+    return not (times % 1).any() and bool((np.diff(times) % 60).any())

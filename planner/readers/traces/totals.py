@@ -17,8 +17,8 @@ MAX_PLAYED = 1_000_000
 """The most requests that are made up from totals."""
 
 NEEDS_LENGTH = (
-    "counts tokens and no requests. Give the mean length of a reply, as in --output 400, or of a "
-    "prompt with --input: the requests are the tokens divided by it."
+    "has totals of tokens, and no count of requests. Give the mean length of a reply, as in "
+    '--output 400, or of a prompt with --input; or add a column "requests".'
 )
 
 

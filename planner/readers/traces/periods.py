@@ -1,0 +1,60 @@
+"""Times that are whole periods: those of totals, or of requests whose times were rounded."""
+
+import numpy as np
+
+from planner.physics.arrays import FloatArray, IntArray
+from planner.spec.units import DAY, HOUR
+
+MINUTE = 60.0
+
+# No log of requests has a median above these.
+_LONGEST_MEDIAN_INPUT, _LONGEST_MEDIAN_OUTPUT = 1_000_000, 50_000
+_PARTS_OF_AN_HOUR = (30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE)
+# Fewer times than this may fall on such a part by chance.
+_FEWEST_TIMES = 4
+
+
+def whole_period(times: FloatArray, offset: float | None) -> float | None:
+    """The day, hour or minute that all the times start, in UTC or in their zone."""
+    return next((p for p in (DAY, HOUR, MINUTE) if _all_start(times, offset, p)), None)
+
+
+def _all_start(times: FloatArray, offset: float | None, period: float) -> bool:
+    """It is judged to the second, as a spreadsheet's days are no finer."""
+    # The first few settle it for most logs, with no copy of all.
+    return any(
+        not any((np.rint(some + shift) % period).any() for some in (times[:100], times))
+        for shift in {0, offset or 0}
+    )
+
+
+def are_totals(
+    times: FloatArray, offset: float | None, input: IntArray, output: IntArray, models: int
+) -> bool:
+    """Whether rows with no count are sums: too large for requests, or one for each period."""
+    if not (period := whole_period(times, offset)):
+        return False
+    if np.median(input) > _LONGEST_MEDIAN_INPUT or np.median(output) > _LONGEST_MEDIAN_OUTPUT:
+        return True
+    steps = np.diff(np.unique(np.rint(times)))
+    if offset is None or not steps.size or len(times) > (steps.size + 1) * max(models, 1):
+        return False
+    # Rare requests, too, have a minute each, but at uneven steps.
+    return period > MINUTE or (steps.size > 1 and bool(np.median(steps) == steps.min()))
+
+
+def rounding(times: FloatArray, offset: float | None) -> float:
+    """The seconds to which sorted times were cut, where that piles requests up; or else 0."""
+    distinct = 1 + np.count_nonzero(times[1:] != times[:-1])
+    if distinct == len(times):
+        return 0
+    period = whole_period(times, offset)
+    if period == MINUTE and distinct >= _FEWEST_TIMES:
+        return next((p for p in _PARTS_OF_AN_HOUR if _all_start(times, offset, p)), MINUTE)
+    return period or float(len(times) >= 2 * distinct and not (times % 1).any())
+
+
+def spread(times: FloatArray, period: float) -> None:
+    """At random within each period, as even gaps would hide every queue. The order is kept."""
+    times += np.random.default_rng(0).uniform(0, period, len(times))
+    times.sort()

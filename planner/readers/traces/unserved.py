@@ -1,0 +1,50 @@
+"""Requests that were turned away or logged without lengths. They were demand all the same.
+
+A length of 0 is one that is not known.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from planner.physics.arrays import BoolArray, FloatArray, IntArray
+
+
+def is_served(columns: Mapping[str, IntArray] | Mapping[str, FloatArray]) -> BoolArray:
+    return (columns["input"] > 0) & (columns["output"] > 0)
+
+
+def fill_requests(columns: Mapping[str, IntArray]) -> int:
+    """Each takes what it lacks from a served request. Gives how many did."""
+    if (served := is_served(columns)).all():
+        return 0
+    rows = np.flatnonzero(~served)
+    # In turn, so that the means hold, and shuffled, so that an outage copies no single stretch.
+    donors = np.resize(np.random.default_rng(0).permutation(np.flatnonzero(served)), len(rows))
+    input, output = columns["input"], columns["output"]
+    for column in (input, output):
+        column[rows] = np.where(column[rows] > 0, column[rows], column[donors])
+    if (cached := columns.get("cached")) is not None:
+        likely = np.rint(cached[donors] / input[donors] * input[rows])
+        cached[rows] = np.where(cached[rows] > 0, cached[rows], likely)
+    return len(rows)
+
+
+def fill_totals(rows: dict[str, FloatArray], failed: FloatArray | None) -> int:
+    """The same with the served requests' means. `failed` are not yet among a row's requests."""
+    served, requests = is_served(rows), rows["requests"]
+    more = np.zeros_like(requests) if failed is None else failed
+    for field in rows.keys() - {"requests"}:
+        tokens = rows[field]
+        mean = tokens[served].sum() / requests[served].sum()
+        rows[field] = np.where(served | (tokens > 0), tokens, mean * requests) + mean * more
+    rows["requests"] = requests + more
+    return int(requests[~served].sum() + more.sum())
+
+
+def notes(filled: int) -> Iterator[str]:
+    if filled:
+        yield (
+            f"Requests that failed, were turned away or lack a length: {filled:,}. They count as "
+            "demand, with the lengths of those that were served."
+        )
