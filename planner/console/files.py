@@ -1,10 +1,11 @@
-"""The report files that `plan` and `frontier` write beside their answer."""
+"""The files that commands write beside their answer."""
 
 from __future__ import annotations
 
 import os
 import shlex
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,15 +27,32 @@ FILES = {
 }
 
 
-def _check_name(typed: str, name: str, options: dict[str, Any]) -> None:
-    """Before any solving, and so that a report never replaces one of the question's own files."""
+def checked_outputs(outputs: Mapping[str, str | None], kernels: str | None) -> dict[str, Path]:
+    """The files that options name, by option. Each must be apart from the others, from standard
+    output and from the inputs. `write_text` looks again, once all the inputs have been read."""
     from planner.spec.files import user_path, writable
 
-    real = Path(os.path.realpath(writable(typed, name)))
-    kernels = options.get("kernels")
-    among_tables = kernels and real.parent == Path(os.path.realpath(user_path(kernels)))
-    if among_tables and os.path.lexists(real):
-        raise InputError(f"{typed} could be one of the question's own files.", option=name)
+    tables = kernels and os.path.realpath(user_path(kernels))
+    paths: dict[str, Path] = {}
+    for name, typed in outputs.items():
+        if typed is None:
+            continue
+        real = Path(os.path.realpath(path := writable(typed, name)))
+        if str(real.parent) == tables and os.path.lexists(real):
+            raise InputError(f"{typed} could be one of the question's own files.", option=name)
+        if _is_standard_output(real):
+            raise InputError("is also where standard output goes. Name another.", option=name)
+        for other in (other for other in paths if Path(os.path.realpath(paths[other])) == real):
+            raise InputError(f"is also the file of --{other}. Name another.", option=name)
+        paths[name] = path
+    return paths
+
+
+def _is_standard_output(path: Path) -> bool:
+    try:
+        return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except OSError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -42,17 +60,12 @@ class Files:
     paths: dict[Format, Path]
 
     @classmethod
-    def split(cls, options: dict[str, Any]) -> tuple[Files, dict[str, Any]]:
-        """The files that were asked for, and the options that make the question."""
-        from planner.spec.files import user_path
-
-        paths: dict[Any, Path] = {}
-        for name in (name for name in FILES if name in options):
-            _check_name(options[name], name, options)
-            for other, path in paths.items():
-                if os.path.realpath(path) == os.path.realpath(user_path(options[name])):
-                    raise InputError(f"is also the file of --{other}. Name another.", option=name)
-            paths[name] = user_path(options[name])
+    def split(cls, options: dict[str, Any], **others: str | None) -> tuple[Files, dict[str, Any]]:
+        """The reports that were asked for, and the options that make the question. `others` are
+        the command's other outputs."""
+        reports = {name: options.get(name) for name in FILES}
+        checked = checked_outputs(reports | others, options.get("kernels"))
+        paths: dict[Any, Path] = {name: checked[name] for name in FILES if name in checked}
         return cls(paths), {name: value for name, value in options.items() if name not in FILES}
 
     def write(
@@ -67,11 +80,11 @@ class Files:
     ) -> None:
         """Only the page gets `backdrop`, so that no file depends on which others are written."""
         from planner.report.words import flag, printable
-        from planner.spec.files import writable
+        from planner.spec.files import refuse_input
 
-        # Only now is it known which files the question has read.
-        for kind, path in self.paths.items():
-            writable(path, kind)
+        # All first, so that a refusal leaves none written.
+        for path in self.paths.values():
+            refuse_input(path)
         typed = as_typed(question.items())
         for kind, path in self.paths.items():
             planner.save_report(

@@ -162,7 +162,7 @@ def _opened(path: Path) -> io.BufferedReader:
 
 
 def writable(name: str | os.PathLike[str], option: str) -> Path:
-    """The path of an output, which must not replace one of the question's own files."""
+    """The path of a report or an export, checked before the work that it would hold."""
     typed, path = os.fspath(name), user_path(name)
     if not typed or typed.startswith("--") or typed.endswith(("/", os.sep)) or "\0" in typed:
         raise InputError("needs the name of a file.", option=option)
@@ -170,13 +170,21 @@ def writable(name: str | os.PathLike[str], option: str) -> Path:
         raise InputError("cannot be written: it is a folder.", place=typed)
     if Path(os.path.realpath(path)).suffix.casefold() == ".toml":
         raise InputError(f"{typed} could be one of the question's own files.", option=option)
-    if was_read(path):
-        raise InputError("is one of the question's own files. Name another.", place=typed)
+    refuse_input(path)
     return path
 
 
-def write_text(path: Path, text: str) -> None:
-    """Write a file whole or not at all."""
+def refuse_input(path: Path) -> None:
+    """No output replaces a file that has been read, under any of its names."""
+    if was_read(path):
+        raise InputError("is one of the question's own files. Name another.", place=str(path))
+
+
+def write_text(path: Path, text: str, *, revises: bool = False) -> None:
+    """Write a file whole or not at all. Only a caller that has checked what the file holds, and
+    `revises` it, may replace one that has been read."""
+    if not revises:
+        refuse_input(path)
     # A draft is renamed over the path, which would replace a device or a pipe.
     if os.path.exists(path) and not path.is_file() and not path.is_dir():  # noqa: PTH110
         raise InputError("cannot be written: it is not a regular file.", place=str(path))
@@ -186,13 +194,17 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", newline="")
         draft.replace(path)
     except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}.", place=str(path)) from None
+    finally:
         with suppress(OSError):
             draft.unlink()
-        raise InputError(f"cannot be written: {error.strerror}.", place=str(path)) from None
 
 
-def write_toml(path: Path, content: Mapping[str, Any], *comments: str) -> None:
-    write_text(path, "".join(f"# {line}\n" for line in comments) + tomli_w.dumps(content))
+def write_toml(
+    path: Path, content: Mapping[str, Any], *comments: str, revises: bool = False
+) -> None:
+    text = "".join(f"# {line}\n" for line in comments) + tomli_w.dumps(content)
+    write_text(path, text, revises=revises)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -23,8 +23,8 @@ from planner.readers.table import read_rows
 from planner.spec import catalogue
 from planner.spec.calibration import Calibrated, Calibration, Figure
 from planner.spec.catalogue import Reference
-from planner.spec.errors import InputError, located, shortened
-from planner.spec.files import from_options, read_text, read_toml, user_path, write_toml
+from planner.spec.errors import InputError, listed, located, shortened
+from planner.spec.files import from_file, from_options, read_text, read_toml, user_path, write_toml
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.runs import Benchmark, Observation, Run
@@ -59,11 +59,13 @@ def calibrate(
     model: Reference,
     gpu: Reference,
     out: Reference | None = None,
+    overwrite: bool = True,
     **layout: Unpack[LayoutOptions],
 ) -> Calibrated:
     """Fit a few factors to benchmark results or runs files, and write them to `out` if given.
 
     A result of another model is refused, and so is a run over 10 times off the prediction.
+    Without `overwrite`, so is an `out` that holds a calibration of another model, GPU or engine.
     """
     paths = [user_path(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
     with located(option="model"):
@@ -71,8 +73,7 @@ def calibrate(
     with located(option="gpu"):
         device = catalogue.find_gpu(gpu)
     target = None if out is None else user_path(out)
-    if target and target.exists() and not _is_calibration(target):
-        raise InputError(f"{target} exists and is no calibration. Name another file.", option="out")
+    earlier = _calibration_at(target) if target and os.path.exists(target) else None  # noqa: PTH110
     server = _server(shape, device, layout)
     cases: list[Case] = []
     remarks: list[str] = []
@@ -93,12 +94,20 @@ def calibrate(
         runs=len(cases),
         factors=factors_for(cases, defaults),
     )
+    if earlier and not overwrite and _subject(earlier) != _subject(calibration):
+        cause = (
+            f"{target} holds the calibration of {_subject(earlier)}. Name another file with "
+            f"--out, or give --out {target} to replace it."
+        )
+        raise InputError(cause)
+    if earlier:
+        remarks.append(f"It replaces the calibration of {_subject(earlier)} in {target}.")
     figures = figures_of(cases, defaults, calibration.factors)
     misses = tuple(unreconciled(figures, len(cases)))
     doubts += [*left_out, *_far_off(figures), *misses]
     errors = cross_validate(cases, defaults)
     if target:
-        write_toml(target, calibration.model_dump(exclude={"everywhere"}), _HEADER)
+        write_toml(target, calibration.model_dump(exclude={"everywhere"}), _HEADER, revises=True)
     return Calibrated(
         calibration=calibration,
         file=out and os.fspath(out),
@@ -110,11 +119,16 @@ def calibrate(
     )
 
 
-def _is_calibration(path: Path) -> bool:
+def _calibration_at(path: Path) -> Calibration:
     try:
-        return "factors" in read_toml(path)
+        return from_file(Calibration, read_toml(path), path)
     except InputError:
-        return False
+        cause = f"{path} exists and is no calibration. Name another file."
+        raise InputError(cause, option="out") from None
+
+
+def _subject(calibration: Calibration) -> str:
+    return f"{calibration.model} on {calibration.gpu} with {listed(sorted(calibration.engines))}"
 
 
 def _doubts(case: Case) -> Iterator[str]:

@@ -52,6 +52,7 @@ def fit(runs: Runs, out: str | None = None) -> None:
         typer.echo(f"Wrote {path}")
 
 
+_DEFAULT_OUT = "calibration.toml"
 _CALIBRATE = {
     "model": Option(
         "NAME",
@@ -60,7 +61,7 @@ _CALIBRATE = {
         is_required=True,
     ),
     "gpu": ONE_GPU.but(is_required=True),
-    "out": Option("FILE", "Where to write.", unset="calibration.toml"),
+    "out": Option("FILE", "Where to write.", unset=_DEFAULT_OUT),
     "engine": ESTIMATE["engine"].but(unset="sglang for its own files, else vllm"),
     **{name: ESTIMATE[name] for name in ("weights", "kv", "tp", "dp", "ep", "pp", "draft_tokens")},
     "replicas": Option("N", "Replicas behind the endpoint.", unset="1"),
@@ -74,7 +75,7 @@ _CALIBRATE = {
 @takes(_CALIBRATE)
 def calibrate(
     files: Annotated[list[str], argument("FILE...", "Benchmark results or runs.")],
-    out: str = "calibration.toml",
+    out: str | None = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -90,7 +91,7 @@ def calibrate(
     from planner.features.accuracy.blocks import calibration_page
 
     with explaining_errors(), progress_bar("Fitting"):
-        answer = planner.calibrate(files, out=out, **options)
+        answer = planner.calibrate(files, out=out or _DEFAULT_OUT, overwrite=bool(out), **options)
     present(answer, calibration_page, as_json)
 
 

@@ -77,13 +77,13 @@ class Files:
         for kind, path in self.tables.items():
             of_kind = [each for each in timed if each.job.table == kind]
             rows = [row for each in of_kind for row in _rows(each)]
-            write_text(path, _csv(_COLUMNS[kind].split(","), rows))
+            write_text(path, _csv(_COLUMNS[kind].split(","), rows), revises=True)
             ran = listed(dict.fromkeys(each.ran for each in of_kind)) if of_kind else None
             written.append(MeasuredTable(kind=kind, path=str(path), rows=len(rows), ran=ran))
         # Link rates are the user's own, and outlive a new measurement.
         kept = self.earlier_note.model_dump(exclude_none=True)
         libraries = {table.kind: table.ran for table in written if table.ran}
-        write_toml(self.note, kept | {"device": device, "ran": libraries})
+        write_toml(self.note, kept | {"device": device, "ran": libraries}, revises=True)
         return tuple(written)
 
 

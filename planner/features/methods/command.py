@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import planner
+from planner.console.files import checked_outputs
 from planner.console.flags import Json, ModelName, argument, takes
 from planner.console.output import NO_PLAN, explaining_errors, present
 from planner.features.methods.options import Fit, NapkinOptions, PointOptions, SweepOptions
@@ -28,19 +29,20 @@ def sweep(model: ModelName, csv: str | None = None, as_json: Json = False, **opt
       planner sweep deepseek-v3 --gpu h800 --context 5000 --memory 80GiB
     """
     from planner.features.methods.blocks import sweep_csv, sweep_page
-    from planner.spec.files import user_path, write_text
+    from planner.spec.files import write_text
 
     with explaining_errors():
         if csv == "-" and as_json:
             raise InputError("standard output holds the JSON. Name a file.", option="csv")
+        paths = checked_outputs({"csv": None if csv == "-" else csv}, options.get("kernels"))
         answer = planner.sweep(model, **options)
         if csv == "-":
             typer.echo(sweep_csv(answer), nl=False)
             if answer.reason:
                 typer.echo(f"No row: {answer.reason}", err=True)
             raise typer.Exit(0 if answer.rows else NO_PLAN)
-        if csv:
-            write_text(user_path(csv), sweep_csv(answer))
+        if paths:
+            write_text(paths["csv"], sweep_csv(answer))
     present(answer, sweep_page, as_json, good=bool(answer.rows))
 
 

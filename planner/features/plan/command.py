@@ -38,7 +38,7 @@ def plan(
     from planner.features.plan.blocks import plan_page
 
     with explaining_errors():
-        files, question = Files.split(options)
+        files, question = Files.split(options, export=export)
         with progress_bar("Solving") as progress:
             answer = planner.plan(model, export=export, progress=progress, **question)
             (service, *others), curve, played = answer.services, None, None
