@@ -32,6 +32,11 @@ def against_api(
     verdict = f"{dollars(cost)} {span}, so {winner} {dollars(abs(own - cost))} cheaper"
     if doubt and doubt[0] < cost < doubt[1]:
         verdict += ": too close to call"
+    if cached := api.break_even_cached_price:
+        verdict += (
+            f"\nbut the API is cheaper if cached input costs under {dollars(cached)} per million "
+            "tokens: give its price third in --api-price"
+        )
     if is_job:
         return verdict
     if (rate := api.break_even_rate) is None:

@@ -26,12 +26,16 @@ def api_cost(
     price: ApiPrice,
     question: Question,
     rate: float | None,
+    bill: float | None,
     timing: Timing,
     progress: Progress | None = None,
 ) -> ApiCost:
+    """`bill` is that of the GPUs: for a batch job in all, and otherwise for a month."""
     each = _per_request(price, question.service.workload)
     requests = question.service.targets.requests
     hourly = each * rate * HOUR if rate and not requests else None
+    billed = requests or (rate and rate * HOUR * HOURS_A_MONTH)
+    own = bill / billed if bill is not None and billed else None
     even: float | str = "a batch job has no rate"
     if not requests:
         even = _break_even(_Bills(question, timing), each * HOUR, progress)
@@ -44,7 +48,17 @@ def api_cost(
         total_cost=requests and each * requests,
         break_even_rate=None if isinstance(even, str) else even,
         no_break_even=even if isinstance(even, str) else None,
+        break_even_cached_price=_break_even_cached(price, question.service.workload, own),
     )
+
+
+def _break_even_cached(price: ApiPrice, workload: Workload, own: float | None) -> float | None:
+    """The price of cached input at which a request costs `own`, if that is a discount."""
+    cached = workload.input * workload.prefix_hit / MILLION
+    if price.cached is not None or own is None or not cached:
+        return None
+    even = price.input - (_per_request(price, workload) - own) / cached
+    return even if 0 < even <= price.input else None
 
 
 def _per_request(price: ApiPrice, workload: Workload) -> float:

@@ -29,3 +29,5 @@ class ApiCost(Spec):
     """The least steady requests a second at which whole replicas cost no more than the API."""
     no_break_even: str | None = None
     """Why there is none."""
+    break_even_cached_price: Figure | None = None
+    """Where no cached price was given and the GPUs cost less: the one below which the API would."""

@@ -181,3 +181,34 @@ def test_a_page_sets_the_gpu_types_side_by_side(tmp_path):
     table = (tmp_path / "page.md").read_text("utf-8").partition("each GPU type")[2].split("\n\n")[1]
     for gpu in ("h100", "h200", "mi300x"):
         assert f"{plan(rate=10, gpu=gpu).cost_per_month:,.0f}" in table
+
+
+CHATS = {"input": 16_000, "output": 200, "prefix_hit": 0.9, "role": "both"}
+
+
+@pytest.mark.parametrize(
+    ("command", "demand"),
+    [("plan", {"rate": 2}), ("plan", {"requests": 1e6}), ("schedule", {"hourly": [1, 3] * 12})],
+)
+def test_the_cached_price_that_reverses_the_verdict_makes_the_bills_equal(command, demand):
+    def ask(price):
+        return getattr(planner, command)("qwen3-32b", api_price=price, **ASKED | CHATS | demand)
+
+    name = "total_cost" if "requests" in demand else "cost_per_month"
+    full = ask([0.2, 0.2])
+    assert getattr(full, name) < getattr(full.api, name)
+    even = ask([0.2, 0.2, full.api.break_even_cached_price])
+    assert getattr(even.api, name) == pytest.approx(getattr(even, name))
+    assert even.api.break_even_cached_price is None
+
+
+@pytest.mark.parametrize("demand", ["plan --rate 2", "schedule --hourly " + ",".join("2" * 24)])
+@pytest.mark.parametrize(
+    ("price", "could_reverse"), [("0.2,0.2", True), ("0.2,90", False), ("0.001,0.001", False)]
+)
+def test_the_first_screen_says_so_only_where_a_cached_price_could_reverse_it(
+    cli, demand, price, could_reverse
+):
+    flags = " ".join(f"--{name.replace('_', '-')} {own}" for name, own in (ASKED | CHATS).items())
+    screen = cli(f"{demand} qwen3-32b {flags} --api-price {price}").stdout.splitlines()[:24]
+    assert ("if cached input costs under $" in " ".join(" ".join(screen).split())) == could_reverse

@@ -23,6 +23,8 @@ def beside_api(
         return answer
     from planner.solve.break_even import api_cost
 
-    api = api_cost(quote.price, question, rate, timing, progress)
-    assumptions = (*dict(answer)["assumptions"], *api_notes(api), *quote.notes)
+    fields = dict(answer)
+    bill = fields.get("total_cost") or fields["cost_per_month"]
+    api = api_cost(quote.price, question, rate, bill, timing, progress)
+    assumptions = (*fields["assumptions"], *api_notes(api), *quote.notes)
     return answer.model_copy(update={"api": api, "assumptions": assumptions})
