@@ -68,7 +68,8 @@ def covered(calibration: Calibration, layouts: Layouts) -> BoolArray:
 def calibrated(
     coefficients: Coefficients, calibration: Calibration, layouts: Layouts
 ) -> Coefficients:
-    benchmarked = covered(calibration, layouts) | calibration.everywhere
-    return scaled(
-        coefficients, {f: np.where(benchmarked, v, 1) for f, v in calibration.factors.items()}
-    )
+    """A slowdown carries over, or a search would flee to whatever nobody measured. A speed-up
+    holds only for the model, GPU and engines that showed it."""
+    measured = covered(calibration, layouts) & (layouts.model.name == calibration.model)
+    factors = {f: np.where(measured, v, max(v, 1)) for f, v in calibration.factors.items()}
+    return scaled(coefficients, factors)

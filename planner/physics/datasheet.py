@@ -48,8 +48,9 @@ class Datasheet:
             notes.append(f"All times are corrected by those measured on {calibration.gpu}.")
         elif calibration:
             notes.append(
-                f"The calibration, from runs of {calibration.model}, applies only to "
-                f"{calibration.gpu} with {listed(calibration.engines, 'or')}."
+                f"The calibration is of {calibration.model} on {calibration.gpu} with "
+                f"{listed(calibration.engines, 'or')}. Anything else takes its slowdowns, and none "
+                "of its speed-ups."
             )
         return notes
 

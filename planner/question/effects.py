@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from planner.engines.sglang.memory import has_several_pools
 from planner.physics.reuse import reuse_of
-from planner.question.timing import is_calibrated_for
+from planner.question.timing import bears_on
 from planner.spec.choices import Aim, Engine
 from planner.spec.errors import WARNING
 from planner.spec.model import Model
@@ -133,8 +133,8 @@ _RULES = (
     ),
     _Rule(
         "calibration",
-        "on an engine that it was not fitted to",
-        lambda a: not is_calibrated_for(a.keys["calibration"], a.engines),
+        "on an engine that it was not fitted to, as it has only speed-ups",
+        lambda a: not bears_on(a.keys["calibration"], a.engines),
     ),
     _Rule("within", "with a demand, for which the plan is the cheapest", lambda a: a.demand),
     _Rule("headroom", "on a batch job", lambda a: a.demand == "requests"),

@@ -38,12 +38,12 @@ def calibrated_engines(calibration: Reference | None, gpus: Iterable[Gpu]) -> tu
     return tuple(engine for engine in dict.fromkeys(fitted.engines) if engine in able)
 
 
-def is_calibrated_for(calibration: Reference, engines: Iterable[Engine]) -> bool:
-    """A pipe is taken to be, since it can be read only once."""
+def bears_on(calibration: Reference, engines: Iterable[Engine]) -> bool:
+    """A pipe is taken to, since it can be read only once."""
     if not os.path.isfile(user_path(calibration)):  # noqa: PTH113 (pathlib raises on a long name)
         return True
     fitted = datasheet_with(calibration).calibration
-    return fitted is not None and not set(engines).isdisjoint(fitted.engines)
+    return fitted is not None and (fitted.has_slowdown or bool({*engines} & {*fitted.engines}))
 
 
 def on_calibrated_engines(
@@ -51,8 +51,7 @@ def on_calibrated_engines(
 ) -> dict[str, Any]:
     """The fields of a question that names no engine.
 
-    A calibration that finds one engine slow would otherwise send the search to another, only
-    because nobody measured that one.
+    Another engine takes only the measured slowdowns, so it is no surer a choice.
     """
     if not (engines := calibrated_engines(calibration, gpus)):
         return fields
@@ -95,10 +94,10 @@ def timing_of(
     if kernels is None:
         timing = datasheet_with(calibration)
         fitted = timing.calibration
-        if fitted and fitted.gpu.casefold() not in [gpu.name.casefold() for gpu in gpus]:
-            raise InputError(
-                f"is for {fitted.gpu}, which is not among the GPUs.", option="calibration"
-            )
+        names = [gpu.name.casefold() for gpu in gpus]
+        if fitted and not fitted.has_slowdown and fitted.gpu.casefold() not in names:
+            cause = f"has only speed-ups, which hold for {fitted.gpu}. That is not among the GPUs."
+            raise InputError(cause, option="calibration")
         return timing
     if calibration is not None:
         raise InputError(

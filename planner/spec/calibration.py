@@ -27,6 +27,12 @@ class Calibration(Spec):
     engines: Annotated[tuple[Engine, ...], Field(min_length=1, fail_fast=True)]
     runs: Annotated[int, whole(0, 10**9)] = 0
     factors: Map[Factor, Annotated[float, number(0.01, 100)]]
+
+    @property
+    def has_slowdown(self) -> bool:
+        """Whether it also bears on what was not measured."""
+        return any(factor > 1 for factor in self.factors.values())
+
     everywhere: bool = False
     """Whether the factors hold on every GPU and engine, as a slowness of unknown cause may."""
 

@@ -198,7 +198,6 @@ def test_only_a_name_that_says_so_is_another_models(name, model, is_another):
 
 
 def calibration(tmp_path, engine="sglang", gpu="h100"):
-    """Of a build so slow that any other engine would win."""
     text = f'model = "llama-3.1-8b"\ngpu = "{gpu}"\nengines = ["{engine}"]\n'
     path = tmp_path / "slow.toml"
     path.write_text(text + "[factors]\nmemory = 2\ncompute = 2\nlatency = 2", encoding="utf-8")
@@ -223,8 +222,7 @@ KEPT = "Kept on sglang, as calibrated. Choose another with --engine."
 def test_every_command_stays_on_the_calibrated_engine_unless_told(cli, tmp_path, command):
     day = write(tmp_path / "day.csv", [{"hour": hour, "rate": 20} for hour in range(24)])
     command = f"{command.format(day=day)} --gpu h100 --calibration {calibration(tmp_path)} --json"
-    told = "vllm" if command.startswith("estimate") else "vllm,sglang"
-    kept, free = (json.dumps(cli(command + more).json) for more in ("", f" --engine {told}"))
+    kept, free = (json.dumps(cli(command + more).json) for more in ("", " --engine vllm"))
     assert '"engine": "sglang"' in kept and KEPT in kept
     assert '"engine": "vllm"' not in kept and '"engine": "trtllm"' not in kept
     assert '"engine": "vllm"' in free and KEPT not in free
@@ -248,3 +246,31 @@ def test_a_gpu_that_no_engine_lists_is_calibrated_and_planned_as_custom(tmp_path
     older = calibration(tmp_path, "vllm", "npu")
     plan = planner.plan(ON["model"], gpu=gpu, role="both", calibration=older)
     assert [pool.engine for pool in plan.pools] == ["custom"]
+
+
+@pytest.mark.parametrize(
+    "other", [{"gpu": "h200"}, {"gpu": "mi300x"}, {"engine": "sglang"}, {"model": "qwen3-8b"}]
+)
+def test_a_slowdown_carries_over_and_a_speed_up_does_not(tmp_path, other):
+    def times(factors, **changes):
+        path = tmp_path / "c.toml"
+        head = 'model = "llama-3.1-8b"\ngpu = "h100"\nengines = ["vllm"]\n'
+        path.write_text(f"{head}factors = {{ {factors} }}", encoding="utf-8")
+        asked = ON | {"engine": "vllm", "role": "decode"} | changes
+        model = asked.pop("model")
+        with_it, without = (planner.estimate(model, calibration=c, **asked) for c in (path, None))
+        return with_it.tpot_ms / without.tpot_ms
+
+    slow = "memory = 2, compute = 2, latency = 2, sequence = 2, attention = 2"
+    assert times(slow, **other) > 1.9
+    assert times(slow.replace("latency = 2", "latency = 0.5"), **other) == (
+        pytest.approx(times(slow.replace("latency = 2", "latency = 1"), **other))
+    )
+    assert times("latency = 0.5") < 0.99
+
+
+def test_a_plan_does_not_flee_to_a_gpu_that_nobody_measured(tmp_path):
+    asked = {"speed": 30, "rate": 20, "engine": "vllm", "role": "both", "gpu": "h100,h200"}
+    asked |= {"price": "h100=2.5,h200=4", "calibration": calibration(tmp_path, "vllm")}
+    # An H200 has an H100's FLOPs and 1.4 times its bandwidth: not worth 1.6 times the price.
+    assert {pool.gpu for pool in planner.plan(ON["model"], **asked).pools} == {"h100"}

@@ -170,8 +170,9 @@ def test_calibrating_finds_a_slow_build_and_every_command_takes_the_file(cli, tm
         for each in (plain, own)
     ]
     assert costs[1]["h100"] > costs[0]["h100"]
-    assert costs[1]["h200"] == costs[0]["h200"]
-    with pytest.raises(planner.InputError, match="is for h100"):
+    assert costs[1]["h200"] > costs[0]["h200"]
+    out.write_text(out.read_text().partition("[factors]")[0] + "factors = { memory = 0.9 }")
+    with pytest.raises(planner.InputError, match="only speed-ups, which hold for h100"):
         planner.estimate("llama-3.1-8b", gpu="h200", calibration=out)
 
 

@@ -278,7 +278,7 @@ _OF_PLANS = f"""
     --scale 30          {LOG} --maximize rate --max-gpus 1
     --chunk-tokens 512  --role split --chunk-tokens !
     --layouts all       --engine custom
-    --calibration slow.toml --engine sglang
+    --calibration fast.toml --engine sglang
     --within 1
     --headroom 0.7      {JOB}
     --headroom 0.7      {IDLE}
@@ -341,7 +341,7 @@ WITHOUT_EFFECT = {
         --batch 9               {POINTS}
     """,
     "calibrate": "--tp 2 runs.csv --model qwen3-8b",
-    "validate": "--calibration slow.toml sglang-runs.csv",
+    "validate": "--calibration fast.toml sglang-runs.csv",
 }
 """Questions whose figures the flag leaves as they are."""
 
@@ -383,6 +383,7 @@ FILES = {
     + _RUN.format("h100", "7,b"),
     "few.csv": "gpu,batch,context,measured\nh800,96,4989,1850\nh20,32,4096,375\n",
 }
+FILES["fast.toml"] = FILES["slow.toml"].replace("= 2", "= 0.8")
 FILES["sglang-runs.csv"] = FILES["runs.csv"].replace("vllm", "sglang")
 
 

@@ -52,9 +52,14 @@ def validate(
         method = [
             f"Predicted by the shipped coefficients{' and the calibration' * bool(calibration)}."
         ]
-        if (fitted := timing.calibration) and not any(
-            case.gpu.name.casefold() == fitted.gpu.casefold() and case.run.engine in fitted.engines
-            for case in cases
+        if (
+            (fitted := timing.calibration)
+            and not fitted.has_slowdown
+            and not any(
+                case.gpu.name.casefold() == fitted.gpu.casefold()
+                and case.run.engine in fitted.engines
+                for case in cases
+            )
         ):
             where = f"here: no run is on {fitted.gpu} with {listed(fitted.engines, 'or')}"
             method.append(no_effect("calibration", where))
