@@ -47,7 +47,10 @@ class CacheLoad:
     def of(cls, workload: Workload, split: CacheSplit = "fitted") -> Self:
         w = workload
         ending = w.context if w.role == "prefill" else min(w.context + w.output / 2, w.longest)
-        return cls(w.role, w.context, ending, w.longest, w.max_length, w.prefix_hit > 0, split)
+        # A rank holds a shared prefix once, in its longest request. A decode pool is sent copies.
+        shared = 0 if w.role == "decode" else w.shared_prefix
+        lengths = w.context - shared, ending - shared, w.longest
+        return cls(w.role, *lengths, w.max_length, w.prefix_hit > 0, split)
 
     def take(self, rows: IntArray) -> Self:
         context, ending, longest = (

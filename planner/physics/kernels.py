@@ -164,7 +164,8 @@ class Kernels:
         )
         if not load.has_prompt:
             return np.asarray(decode)
-        flops = load.prompt_tokens * _prefill_flops(shard, load.prompt_start, load.prompt_length)
+        start, end = load.prompt_start * load.prompt_reach, load.prompt_length * load.prompt_reach
+        flops = load.prompt_tokens * _prefill_flops(shard, start, end)
         rate = rates.attention * c["compute_prefill_attention"] * rates.stack("compute")
         return np.asarray(decode + flops / rate)
 

@@ -21,6 +21,8 @@ class Load:
     prompt_length: Number = 1
     prompt_start: Number = 0
     """The tokens of a prompt that are already in the cache. The step computes some of the rest."""
+    prompt_reach: Number = 1
+    """Long prompts hold more of the tokens, so a token's prompt is this many times the mean."""
     prompt_share: Number = 1
     """The mean rank's prompt tokens over the busiest rank's."""
     tower_flops: tuple[Number, Number] | None = None

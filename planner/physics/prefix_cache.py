@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.physics.arrays import FloatArray, Number
+from planner.physics.arrays import BoolArray, FloatArray, Number
 from planner.physics.budget import SHARED_FRACTION, Budget
 from planner.physics.cache import sequence_bytes
 from planner.physics.layouts import Layouts, has_no_table, suiting
@@ -18,13 +18,16 @@ from planner.physics.operators import Operators
 from planner.physics.reuse import reuse_of
 from planner.physics.serving import Requests, Serving, serve
 from planner.physics.step import step_time
+from planner.spec.choices import Role
 from planner.spec.gpu import Gpu
 from planner.spec.scenario import Margins
-from planner.spec.units import GIGA
+from planner.spec.units import GIB, GIGA
 from planner.spec.workload import MOST_CACHED, Workload
 
 _KNOTS = 4
 _HALVINGS = 40
+# Where a GPU's file gives no host memory: 2 TiB for eight GPUs, the usual large node.
+_HOST_BYTES_A_GPU = 256 * GIB
 
 
 class Hits(NamedTuple):
@@ -44,7 +47,13 @@ def most_offload(gpu: Gpu) -> float:
     """Bytes of a node's host memory, beside the operating system and the engine."""
     if gpu.shares_host_memory:
         return 0.0
-    return (gpu.host_memory_gb or np.inf) * GIGA * SHARED_FRACTION
+    usual = _HOST_BYTES_A_GPU * gpu.gpus_per_node
+    return (gpu.host_memory_gb * GIGA if gpu.host_memory_gb else usual) * SHARED_FRACTION
+
+
+def follows_prefixes(layouts: Layouts, role: Role) -> BoolArray:
+    """Whether the engine's router sends a request to the rank that has its prefix."""
+    return has_no_table(layouts) | (suiting(layouts, "prefix_routing", role) > 0)
 
 
 def host_bytes(layouts: Layouts, workload: Workload) -> FloatArray:
@@ -65,7 +74,7 @@ def copy_time(layouts: Layouts, workload: Workload) -> FloatArray:
 def serve_cached(
     operators: Operators, requests: Requests, workload: Workload, memory: Budget, batch: Number
 ) -> tuple[Serving, Hits]:
-    """At full load, where each request goes to the rank that has its prefix.
+    """At full load. Where no router follows prefixes, only what all prompts share is found.
 
     Hits shorten the cycle, and a rank that serves more requests evicts sooner, so one hit rate
     agrees with its own cycle.
@@ -77,10 +86,13 @@ def serve_cached(
     prompt = cached_token_bytes(layouts, workload) * workload.input
     # A trace's curve counts the requests that run, too.
     running = batch * (workload.conversation is not None)
-    on_gpu = np.maximum(memory.room_at(batch) - running * memory.sequence_bytes, 0) / prompt
+    shared = cached_token_bytes(layouts, workload) * workload.shared_prefix
+    idle = np.maximum(memory.room_at(batch) - running * memory.sequence_bytes - shared, 0)
     # Engines write through, so the host also holds what the GPUs do.
-    on_host = host_bytes(layouts, workload) / prompt - running * workload.context / workload.input
-    in_all = np.maximum(on_host, on_gpu)
+    own = (workload.context - workload.shared_prefix) / workload.input
+    on_host = (host_bytes(layouts, workload) - shared) / prompt - running * own
+    is_routed = follows_prefixes(layouts, workload.role)
+    on_gpu, in_all = idle / prompt * is_routed, np.maximum(on_host, idle / prompt) * is_routed
     worth = _worth_of_a_copy(operators, workload) if workload.offload else 0
     times = _ByHit(operators, requests, batch, least=hits[0], most=hits[-1])
 
@@ -110,7 +122,10 @@ class _ByHit:
     ) -> None:
         missed = np.geomspace(1 - min(most, MOST_CACHED), 1 - min(least, MOST_CACHED), _KNOTS)
         self._knots: list[float] = (1 - missed).tolist() if missed[0] < missed[-1] else [least]
-        self._at = [serve(operators, replace(requests, prefix_hit=h), batch) for h in self._knots]
+        self._at = [
+            serve(operators, _at_hit(requests, hit, missed[0], missed[-1]), batch)
+            for hit in self._knots
+        ]
         cycles = map(_paced if requests.role == "prefill" else attrgetter("cycle"), self._at)
         self._cycles = list(accumulate(cycles, np.maximum))
 
@@ -136,6 +151,16 @@ class _ByHit:
         for (high, low), (quick, slow) in zip(pairwise(self._knots), pairwise(values), strict=True):
             value = value + (slow - quick) * np.clip((high - hit) / (high - low), 0, 1)
         return value
+
+
+def _at_hit(requests: Requests, hit: float, least: float, most: float) -> Requests:
+    """A prompt that finds its prefix computes the `least` share of its tokens, and one that misses
+    the `most`. A mix of the two spreads the work far more than lengths do."""
+    fresh = max(1 - hit, least)
+    square = fresh * (least + most) - least * most
+    lengths = 1 + (requests.input_sd / (requests.input * most)) ** 2
+    spread = np.sqrt(np.maximum(square * lengths / fresh**2 - 1, 0))
+    return replace(requests, prefix_hit=hit, fresh_spread=spread)
 
 
 def _paced(serving: Serving) -> Number:

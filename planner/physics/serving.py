@@ -33,11 +33,20 @@ class Requests:
     transfers_kv: bool = False
     """Whether a pool of one phase has a partner, so that moving the cache delays the reply."""
     images: Images | None = None
+    input_sd: Number = 0
+    fresh_spread: Number = 0
+    """The standard deviation of a prompt's uncached tokens, over their mean."""
 
     @classmethod
     def of(cls, workload: Workload) -> "Requests":
         lengths = workload.input, workload.output, workload.context
-        return cls(workload.role, *lengths, prefix_hit=workload.prefix_hit, images=workload.images)
+        requests = cls(
+            workload.role, *lengths, prefix_hit=workload.prefix_hit, images=workload.images
+        )
+        return requests.with_spread(workload.input_sd)
+
+    def with_spread(self, input_sd: Number) -> "Requests":
+        return replace(self, input_sd=input_sd, fresh_spread=input_sd / self.input)
 
     @property
     def fresh(self) -> Number:
@@ -49,6 +58,7 @@ class Requests:
         if images := self.images:
             each = images.product_flops / self.fresh, images.attention_flops / self.fresh
             load = replace(load, tower_flops=each)
+        load = replace(load, prompt_reach=1 + (self.input_sd / self.input) ** 2)
         return replace(load, prompt_tokens=tokens, prompt_length=self.input, prompt_start=start)
 
     @property
@@ -102,7 +112,8 @@ def plain_load(layouts: Layouts, requests: Requests, batch: Number) -> Load:
         return requests.with_prompts(Load(balanced=requests.balanced), sequences * requests.fresh)
     return Load(
         sequences=sequences,
-        context=requests.context,
+        # Ranks that are in step wait for the one whose sequences are longest.
+        context=requests.context + _excess(requests.input_sd, sequences, layouts.in_step),
         positions=layouts.draft_tokens + 1,
         balanced=requests.balanced,
         eager=decodes_eagerly(layouts, requests.role),
@@ -164,12 +175,20 @@ def passes(chunks: Number, pp: Number) -> Number:
 
 
 def _fullest(operators: Operators, requests: Requests, batch: Number, lanes: Number) -> Number:
-    """The fullest lane's prompts over the mean: about √(ln lanes) deviations more."""
+    """The fullest lane's prompt tokens over the mean. Lanes differ in how many prompts they have,
+    and in how long those are."""
     if requests.balanced:
         return 1
     layouts = operators.layouts
     pieces = np.maximum(batch / layouts.pp, 1) * _chunks(layouts, requests, "prefill")
-    return np.asarray(1 + operators.scheduling().imbalance * np.sqrt(np.log(lanes) / pieces))
+    spread = np.hypot(operators.scheduling().imbalance, requests.fresh_spread)
+    return 1 + _excess(spread, pieces, lanes)
+
+
+def _excess(sd: Number, count: Number, lanes: Number) -> FloatArray:
+    """How far the largest of the lanes' means lies above the mean, where each is of `count` draws:
+    about √(ln lanes) of its standard deviations."""
+    return np.asarray(sd * np.sqrt(np.log(lanes) / count))
 
 
 def _chunks(layouts: Layouts, requests: Requests, role: Role) -> FloatArray:
@@ -233,10 +252,14 @@ def _sharing(operators: Operators, requests: Requests, batch: Number) -> Serving
 
     decode_load = plain_load(layouts, requests, batch)
     apart = layouts.prefills_apart
+    share = occupied / _share_of_steps(ranks, occupied, window, rounds)
+    # Ranks that take prompts in the same step wait for the longest, up to the step's budget.
+    longest = 1 + _excess(requests.fresh_spread, together, np.maximum(ranks * share, 1))
+    longest = np.clip(layouts.step_tokens("both") / (chunk * together), 1, longest)
     mixed_load = replace(
-        requests.with_prompts(decode_load, chunk * together),
+        requests.with_prompts(decode_load, chunk * together * longest),
         sequences=decode_load.sequences * ~apart,
-        prompt_share=occupied / _share_of_steps(ranks, occupied, window, rounds),
+        prompt_share=share / longest,
     )
     plain, mixed = step_time(operators, decode_load), step_time(operators, mixed_load)
 

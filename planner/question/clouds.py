@@ -7,6 +7,7 @@ from planner.spec.cloud import Cloud, CloudInstance
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu, Quote
 from planner.spec.question import Instance, Offer
+from planner.spec.units import GIB, GIGA
 
 
 class Clouds:
@@ -101,9 +102,13 @@ class Clouds:
         yearly = [i.reserved_price / i.gpus for i in sold.values() if i.reserved_price]
         commitment = f"{cloud.title}, with a year's commitment"
         largest = list(sold.values())[-1]
-        changes = {"cloud": cloud.name, "gpus_per_node": max(gpu.gpus_per_node, largest.gpus)}
+        node = max(gpu.gpus_per_node, largest.gpus)
+        changes: dict[str, object] = {"cloud": cloud.name, "gpus_per_node": node}
         changes["instance_sizes"] = tuple(dict.fromkeys(instance.gpus for instance in instances))
         changes["fabric_sizes"] = (largest.gpus,) if largest.fabric else ()
+        if each := [own.host_memory_gib / own.gpus for own in sold.values() if own.host_memory_gib]:
+            # A replica may land on any of the instances.
+            changes["host_memory_gb"] = min(each) * node * GIB / GIGA
         return Offer(
             gpu=largest.with_its_fabric(gpu).model_copy(update=changes),
             price=least,

@@ -50,6 +50,7 @@ def _in_turns(
     changes: dict[str, object] = {
         "longest": min(longest, model.max_context),
         "longest_input": min(round(turns.last_prompt), model.max_context),
+        "input_sd": round(turns.prompt_sd(workload.input_sd), 1),
     }
     if turns.count > 1:
         notes += _turn_notes(turns, workload, conversation.think_time, given["think_time"] is None)

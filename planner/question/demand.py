@@ -8,6 +8,7 @@ from planner.physics.arrays import FloatArray
 from planner.question.conversations import with_conversations
 from planner.question.images import with_images
 from planner.question.options import PLAN, Service
+from planner.question.peaks import busiest_rate
 from planner.readers.traces.prefixes import reuse_curve
 from planner.readers.traces.totals import Totals
 from planner.readers.traces.trace import Trace, held, mean_workload, within
@@ -23,7 +24,7 @@ from planner.spec.workload import Workload, workload_of
 
 Log = Trace | Totals
 
-MEANS_OF_TRACE = "Rate and lengths are the means"
+MEANS_OF_TRACE = "Lengths are the means"
 
 
 class Demand(NamedTuple):
@@ -75,7 +76,10 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
     scale = service["rate"] / whole.rate if service["rate"] else service["scale"] or 1.0
     is_open = not (service["users"] or service["requests"])
     rate = service["rate"] or whole.rate * scale if is_open else None
-    if rate and not MIN_RATE <= rate <= MAX_RATE:
+    has_lengths = service["input"] or service["output"] or service["context"]
+    # With a rate and lengths of the user's own, nothing is left of the log's bursts.
+    peak = _peak(whole) if rate and not (service["rate"] and has_lengths) else 1.0
+    if rate and not MIN_RATE <= rate <= MAX_RATE / peak:
         cause = f"{whole.name} comes to {rate:.3g} req/s. Check the unit of its times."
         raise InputError(cause, option="scale" if service["scale"] else "trace")
     requests, counts = _weighted(whole)
@@ -83,21 +87,36 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
     hit = workload.prefix_hit if service["prefix_hit"] is None else service["prefix_hit"]
     reuse = reuse_curve(requests, scale) if service["prefix_hit"] is None else None
     reuse = reuse and reuse.model_copy(update={"rate": rate})
-    cached = {"prefix_hit": hit, "reuse": reuse}
+    cached: dict[str, object] = {"prefix_hit": hit, "reuse": reuse}
+    rate = rate and rate * peak
     input = service["input"] or (None if service["context"] else workload.input)
     plain: Service = {**service, "rate": rate, "trace": None, "scale": None, "prefix_hit": hit}
     plain |= {"trace_model": None, "input": input, "output": service["output"] or workload.output}
-    if not is_open or service["input"] or service["output"] or service["context"]:
-        note = f"What the options leave open is the mean of {whole.name}; its bursts are set aside."
+    if has_lengths or not is_open:
+        note = f"What the options leave open is from {whole.name}."
         demand = _of_keys(plain, model, role)
-        workload = demand.workload.model_copy(update=cached)
-        return demand._replace(workload=workload, notes=(note, *_of_reading(whole), *demand.notes))
+        spread = {} if service["input"] or service["context"] else {"input_sd": workload.input_sd}
+        traffic = (demand.traffic or Traffic()).model_copy(update={"peak": peak})
+        return demand._replace(
+            workload=demand.workload.model_copy(update=cached | spread),
+            traffic=traffic if peak > 1 else demand.traffic,
+            notes=(note, *_of_reading(whole), *demand.notes),
+        )
     file = str(catalogue.find_file(path).absolute())
     traffic = Traffic(
-        trace=file, trace_model=chosen, scale=scale, mean_input=mean_input, mean_output=mean_output
+        trace=file,
+        trace_model=chosen,
+        scale=scale,
+        peak=peak,
+        mean_input=mean_input,
+        mean_output=mean_output,
     )
     notes = tuple(_notes(whole, scale, model, role, service["prefix_hit"] is None))
     return Demand(plain, workload.model_copy(update=cached), traffic, notes)
+
+
+def _peak(log: Log) -> float:
+    return max(round(busiest_rate(log) / log.rate, 9), 1.0)
 
 
 def _counted_by(service: Service) -> tuple[Service, int | None, int | None]:

@@ -134,7 +134,7 @@ def served_rate(service: ServiceSummary, pools: Sequence[Pool]) -> float:
     """The requests a second that are paid for: the demand, or else full load."""
     targets, full = service.targets, capacity(pools)
     if not targets.users:
-        return targets.rate or full
+        return service.mean_rate or full
     prefilling = max((p.ttft_ms or 0 for p in pools if p.role == "prefill"), default=0)
     # A prefill pool that cannot keep up sets the pace itself.
     return rate_of_users(targets.users, pools, prefilling * MILLISECOND) or full

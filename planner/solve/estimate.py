@@ -43,7 +43,7 @@ def estimate(
     serving, hits = serve_cached(operators, requests, workload, budget, float(deployment.batch))
     if operators.gaps:
         raise InputError(f"this lies outside the tables: {operators.gaps[0]}.", option="kernels")
-    memory = _memory(layouts, deployment.batch, load, budget)
+    memory = _memory(layouts, deployment.batch, workload.context, budget)
     tpot, ttft, cycle = one(serving.tpot), one(serving.ttft), one(serving.cycle)
     size = int(layouts.size[0])
     rate = deployment.dp * deployment.batch / cycle
@@ -96,7 +96,7 @@ def estimate(
     )
 
 
-def _memory(layouts: Layouts, batch: int, load: CacheLoad, budget: Budget) -> Memory:
+def _memory(layouts: Layouts, batch: int, context: float, budget: Budget) -> Memory:
     total, weights, room = one(budget.total), one(budget.weights), one(budget.room_at(batch))
     usable = max(room, 0)
     return Memory(
@@ -106,7 +106,7 @@ def _memory(layouts: Layouts, batch: int, load: CacheLoad, budget: Budget) -> Me
         overhead_gib=(total - weights - room) / GIB,
         kv_gib=one(budget.cache_at(batch)) / GIB,
         kv_room_gib=usable / GIB,
-        kv_bytes_per_token=one(token_bytes(layouts, load.context)),
+        kv_bytes_per_token=one(token_bytes(layouts, context)),
         kv_tokens=int(usable / one(budget.sequence_bytes) * one(budget.tokens)),
         max_batch=int(one(budget.largest_batch())),
         loading_gib=one(budget.loading) / GIB,

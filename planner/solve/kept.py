@@ -7,6 +7,7 @@ import numpy as np
 
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
+from planner.physics.reuse import reuse_of
 from planner.solve import check
 from planner.solve.candidates import Candidates
 from planner.solve.columns import NO_COLUMNS, Columns, joined, sized
@@ -18,6 +19,8 @@ from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool, rate_of_users
 from planner.spec.question import Question
+
+_SLOTS_A_STEP = 8
 
 
 def kept_plan(
@@ -36,7 +39,7 @@ def kept_plan(
         if limits.users and pool.role == "prefill":
             rate = rate_of_users(limits.users, pools)
         if limits.has_demand:
-            points = _batches(own, pool, pool.batch, timing, rate or 0)
+            points = _batches(own, pool, pool.at_limit.batch, timing, rate or 0)
             points = sized(points, sizing.replicas / sizing.share)
             beside = decoders if pool.role == "prefill" else NO_COLUMNS
             # Where only the headroom is missing, the batch still keeps the other targets.
@@ -57,8 +60,13 @@ def kept_plan(
 
 def widest(question: Question, pool: Pool, limits: Limits, timing: Timing) -> Deployment:
     """The pool's settings at the largest batch that keeps the limits of a single replica."""
-    points = _batches(question.of_pool(pool.role), pool, MAX_BATCH, timing, 0)
-    batch = points["first"][keeps(without(limits, "demand"), points)].max(initial=pool.batch)
+    own = question.of_pool(pool.role)
+    points = _batches(own, pool, MAX_BATCH, timing, 0, past_a_step=pool.role == "prefill")
+    points = points.compress(keeps(without(limits, "demand"), points))
+    if reuse_of(own.service.workload) and pool.role == "both" and len(points):
+        # A batch that evicts so many prefixes that it serves less would feed its own queue.
+        points = points[: (points["first"] / points["cycle"]).argmax() + 1]
+    batch = points["first"].max(initial=pool.batch)
     return pool.deployment.model_copy(update={"batch": int(batch)})
 
 
@@ -75,9 +83,19 @@ def with_batch_limits(questions: Sequence[Question], plan: Plan, timing: Timing)
     return plan.model_copy(update={"pools": tuple(map(capped, plan.pools))})
 
 
-def _batches(question: Question, pool: Pool, most: int, timing: Timing, rate: float) -> Columns:
-    """The pool's layout, timed at each batch up to `most` that fits."""
+def _batches(
+    question: Question,
+    pool: Pool,
+    most: int,
+    timing: Timing,
+    rate: float,
+    *,
+    past_a_step: bool = False,
+) -> Columns:
+    """The pool's layout, timed at each batch up to `most` that fits. The search stops at the
+    prompts that fill one step, but a prefill pool needs more slots to fill it with short ones."""
     layouts = Layouts.of(question.model, [offer.gpu for offer in question.offers], [pool])
     candidates = Candidates(question, layouts, timing, pool.cache_split)
-    batches = np.arange(1, min(most, candidates.batch_limit[0], candidates.batch_that_fits[0]) + 1)
+    searched = candidates.batch_limit[0] * (_SLOTS_A_STEP if past_a_step else 1)
+    batches = np.arange(1, min(most, searched, candidates.batch_that_fits[0]) + 1)
     return candidates.at(np.zeros_like(batches), batches, rate)

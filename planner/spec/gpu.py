@@ -119,7 +119,7 @@ class Gpu(Answer):
     host_gb_s: Rate = 50
     """The rate of a copy from host memory. The default is that of PCIe 5."""
     host_memory_gb: Rate | None = None
-    """That of a node, where it is built in and so no buyer's choice."""
+    """That of a whole node."""
     shares_host_memory: bool = False
     prices: Map[Basis, Quote] = Field(default_factory=FrozenDict)
     sources: tuple[str, ...] = ()

@@ -68,6 +68,15 @@ class ServiceSummary(Spec):
     job_conversation: Conversation | None = None
     """Of a batch job, the turns that must follow one another, whatever the hit rate."""
 
+    @property
+    def peak(self) -> float:
+        return self.traffic.peak if self.traffic else 1.0
+
+    @property
+    def mean_rate(self) -> float | None:
+        """The traffic that is served, where `targets.rate` is what the plan is sized for."""
+        return self.targets.rate and self.targets.rate / self.peak
+
 
 class Assured(Spec):
     """A pool's figures at the edge that the confidence sets; with none, the predictions."""

@@ -197,6 +197,13 @@ class Question(Spec):
             return self
         return self.model_copy(update={"layouts": "tested", "was_widened": False})
 
+    def at_mean_rate(self) -> Self:
+        """For a log's mean rate in place of its busiest period's, where replays find the peaks."""
+        traffic = self.service.traffic and self.service.traffic.model_copy(update={"peak": 1.0})
+        question = self.with_targets(rate=self.service.mean_rate)
+        service = question.service.model_copy(update={"traffic": traffic})
+        return question.model_copy(update={"service": service})
+
     def with_targets(self, **changes: object) -> Self:
         targets = self.service.targets.model_copy(update=changes)
         service = self.service.model_copy(update={"targets": targets})

@@ -7,6 +7,8 @@ from planner.spec.units import percentile
 
 Percentile = Annotated[float, percentile()]
 MEDIAN = 50.0
+OF_A_LOG = 90.0
+"""By default, so many of 100 of a log's requests meet the SLOs."""
 
 
 class Percentiles(Spec):

@@ -152,5 +152,7 @@ class Traffic(Spec):
     mean_output: units.Length | None = None
     """One of them counts the requests of a log that has only tokens."""
     scale: Scale = 1.0
+    peak: Annotated[float, loaded(1, 1e12)] = 1.0
+    """The rate that is planned for, that of the log's busiest period, over the mean rate."""
     input: Distribution | None = None
     output: Distribution | None = None

@@ -65,6 +65,8 @@ class Workload(Spec):
     longest: Length
     longest_input: Length | None = None
     """Where prompts differ in length."""
+    input_sd: Annotated[float, loaded(0, MAX_TOKENS)] = 0.0
+    """The standard deviation of the prompts' lengths."""
     prefix_hit: Fraction = 0.0
     """The share of a prompt that is already cached. With either of the next two it is the most that
     could be, and each pool has its own."""
@@ -87,6 +89,10 @@ class Workload(Spec):
     @property
     def image_tokens(self) -> int:
         return self.images.tokens if self.images else 0
+
+    @property
+    def shared_prefix(self) -> int:
+        return self.conversation.shared_prefix if self.conversation else 0
 
     @classmethod
     def of_lengths(cls, role: Role, input: int, output: int) -> Self:
@@ -116,8 +122,9 @@ def workload_of(
         round(x.moment(1, limit)) if isinstance(x, Distribution) else x for x in (input, output)
     ]
     workload = _of_means(model, role, means[0], means[1], context, prefix_hit)
-    longest, mean_context = workload.longest, workload.context
+    longest, mean_context, input_sd = workload.longest, workload.context, 0.0
     if isinstance(input, Distribution):
+        input_sd = max(input.moment(2, limit) - input.moment(1, limit) ** 2, 0) ** 0.5
         longest += max(input.longest - workload.input, 0)
     if isinstance(output, Distribution) and role != "prefill":
         longest += max(output.longest - workload.output, 0)
@@ -125,9 +132,8 @@ def workload_of(
         weighted = workload.input + output.moment(2, limit) / output.moment(1, limit) / 2
         mean_context = context or weighted
     longest = min(longest, limit)
-    return workload.model_copy(
-        update={"longest": longest, "context": float(min(mean_context, longest))}
-    )
+    lengths = {"longest": longest, "context": float(min(mean_context, longest))}
+    return workload.model_copy(update=lengths | {"input_sd": round(input_sd, 1)})
 
 
 def with_max_length(workload: Workload, model: Model, max_length: int | None) -> Workload:

@@ -105,6 +105,8 @@ class _Group:
 
         mean = 1 - column("length_spread") / 2
         self._input, self._output = column("input_tokens") * mean, column("output_tokens") * mean
+        # A benchmark draws its lengths evenly from a range.
+        self._input_sd = column("input_tokens") * column("length_spread") / np.sqrt(12)
         self._clients, self._accepted = column("concurrency"), column("accepted")
         self._replicas, self._prefill_replicas = column("replicas"), column("prefill_replicas")
         self._in_waves, prompts = column("has_fixed_lengths"), column("num_prompts")
@@ -126,6 +128,7 @@ class _Group:
             given, given, expected_yield(layouts.draft_tokens, c["draft_acceptance"])
         )
         requests = Requests("both", input, output, input + output / 2, accepted)
+        requests = requests.with_spread(self._input_sd[rows])
         server = Server(timing(layouts), self._replicas[rows], self._concurrency[rows])
         loop: Loop
         if self._prefill is None:

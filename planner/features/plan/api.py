@@ -7,10 +7,11 @@ from typing import Annotated, Unpack
 from planner.features.plan.beside_api import beside_api
 from planner.physics.operators import Timing
 from planner.question.api_price import GivenPrice, quote_of
-from planner.question.demand import load_trace
+from planner.question.demand import load_trace, log_of
 from planner.question.options import Amount, PlanOptions
 from planner.question.scenario import question_of, questions_of
 from planner.question.timing import timing_of
+from planner.readers.traces.trace import Trace
 from planner.spec.base import Progress, Spec, one_of
 from planner.spec.catalogue import Reference
 from planner.spec.choices import Aim
@@ -18,8 +19,10 @@ from planner.spec.errors import InputError
 from planner.spec.files import from_options, writable, write_text
 from planner.spec.plan import Axis, Frontier, Plan
 from planner.spec.question import Question
-from planner.spec.replay import MEDIAN, Percentile
+from planner.spec.replay import MEDIAN, OF_A_LOG, Percentile
+from planner.spec.traffic import Traffic
 
+_MOST_REPLAYED = 100_000
 _NEEDS_LIMIT = "needs a limit: --budget, --max-gpus, --power, or a stock of each GPU type."
 
 
@@ -51,7 +54,8 @@ def plan(
     Where nothing meets the targets, the plan's status is "infeasible" and it says why. With
     `maximize` "rate" or "users", it is the deployment that serves the most within a budget or so
     many GPUs; with "speed", the fastest that the limits and any demand allow.
-    With a `percentile`, it is the cheapest found whose targets hold there in a replay.
+    With a `percentile`, it is the cheapest found whose targets hold there in a replay. That is 90
+    for a `trace` of single requests.
     Where there is a plan, the model that was solved is written to `export`, as MPS.
     With an `api_price`, `api` has what an API would charge for the same traffic.
     """
@@ -82,7 +86,7 @@ def plan_for(
     from planner.solve.costing import served_rate
 
     (service,) = found.services
-    rate = served_rate(service, found.pools) if found.pools else service.targets.rate
+    rate = served_rate(service, found.pools) if found.pools else service.mean_rate
     asked = questions[0].with_targets(speed=service.targets.speed)
     return beside_api(found, quote, asked, rate, timing, progress)
 
@@ -103,6 +107,9 @@ def _solved(
             cause = "cannot go with --percentile, where replays choose the plan and no model does."
             raise InputError(cause, option="export")
         return _for_tail(first, timing, progress)
+    is_plain = len(questions) == 1 and not (aim.maximize or timing.is_measured or export)
+    if is_plain and _can_be_replayed(first.service.traffic):
+        return _for_tail(first.with_targets(percentile=OF_A_LOG), timing, progress)
     if export is not None and first.service.targets.requests:
         cause = "cannot go with --requests: a job's bill is a product, and no linear model has it."
         raise InputError(cause, option="export")
@@ -120,6 +127,12 @@ def _solved(
     return cheapest_plan(questions, timing, progress, write)
 
 
+def _can_be_replayed(traffic: Traffic | None) -> bool:
+    """Totals have no arrivals to replay, and a search on a long log would take minutes."""
+    log = log_of(traffic) if traffic and traffic.trace else None
+    return isinstance(log, Trace) and len(log) <= _MOST_REPLAYED
+
+
 def _for_tail(question: Question, timing: Timing, progress: Progress | None) -> Plan:
     from planner.features.plan.tail_sizing import tail_plan
     from planner.features.replay.playing import random_requests
@@ -133,7 +146,7 @@ def _for_tail(question: Question, timing: Timing, progress: Progress | None) -> 
             input=traffic.mean_input,
             output=traffic.mean_output,
         )
-        return tail_plan(question, timing, trace, progress)
+        return tail_plan(question.at_mean_rate(), timing, trace, progress)
     percentile = question.service.targets.percentile or MEDIAN
     drawn = random_requests(question.service, (), seed=0, percentile=percentile)
     return tail_plan(question, timing, drawn, progress)

@@ -43,8 +43,7 @@ def plan(
             answer = planner.plan(model, export=export, progress=progress, **question)
             (service, *others), curve, played = answer.services, None, None
             if "html" in files.paths and answer.tail:
-                trace = service.traffic.trace if service.traffic else None
-                played = planner.replay(answer, trace=trace, progress=progress)
+                played = planner.replay(answer, progress=progress)
             elif "html" in files.paths and service.workload.role != "prefill" and not others:
                 same = {name: value for name, value in question.items() if name in PLAN}
                 same |= _demand(answer.max_rate, service.traffic) if answer.max_rate else {}

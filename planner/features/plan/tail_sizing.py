@@ -15,7 +15,7 @@ from planner.physics.operators import Timing
 from planner.readers.traces.trace import Trace
 from planner.solve.constraints import SHARED, without
 from planner.solve.explain.alternatives import alternative
-from planner.solve.kept import widest
+from planner.solve.kept import widest, with_batch_limits
 from planner.solve.limits import SLACK, Limits
 from planner.solve.phase import Only
 from planner.solve.plan import answer, finished
@@ -56,6 +56,7 @@ def tail_plan(
     is_stricter = (question.service.targets.percentile or 0) > MEDIAN
     least = for_mean.cost if for_mean and is_stricter else 0
     search = _Search(solver, trials := Trials(question, timing, trace, replays.next, least))
+    for_mean = for_mean and with_batch_limits(solver.questions, for_mean, timing)
     mean = _counts(for_mean) if for_mean else None
     # Nothing may then cost less, so there is nothing to search for.
     counts = mean if mean and least and trials.miss(mean) is None else None
@@ -147,7 +148,8 @@ class _Search:
         )
 
     def _propose(self, only: Only) -> None:
-        solver, limits = self._solver, self._solver.limits
+        solver = self._solver
+        limits = replace(solver.limits, rate=self.trials.busy_rate)
         for _ in range(_ROUNDS):
             # More load may not fit the stock or the budget, where the real load would.
             calm = replace(limits, rate=solver.limits.rate)
@@ -268,4 +270,4 @@ class _Search:
 
 
 def _counts(plan: Plan) -> Counts:
-    return {pool.deployment: pool.replicas - pool.spare_replicas for pool in plan.pools}
+    return {pool.at_limit.deployment: pool.replicas - pool.spare_replicas for pool in plan.pools}

@@ -3,12 +3,14 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from planner.features.replay.cluster import play
 from planner.features.replay.judging import judged, patience
 from planner.features.replay.playing import as_served, server_of
 from planner.features.replay.server import Server
 from planner.physics.operators import Timing
+from planner.question.peaks import busy_rate
 from planner.readers.traces.trace import Trace
 from planner.solve import check
 from planner.solve.constraints import SHARED
@@ -18,7 +20,7 @@ from planner.spec.base import Progress
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool
 from planner.spec.question import Question
-from planner.spec.replay import Latencies
+from planner.spec.replay import MEDIAN, Latencies
 
 Counts = Mapping[Deployment, int]
 """The working replicas of each pool, prefill first."""
@@ -47,6 +49,11 @@ class Trials:
             Limits.of(question),
         )
         self._percentile = question.service.targets.percentile or 0
+        self.busy_rate = self._limits.rate or 0
+        """The rate at which pools keep their headroom. With no TTFT to bound the queue, it is that
+        of the minutes in which the percentile's requests arrive."""
+        if self.is_on_trace:
+            self.busy_rate = busy_rate(trace, MEDIAN if self._limits.ttft else self._percentile)
         self._servers: dict[Deployment, Server] = {}
         self._misses: dict[_Key, str | None] = {}
         self._seen: dict[_Key, Latencies] = {}
@@ -56,13 +63,19 @@ class Trials:
         """The constraint that the pools miss, if any."""
         if (key := tuple(counts.items())) not in self._misses:
             # A replay is at the rate itself, so it would pass pools that keep nothing spare.
-            if any("demand" in check.broken(self._pool(*own), self._limits) for own in key):
+            busy = replace(self._limits, rate=self.busy_rate)
+            if any("demand" in check.broken(self._pool(*own), busy) for own in key):
                 return "demand"
             if self._is_whole(counts) and self.plan(counts).cost * SLACK < self._least_cost:
                 return "demand"
             gave_up = self._play(counts, hurry=True)
-            self._misses[key] = gave_up or next(iter(self._seen[key].missed), None)
+            self._misses[key] = gave_up or self._missed(self._seen[key])
         return self._misses[key]
+
+    def _missed(self, seen: Latencies) -> str | None:
+        """On a log, the same requests must meet every SLO."""
+        is_short = self.is_on_trace and seen.share_meeting_targets * SLACK < self._percentile / 100
+        return next(iter(seen.missed), "first_token" if is_short else None)
 
     def latencies(self, counts: Counts) -> Latencies:
         if (key := tuple(counts.items())) not in self._seen:
@@ -125,7 +138,8 @@ class Trials:
 
     def _pool(self, pool: Deployment, replicas: int) -> Pool:
         own, sizing = self.question.of_pool(pool.role), check.Sizing(replicas, self._limits.spares)
-        return check.evaluate(own, pool, sizing, self._limits.rate, self._timing)
+        figures = check.evaluate(own, pool, sizing, self._limits.rate, self._timing)
+        return figures.model_copy(update={"batch_limit": pool.batch})
 
     def _is_whole(self, counts: Counts) -> bool:
         role = self.question.service.workload.role
@@ -135,7 +149,8 @@ class Trials:
         """Keeps what a replay saw, unless it gave up. Then it gives the reason."""
         question, gpus = self.question, [offer.gpu for offer in self.question.offers]
         for pool in counts.keys() - self._servers.keys():
-            self._servers[pool] = server_of(self._pool(pool, 1), question.model, gpus, self._timing)
+            one = self._pool(pool, 1)
+            self._servers[pool] = server_of(one, question.model, gpus, self._timing, self._trace)
         targets = question.service.targets
         limit = patience(targets, self._percentile, len(self._trace)) if hurry else None
         pools = [(self._servers[pool], count) for pool, count in counts.items()]

@@ -13,7 +13,7 @@ from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.plan import Costed, Plan, Pool, Replay, ServiceSummary
-from planner.spec.replay import MEDIAN
+from planner.spec.replay import MEDIAN, OF_A_LOG
 from planner.spec.traffic import Traffic
 
 MAX_ENGINES = 20_000
@@ -22,9 +22,10 @@ MAX_ENGINES = 20_000
 def replay(
     plan: Plan | Reference, *, progress: Progress | None = None, **options: Unpack[ReplayOptions]
 ) -> Replay:
-    """Play a trace through a plan, or a saved one; with none, random arrivals at its rate.
+    """Play a trace through a plan, or a saved one: by default the plan's own log, or else random
+    arrivals at its rate.
 
-    The targets are judged at `percentile`: by default the plan's own, or else the median.
+    The targets are judged at `percentile`: by default the plan's own, 90 on a log, or the median.
     """
     given = parsed(Parsed, options)
     trace = given["trace"]
@@ -34,13 +35,16 @@ def replay(
         deployment = _deployment(pools, service)
         if inputs.from_kernel_tables:
             raise InputError("was timed from kernel tables, which have no times for a replay.")
+    log = service.traffic and service.traffic.trace
+    if log and trace is None and given["requests"] is None:
+        trace = _found(log)
     if trace is not None and given["requests"] is not None:
         raise InputError("is for random arrivals. A trace is played whole.", option="requests")
     clients = service.targets.users if trace is None else None
     if clients and given["scale"]:
         raise InputError("multiplies a rate, and this plan is for users.", option="scale")
 
-    judged_at = given["percentile"] or service.targets.percentile or MEDIAN
+    judged_at = given["percentile"] or service.targets.percentile or (OF_A_LOG if log else MEDIAN)
     if trace is None:
         refuse_without_trace(trace_model=given["trace_model"])
         played = playing.random_requests(
@@ -49,11 +53,7 @@ def replay(
         played = played.scaled(given["scale"] or 1)
     else:
         # A plan that was sized for a scaled trace, or one model of it, is meant for that load.
-        same = (
-            service.traffic
-            and service.traffic.trace
-            and _name(service.traffic.trace) == _name(trace)
-        )
+        same = log and _name(log) == _name(trace)
         planned = service.traffic if service.traffic and same else Traffic()
         chosen = given["trace_model"] or planned.trace_model
         output = None if planned.mean_input else planned.mean_output or service.workload.output
@@ -76,6 +76,12 @@ def replay(
     )
     notes = unused(options, ["seed"] * (trace is not None), "on a trace, which is played as it is")
     return answer.model_copy(update={"assumptions": (*notes, *answer.assumptions)})
+
+
+def _found(log: str) -> str:
+    if not os.path.isfile(log):  # noqa: PTH113
+        raise InputError(f"is needed: the plan's log is no longer at {log}.", option="trace")
+    return log
 
 
 def _name(path: Reference) -> str:

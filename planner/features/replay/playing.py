@@ -36,9 +36,14 @@ _SPEED = 20.0
 _SAME_REUSE = 0.05
 
 
-def server_of(pool: Pool, model: Model, gpus: Sequence[Gpu], timing: Timing) -> Server:
+def server_of(
+    pool: Pool, model: Model, gpus: Sequence[Gpu], timing: Timing, trace: Trace
+) -> Server:
+    """As it is launched. Only conversations drawn for the pool are known to share its prefix."""
     gpu = next(gpu for gpu in gpus if gpu.key == pool.gpu_key)
-    return Server.of(pool, model, gpu, timing, _slowdown(pool))
+    server = Server.of(pool.at_limit, model, gpu, timing, _slowdown(pool))
+    is_drawn = trace.prefixes and trace.prefixes.earlier
+    return server.sharing(pool.workload.shared_prefix) if is_drawn else server
 
 
 def _slowdown(pool: Pool) -> float:
@@ -127,8 +132,9 @@ def replay(
     model, timing = inputs.model_of(pools[0]), Datasheet(calibration=inputs.calibration)
     reached = max(pool.prefix_hit or 0 for pool in pools) if reuse_of(service.workload) else None
     served = as_served(trace, service, model, reached)
+    servers = [server_of(pool, model, inputs.gpus, timing, served) for pool in pools]
     played = play(
-        [(server_of(p, model, inputs.gpus, timing), p.replicas - p.spare_replicas) for p in pools],
+        [(own, p.replicas - p.spare_replicas) for own, p in zip(servers, pools, strict=True)],
         served,
         clients=clients,
         sample_every=trace.duration / _SAMPLES,
@@ -183,7 +189,7 @@ def _assumptions(
 ) -> Iterator[str]:
     if service.traffic and service.traffic.trace and trace.name == POISSON:
         name = Path(service.traffic.trace).name
-        yield f"These requests all have the mean lengths. Give --trace to play {name} itself."
+        yield f"These requests all have the mean lengths. Without --requests, {name} is played."
     if trace.doubt:
         yield trace.doubt
     yield from trace.warnings

@@ -34,6 +34,7 @@ class Phase:
         self._sweep()
         servers = [server for server, _ in pools]
         self.most_tokens = min(min(s.room - s.state - s.accepted, s.max_length) for s in servers)
+        self._is_routed_by_prefix = all(server.is_routed_by_prefix for server in servers)
         self._ledger, self._homes = ledger, dict[int, tuple[int, int]]()
         self._prefixes = ledger.prefixes if self.engines[0].caches else None
         if self._prefixes:
@@ -46,7 +47,7 @@ class Phase:
             heappop(idlest)
         number = idlest[0][1]
         place = number, self.engines[number].least_busy()
-        if self._prefixes:
+        if self._prefixes and self._is_routed_by_prefix:
             place = self._by_prefix(request, place, self._prefixes)
         self.count(place[0], request, 1)
         return place

@@ -10,7 +10,7 @@ from planner.physics.arrays import one
 from planner.physics.budget import CacheLoad
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Scheduling, Timing
-from planner.physics.prefix_cache import cached_token_bytes, copy_time, host_bytes
+from planner.physics.prefix_cache import cached_token_bytes, copy_time, follows_prefixes, host_bytes
 from planner.physics.serving import Requests, kv_transfer_time, pipeline_pace
 from planner.spec.choices import Role
 from planner.spec.deployment import Replica
@@ -46,9 +46,15 @@ class Server:
     host_room: float = 0.0
     copy_time: float = 0.0
     """Seconds for a token to come from host memory."""
+    is_routed_by_prefix: bool = True
 
     def kv_transfer_time(self, tokens: float) -> float:
         return self.moving[0] + self.moving[1] * tokens
+
+    def sharing(self, prefix: int) -> Self:
+        """For requests that all start with the same tokens, which a rank holds once."""
+        shared = 0 if self.role == "decode" else prefix
+        return replace(self, room=self.room - shared, state=self.state - shared)
 
     @classmethod
     def of(cls, pool: Replica, model: Model, gpu: Gpu, timing: Timing, slowdown: float = 1) -> Self:
@@ -63,7 +69,7 @@ class Server:
             slowdown *= one(pipeline_pace(operators, requests, float(pool.batch)))
         server = cls(
             role=role,
-            steps=StepTable(layouts, timing, requests, pool.batch, slowdown),
+            steps=StepTable(layouts, timing, requests.with_spread(0), pool.batch, slowdown),
             concurrency=pool.batch,
             copies=pool.dp // ranks,
             ranks=ranks,
@@ -80,6 +86,7 @@ class Server:
             idle_token=cached_bytes / token_bytes,
             host_room=one(host_bytes(layouts, workload)) / cached_bytes,
             copy_time=one(copy_time(layouts, workload)),
+            is_routed_by_prefix=bool(follows_prefixes(layouts, role)[0]),
         )
         if role != "prefill":
             return server

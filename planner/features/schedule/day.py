@@ -26,8 +26,10 @@ def cheapest_schedule(
     question: Question, rates: Sequence[float], timing: Timing, progress: Progress | None = None
 ) -> Schedule:
     peak = max(rates)
-    question = question.with_targets(rate=peak).model_copy(
-        update={"one_type_a_phase": True, "hourly": ()}
+    question = (
+        question.at_mean_rate()
+        .with_targets(rate=peak)
+        .model_copy(update={"one_type_a_phase": True, "hourly": ()})
     )
     solver, _ = widening.searched([question], timing, widening.has_plan)
     question, (service,), limits = solver.question, solver.services, solver.limits

@@ -99,7 +99,9 @@ def mean_workload(trace: Trace, role: Role, counts: FloatArray | None = None) ->
     steps = trace.output if counts is None else trace.output * counts
     decoding = np.average(trace.input + trace.output / 2, weights=steps)
     input = round(np.average(trace.input, weights=counts))
+    variance = np.average((trace.input - input) ** 2.0, weights=counts)
     return Workload(
+        input_sd=round(float(np.sqrt(variance)), 1),
         role=role,
         input=input,
         output=round(np.average(trace.output, weights=counts)),

@@ -65,8 +65,12 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
             f"Sized for the day's peak, {targets.rate:,g} req/s. "
             "planner schedule follows the demand by the hour."
         )
+    if question.service.peak > 1:
+        yield (
+            f"Sized for the log's busiest period, {question.service.peak:.3g} times its mean rate. "
+            "Costs per token are for the mean. planner schedule follows the demand by the hour."
+        )
     if targets.percentile:
-        yield "In replay, steps take predicted times and requests go to the least busy replica."
         yield f"At least {targets.headroom:.0%} of capacity is kept spare (--headroom)."
     elif targets.rate:
         yield (
@@ -138,10 +142,10 @@ def offload_notes(model: Model, gpu: Gpu, pool: Deployment, workload: Workload) 
     elif workload.offload > most_offload(gpu):
         yield (
             f"Each {gpu.title} node keeps {kept / GIB:,.0f} GiB of cache in host memory, less than "
-            f"--offload: it has {gpu.host_memory_gb:,g} GB, and the system needs some."
+            f"--offload: the rest of its memory is the system's."
         )
     else:
-        yield f"Each node keeps {kept / GIB:,.0f} GiB of cache in unpriced host memory."
+        yield f"Each node keeps {kept / GIB:,.0f} GiB of cache in host memory."
 
 
 def _drafts(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from planner.physics.jobs import conversation_time
 from planner.physics.weights import checkpoint_bytes, encoder_bytes
 from planner.solve.constraints import SHARED, in_force, relaxing, without
-from planner.solve.explain.relaxing import loosest, nearest
+from planner.solve.explain.relaxing import as_typed, loosest, nearest
 from planner.solve.limits import Limits
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
@@ -81,12 +81,15 @@ def _least_combination(solver: Solver) -> tuple[Relaxation, ...]:
         relaxation = _relaxation(solver, loosest(limits, moved[done:]), name)
         relaxations.append(relaxation)
         by = relaxing(limits, name)
-        limits = by.set_to(relaxation.value or by.loosest)
+        peak = solver.question.service.peak if by.option == "rate" else 1
+        limits = by.set_to(relaxation.value * peak if relaxation.value else by.loosest)
     return tuple(relaxations)
 
 
 def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
     by, value = relaxing(limits, name), nearest(solver.soon_finds_plan, limits, name)
+    if value and by.option == "rate":
+        value = as_typed(value, solver.question)
     option: str | None = by.option
     changes = []
     if value and (name != "stock" or value > (limits.max_gpus or value)):

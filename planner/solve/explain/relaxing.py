@@ -52,6 +52,12 @@ def nearest(has_plan: Callable[[Limits], bool], limits: Limits, name: Constraint
     return value_at(notches[bisect_left(notches, True, tried, min(reach, len(notches)), key=works)])
 
 
+def as_typed(rate: float, question: Question) -> float:
+    """The `--rate` that sizes a plan for `rate`. Beside a log it is the mean, and not the peak."""
+    mean = rate / question.service.peak
+    return next(own for step in (0, 1) if (own := digits_of(notch_of(mean) - step)) <= mean)
+
+
 def digits_of(notch: int) -> float:
     decade, digits = divmod(notch, _PER_DECADE)
     return float(f"{100 + digits}e{decade - 2}")
