@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from planner.physics.arrays import FloatArray
+from planner.physics.arrays import FloatArray, IntArray
 from planner.readers.traces.totals import Totals
 from planner.readers.traces.trace import Trace
 
@@ -28,10 +28,10 @@ def busy_rate(trace: Trace, percentile: float) -> float:
     starts = (trace.arrival - _MINUTE / 2).clip(0, trace.duration - _MINUTE)
     first, last = (np.searchsorted(trace.arrival, own) for own in (starts, starts + _MINUTE))
 
-    def in_the_minute(tokens: FloatArray) -> FloatArray:
+    def in_the_minute(tokens: IntArray) -> FloatArray:
         so_far = np.concatenate([[0], np.cumsum(tokens / tokens.mean())])
         return np.asarray(so_far[last] - so_far[first])
 
     # Either phase may be the one that fills the GPUs.
-    load = np.maximum(in_the_minute(trace.input * 1.0), in_the_minute(trace.output * 1.0))
+    load = np.maximum(in_the_minute(trace.input), in_the_minute(trace.output))
     return max(float(np.percentile(load, percentile)) / _MINUTE, trace.rate)

@@ -70,19 +70,6 @@ def widest(question: Question, pool: Pool, limits: Limits, timing: Timing) -> De
     return pool.deployment.model_copy(update={"batch": int(batch)})
 
 
-def with_batch_limits(questions: Sequence[Question], plan: Plan, timing: Timing) -> Plan:
-    """The plan with the cap that each pool is launched with. At the plan's own batch, a burst
-    would queue although the SLOs leave room for it."""
-    asked = {question.service.name: question for question in questions}
-
-    def capped(pool: Pool) -> Pool:
-        question = asked[pool.service]
-        cap = pool.batch_limit or widest(question, pool, Limits.of(question), timing).batch
-        return pool.model_copy(update={"batch_limit": cap})
-
-    return plan.model_copy(update={"pools": tuple(map(capped, plan.pools))})
-
-
 def _batches(
     question: Question,
     pool: Pool,

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from planner.physics.operators import Timing
+from planner.solve.caps import with_batch_limits, with_context_limits
 from planner.solve.constraints import in_force
 from planner.solve.costing import empty_plan
 from planner.solve.explain.alternatives import beside_even_odds, scarce_types, with_alternatives
 from planner.solve.explain.assumptions import assumptions, rests_on
 from planner.solve.explain.diagnosis import diagnose, diagnose_fleet
 from planner.solve.explain.relaxing import ALL_LAYOUTS, allowances, as_typed, nearest
-from planner.solve.kept import with_batch_limits
 from planner.solve.largest import aimed, maximized
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
@@ -107,7 +107,7 @@ def explained(solver: Solver, plan: Plan | None) -> Plan:
 def finished(solver: Solver, plan: Plan, **changes: object) -> Plan:
     """With its assumptions, and the inputs that let it be evaluated again."""
     questions, timing = solver.questions, solver.timing
-    plan = with_batch_limits(questions, plan, timing)
+    plan = with_context_limits(questions, with_batch_limits(questions, plan, timing))
     shown = [plan, plan.next_best, plan.smallest, plan.one_pool, plan.split_pools, *plan.ladder]
     pools = [pool for costed in shown if costed for pool in costed.pools]
     used = {pool.gpu for pool in plan.pools}

@@ -104,6 +104,8 @@ class Pool(Replica):
     cost_per_hour: Figure | None = None
     batch_limit: Annotated[int, loaded(1, 1_000_000)] | None = None
     """The cap that is launched: the largest batch that keeps the SLOs and fits."""
+    context_limit: Count | None = None
+    """The most tokens of a request, as launched."""
     waiting_ms: Figure
     handover_ms: Figure = 0.0
     needs_fabric: bool = False

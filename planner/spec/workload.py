@@ -132,8 +132,8 @@ def workload_of(
         weighted = workload.input + output.moment(2, limit) / output.moment(1, limit) / 2
         mean_context = context or weighted
     longest = min(longest, limit)
-    lengths = {"longest": longest, "context": float(min(mean_context, longest))}
-    return workload.model_copy(update=lengths | {"input_sd": round(input_sd, 1)})
+    changes = {"longest": longest, "context": float(min(mean_context, longest))}
+    return workload.model_copy(update=changes | {"input_sd": round(input_sd, 1)})
 
 
 def with_max_length(workload: Workload, model: Model, max_length: int | None) -> Workload:

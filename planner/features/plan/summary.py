@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from planner.report import bill, renting, words
 from planner.report.blocks import Facts, Span, Text
 from planner.report.words import dollars, duration, figure
+from planner.spec.errors import listed
 from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Plan, capacity
 from planner.spec.units import HOURS_A_MONTH
 
@@ -46,6 +47,7 @@ def summary(plan: Plan, typed: Sequence[str]) -> Facts:
         [
             ("rent", renting.in_full(plan)),
             ("needs", renting.needs(plan)),
+            ("context", _context(plan)),
             ("size" if month is None else "bill", "; ".join(filter(None, [monthly, each, full]))),
             ("", "the cost per output token includes the prompts" if has_prompts else None),
             ("", bill.token_prices(plan)),
@@ -62,6 +64,25 @@ def summary(plan: Plan, typed: Sequence[str]) -> Facts:
 def shows_ladder(plan: Plan) -> bool:
     """Where a figure was maximised, that is the answer."""
     return bool(plan.ladder) and not plan.max_speed
+
+
+def _context(plan: Plan) -> str | None:
+    """Where the cache holds less than the model takes, and the user set no limit."""
+    short = {
+        pool.service: (pool.context_limit, most)
+        for pool in plan.pools
+        if plan.inputs and pool.context_limit and not pool.workload.max_length
+        if pool.context_limit < (most := plan.inputs.model_of(pool).max_context)
+    }
+    if len(plan.services) > 1:
+        limits = listed(f"{name} {limit:,}" for name, (limit, _) in short.items()) if short else ""
+        return limits and f"longer requests are refused: {limits} tokens. Raise with --max-length"
+    for limit, most in short.values():
+        return (
+            f"requests over {limit:,} tokens are refused. The model takes {most:,}: "
+            "ask for more with --max-length"
+        )
+    return None
 
 
 def _limit(plan: Plan) -> str | None:

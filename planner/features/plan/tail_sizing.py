@@ -13,9 +13,10 @@ from planner.features.replay.playing import sampling
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.readers.traces.trace import Trace
+from planner.solve.caps import with_batch_limits
 from planner.solve.constraints import SHARED, without
 from planner.solve.explain.alternatives import alternative
-from planner.solve.kept import widest, with_batch_limits
+from planner.solve.kept import widest
 from planner.solve.limits import SLACK, Limits
 from planner.solve.phase import Only
 from planner.solve.plan import answer, finished
