@@ -27,6 +27,7 @@ Spans = NDArray[np.void]
 
 # Rows to evaluate at once, so that the intermediate arrays stay in the processor's cache.
 _CHUNK = 8192
+_STEPS_OF_SLOTS = 8
 
 
 class Candidates:
@@ -76,6 +77,14 @@ class Candidates:
         points = self.described(self.timed(spans_of(layout, batch, batch)))
         points["longest_cycle"], points["rate"] = points["cycle"], rate
         return points
+
+    def launchable(self, layout: int, rate: Number = 0) -> Columns:
+        """A layout at each batch that fits. The search stops at the prompts that fill one step,
+        but a prefill pool needs more slots to fill its steps with short prompts."""
+        has_slots = self._question.service.workload.role == "prefill" and not self._every_point
+        searched = self.batch_limit[layout] * (_STEPS_OF_SLOTS if has_slots else 1)
+        batches = np.arange(1, min(searched, self.batch_that_fits[layout], MAX_BATCH) + 1)
+        return self.at(np.full_like(batches, layout), batches, rate)
 
     def timed(self, spans: Spans) -> Spans:
         """The spans with the times of their first batch. Those given may be overwritten."""

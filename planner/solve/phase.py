@@ -67,6 +67,7 @@ class Phase:
         self._is_frozen = False
         self._points: dict[str, Columns] = {}
         self._curves: dict[tuple[int, int], Columns] = {}
+        self._launchable: dict[int, Columns] = {}
         self._pools: dict[tuple[Deployment, check.Sizing, float | None], Pool] = {}
 
     @cached_property
@@ -143,6 +144,13 @@ class Phase:
             self._pools[key] = check.evaluate(self.question, *key, self._timing)
         price = self.question.offers[column["gpu"]].price
         return self._pools[key].model_copy(update={"price": price})
+
+    def capped(self, column: np.void, share: float, limits: Limits) -> Pool:
+        """The pool with its `batch_limit`."""
+        if (layout := int(column["layout"])) not in self._launchable:
+            self._launchable[layout] = self.tree.candidates.launchable(layout)
+        cap = cap_of(self._launchable[layout], self.question, limits, int(column["first"]))
+        return self.pool(column, share).model_copy(update={"batch_limit": cap})
 
     def ceiling(self, pool: Columns, limits: Limits) -> Ceiling:
         (column,) = pool.copy()
@@ -239,6 +247,17 @@ class Phase:
         points = self._curves[layout, most].copy()
         points["rate"] = rate
         return points
+
+
+def cap_of(points: Columns, question: Question, limits: Limits, batch: int) -> int:
+    """Of one layout's rising batches, the largest that keeps the SLOs. At the plan's own `batch`,
+    a burst would queue although they leave room for it."""
+    points = points.compress(keeps(without(limits, "demand", *SHARED), points))
+    workload = question.service.workload
+    if len(points) and workload.role == "both" and reuse_of(workload):
+        # A batch that evicts so many prefixes that it serves less would feed its own queue.
+        points = points[: (points["first"] / points["cycle"]).argmax() + 1]
+    return int(points["first"].max(initial=batch))
 
 
 def _measured(layouts: Layouts, question: Question, timing: Timing) -> Layouts:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from planner.engines.launching.memory import settings_of
+from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
-from planner.solve.caps import with_batch_limits, with_context_limits
 from planner.solve.constraints import in_force
 from planner.solve.costing import empty_plan
 from planner.solve.explain.alternatives import beside_even_odds, scarce_types, with_alternatives
@@ -15,12 +16,13 @@ from planner.solve.largest import aimed, maximized
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
 from planner.solve.widening import searched
-from planner.spec.base import Progress
+from planner.spec.base import FrozenDict, Progress
 from planner.spec.choices import Aim
 from planner.spec.errors import InputError
-from planner.spec.plan import Inputs, Plan
+from planner.spec.plan import Inputs, Plan, Pool
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE, MIN_RATE
+from planner.spec.support import has_table
 
 Export = Callable[[str], None]
 """Takes the model that was solved, as MPS."""
@@ -107,7 +109,6 @@ def explained(solver: Solver, plan: Plan | None) -> Plan:
 def finished(solver: Solver, plan: Plan, **changes: object) -> Plan:
     """With its assumptions, and the inputs that let it be evaluated again."""
     questions, timing = solver.questions, solver.timing
-    plan = with_context_limits(questions, with_batch_limits(questions, plan, timing))
     shown = [plan, plan.next_best, plan.smallest, plan.one_pool, plan.split_pools, *plan.ladder]
     pools = [pool for costed in shown if costed for pool in costed.pools]
     used = {pool.gpu for pool in plan.pools}
@@ -120,5 +121,16 @@ def finished(solver: Solver, plan: Plan, **changes: object) -> Plan:
         calibration=timing.uncertainty.calibration,
         from_kernel_tables=timing.is_measured,
     )
-    said = {"assumptions": assumptions(questions, timing, pools), "inputs": inputs}
+    said: dict[str, object] = {
+        "assumptions": assumptions(questions, timing, pools),
+        "inputs": inputs,
+    }
+    said["context_limits"] = FrozenDict(_context_limits(inputs, plan.pools))
     return plan.model_copy(update={**said, "rests_on": rests_on(questions, plan.pools), **changes})
+
+
+def _context_limits(inputs: Inputs, pools: Sequence[Pool]) -> dict[str, int]:
+    launched = [pool for pool in pools if has_table(pool.engine)]
+    layouts = [Layouts.of(inputs.model_of(p), [inputs.gpu_of(p)], [p]) for p in launched]
+    settings = zip(launched, settings_of(launched, layouts), strict=True)
+    return {pool.service: own.context for pool, own in settings}

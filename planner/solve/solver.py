@@ -333,7 +333,7 @@ class Solver:
             rows = columns["service"] == i
             own, share = service.settled(columns.compress(rows), shares[rows], each[i], only)
             pools += check.joined(
-                [service.phase_of(c).pool(c, s) for c, s in zip(own, share, strict=True)]
+                [service.phase_of(c).capped(c, s, each[i]) for c, s in zip(own, share, strict=True)]
             )
         status: Status = "optimal" if found.proven else "feasible"
         plan = costed(self.questions, pools, dict(limits.stock), status)

@@ -104,8 +104,6 @@ class Pool(Replica):
     cost_per_hour: Figure | None = None
     batch_limit: Annotated[int, loaded(1, 1_000_000)] | None = None
     """The cap that is launched: the largest batch that keeps the SLOs and fits."""
-    context_limit: Count | None = None
-    """The most tokens of a request, as launched."""
     waiting_ms: Figure
     handover_ms: Figure = 0.0
     needs_fabric: bool = False
@@ -302,8 +300,10 @@ class Plan(Costed, Answer):
     """The largest batch of the chosen layout that keeps within every limit."""
     batch_for_hits: Count | None = None
     """Where that one loses so many prefix hits that it serves less, the batch that serves most."""
+    context_limits: Map[str, Count] = Field(default_factory=FrozenDict)
+    """For each service, the most tokens of a request, as launched."""
     layouts: Space = "all"
-    """Those that were searched. It is "all" too where no tested one had a plan."""
+    """Those that were searched. It is "all" too where no tested one holds the model."""
     rests_on: str | None = None
     """Who has run such layouts, or what nobody has."""
     tested: Alternative | None = None

@@ -84,7 +84,7 @@ def test_no_time_falls_as_the_batch_grows(model, traffic, role, seed):
 @given(conversations, st.sampled_from([10, 40, 80]), st.sampled_from([3, 30]))
 def test_the_solver_finds_what_every_layout_and_batch_gives(traffic, speed, rate):
     fixed = {"gpu": "h100", "role": "both", "engine": "vllm", "kv": "fp8", "tp": [1, 2], "pp": 1}
-    options = {"speed": speed, "rate": rate, **fixed, **traffic}
+    options = {"speed": speed, "rate": rate, "layouts": "all", **fixed, **traffic}
     question = question_of("qwen3-8b", options)
     every = Candidates(question, layouts_for(question), Datasheet())
     most = np.minimum(every.batch_limit, every.batch_that_fits)

@@ -109,7 +109,9 @@ def _solved(
         return _for_tail(first, timing, progress)
     is_plain = len(questions) == 1 and not (aim.maximize or timing.is_measured or export)
     if is_plain and _can_be_replayed(first.service.traffic):
-        return _for_tail(first.with_targets(percentile=OF_A_LOG), timing, progress)
+        found = _for_tail(first.with_targets(percentile=OF_A_LOG), timing, progress)
+        # The targets stay as they were asked. The plan's `tail` has the percentile.
+        return found.model_copy(update={"services": (first.at_mean_rate().service,)})
     if export is not None and first.service.targets.requests:
         cause = "cannot go with --requests: a job's bill is a product, and no linear model has it."
         raise InputError(cause, option="export")

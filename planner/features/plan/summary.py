@@ -69,10 +69,11 @@ def shows_ladder(plan: Plan) -> bool:
 def _context(plan: Plan) -> str | None:
     """Where the cache holds less than the model takes, and the user set no limit."""
     short = {
-        pool.service: (pool.context_limit, most)
+        pool.service: (limit, most)
         for pool in plan.pools
-        if plan.inputs and pool.context_limit and not pool.workload.max_length
-        if pool.context_limit < (most := plan.inputs.model_of(pool).max_context)
+        if plan.inputs and not pool.workload.max_length
+        if (limit := plan.context_limits.get(pool.service))
+        if limit < (most := plan.inputs.model_of(pool).max_context)
     }
     if len(plan.services) > 1:
         limits = listed(f"{name} {limit:,}" for name, (limit, _) in short.items()) if short else ""

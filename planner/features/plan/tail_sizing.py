@@ -13,7 +13,6 @@ from planner.features.replay.playing import sampling
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.readers.traces.trace import Trace
-from planner.solve.caps import with_batch_limits
 from planner.solve.constraints import SHARED, without
 from planner.solve.explain.alternatives import alternative
 from planner.solve.kept import widest
@@ -57,7 +56,6 @@ def tail_plan(
     is_stricter = (question.service.targets.percentile or 0) > MEDIAN
     least = for_mean.cost if for_mean and is_stricter else 0
     search = _Search(solver, trials := Trials(question, timing, trace, replays.next, least))
-    for_mean = for_mean and with_batch_limits(solver.questions, for_mean, timing)
     mean = _counts(for_mean) if for_mean else None
     # Nothing may then cost less, so there is nothing to search for.
     counts = mean if mean and least and trials.miss(mean) is None else None
