@@ -11,7 +11,7 @@ from planner.solve.costing import empty_plan
 from planner.solve.explain.alternatives import beside_even_odds, scarce_types, with_alternatives
 from planner.solve.explain.assumptions import assumptions, rests_on
 from planner.solve.explain.diagnosis import diagnose, diagnose_fleet
-from planner.solve.explain.relaxing import ALL_LAYOUTS, allowances, as_typed, nearest
+from planner.solve.explain.relaxing import ALL_LAYOUTS, allowances, nearest, rounded_down
 from planner.solve.largest import aimed, maximized
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
@@ -54,7 +54,11 @@ def largest_plan(question: Question, timing: Timing, export: Export | None = Non
     except OutOfTimeError:
         return empty_plan([question], "unknown")
     solver.ask([solver.question.with_targets(rate=rate or MIN_RATE)])
-    changes = {"max_rate": as_typed(rate, question)} if rate else {"services": (question.service,)}
+    changes = (
+        {"max_rate": rounded_down(rate / question.service.peak)}
+        if rate
+        else {"services": (question.service,)}
+    )
     plan = answer(solver)
     if export and plan.pools:
         export(solver.mps())

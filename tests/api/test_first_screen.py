@@ -59,6 +59,18 @@ def test_an_alternatives_flags_give_its_cost(cli, asked, expected):
         assert again["cost_per_million_tokens"] == pytest.approx(other.cost_per_million_tokens)
 
 
+def test_a_context_limit_below_the_models_is_on_the_first_screen(cli):
+    asked = (
+        "llama-3.3-70b --weights fp8 --gpu h100 --tp 1 --pp 1 --rate 1 --input 2000 --output 300"
+    )
+    (command, *_) = cli(f"launch {asked} --engine vllm --json").json["commands"]
+    limit = int(command["argv"][command["argv"].index("--max-model-len") + 1])
+    assert limit < 131_072
+    screen = "\n".join(cli(f"plan {asked} --engine vllm").stdout.splitlines()[:24])
+    assert f"requests over {limit:,} tokens are refused" in screen
+    assert "are refused" not in cli("plan qwen3-8b --gpu h100 --rate 1").stdout
+
+
 def test_tensorrt_llm_is_planned_only_when_named():
     asked = {"model": "deepseek-v3", "speed": 20, "gpu": "b200"}
     plan, named = planner.plan(**asked), planner.plan(engine="trtllm", **asked)

@@ -72,7 +72,7 @@ def test_a_plan_keeps_the_length_that_counted_its_requests(usage, tmp_path, leng
     path = usage("anthropic.json", 60, [120, 360])
     plan = planner.plan("qwen3-8b", trace=path, **length, **SMALL)
     load = plan.services[0].workload
-    assert (plan.services[0].targets.rate, load.input, load.output) == (2, 1400, 100)
+    assert (plan.services[0].mean_rate, load.input, load.output) == (2, 1400, 100)
     assert any("counts no requests" in note for note in plan.assumptions)
     (saved := tmp_path / "plan.json").write_text(plan.model_dump_json())
     assert planner.replay(saved, trace=path).rate == pytest.approx(2)

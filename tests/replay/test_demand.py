@@ -129,7 +129,10 @@ def test_a_varied_rate_scales_the_trace(log):
 def test_a_saved_plan_keeps_its_traffic(cli, log, tmp_path, traffic):
     planned = cli(f"plan {MODEL} --gpu h100 {traffic.format(log)} --json")
     (saved := tmp_path / "plan.json").write_text(planned.stdout)
-    assert cli(f"whatif {MODEL} --keep {saved} --json").json["services"] == planned.json["services"]
+    (kept,) = planner.WhatIf(**cli(f"whatif {MODEL} --keep {saved} --json").json).services
+    (asked,) = planner.load_plan(saved).services
+    assert (kept.workload, kept.mean_rate) == (asked.workload, pytest.approx(asked.mean_rate))
+    assert kept.traffic.model_copy(update={"peak": 1}) == asked.traffic
 
 
 def test_a_report_never_replaces_the_trace(cli, log):

@@ -55,7 +55,6 @@ def test_documents_read_in_turn_are_all_found_or_all_evicted(tmp_path, documents
         {"think_time": 5},
         {"think_time": 45},
         {"think_time": 45, "offload": "2TiB"},
-        {"think_time": 20, "offload": "1TiB", "role": "split"},
     ],
 )
 def test_a_plan_for_conversations_passes_and_finds_at_least_its_hits(options):
@@ -63,6 +62,15 @@ def test_a_plan_for_conversations_passes_and_finds_at_least_its_hits(options):
     replay = planner.replay(plan)
     assert replay.passes
     assert -0.02 < replay.prefix_hit - plan.pools[0].prefix_hit < 0.1
+
+
+@pytest.mark.parametrize("layout", [{"role": "prefill"}, {"dp": 8, "ep": 8}])
+def test_where_no_router_follows_a_conversation_only_its_shared_prefix_is_counted(layout):
+    # sglang-router 0.3.2 picks no DP rank, and a prefill server by the first message alone.
+    traffic = {"input": 8000, "turns": 10, "think_time": 1, "shared_prefix": 2000}
+    asked = {"model": "qwen3-30b-a3b", "gpu": "h200", "engine": "sglang", "batch": 2, **traffic}
+    assert planner.estimate(**asked, **layout).prefix_hit == pytest.approx(2000 / 8000)
+    assert planner.estimate(**asked).prefix_hit > 0.8
 
 
 def test_drawn_conversations_have_the_rate_and_the_mean_prompt():

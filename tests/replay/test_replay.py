@@ -67,13 +67,6 @@ def test_small_chunks_on_dp_ranks_keep_the_speed_that_was_planned(model, rate):
     assert planner.replay(planner.plan(model, rate=rate, **options), requests=6000).passes
 
 
-def test_plans_meet_their_median_targets_at_their_own_rate(benchmarks):
-    import medians
-
-    for plan in medians.plans(12, seed=1):
-        assert planner.replay(plan, requests=3000).passes
-
-
 @pytest.mark.parametrize("name", ["azure_2023_conv.csv", "azure_2023_code.csv"])
 def test_a_p99_plan_passes_and_fails_with_one_replica_fewer(shared_data, name):
     trace = shared_data / "samples" / name

@@ -103,7 +103,9 @@ def test_a_kept_deployment_fails_just_past_its_capacity(cli, tmp_path):
     (pool,) = saved.json["pools"]
     keep = f"whatif {H100} --keep {tmp_path}/plan.json --json"
     found = cli(f"{keep} --range rate=1..100").json["counterexample"]
-    capacity = 0.85 * pool["replicas"] * pool["requests_per_s_per_replica"]
+    settings = {key: pool[key] for key in ("gpu", "engine", "tp", "pp", "chunk_tokens")}
+    full = planner.estimate("qwen3-8b", batch=pool["batch_limit"], kv=pool["kv_dtype"], **settings)
+    capacity = 0.85 * pool["replicas"] * full.requests_per_s_per_replica
     assert found["values"]["rate"] == pytest.approx(capacity, rel=0.02)
     assert (found["broken"], found["gpus"]) == (["demand"], pool["gpus"])
     assert cli(f"{keep} --range rate=1..20 --examples 5").exit_code == 0

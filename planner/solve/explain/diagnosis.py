@@ -11,7 +11,7 @@ import numpy as np
 from planner.physics.jobs import conversation_time
 from planner.physics.weights import checkpoint_bytes, encoder_bytes
 from planner.solve.constraints import SHARED, in_force, relaxing, without
-from planner.solve.explain.relaxing import as_typed, loosest, nearest
+from planner.solve.explain.relaxing import loosest, nearest, rounded_down
 from planner.solve.limits import Limits
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
@@ -89,11 +89,15 @@ def _least_combination(solver: Solver) -> tuple[Relaxation, ...]:
 def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
     by, value = relaxing(limits, name), nearest(solver.soon_finds_plan, limits, name)
     if value and by.option == "rate":
-        value = as_typed(value, solver.question)
+        value = rounded_down(value / solver.question.service.peak)
     option: str | None = by.option
     changes = []
     if value and (name != "stock" or value > (limits.max_gpus or value)):
         changes.append(f"--{by.option.replace('_', '-')} {_typed(value, by.unit)}")
+    service = solver.question.service
+    if value and by.option == "rate" and service.traffic and service.traffic.trace:
+        scale = rounded_down(service.traffic.scale * value / (service.mean_rate or value))
+        option, changes = None, [f"--scale {scale:g}"]
     if value and name == "stock" and limits.stock:
         for gpu in _short_types(solver, limits, by.set_to(value)):
             option = None

@@ -52,10 +52,9 @@ def nearest(has_plan: Callable[[Limits], bool], limits: Limits, name: Constraint
     return value_at(notches[bisect_left(notches, True, tried, min(reach, len(notches)), key=works)])
 
 
-def as_typed(rate: float, question: Question) -> float:
-    """The `--rate` that sizes a plan for `rate`. Beside a log it is the mean, and not the peak."""
-    mean = rate / question.service.peak
-    return next(own for step in (0, 1) if (own := digits_of(notch_of(mean) - step)) <= mean)
+def rounded_down(value: float) -> float:
+    """To three digits."""
+    return next(own for step in (0, 1) if (own := digits_of(notch_of(value) - step)) <= value)
 
 
 def digits_of(notch: int) -> float:

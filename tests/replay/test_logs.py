@@ -1,0 +1,83 @@
+"""A plan from a log is sized for the log's busy times, and billed for its mean."""
+
+import numpy as np
+import pytest
+
+import planner
+
+Q = {"model": "qwen3-32b", "gpu": "h100", "speed": 30, "ttft": 2, "engine": "vllm"}
+LENGTHS = {"input": 2000, "output": 300}
+BUSY_HOURS = "start_time,end_time,requests,input_tokens,output_tokens\n" + "".join(
+    f"2025-03-{day} {hour}:00,2025-03-{day} {hour + 1}:00,36000,72000000,10800000\n"
+    for day in (13, 14)
+    for hour in (10, 11)
+)
+
+
+@pytest.fixture
+def totals(tmp_path):
+    """Four hours of 10 req/s in 26."""
+    (path := tmp_path / "totals.csv").write_text(BUSY_HOURS)
+    return path
+
+
+@pytest.fixture
+def stray(tmp_path):
+    """Five minutes of 10 req/s, and one request a day before."""
+    times = [0, *(86_400 + np.arange(3000) / 10)]
+    rows = "".join(f"{time:.1f},2000,300\n" for time in times)
+    (path := tmp_path / "stray.csv").write_text("seconds,input,output\n" + rows)
+    return path
+
+
+def test_totals_are_sized_for_their_busiest_period_and_billed_for_their_mean(totals):
+    plan, steady = (
+        planner.plan(trace=totals, api_price="1,1", **Q),
+        planner.plan(rate=10, **LENGTHS, **Q),
+    )
+    assert plan.services[0].targets.rate == pytest.approx(10)
+    assert plan.cost_per_hour == steady.cost_per_hour
+    assert plan.cost_per_million_tokens == pytest.approx(plan.cost_per_hour * 26 / 43.2)
+    assert plan.api.cost_per_hour == pytest.approx((288 + 43.2) / 26)
+
+
+def test_a_length_beside_totals_keeps_their_peak(totals):
+    plan = planner.plan(trace=totals, output=100, **Q)
+    assert plan.services[0].targets.rate == pytest.approx(10)
+
+
+def test_a_rate_that_is_found_beside_a_log_is_its_mean(totals):
+    most = planner.plan(trace=totals, max_gpus=8, maximize="rate", **Q).max_rate
+    scale = most / (144_000 / (26 * 3600))
+    assert planner.plan(trace=totals, max_gpus=8, scale=scale, **Q).pools
+    refused = planner.plan(trace=totals, max_gpus=8, scale=scale * 1.05, **Q)
+    (advice,) = (change.advice for change in refused.relaxations if change.constraint == "demand")
+    assert float(advice.removeprefix("--scale ")) == pytest.approx(scale, rel=0.02)
+
+
+@pytest.mark.parametrize("ttft", [2, None])
+def test_a_stray_early_row_does_not_thin_the_demand(stray, ttft):
+    plan = planner.plan(trace=stray, **Q | {"ttft": ttft})
+    assert sum(pool.replicas * pool.requests_per_s_per_replica for pool in plan.pools) >= 10
+    assert planner.replay(plan).ttft_ms.p90 < 2000
+
+
+def test_a_frontier_a_grid_and_a_fleet_take_the_busiest_minute(stray, tmp_path):
+    service = '[[service]]\nname = "{}"\nmodel = "qwen3-8b"\ntrace = "stray.csv"\n'
+    (fleet := tmp_path / "fleet.toml").write_text(service.format("a") + service.format("b"))
+    answers = (
+        planner.frontier(trace=stray, **Q),
+        planner.whatif(trace=stray, vary={"speed": [20]}, **Q),
+        planner.plan(fleet, gpu="h100"),
+    )
+    for answer in answers:
+        assert answer.services[0].targets.rate == pytest.approx(10, rel=0.01)
+
+
+def test_replay_plays_the_plans_log_or_says_that_it_is_gone(stray):
+    plan = planner.plan(trace=stray, **Q)
+    replay = planner.replay(plan)
+    assert (replay.source, replay.requests, replay.percentile) == ("stray.csv", 3001, 90)
+    stray.unlink()
+    with pytest.raises(planner.InputError, match=r"log is no longer at .*stray\.csv"):
+        planner.replay(plan)
