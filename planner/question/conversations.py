@@ -80,7 +80,7 @@ def _turn_notes(turns: Turns, workload: Workload, think: float, is_default: bool
 def _cache_notes(workload: Workload, model: Model) -> Iterator[str]:
     if reuse_of(workload) is None:
         return
-    yield "A router sends each request to the rank that has its prefix. Hits are for full load."
+    yield "Hits are for full load, and count only where the engine's router follows prefixes."
     if not workload.offload:
         yield "Idle prefixes stay only in GPU memory that the batch leaves. --offload adds more."
     if has_several_pools(model):

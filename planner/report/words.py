@@ -129,7 +129,7 @@ def question(service: ServiceSummary, *, with_speed: bool = True) -> list[str]:
         subject,
         targets.ttft_ms and f"first token in {given(targets.ttft_ms / 1000)} s",
         targets.percentile and f"at p{targets.percentile:g}",
-        demand(targets) if service.peak == 1 else f"{demand(targets)} at the peak",
+        demand(targets) if service.peak == 1 else f"{demand(targets)} when busiest",
         lengths(workload),
         workload.images and f"with {plural(workload.images.count, 'image')}",
         *_prefixes(workload),

@@ -197,10 +197,11 @@ class Question(Spec):
             return self
         return self.model_copy(update={"layouts": "tested", "was_widened": False})
 
-    def at_mean_rate(self) -> Self:
-        """For a log's mean rate in place of its busiest period's, where replays find the peaks."""
-        traffic = self.service.traffic and self.service.traffic.model_copy(update={"peak": 1.0})
-        question = self.with_targets(rate=self.service.mean_rate)
+    def at_peak(self, peak: float) -> Self:
+        """Sized for so many times its log's mean rate."""
+        traffic = self.service.traffic and self.service.traffic.model_copy(update={"peak": peak})
+        mean = self.service.mean_rate
+        question = self.with_targets(rate=mean and mean * peak)
         service = question.service.model_copy(update={"traffic": traffic})
         return question.model_copy(update={"service": service})
 

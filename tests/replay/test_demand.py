@@ -132,7 +132,7 @@ def test_a_saved_plan_keeps_its_traffic(cli, log, tmp_path, traffic):
     (kept,) = planner.WhatIf(**cli(f"whatif {MODEL} --keep {saved} --json").json).services
     (asked,) = planner.load_plan(saved).services
     assert (kept.workload, kept.mean_rate) == (asked.workload, pytest.approx(asked.mean_rate))
-    assert kept.traffic.model_copy(update={"peak": 1}) == asked.traffic
+    assert kept.traffic.model_copy(update={"peak": 1.0}) == asked.traffic
 
 
 def test_a_report_never_replaces_the_trace(cli, log):

@@ -74,6 +74,12 @@ def test_a_frontier_a_grid_and_a_fleet_take_the_busiest_minute(stray, tmp_path):
         assert answer.services[0].targets.rate == pytest.approx(10, rel=0.01)
 
 
+def test_a_kept_plan_carries_its_log_and_not_much_more(stray):
+    plan = planner.plan(trace=stray, **Q | {"ttft": None})
+    cases = planner.whatif("qwen3-32b", keep=plan, vary={"scale": [1, 2]}).cases
+    assert [case.broken for case in cases] == [(), ("demand",)]
+
+
 def test_replay_plays_the_plans_log_or_says_that_it_is_gone(stray):
     plan = planner.plan(trace=stray, **Q)
     replay = planner.replay(plan)

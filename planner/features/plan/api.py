@@ -111,7 +111,7 @@ def _solved(
     if is_plain and _can_be_replayed(first.service.traffic):
         found = _for_tail(first.with_targets(percentile=OF_A_LOG), timing, progress)
         # The targets stay as they were asked. The plan's `tail` has the percentile.
-        return found.model_copy(update={"services": (first.at_mean_rate().service,)})
+        return found.model_copy(update={"services": (first.at_peak(1).service,)})
     if export is not None and first.service.targets.requests:
         cause = "cannot go with --requests: a job's bill is a product, and no linear model has it."
         raise InputError(cause, option="export")
@@ -148,7 +148,8 @@ def _for_tail(question: Question, timing: Timing, progress: Progress | None) -> 
             input=traffic.mean_input,
             output=traffic.mean_output,
         )
-        return tail_plan(question.at_mean_rate(), timing, trace, progress)
+        # Replays find the peaks, so the solver starts from the mean.
+        return tail_plan(question.at_peak(1), timing, trace, progress)
     percentile = question.service.targets.percentile or MEDIAN
     drawn = random_requests(question.service, (), seed=0, percentile=percentile)
     return tail_plan(question, timing, drawn, progress)

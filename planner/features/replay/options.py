@@ -13,13 +13,13 @@ from planner.spec.units import whole
 class _Rows(TypedDict, Generic[Number], total=False):
     trace: Annotated[
         Reference | None,
-        PLAN["trace"].but(help="A request log.", unset="random arrivals at the plan's rate"),
+        PLAN["trace"].but(help="A request log.", unset="the plan's, or random arrivals"),
     ]
     trace_model: Annotated[str | None, PLAN["trace_model"].but(unset="as planned, or all")]
     scale: Annotated[Scale | Number | None, Option("N", "Multiply the load.", unset="as planned")]
     percentile: Annotated[
         Percentile | Number | None,
-        Option("N", "Where the targets must hold.", unset="the plan's, or 50"),
+        Option("N", "Where the targets must hold.", unset="the plan's; 90 on its log, or 50"),
     ]
     service: Annotated[str | None, Option("NAME", "The service of a fleet to play.")]
     requests: Annotated[

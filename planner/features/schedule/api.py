@@ -18,7 +18,7 @@ from planner.question.table import rows
 from planner.readers.delimited import unread_notes
 from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
-from planner.spec.errors import WARNING, InputError
+from planner.spec.errors import InputError
 from planner.spec.files import user_path
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE
@@ -79,18 +79,18 @@ def _with_trace(
     has_means = len(others) < len(question.notes)
     notes = [f"Lengths are the means of {trace.name}, in every hour."] * has_means
     if not rates:
+        if trace.step > HOUR:
+            cause = (
+                f"totals of {trace.step / HOUR:.3g} hours do not show a day's curve. Export them "
+                "by the hour, or give the curve with --hourly."
+            )
+            raise InputError(cause, place=trace.name)
         # The scale is applied to the rates, as scaling the trace would shorten its day.
         rates = tuple(rate * scale for rate in hourly_rates(trace))
         if max(rates) > MAX_RATE:
             raise InputError(f"puts the peak above {MAX_RATE:,.0f} req/s.", option="scale")
         times = f", times {scale:.4g}" * (scale != 1)
         notes.append(f"Each hour has its busiest day's mean rate in the trace{times}.")
-        if trace.step > HOUR:
-            notes.append(
-                f"{WARNING}Totals of {trace.step / HOUR:.3g} hours do not show a day's curve, so "
-                "the rate is taken as flat within each. The real peak is higher: export by the "
-                "hour, or give --hourly."
-            )
         if trace.starts_at is None:
             notes.append("The trace has no time of day, so hour 0 starts at its first request.")
         else:

@@ -27,7 +27,7 @@ def cheapest_schedule(
 ) -> Schedule:
     peak = max(rates)
     question = (
-        question.at_mean_rate()
+        question.at_peak(1)
         .with_targets(rate=peak)
         .model_copy(update={"one_type_a_phase": True, "hourly": ()})
     )

@@ -17,7 +17,7 @@ from planner.question.table import Option
 from planner.spec import catalogue
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
-from planner.spec.plan import Plan, Pool, Rental
+from planner.spec.plan import Plan, Pool, Rental, capacity
 from planner.spec.question import Instance, Offer, Question
 from planner.spec.traffic import Traffic
 from planner.spec.units import MILLISECOND
@@ -26,7 +26,7 @@ _CHOICES = {"engine": "engine", "weights": "weight_dtype", "kv": "kv_dtype", "ov
 
 
 def kept_pools(plan: Plan) -> tuple[Pool, ...]:
-    if plan.tail:
+    if any(service.targets.percentile for service in plan.services):
         cause = "was sized for a percentile, which whatif cannot judge. Use replay with --scale."
         raise InputError(cause, option="keep")
     if len(plan.services) != 1:
@@ -135,7 +135,19 @@ def on_saved_deployment(
     changes: dict[str, Any] = {"model": inputs.model_of(last), "offers": offers}
     if last.draft_tokens and question.acceptance is None:
         changes["acceptance"] = acceptance_for(last.draft_tokens, last.accepted)
-    return question.model_copy(update=changes), timing
+    question = question.model_copy(update=changes)
+    return (_at_proven_load(question, plan) if plan.tail else question), timing
+
+
+def _at_proven_load(question: Question, plan: Plan) -> Question:
+    """A replay has shown that the plan carries its log, if not the log's busiest minute. So that
+    log counts as no more than a full load."""
+    (saved,), service = plan.services, question.service
+    if not (service.traffic and saved.traffic and service.traffic.trace == saved.traffic.trace):
+        return question
+    full = capacity(plan.pools, assured=True) * (1 - saved.targets.headroom)
+    peak = max(min(service.peak, full / (saved.mean_rate or full)), 1.0)
+    return question.at_peak(peak)
 
 
 def _with_terms(offer: Offer, terms: Mapping[str, Any]) -> Offer:
