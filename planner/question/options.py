@@ -462,7 +462,12 @@ class Service(_OfService[Never, Never, Never, Never, Never]):
     checkpoint_weights: Dtype | None
     percentile: Annotated[
         Percentile | None,
-        Option("N", "Size by replay, so that the targets hold at this one, such as 99.", MARGINS),
+        Option(
+            "N",
+            "Size by replay, so that the targets hold at this one, such as 99.",
+            MARGINS,
+            unset="90 with a --trace",
+        ),
     ]
     hourly: Annotated[
         tuple[float, ...] | None,

@@ -97,11 +97,11 @@ def test_totals_give_the_days_curve_with_its_idle_ends(usage, name, step):
 
 
 @pytest.mark.parametrize("counts", [[86400, 3 * 86400], [3 * 86400]])
-def test_totals_by_the_day_give_the_busiest_as_a_flat_day(usage, counts):
-    path = usage("anthropic.csv", 86400, counts)
-    day = planner.schedule("qwen3-8b", trace=path, output=50, **SMALL)
-    assert day.rates == (3,) * 24
-    assert any(note.startswith("Warning") and "flat" in note for note in day.assumptions)
+def test_totals_by_the_day_size_a_plan_but_show_no_curve(usage, counts):
+    asked = {"trace": usage("anthropic.csv", 86400, counts), "output": 50, **SMALL}
+    assert planner.plan("qwen3-8b", **asked).services[0].targets.rate == pytest.approx(3)
+    with pytest.raises(InputError, match="do not show a day's curve"):
+        planner.schedule("qwen3-8b", **asked)
 
 
 @pytest.mark.parametrize(("second", "seconds"), [("46172", 2 * 86400), ("46171.0416666667", 7200)])
