@@ -36,7 +36,8 @@ def quote_of(given: GivenPrice | None, questions: Sequence[Question]) -> Quote |
     if questions[0].offers[0].price is None:
         raise _refused(f"needs the GPU's price. Give --price {questions[0].offers[0].gpu.name}=2.")
     if isinstance(given, str) and not re.match(r"[\s$]*[-.\d][^/:]*(,|$)|\s*$", given):
-        return Quote(*litellm.read_entry(*_entry(given), service.workload.input))
+        load = service.workload
+        return Quote(*litellm.read_entry(*_entry(given), load.input, caches=load.prefix_hit > 0))
     figures = given.split(",") if isinstance(given, str) else given
     if not isinstance(figures, Sequence) or len(figures) not in (2, 3):
         raise _refused(_FORMS)

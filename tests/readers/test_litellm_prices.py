@@ -43,14 +43,21 @@ def test_a_pasted_list_gives_its_prices(read, encoding):
     [
         ({"output_cost_per_reasoning_token": 4e-06}, "output_cost_per_reasoning_token"),
         ({"off_peak_pricing": {"hours_utc": "16:30-00:30"}}, "off_peak_pricing"),
-        ({"output_cost_per_token": 0}, "0 for its output"),
     ],
 )
 def test_what_could_change_the_bill_is_named(read, more, note):
     assert note in read(text_of(**more))[1][0]
 
 
+@pytest.mark.parametrize(("caches", "input"), [(True, 0.5), (False, 0.4)])
+def test_traffic_that_caches_pays_for_writing_to_the_cache(tmp_path, caches, input):
+    text = text_of(cache_read_input_token_cost=4e-08, cache_creation_input_token_cost=5e-07)
+    (path := tmp_path / "list.json").write_text(text)
+    assert read_entry(path, "big", 2000, caches=caches)[0].input == input
+
+
 REFUSED = {
+    "0 for its output": lambda: text_of(output_cost_per_token=0),
     "range of two numbers": lambda: text_of(tiered_pricing=[{"range": ["0", "9000"]}]),
     "web page": lambda: "<!DOCTYPE html>",
     "cut off": lambda: text_of()[:60],

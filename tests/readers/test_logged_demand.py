@@ -122,3 +122,14 @@ def test_rounded_times_are_spread_over_their_period(log, step):
 def test_bursts_in_seconds_from_a_start_are_meant(log):
     trace = load_trace(log("time_s,in,out", [(t, 9, 9) for t in (0, 0, 0, 60, 60, 60)]))
     assert list(trace.arrival) == [0, 0, 0, 60, 60, 60]
+
+
+def test_totals_that_lack_one_sum_keep_their_period(log):
+    rows = [(at(0), "", 360_000), (at(3600), 7_200_000, 720_000), (at(7200), 3_600_000, "")]
+    facts = planner.show(log("time,input_tokens,output_tokens", rows), output=100)
+    assert (facts.requests, facts.input.mean) == (14_400, pytest.approx(1000))
+
+
+def test_sums_at_odd_times_are_no_requests(log):
+    with pytest.raises(InputError, match=r'too many for a request.*column "requests"'):
+        read_log(log("time,in,out", [(at(3601 * n), 72e6, 9e6) for n in range(3)]))

@@ -15,8 +15,8 @@ from planner.readers.configs.config import (
 from planner.readers.configs.decoder import decoder_of, is_multimodal
 from planner.readers.configs.drafts import is_draft
 from planner.readers.configs.precision import with_precision
-from planner.readers.configs.quantization import scheme_of, stored_dtype
-from planner.readers.configs.stack import groups_of, layer_count, stack_of
+from planner.readers.configs.quantization import scheme_of
+from planner.readers.configs.stack import groups_of, stack_of
 from planner.readers.configs.towers import tower_parameters, vision_of
 from planner.spec.errors import InputError
 from planner.spec.files import read_shipped
@@ -64,7 +64,7 @@ def model_of(whole: Config, quantization: Config | None, title: str) -> Model:
     if is_draft(whole):
         raise whole.refusal("architectures", "a draft by itself", "Give it with --draft.")
     config = decoder_of(whole)
-    layers, hidden, context = layer_count(config), config.size(*_HIDDEN), _context(config)
+    hidden, context = config.size(*_HIDDEN), _context(config)
     stack, draft = stack_of(config, hidden, context or MAX_TOKENS)
     scheme = scheme_of(config, quantization, hidden)
     if config.optional("word_embed_proj_dim", "embedding_size") not in (None, hidden):
@@ -95,8 +95,7 @@ def model_of(whole: Config, quantization: Config | None, title: str) -> Model:
         fields["draft"] = Draft(layers=groups_of([draft])[0])
     weights, stack, remarks = with_precision(config, stack, scheme, draft if drafts else None)
     groups = groups_of(stack)
-    notes = (*_notes(config, layers, sum(group.count for group in groups)), *remarks)
-    notes = (*_tower_notes(towers, all_read), *notes) if is_multimodal(whole) else notes
+    notes = (*(_tower_notes(towers, all_read) if is_multimodal(whole) else ()), *remarks)
     return config.build(Model, weights=weights, layers=groups, notes=notes, **fields)
 
 
@@ -132,18 +131,6 @@ def _tower_notes(parameters: int, all_read: bool) -> Iterator[str]:
         yield (
             "The config lacks the shape of a vision or audio encoder, whose memory is not counted. "
             "Give encoder_parameters in a model file."
-        )
-
-
-def _notes(config: Config, listed: int, planned: int) -> Iterator[str]:
-    if stored_dtype(config) in ("float32", "float"):
-        yield "The checkpoint is 32-bit. It is planned in 16 bits, as engines load it."
-    if config.values.get("tie_word_embeddings") is None:
-        yield "The config does not say whether the embeddings are tied. Both matrices are counted."
-    if planned != listed:
-        yield (
-            f"Its {listed} blocks are planned as {planned} layers: "
-            "an attention and the feed-forward after it count as one."
         )
 
 

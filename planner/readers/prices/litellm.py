@@ -24,8 +24,11 @@ _ELSEWHERE = re.compile(
 )
 
 
-def read_entry(path: Path, name: str, prompt: int) -> tuple[ApiPrice, list[str]]:
-    """The prices for prompts of so many tokens, and notes on what they leave out."""
+def read_entry(
+    path: Path, name: str, prompt: int, *, caches: bool = False
+) -> tuple[ApiPrice, list[str]]:
+    """The prices for prompts of so many tokens, and notes on what they leave out. Traffic that
+    `caches` prefixes writes its new tokens to the cache, and pays for that."""
     entries = read_json(path, limit=MAX_BYTES)
     if not isinstance(entries, dict):
         raise InputError("is not a table of models, as LiteLLM's is.", place=str(path))
@@ -47,14 +50,15 @@ def read_entry(path: Path, name: str, prompt: int) -> tuple[ApiPrice, list[str]]
     if input is None or output is None:
         raise InputError("has no price for each input and output token.", place=place)
     cached = price(*_CACHED)
+    if not (input and output):
+        cause = f"has a price of 0 for its {'output' if input else 'input'} tokens, "
+        raise InputError(f"{cause}which may stand for one not known. Give figures.", place=place)
+    if caches and cached is not None:
+        input = max(input, price("cache_creation_input_token_cost") or 0)
     notes = []
-    if (price("cache_creation_input_token_cost") or 0) > input:
-        notes.append(f"{name} charges more for writing to its cache, which is not counted.")
     others = (key for key in entry if _IS_PRICE.search(key) and key not in (*_NAMED, *_CACHED))
     if unused := [shortened(key) for key in others if entry[key] and not _ELSEWHERE.search(key)]:
         notes.append(f"{name} also has {listed(unused[:_MOST_SHOWN])}, which is not counted.")
-    if not (input and output):
-        notes.append(f"{name} has a price of 0 for its {'output' if input else 'input'} tokens.")
     return ApiPrice(
         input=round(input * MILLION, 9),
         output=round(output * MILLION, 9),

@@ -165,11 +165,12 @@ class Gathering:
         if self.may_be_totals:
             is_report = clock.ends is not None or "requests" not in self.titles
             return is_report and bool(periods.whole_period(clock.starts, None))
-        if self.titles.keys() & {"blocks", "end"}:
-            # Only a request has blocks, or an end that is no period's.
-            return False
-        lengths = columns["input"], columns["output"]
-        return periods.are_totals(clock.starts, clock.offset, *lengths, self.choice.models)
+        input, output = columns["input"], columns["output"]
+        if periods.whole_period(clock.starts, clock.offset) and periods.are_sums(input, output):
+            return True
+        # Only a request has blocks, or an end that is no period's.
+        may_be = not self.titles.keys() & {"blocks", "end"}
+        return may_be and periods.one_to_a_period(clock.starts, clock.offset, self.choice.models)
 
     def _trace(self, columns: dict[str, IntArray], counted: BoolArray, clock: Clock) -> Trace:
         times, prefixes = clock.starts, None
@@ -213,16 +214,18 @@ class Gathering:
 
     def _totals(self, columns: dict[str, IntArray], counted: BoolArray, clock: Clock) -> Totals:
         is_counted, ends = "requests" in self.titles, self._ends(clock)
-        filled = counted if is_counted else counted & unserved.is_served(columns)
+        filled = counted & (is_counted | (columns["input"] + columns["output"] > 0))
         self.skipped["with no requests"] += int(counted.sum() - filled.sum())
         rows = {field: column[filled].astype(float) for field, column in columns.items()}
-        rows.setdefault("requests", np.ones(filled.sum()))
+        if not is_counted:
+            rows["requests"] = unserved.relative_sizes(rows)
         failed, served = rows.pop("failed", None), unserved.is_served(rows)
         of_served = {field: column[served] for field, column in rows.items()}
         if is_counted:
             suspicions.check_sums(of_served, self.titles, self.place)
         suspicions.check_repeats(clock.starts[filled][served], of_served, self.place)
-        notes = unserved.notes(unserved.fill_totals(rows, failed))
+        made_up = unserved.fill_totals(rows, failed)
+        notes = unserved.notes(made_up if is_counted else 0)
         first = float(clock.starts[filled].min())
         unused = ("blocks", "end") if clock.ends is None else ("blocks",)
         totals = Totals(
@@ -278,6 +281,9 @@ class Gathering:
         if max(input.max(), output.max()) > MAX_TOKENS:
             cause = f"has a request of more than {MAX_TOKENS:,} tokens."
             raise self.numbers.over_a_request or InputError(cause, place=self.place)
+        if (median := np.median(input)) > periods.LONGEST_MEDIAN_INPUT:
+            cause = f"has {median:,.0f} input tokens in its median row, too many for a request."
+            raise InputError(f"{cause} {suspicions.ADD_COUNT}", place=self.place)
 
     def _too_few(self) -> NoReturn:
         reasons = [f"{count:,} {reason}" for reason, count in (+self.skipped).items()]

@@ -8,7 +8,7 @@ from planner.spec.units import DAY, HOUR
 MINUTE = 60.0
 
 # No log of requests has a median above these.
-_LONGEST_MEDIAN_INPUT, _LONGEST_MEDIAN_OUTPUT = 1_000_000, 50_000
+LONGEST_MEDIAN_INPUT, _LONGEST_MEDIAN_OUTPUT = 2_000_000, 50_000
 _PARTS_OF_AN_HOUR = (30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE)
 # Fewer times than this may fall on such a part by chance.
 _FEWEST_TIMES = 4
@@ -28,16 +28,18 @@ def _all_start(times: FloatArray, offset: float | None, period: float) -> bool:
     )
 
 
-def are_totals(
-    times: FloatArray, offset: float | None, input: IntArray, output: IntArray, models: int
-) -> bool:
-    """Whether rows with no count are sums: too large for requests, or one for each period."""
-    if not (period := whole_period(times, offset)):
+def are_sums(input: IntArray, output: IntArray) -> bool:
+    return bool(
+        np.median(input) > LONGEST_MEDIAN_INPUT or np.median(output) > _LONGEST_MEDIAN_OUTPUT
+    )
+
+
+def one_to_a_period(times: FloatArray, offset: float | None, models: int) -> bool:
+    """Whether dated rows come as totals do, one for each period and model."""
+    if offset is None or not (period := whole_period(times, offset)):
         return False
-    if np.median(input) > _LONGEST_MEDIAN_INPUT or np.median(output) > _LONGEST_MEDIAN_OUTPUT:
-        return True
     steps = np.diff(np.unique(np.rint(times)))
-    if offset is None or not steps.size or len(times) > (steps.size + 1) * max(models, 1):
+    if not steps.size or len(times) > (steps.size + 1) * max(models, 1):
         return False
     # Rare requests, too, have a minute each, but at uneven steps.
     return period > MINUTE or (steps.size > 1 and bool(np.median(steps) == steps.min()))

@@ -42,6 +42,13 @@ def fill_totals(rows: dict[str, FloatArray], failed: FloatArray | None) -> int:
     return int(requests[~served].sum() + more.sum())
 
 
+def relative_sizes(rows: Mapping[str, FloatArray]) -> FloatArray:
+    """What stands for the requests of totals with no count: each row's share of the tokens."""
+    served = is_served(rows)
+    input, output = (rows[field] / rows[field][served].sum() for field in ("input", "output"))
+    return np.asarray(np.where(output > 0, output, input))
+
+
 def notes(filled: int) -> Iterator[str]:
     if filled:
         yield (

@@ -47,7 +47,9 @@ def test_a_nested_decoder_is_used_and_inherits_from_above(read, plain, path):
     facts = read(config, hidden_size=1152, quantization_config={"quant_method": "fp8"})
     assert (facts.hidden, facts.kv_bytes_per_token, facts.weights.dtype) == (4096, 131_072, "fp8")
     for key in ("dtype", "torch_dtype"):
-        assert "32-bit" in " ".join(read(config, **{key: "float32"}).notes)
+        assert read(config, **{key: "float32"}).weights.dtype == "bf16"
+        with pytest.raises(planner.InputError, match="float64"):
+            read(config, **{key: "float64"})
 
 
 def test_a_latent_cache_is_whole_on_every_rank_and_stays_16_bit(saved, plain):
