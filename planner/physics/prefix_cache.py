@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.physics.arrays import BoolArray, FloatArray, Number
+from planner.physics.arrays import FloatArray, Number
 from planner.physics.budget import SHARED_FRACTION, Budget
 from planner.physics.cache import sequence_bytes
-from planner.physics.layouts import Layouts, has_no_table, suiting
+from planner.physics.layouts import Layouts, follows_prefixes, has_no_table, suiting
 from planner.physics.links import Transfer
 from planner.physics.load import Load
 from planner.physics.operators import Operators
 from planner.physics.reuse import reuse_of
 from planner.physics.serving import Requests, Serving, serve
 from planner.physics.step import step_time
-from planner.spec.choices import Role
 from planner.spec.gpu import Gpu
 from planner.spec.scenario import Margins
 from planner.spec.units import GIB, GIGA
@@ -49,11 +48,6 @@ def most_offload(gpu: Gpu) -> float:
         return 0.0
     usual = _HOST_BYTES_A_GPU * gpu.gpus_per_node
     return (gpu.host_memory_gb * GIGA if gpu.host_memory_gb else usual) * SHARED_FRACTION
-
-
-def follows_prefixes(layouts: Layouts, role: Role) -> BoolArray:
-    """Whether the engine's router sends a request to the rank that has its prefix."""
-    return has_no_table(layouts) | (suiting(layouts, "prefix_routing", role) > 0)
 
 
 def host_bytes(layouts: Layouts, workload: Workload) -> FloatArray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
 from planner.physics.cache import sequence_bytes
-from planner.physics.layouts import Layouts, decodes_eagerly
+from planner.physics.layouts import Layouts, decodes_eagerly, follows_prefixes
 from planner.physics.links import Transfer
 from planner.physics.load import Load
 from planner.physics.operators import Operators
@@ -29,7 +29,7 @@ class Requests:
     accepted: Number = 1
     """The tokens that a step yields for each sequence."""
     balanced: bool = False
-    prefix_hit: float = 0.0
+    prefix_hit: Number = 0.0
     transfers_kv: bool = False
     """Whether a pool of one phase has a partner, so that moving the cache delays the reply."""
     images: Images | None = None
@@ -45,13 +45,24 @@ class Requests:
         )
         return requests.with_spread(workload.input_sd)
 
+    @classmethod
+    def on(cls, layouts: Layouts, workload: Workload) -> "Requests":
+        """With the hits that each layout's router can deliver."""
+        requests = cls.of(workload)
+        if not workload.needs_routing:
+            return requests
+        hit = workload.prefix_hit * follows_prefixes(layouts, workload.role)
+        return replace(requests, prefix_hit=hit)
+
     def with_spread(self, input_sd: Number) -> "Requests":
         return replace(self, input_sd=input_sd, fresh_spread=input_sd / self.input)
 
     @property
     def fresh(self) -> Number:
         """The tokens of a prompt that must be computed."""
-        return np.maximum(self.input * (1 - self.prefix_hit), 1) if self.prefix_hit else self.input
+        if not np.any(self.prefix_hit):
+            return self.input
+        return np.maximum(self.input * (1 - self.prefix_hit), 1)
 
     def with_prompts(self, load: Load, tokens: Number) -> Load:
         start = self.input - self.fresh

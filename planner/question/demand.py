@@ -18,6 +18,7 @@ from planner.spec.catalogue import Reference
 from planner.spec.choices import Role
 from planner.spec.errors import InputError, listed
 from planner.spec.model import Model
+from planner.spec.replay import OF_A_LOG
 from planner.spec.scenario import MAX_RATE, MIN_RATE
 from planner.spec.traffic import Distribution, Traffic
 from planner.spec.workload import Workload, workload_of
@@ -88,6 +89,7 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
     reuse = reuse_curve(requests, scale) if service["prefix_hit"] is None else None
     reuse = reuse and reuse.model_copy(update={"rate": rate})
     cached: dict[str, object] = {"prefix_hit": hit, "reuse": reuse}
+    cached["needs_routing"] = bool(hit and not reuse and service["prefix_hit"] is None)
     rate = rate and rate * peak
     input = service["input"] or (None if service["context"] else workload.input)
     plain: Service = {**service, "rate": rate, "trace": None, "scale": None, "prefix_hit": hit}
@@ -140,10 +142,18 @@ def _notes(trace: Log, scale: float, model: Model, role: Role, sets_hit: bool) -
     yield from _of_reading(trace)
     requests, counts = _weighted(trace)
     if requests.cached is not None and requests.prefixes is None and sets_hit:
-        yield "The cached share is all that the trace could reuse. Set yours with --prefix-hit."
-    is_cut = held(requests, role) > model.max_context
-    if cut := int(is_cut.sum() if counts is None else counts[is_cut].sum()):
-        yield f"Requests cut to the model's {model.max_context:,} tokens: {cut:,}."
+        yield "The cached share is the log's, where the router follows prefixes (--prefix-hit)."
+    is_long = held(requests, role) > model.max_context
+    refused = int(is_long.sum() if counts is None else counts[is_long].sum())
+    if refused > len(trace) * (1 - OF_A_LOG / 100):
+        cause = (
+            f"{refused:,} of the {len(trace):,} requests of {trace.name} are longer than the "
+            f"{model.max_context:,} tokens that {model.title} takes. Choose a model with a longer "
+            "context, or give shorter lengths with --input and --output."
+        )
+        raise InputError(cause, option="trace")
+    if refused:
+        yield f"Requests that are too long for {model.title}, and are refused: {refused:,}."
 
 
 def _of_reading(log: Log) -> Iterator[str]:

@@ -36,7 +36,10 @@ def estimate(
     """Every figure, whether or not the deployment fits or its engine would start it."""
     layouts = Layouts.of(model, [gpu], [deployment])
     requests = replace(
-        Requests.of(workload), accepted=accepted, balanced=balanced, transfers_kv=transfers_kv
+        Requests.on(layouts, workload),
+        accepted=accepted,
+        balanced=balanced,
+        transfers_kv=transfers_kv,
     )
     operators, load = timing(layouts), CacheLoad.of(workload, deployment.cache_split)
     budget = budget_of(layouts, load, memory_fraction)

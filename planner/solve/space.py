@@ -136,7 +136,7 @@ def requests_on(layouts: Layouts, question: Question) -> Requests:
     if acceptance is None:
         acceptance = one(default_coefficients()["draft_acceptance"])
     return replace(
-        Requests.of(question.service.workload),
+        Requests.on(layouts, question.service.workload),
         accepted=expected_yield(layouts.draft_tokens, acceptance),
         transfers_kv=question.is_phase,
     )
@@ -169,7 +169,8 @@ def _chunks(question: Question) -> list[int]:
     if workload.role != "both":
         return [0]
     # A prompt whose prefix may be evicted may be computed whole.
-    fresh = workload.input if reuse_of(workload) else Requests.of(workload).fresh
+    may_miss = reuse_of(workload) or workload.needs_routing
+    fresh = workload.input if may_miss else Requests.of(workload).fresh
     return [*CHUNKS, LONG_CHUNK] if fresh > max(CHUNKS) else [*CHUNKS]
 
 

@@ -70,6 +70,8 @@ class Workload(Spec):
     prefix_hit: Fraction = 0.0
     """The share of a prompt that is already cached. With either of the next two it is the most that
     could be, and each pool has its own."""
+    needs_routing: bool = False
+    """Whether that share is a log's, and so is found only by a router that follows prefixes."""
     conversation: Conversation | None = None
     reuse: Reuse | None = None
     """That of a trace whose requests name their blocks."""

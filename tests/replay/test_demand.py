@@ -45,11 +45,13 @@ def test_a_trace_gives_the_rate_and_the_workload(log):
     assert service(trace=log, prefix_hit=0).workload.prefix_hit == 0
 
 
-def test_a_request_beyond_the_models_limit_is_cut_with_a_note(log):
-    log.write_text("t,input,output\n0,90000,960\n1,2000,40\n")
+def test_a_rare_request_beyond_the_models_limit_is_counted(log):
+    log.write_text(
+        "t,input,output\n0,90000,960\n" + "".join(f"{t},2000,40\n" for t in range(1, 20))
+    )
     question = question_of(MODEL, {"trace": log})
-    assert (question.service.workload.longest, question.service.workload.input) == (40_960, 21_000)
-    assert "Requests cut to the model's 40,960 tokens: 1." in question.notes
+    assert question.service.workload.longest == 40_960
+    assert "Requests that are too long for Qwen3-8B, and are refused: 1." in question.notes
 
 
 @pytest.mark.parametrize("key", ["rate", "users", "context"])

@@ -80,6 +80,26 @@ def test_a_kept_plan_carries_its_log_and_not_much_more(stray):
     assert [case.broken for case in cases] == [(), ("demand",)]
 
 
+def test_a_logs_hits_count_only_where_the_router_follows_prefixes(tmp_path):
+    rows = "".join(f"{n},4000,100,3000\n" for n in range(200))
+    (log := tmp_path / "log.csv").write_text("seconds,input,output,cached\n" + rows)
+    asked = {"model": "qwen3-30b-a3b", "gpu": "h100", "engine": "sglang", "trace": log}
+    for role, hit in (("both", 0.75), ("split", 0)):
+        plan = planner.plan(role=role, dp=1, **asked)
+        assert plan.pools[0].prefix_hit == planner.replay(plan).prefix_hit == hit
+
+
+def test_requests_over_the_models_context_are_not_served(tmp_path):
+    def log(too_long):
+        rows = (f"{n},{50_000 if n < too_long else 500},100\n" for n in range(100))
+        (path := tmp_path / f"{too_long}.csv").write_text("seconds,input,output\n" + "".join(rows))
+        return path
+
+    assert planner.plan(trace=log(5), **Q).tail.replayed.completed == 95
+    with pytest.raises(planner.InputError, match=r"20 of the 100 .* longer than the 40,960"):
+        planner.plan(trace=log(20), **Q)
+
+
 def test_replay_plays_the_plans_log_or_says_that_it_is_gone(stray):
     plan = planner.plan(trace=stray, **Q)
     replay = planner.replay(plan)

@@ -99,18 +99,15 @@ def test_replay_exits_1_where_the_targets_are_missed_and_writes_a_page(cli, root
     assert (busy.exit_code, "Misses at p99" in busy.stdout) == (1, True)
 
 
-def test_a_request_is_cut_to_the_model_and_refused_if_the_cache_cannot_hold_it(tmp_path):
+def test_a_request_is_refused_if_the_model_or_the_cache_cannot_hold_it(tmp_path):
     trace = tmp_path / "t.csv"
-    trace.write_text("time_s,input,output\n0,100,10\n1,100,10\n2,900000,10\n")
+    trace.write_text("time_s,input,output\n0,100,10\n1,100000,10\n2,900000,10\n")
     roomy, small = (
         planner.replay(planner.plan("llama-3.1-8b", gpu=gpu, rate=0.1), trace=trace, percentile=99)
         for gpu in ("h100", "l4")
     )
-    assert (roomy.completed, roomy.assumptions[0]) == (
-        3,
-        "Requests cut to the model's 131,072 tokens: 1.",
-    )
-    assert (small.requests, small.completed, small.ttft_ms.p99) == (3, 2, None)
+    assert roomy.completed == 2
+    assert (small.requests, small.completed, small.ttft_ms.p99) == (3, 1, None)
     assert "demand" in small.missed
 
 

@@ -139,6 +139,9 @@ class _Search:
         words = {"first_token": "first token", "speed": "speed", "demand": "demand"}
         names = " or ".join(word for name, word in words.items() if name in missed)
         cause = f"missed the {names}" if names else "went over the limits"
+        question = self._solver.question
+        if question.service.workload.longest >= question.model.max_context:
+            cause += ", and requests over the model's context count as misses"
         percentile = self._solver.question.service.targets.percentile
         return (
             f"no pool that the solver proposed passes at p{percentile:g} in replay: they {cause}. "

@@ -45,7 +45,7 @@ class Trials:
         self.is_on_trace = bool(question.service.traffic and question.service.traffic.trace)
         self.question, self._timing, self._on_replay = question, timing, on_replay
         self._trace, self._limits = (
-            as_served(trace, question.service, question.model),
+            as_served(trace, question.service),
             Limits.of(question),
         )
         self._percentile = question.service.targets.percentile or 0

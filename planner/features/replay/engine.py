@@ -225,6 +225,8 @@ class Engine:
         """The tokens of an admitted prompt that are cached, and those of them on the host."""
         ledger = self._ledger
         if self._prefixes is None:
+            if not self.server.finds_logged_hits:
+                ledger.cached[request] = 0
             return ledger.cached[request], 0
         block, (prompt, _) = self._prefixes.block, self._blocks(request)
         found, on_host = self.caches[rank].match(prompt)

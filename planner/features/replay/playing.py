@@ -15,7 +15,7 @@ from planner.physics.arrays import IntArray
 from planner.physics.datasheet import Datasheet
 from planner.physics.operators import Timing
 from planner.physics.reuse import REPLY_SPEED, reuse_of
-from planner.readers.traces.trace import Trace, held, reuse, within
+from planner.readers.traces.trace import Trace, reuse, within
 from planner.spec.base import Progress
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
@@ -100,13 +100,10 @@ def _life(pools: Sequence[Pool], output: int) -> float:
     return first and first + output * (each or 1 / REPLY_SPEED)
 
 
-def as_served(
-    trace: Trace, service: ServiceSummary, model: Model, hit: float | None = None
-) -> Trace:
-    """Cut to the model's context. Unless it says what it reuses, the service's cached share holds,
-    or the `hit` rate that its pools reach."""
+def as_served(trace: Trace, service: ServiceSummary, hit: float | None = None) -> Trace:
+    """Unless the trace says what it reuses, the service's cached share holds, or the `hit` rate
+    that its pools reach."""
     workload, own = service.workload, reuse(trace)
-    trace = within(trace, model.max_context, workload.role)
     planned_on_it = service.traffic and service.traffic.trace
     if trace.prefixes and (workload.conversation or workload.reuse):
         return trace
@@ -131,7 +128,7 @@ def replay(
     pools = deployment.pools
     model, timing = inputs.model_of(pools[0]), Datasheet(calibration=inputs.calibration)
     reached = max(pool.prefix_hit or 0 for pool in pools) if reuse_of(service.workload) else None
-    served = as_served(trace, service, model, reached)
+    served = as_served(trace, service, reached)
     servers = [server_of(pool, model, inputs.gpus, timing, served) for pool in pools]
     played = play(
         [(own, p.replicas - p.spare_replicas) for own, p in zip(servers, pools, strict=True)],
@@ -142,7 +139,7 @@ def replay(
     )
     duration = float(played.arrival.max())
     seen = judged(played, service.targets, percentile, is_sample=is_sample)
-    notes = _assumptions(service, pools, trace, served, played, model)
+    notes = _assumptions(service, pools, trace, served, played)
     return Replay(
         **dict(seen),
         service=service,
@@ -185,7 +182,6 @@ def _assumptions(
     trace: Trace,
     served: Trace,
     played: Played,
-    model: Model,
 ) -> Iterator[str]:
     if service.traffic and service.traffic.trace and trace.name == POISSON:
         name = Path(service.traffic.trace).name
@@ -196,10 +192,8 @@ def _assumptions(
     if trace.skipped:
         rows = ", ".join(f"{count:,} {reason}" for reason, count in trace.skipped.items())
         yield f"Rows that were skipped: {rows}."
-    if cut := int((held(trace, service.workload.role) > model.max_context).sum()):
-        yield f"Requests cut to the model's {model.max_context:,} tokens: {cut:,}."
     if refused := int(np.isinf(played.latency).sum()):
-        limit = "--max-length" if service.workload.max_length else "the cache"
+        limit = "--max-length" if service.workload.max_length else "the model or its cache"
         yield f"Requests refused as too long for {limit}: {refused:,}."
     if served.prefixes:
         start = "warm" if served.prefixes.earlier else "empty"
@@ -207,7 +201,7 @@ def _assumptions(
     elif served.cached is not None and reuse_of(service.workload):
         yield "These requests name no blocks, so the planned hit rate is taken as given."
     elif trace.cached is not None:
-        yield "Every prefix that the trace repeats is found in the cache, which is the best case."
+        yield "The log's cached tokens are found, where the engine's router follows prefixes."
     if any(pool.spare_replicas for pool in pools):
         yield "The spare replicas are down."
     if confidence := service.targets.confidence:

@@ -8,9 +8,9 @@ from planner.engines.memory import budget_of
 from planner.features.replay.steps import StepTable, StepTimes
 from planner.physics.arrays import one
 from planner.physics.budget import CacheLoad
-from planner.physics.layouts import Layouts
+from planner.physics.layouts import Layouts, follows_prefixes
 from planner.physics.operators import Scheduling, Timing
-from planner.physics.prefix_cache import cached_token_bytes, copy_time, follows_prefixes, host_bytes
+from planner.physics.prefix_cache import cached_token_bytes, copy_time, host_bytes
 from planner.physics.serving import Requests, kv_transfer_time, pipeline_pace
 from planner.spec.choices import Role
 from planner.spec.deployment import Replica
@@ -47,6 +47,7 @@ class Server:
     copy_time: float = 0.0
     """Seconds for a token to come from host memory."""
     is_routed_by_prefix: bool = True
+    finds_logged_hits: bool = True
 
     def kv_transfer_time(self, tokens: float) -> float:
         return self.moving[0] + self.moving[1] * tokens
@@ -64,7 +65,9 @@ class Server:
         cached_bytes = one(cached_token_bytes(layouts, workload))
         scheduling = Scheduling(**{k: one(v) for k, v in vars(operators.scheduling()).items()})
         first, last = (one(kv_transfer_time(operators, tokens)) for tokens in (0, workload.input))
-        requests = replace(Requests.of(workload), prefix_hit=pool.prefix_hit or workload.prefix_hit)
+        hit = workload.prefix_hit if pool.prefix_hit is None else pool.prefix_hit
+        requests = replace(Requests.of(workload), prefix_hit=hit)
+        is_routed = bool(follows_prefixes(layouts, role)[0])
         if role == "prefill":
             slowdown *= one(pipeline_pace(operators, requests, float(pool.batch)))
         server = cls(
@@ -76,7 +79,7 @@ class Server:
             lanes=pool.pp,
             chunk=one(layouts.step_tokens(role)),
             room=room,
-            max_length=workload.max_length or math.inf,
+            max_length=workload.max_length or model.max_context,
             state=state,
             accepted=pool.accepted,
             prefills_apart=bool(layouts.prefills_apart[0]),
@@ -86,7 +89,8 @@ class Server:
             idle_token=cached_bytes / token_bytes,
             host_room=one(host_bytes(layouts, workload)) / cached_bytes,
             copy_time=one(copy_time(layouts, workload)),
-            is_routed_by_prefix=bool(follows_prefixes(layouts, role)[0]),
+            is_routed_by_prefix=is_routed,
+            finds_logged_hits=is_routed or not workload.needs_routing,
         )
         if role != "prefill":
             return server

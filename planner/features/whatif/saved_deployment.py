@@ -97,6 +97,8 @@ def with_saved_targets(options: PlanOptions, varied: Iterable[str], plan: Plan) 
     elif traffic.trace and not given & set(FROM_TRACE):
         saved |= dict.fromkeys(FROM_TRACE) | {"trace": traffic.trace, "scale": traffic.scale}
         saved["trace_model"] = traffic.trace_model
+        if workload.needs_routing:
+            saved["prefix_hit"] = None
         saved |= {"input": traffic.mean_input, "output": traffic.mean_output}
     elif "context" not in given:
         saved |= {name: x for name in ("input", "output") if (x := getattr(traffic, name))}
