@@ -13,7 +13,8 @@ import planner
 
 QUESTIONS = [
     "qwen3-32b gpu=h100 engine=vllm speed=30 rate=3 role=both",
-    "qwen3-32b gpu=h100 engine=trtllm speed=30 rate=3 role=split",
+    "deepseek-v3 gpu=gb200 engine=vllm speed=20 rate=20 role=both dp=16 ep=16 listen=0.0.0.0",
+    "qwen3-32b gpu=h100 engine=trtllm speed=30 rate=3 role=split listen=10.0.0.5",
     "deepseek-v3 gpu=h100 engine=vllm speed=20 rate=100 role=split",
     "qwen3-32b gpu=mi300x engine=sglang speed=30 rate=2 role=split",
     "deepseek-v3 gpu=p5en.48xlarge engine=vllm speed=20 rate=100 role=split image=team/efa:1",
@@ -49,6 +50,7 @@ QUESTIONS = [
     "deepseek-v3 gpu=mi355x engine=sglang speed=20 rate=10",
     "kimi-k2.5 gpu=gb200 engine=sglang speed=30 rate=50",
     "glm-5 gpu=h200 engine=vllm speed=20 rate=20 role=both",
+    "qwen3-8b gpu=h100 engine=vllm speed=50 rate=30 turns=5 listen=::",
     "shared-cluster",
 ]
 
@@ -58,7 +60,7 @@ def main(folder, count=None):
     for number, question in enumerate(QUESTIONS[: count and int(count)], start=1):
         source, *pairs = question.split()
         options = dict(pair.split("=") for pair in pairs)
-        checkpoint = options.pop("checkpoint", None)
+        given = {name: options.pop(name, None) for name in ("checkpoint", "listen")}
         image = options.pop("image", "team/trtllm:1" if "engine=trtllm" in pairs else None)
         plan = planner.plan(source, **options)
         if not plan.pools:
@@ -68,7 +70,7 @@ def main(folder, count=None):
             namespace = "llm" if number % 2 and format != "compose" else None
             try:
                 launch = planner.launch(
-                    plan, checkpoint=checkpoint, format=format, image=image, namespace=namespace
+                    plan, format=format, image=image, namespace=namespace, **given
                 )
             except planner.InputError as error:
                 print(f"  {format}: {error.cause}")

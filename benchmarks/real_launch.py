@@ -45,7 +45,6 @@ scale_up_gb_s = 26
 
 # Each flag's value on a CPU, and why.
 FLAGS = {
-    "--host": (LOOPBACK, "to listen on loopback alone"),
     "--max-total-tokens": ("16384", "or the cache takes its fraction of the host's memory"),
 }
 
@@ -121,8 +120,6 @@ def variables_for(environment, folder):
         "MODEL_FILE": (MODEL, "which the script may ask for"),
         "GPU_FILE": (str(folder / "cpu.toml"), "which its calibrate line asks for"),
         "SGLANG_USE_CPU_ENGINE": ("1", "to choose the CPU"),
-        "SGLANG_HOST_IP": (LOOPBACK, "to keep its inner sockets on loopback"),
-        "GLOO_SOCKET_IFNAME": ("lo", "likewise"),
         "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": (
             (folder / "rendezvous").as_uri(),
             "as PyTorch's rendezvous would listen on every address",

@@ -100,11 +100,15 @@ def table_refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
             yield Refusal(broken, partial(_why, layouts, role, feature))
 
 
-def rows_launched(layouts: Layouts, role: Role, *, kv_crosses: bool) -> dict[Feature, Row]:
+def rows_launched(
+    layouts: Layouts, role: Role, *, kv_crosses: bool, routes_prefixes: bool = False
+) -> dict[Feature, Row]:
     """For a single layout that its engine accepts: the first row that suits each feature used."""
     used = [feature for feature, uses in features_used(layouts, role).items() if uses[0]]
     if layouts.model.text_only and layouts.model.multimodal:
         used.append("text_only")
+    if routes_prefixes:
+        used.append("prefix_routing")
     bits = {feature: int(_usable(layouts, feature, role, kv_crosses)[0]) for feature in used}
     # A later feature's flag replaces an earlier one's, and what the hardware needs comes last.
     order = sorted(filter(bits.get, bits), key=lambda feature: feature == "gpu")

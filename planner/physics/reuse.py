@@ -15,6 +15,10 @@ REPLY_SPEED = 30.0
 """Tokens a second. A prefill pool sees no turn of a conversation while its reply is written."""
 
 _LEAST_NEW = 0.1
+# Real turns differ in length, so a threshold needs room between their matches.
+_LEAST_MATCH_RATIO = 2
+# Unrelated conversations still open with the same few words.
+_COMMON_TOKENS = 20
 _THINK_TIMES = np.concatenate([[0], np.geomspace(0.01, 30, 96)])
 
 
@@ -67,3 +71,21 @@ def reuse_of(workload: Workload) -> Reuse | None:
 
 def curve(seconds: FloatArray, hits: FloatArray) -> Reuse:
     return Reuse(seconds=tuple(seconds.tolist()), hits=tuple(hits.clip(0, 1).tolist()))
+
+
+def match_threshold(workload: Workload) -> float | None:
+    """The share of a prompt that a router has seen, above a first turn's and below a second's.
+
+    None if there is no such share: after a long system prompt, or with short questions and long
+    replies, a second turn matches no better than a first.
+    """
+    if workload.conversation:
+        turns = Turns.of(workload.conversation, workload.input, workload.output)
+        shared = max(turns.shared, _COMMON_TOKENS)
+        opening = shared + turns.new
+        first, second = shared / opening, opening / (opening + turns.kept + turns.new)
+    elif workload.reuse:
+        first, second = workload.reuse.hits[0], workload.reuse.hits[-1]
+    else:
+        return None
+    return (first + second) / 2 if second > _LEAST_MATCH_RATIO * first else None

@@ -76,6 +76,8 @@ class Launch(Answer):
 
     commands: tuple[Command, ...] = ()
     routers: tuple[Router, ...] = ()
+    front_doors: tuple[Router, ...] = ()
+    """With `listen`, each service's proxy that checks the API key."""
     benchmarks: tuple[LoadTest, ...] = ()
     nodes: tuple[Node, ...] = ()
     variables: Map[str, str] = Field(default_factory=FrozenDict)

@@ -56,6 +56,10 @@ class Row(NamedTuple):
     flags: dict[str, object]
     env: dict[str, str]
     config: dict[str, object]
+    router: dict[str, object]
+    """The flags of the router before such servers."""
+    by_threshold: bool
+    """Whether that router spreads only the requests that match less than its threshold."""
     note: str | None
     needs: str | None
     """Software that the engine's published build and image lack."""
@@ -152,6 +156,8 @@ def _row(engine: Engine, entry: dict[str, Any], groups: dict[str, list[object]])
         flags=rest.pop("flags", {}),
         env=rest.pop("env", {}),
         config=rest.pop("config", {}),
+        router=rest.pop("router", {}),
+        by_threshold=rest.pop("by_threshold", False),
         note=rest.pop("note", None),
         needs=rest.pop("needs", None),
         decode_tokens=rest.pop("decode_tokens", float("inf")),

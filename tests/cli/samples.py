@@ -125,6 +125,8 @@ OWN = {
         --format compose
         --image team/vllm:v1    --format compose
         --namespace serving     --format kubernetes
+        --listen 0.0.0.0
+        --rdma-resource rdma/a  --format kubernetes --role decode
     """,
     "whatif": """
         --vary rate=70

@@ -13,7 +13,18 @@ import pytest
 import planner
 from tests.launch.plans import ENGINES, on_cloud, plan_of, pool
 from tests.launch.reading import options
-from tests.launch.test_manifests import BASH, ODD, kubelet, main, of_kind, read, small, split, wide
+from tests.launch.test_manifests import (
+    BASH,
+    ODD,
+    contained,
+    kubelet,
+    main,
+    of_kind,
+    read,
+    small,
+    split,
+    wide,
+)
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 OWN = {"image": "team/efa:1"}
@@ -120,7 +131,7 @@ def test_on_amd_each_phase_sees_the_others_gpus_after_its_own():
     ("plan", "format", "lacks"),
     [
         (lambda: on_cloud("p5en.48xlarge", wide()), "kubernetes", "EFA"),
-        (lambda: on_cloud("p5.48xlarge", *phases("vllm")), "kserve", "EFA"),
+        (lambda: on_cloud("p5.48xlarge", *phases("vllm")), "kubernetes", "EFA"),
         (lambda: on_cloud("p5.48xlarge", *phases("sglang")), "kubernetes", "EFA"),
         (lambda: plan_of(small("trtllm")), "compose", "TensorRT-LLM"),
         (lambda: plan_of(small("trtllm")), "kubernetes", "TensorRT-LLM"),
@@ -145,18 +156,61 @@ def test_no_manifest_names_an_image_that_cannot_run_its_command(plan, format, la
         ("gpu-h200-sxm_8gpu-128vcpu-1600gb", {INSTANCE_TYPE: "gpu-h200-sxm"}, {"rdma/ib": 1}),
     ],
 )
-@pytest.mark.parametrize("format", ["kubernetes", "kserve"])
-def test_pods_select_the_instance_and_get_its_nics_only_to_cross(format, instance, label, rdma):
+def test_pods_select_the_instance_and_get_its_nics_only_to_cross(instance, label, rdma):
     for dp, wanted in [(16, rdma), (8, {})]:
-        documents = read(on_cloud(instance, wide(dp=dp, ep=dp)), format, **OWN)
+        documents = read(on_cloud(instance, wide(dp=dp, ep=dp)), "kubernetes", **OWN)
         specs = [pod["spec"] for pod in pods_of(documents)]
-        if format == "kserve":
-            specs = [v for k, v in documents[0]["spec"].items() if k in ("template", "worker")]
         assert len(specs) == dp // 8
         for spec in specs:
             assert spec["nodeSelector"] == (label or {INSTANCE_TYPE: instance})
             assert main(spec)["resources"]["limits"] == {"nvidia.com/gpu": 8} | wanted
             assert ("IPC_LOCK" in str(main(spec))) == bool(wanted)
+
+
+@pytest.mark.parametrize(
+    ("plan", "given", "resource"),
+    [
+        (lambda: plan_of(wide()), None, "rdma/ib"),
+        (lambda: plan_of(*phases("vllm")), None, "rdma/ib"),
+        (lambda: plan_of(wide()), "rdma/roce_gdr", "rdma/roce_gdr"),
+        (lambda: on_cloud("a3-ultragpu-8g", wide()), "rdma/roce_gdr", "rdma/roce_gdr"),
+    ],
+)
+def test_no_pod_crosses_machines_without_an_rdma_resource(plan, given, resource):
+    pods = pods_of(read(plan(), "kubernetes", rdma_resource=given))
+    limits = [main(pod)["resources"]["limits"] for pod in pods]
+    assert limits == [{"nvidia.com/gpu": 8, resource: 1}] * 2
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_pods_of_a_rack_claim_one_compute_domain_and_keep_to_one_clique(engine):
+    documents = read(plan_of(wide(engine, "gb200", role="decode", replicas=2)), "kubernetes")
+    (domain,) = of_kind(documents, "ComputeDomain")
+    leader, worker = pods_of(documents)
+    for pod in (leader, worker):
+        (claim,) = pod["spec"]["resourceClaims"]
+        template = domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
+        assert claim["resourceClaimTemplateName"] == template
+        assert main(pod)["resources"]["claims"] == [{"name": claim["name"]}]
+        ((term,),) = pod["spec"]["affinity"]["podAffinity"].values()
+        assert term["topologyKey"] == "nvidia.com/gpu.clique"
+        # Each replica may have a rack of its own.
+        assert term["matchLabelKeys"] == ["leaderworkerset.sigs.k8s.io/group-key"]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "dp", "joined"), [("gb300", 16, True), ("gb300", 4, False), ("b200", 16, False)]
+)
+def test_only_a_replica_on_several_nodes_of_a_rack_takes_nvlink_between_them(gpu, dp, joined):
+    own = pool("qwen3-235b-a22b", gpu, role="decode", dp=dp, ep=dp)
+    launch = planner.launch(plan_of(own), format="kubernetes")
+    assert ("kind: ComputeDomain" in launch.text) == joined
+    assert ("VLLM_DEEPEP_LOW_LATENCY_USE_MNNVL" in launch.commands[0].env) == joined
+
+
+def test_pods_that_would_span_racks_are_refused():
+    with pytest.raises(planner.InputError, match="spans racks of 72 GPUs"):
+        read(plan_of(wide(gpu="gb200", role="decode", dp=128, ep=128)), "kubernetes")
 
 
 def test_gkes_pods_attach_each_network_that_they_ask_for():
@@ -204,7 +258,7 @@ def test_phases_in_one_machine_are_one_container_that_runs_the_scripts_commands(
     (pod,) = pods_of(documents)
     servers, router = pod["spec"]["containers"]
     assert servers["resources"] == {"limits": {"nvidia.com/gpu": 6}}
-    assert kubelet(router) == list(launch.routers[0].argv)
+    assert kubelet(router) == contained(launch.routers[0].argv)
     assert all(f":{c.port}/health" in str(servers["readinessProbe"]) for c in launch.commands)
     (service,) = of_kind(documents, "Service")
     assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()

@@ -85,6 +85,12 @@ def evaluated(words, folder):
     return done.stdout.decode().split("\0")[:-1]
 
 
+def contained(argv):
+    """In a container's own network, a server listens on all of its addresses."""
+    pairs = zip(["", *argv], argv, strict=False)
+    return ["0.0.0.0" if before == "--host" else word for before, word in pairs]
+
+
 def after(words, flag):
     return words[words.index(flag) + 1]
 
@@ -95,7 +101,7 @@ def test_a_deployment_runs_the_scripts_command(engine):
     script, documents = planner.launch(plan).commands[0], read(plan, "kubernetes")
     spec = of_kind(documents, "Deployment")[0]["spec"]
     pod, container = spec["template"]["spec"], main(spec["template"])
-    assert kubelet(container) == list(script.argv)
+    assert kubelet(container) == contained(script.argv)
     assert (spec["replicas"], container["resources"]) == (3, {"limits": {"nvidia.com/gpu": 2}})
     assert pod["nodeSelector"] == {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
     assert pod["enableServiceLinks"] is False
@@ -122,11 +128,11 @@ def test_a_leader_worker_set_runs_each_nodes_command(engine):
     (group,) = (d["spec"]["leaderWorkerTemplate"] for d in of_kind(documents, "LeaderWorkerSet"))
     leader, worker = group["leaderTemplate"], group["workerTemplate"]
     assert group["size"] == 4
-    assert main(worker)["resources"] == {"limits": {"nvidia.com/gpu": 8}}
+    assert main(worker)["resources"] == {"limits": {"nvidia.com/gpu": 8, "rdma/ib": 1}}
     for rank, command in enumerate(planner.launch(plan).commands):
         given = {"LWS_LEADER_ADDRESS": "${HOST_0}", "POD_IP": f"${{HOST_{rank}}}"}
         words = kubelet(main(worker if rank else leader), LWS_WORKER_INDEX=str(rank), **given)
-        assert words == list(command.argv)
+        assert words == contained(command.argv)
     assert "startupProbe" not in main(worker)
     (service,) = of_kind(documents, "Service")
     selector = service["spec"]["selector"].items()
@@ -204,7 +210,7 @@ def test_compose_on_amd_picks_gpus_by_variable_and_routes_by_name():
     assert second["environment"]["HIP_VISIBLE_DEVICES"] == "2,3"
     assert second["image"].endswith("-mi30x")
     assert "http://chat-server-1:8002" in router["command"]
-    assert router["ports"] == ["30000:30000"]
+    assert router["ports"] == ["127.0.0.1:30000:30000"]
 
 
 @pytest.mark.skipif(not BASH, reason="needs bash")
@@ -213,7 +219,6 @@ def test_compose_on_amd_picks_gpus_by_variable_and_routes_by_name():
     [
         ({"dp": 8, "ep": 8}, {"tensor": 1}),
         ({"dp": 1, "ep": 1, "tp": 4, "pp": 2}, {"tensor": 4}),
-        ({"dp": 8, "tp": 2}, {"tensor": 2, "data": 8, "dataLocal": 4, "expert": True}),
     ],
 )
 def test_kserves_preset_and_args_add_up_to_the_scripts_flags(layout, parallelism, tmp_path):
@@ -221,33 +226,28 @@ def test_kserves_preset_and_args_add_up_to_the_scripts_flags(layout, parallelism
     ((spec,), script) = (d["spec"] for d in read(plan, "kserve")), planner.launch(plan).commands[0]
     assert spec["model"]["uri"] == "hf://deepseek-ai/DeepSeek-V3"
     assert spec["parallelism"] == parallelism
-    assert ("worker" in spec) == ("data" in parallelism)
     words = evaluated(kubelet(main(spec["template"])), tmp_path)
     words += ["--tensor-parallel-size", str(parallelism["tensor"])]
-    if "worker" in spec:
-        assert parallelism["data"] // parallelism["dataLocal"] == script.nodes_per_replica
-        assert main(spec["worker"])["args"] == main(spec["template"])["args"]
-        words += ["--data-parallel-size", str(parallelism["data"]), "--enable-expert-parallel"]
-    own = script.argv[3 : script.argv.index("--nnodes" if "worker" in spec else "--host")]
+    own = script.argv[3 : script.argv.index("--host")]
     assert sorted(" ".join(["", *words]).split(" --")) == sorted(" ".join(["", *own]).split(" --"))
 
 
-def test_kserves_top_level_decodes_behind_its_sidecar():
-    (document,) = read(split("vllm", decoders=3), "kserve", checkpoint="pvc://models/qwen")
-    spec = document["spec"]
-    assert spec["model"] == {"uri": "pvc://models/qwen", "name": "chat"}
-    assert (spec["replicas"], spec["prefill"]["replicas"]) == (3, 2)
-    assert "kv_consumer" in after(main(spec["template"])["args"], "--kv-transfer-config")
-    assert main(spec["template"])["startupProbe"]["httpGet"]["port"] == 8001
-    assert "initContainers" not in spec["template"]
+def test_kserve_downloads_only_from_the_hub_and_has_the_memory_for_it():
+    plan = plan_of(small(replicas=3))
+    (claim,), (hub,) = read(plan, "kserve", checkpoint="pvc://models/qwen"), read(plan, "kserve")
+    assert claim["spec"]["model"] == {"uri": "pvc://models/qwen", "name": "chat"}
+    assert "initContainers" not in claim["spec"]["template"]
+    (downloader,) = hub["spec"]["template"]["initContainers"]
+    assert int(downloader["resources"]["limits"]["memory"].removesuffix("Gi")) >= 8
 
 
 @pytest.mark.parametrize(
-    ("format", "added"), [("kubernetes", ""), ("kserve", "-kserve-mn-prefill")]
+    ("format", "added"), [("kubernetes", ""), ("kserve", "-kserve-workload-svc")]
 )
 def test_names_are_distinct_and_short_enough(format, added):
     names = [*ODD, "qwen3.5-27b", "7b", "y", "x" * 200, "x" * 201, "a", "a-server", "kubernetes"]
-    documents = read(plan_of(*(wide(service=name, replicas=12) for name in names)), format)
+    make = small if added else wide
+    documents = read(plan_of(*(make(service=name, replicas=12) for name in names)), format)
     # A LeaderWorkerSet's controller makes a Service of its name.
     owners = of_kind(documents, "Service", "LeaderWorkerSet", "LLMInferenceService")
     own = [document["metadata"]["name"] for document in owners]
@@ -291,7 +291,11 @@ def test_what_go_would_read_as_no_string_is_quoted(text):
         (lambda: [small("sglang")], "kserve", "compose, kubernetes or script"),
         (lambda: [wide(dp=1, ep=1, tp=16)], "kserve", "kubernetes or script"),
         (lambda: [wide(dp=1, ep=1, tp=8, pp=2)], "kserve", "kubernetes or script"),
-        (lambda: [small(role="decode")], "kserve", "compose, kubernetes or script"),
+        (lambda: [wide()], "kserve", "kubernetes or script"),
+        (lambda: [small(role="decode")], "kserve", "kubernetes or script"),
+        (lambda: [small(role="decode")], "compose", "kubernetes or script"),
+        (lambda: split("vllm", decoders=3).pools, "kserve", "kubernetes or script"),
+        (lambda: [small(replicas=2, prefix_hit=0.5)], "kserve", "compose, kubernetes or script"),
         (lambda: split("vllm").pools, "kserve", "compose, kubernetes or script"),
         (lambda: [small(), small(gpu="h200")], "kserve", "kubernetes or script"),
     ],
@@ -325,6 +329,12 @@ def test_a_gpu_with_no_label_gets_a_note_and_a_bad_label_an_error():
         ("--image a/b", "--image: a script starts no containers"),
         ("--format compose --namespace llm", "--namespace: needs --format kubernetes"),
         ("--format kserve --namespace My.Team", "is not a namespace"),
+        ("--rdma-resource rdma/ib", "needs --format kubernetes"),
+        ("--format kubernetes --rdma-resource cpu", "is not a resource"),
+        ("--listen example.com", "is not an IP address"),
+        ("--listen 'fe80::1%a b'", "is not an IP address"),
+        ("--listen 127.0.0.1 --format kubernetes", "a load balancer cannot take"),
+        ("--listen 0.0.0.0 --format kserve", "checks no API key"),
         ("--format compose --image 'a b'", "is not an image"),
         ("--format compose --image a --image b", "two are given"),
         ("--format compose --image vlm=a", 'Did you mean "vllm"?'),
@@ -355,7 +365,7 @@ def test_weights_that_nobody_published_must_be_given():
         ("vllm", 2, 0.6, False),
     ],
 )
-def test_hits_over_replicas_with_no_router_ask_for_one(format, engine, replicas, hit, warned):
+def test_given_hits_that_no_router_keeps_get_a_note(format, engine, replicas, hit, warned):
     plan = plan_of(small(engine, replicas=replicas, prefix_hit=hit))
     launch = planner.launch(plan, format=format, **own_build(plan, format))
-    assert ("by session or prefix" in " ".join(launch.notes)) == warned
+    assert ("--prefix-hit holds" in " ".join(launch.notes)) == warned

@@ -83,7 +83,9 @@ def test_compose_joins_small_instances_into_one_host_unless_they_are_a_clouds():
     launch = planner.launch(plan, format="compose")
     assert any("one host with 6 GPUs, where the plan rents 2" in note for note in launch.notes)
     services = list(yaml.safe_load(launch.text)["services"].values())[:3]
-    assert [own["ports"] for own in services] == [[f"{p}:{p}"] for p in (8000, 8002, 8004)]
+    assert [own["ports"] for own in services] == [
+        [f"127.0.0.1:{p}:{p}"] for p in (8000, 8002, 8004)
+    ]
     with pytest.raises(planner.InputError, match="this plan takes 3"):
         planner.launch(on_cloud("p5.4xlarge", h100(replicas=3)), format="compose")
 

@@ -20,7 +20,7 @@ from tests.launch.plans import ENGINES, plan_of, plans, pool
 BASH = shutil.which("bash")
 pytestmark = pytest.mark.skipif(not BASH or sys.platform == "win32", reason="needs bash")
 
-PROGRAMS = ["vllm", "sglang", "trtllm-serve", "srun", "vllm-router", "python3", "planner"]
+PROGRAMS = ["vllm", "sglang", "trtllm-serve", "srun", "vllm-router", "python3", "planner", "caddy"]
 STUB = f'#!{BASH}\nprintf "%s\\0" "${{0##*/}}" "$@" > "$CALLS/$$"; env -0 > "$CALLS/$$.env"\n'
 ODD_NAMES = [
     'it\'s "a" b',
@@ -68,7 +68,11 @@ def check_node(bash, launch, node):
     script = launch_script(launch)
     names = [line[:-4] for line in script.splitlines() if line.endswith("() {")]
     calls, folder, errors = bash("\n".join([script, *names]), NODE=str(node), **values)
-    own = [each for each in (*launch.commands, *launch.routers) if each.node == node]
+    own = [
+        each
+        for each in (*launch.commands, *launch.routers, *launch.front_doors)
+        if each.node == node
+    ]
     expected = [(*getattr(each, "launcher", ()), *each.argv) for each in own]
     expected += [argv for test in launch.benchmarks for argv in (test.argv, test.calibrate) if argv]
     assert errors == ""
@@ -77,8 +81,8 @@ def check_node(bash, launch, node):
         wanted = {name: filled(value) for name, value in process.env.items()}
         assert any(a == [*map(filled, argv)] and wanted.items() <= e.items() for a, e in calls)
         for file, text in process.files.items():
-            assert yaml.safe_load((folder / file).read_text()) == yaml.safe_load(filled(text))
-    assert {path.suffix for path in folder.iterdir()} <= {".yaml"}
+            assert (folder / file).read_text() == filled(text)
+    assert {path.suffix for path in folder.iterdir()} <= {".yaml", ".caddyfile"}
     assert script.isascii()
 
 
@@ -97,7 +101,7 @@ def test_an_odd_name_stays_one_word(bash, engine, name):
     shared = {"engine": engine, "service": name, "tp": 4, "replicas": 2}
     pools = [pool("qwen3-32b", "h100", role=role, **shared) for role in ("prefill", "decode")]
     titled = [each.model_copy(update={"gpu_title": name}) for each in pools]
-    launch = planner.launch(plan_of(*titled), checkpoint={name: name})
+    launch = planner.launch(plan_of(*titled), checkpoint={name: name}, listen="0.0.0.0")
     assert all(name in each.argv for each in (*launch.commands, *launch.benchmarks))
     check_node(bash, launch, 0)
 
@@ -115,6 +119,13 @@ def test_nothing_starts_without_a_variable_that_it_needs(bash):
     calls, _, errors = bash(launch_script(launch))
     assert calls == []
     assert "CHECKPOINT" in errors
+
+
+def test_the_front_door_does_not_open_with_an_empty_key(bash):
+    launch = planner.launch(plan_of(pool("qwen3-8b", "h100")), listen="0.0.0.0")
+    calls, _, errors = bash(launch.text, API_KEY="")
+    assert [argv[0] for argv, _ in calls] == ["vllm"]
+    assert "API_KEY" in errors
 
 
 def test_the_script_is_the_same_at_any_width(bash, cli, monkeypatch, tmp_path):

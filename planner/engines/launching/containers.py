@@ -33,9 +33,12 @@ class Vendor(Spec):
     docker_driver: str | None = None
     """With none, a container sees all the host's GPUs, and a variable picks its own."""
     compose: dict[str, list[str]] = Field(default_factory=dict)
+    rack_label: str | None = None
+    """The label that is the same on the nodes of one scale-up domain."""
 
 
 class Containers(Spec):
+    front_door_image: str
     engines: dict[Engine, Packaging]
     vendors: dict[str, Vendor]
 

@@ -1,5 +1,6 @@
 """What an engine's `launch` module is given, and what it provides."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,11 +9,12 @@ from typing import Protocol, cast
 
 from planner.engines.launching.checkpoints import Weights
 from planner.engines.launching.memory import MemorySettings
-from planner.engines.launching.words import EVERY_ADDRESS, flags
+from planner.engines.launching.words import EVERY_ADDRESS, THIS_MACHINE, flags
 from planner.engines.support import rows_launched
 from planner.physics.arrays import one
 from planner.physics.layouts import Layouts
 from planner.physics.prefix_cache import host_bytes
+from planner.physics.reuse import match_threshold
 from planner.physics.serving import Requests
 from planner.spec.choices import Engine, Role
 from planner.spec.gpu import Gpu
@@ -22,6 +24,7 @@ from planner.spec.plan import Pool
 from planner.spec.support import Feature, Row
 
 _LEAST_BUFFER_TOKENS = 128
+_LEAST_LOAD_GAP = 4
 FIRST_PORT = 8000
 START_SECONDS = 3600
 """How long a router waits for its servers, which may have weights to download."""
@@ -40,6 +43,8 @@ class Server:
     caches_prefixes: bool
     kv_crosses: bool = True
     """Whether its KV cache goes to, or comes from, another machine."""
+    routes_prefixes: bool = False
+    """Whether its hits depend on which replica or DP rank a request reaches."""
 
     @property
     def flags(self) -> dict[str, object]:
@@ -57,7 +62,36 @@ class Server:
 
     @cached_property
     def rows(self) -> dict[Feature, Row]:
-        return rows_launched(self.layouts, self.pool.role, kv_crosses=self.kv_crosses)
+        return rows_launched(
+            self.layouts,
+            self.pool.role,
+            kv_crosses=self.kv_crosses,
+            routes_prefixes=self.routes_prefixes,
+        )
+
+    @property
+    def follows_prefixes(self) -> bool:
+        """Whether its engine's router sends nearly every turn back to its cache."""
+        row = self.rows.get("prefix_routing")
+        return bool(row and (not row.by_threshold or match_threshold(self.pool.workload)))
+
+    @property
+    def _load_gap(self) -> int:
+        """The difference in running requests at which a router gives up a hit to even the load.
+        Chance alone seldom makes one of four standard deviations."""
+        by_chance = math.ceil(4 * math.sqrt(self.pool.batch)) if self.follows_prefixes else 0
+        return max(by_chance, _LEAST_LOAD_GAP)
+
+    @property
+    def counts_on_turns(self) -> bool:
+        """Whether the plan worked its hits out from requests that return to their cache."""
+        load = self.pool.workload
+        return self.follows_prefixes and bool(load.conversation or load.reuse)
+
+    @property
+    def router_flags(self) -> dict[str, object]:
+        """Those with which a router keeps its hits."""
+        return self._from_rows("router")
 
     @property
     def needs(self) -> list[str]:
@@ -75,6 +109,9 @@ class Server:
             "{dispatch_tokens}": buffer if pool.role == "decode" else self.chunk_tokens,
             "{redundant_experts}": pool.redundant_experts,
             "{expert_slots}": experts + pool.redundant_experts,
+            "{dp}": pool.dp,
+            "{match_threshold}": round(match_threshold(pool.workload) or 0, 3),
+            "{load_gap}": self._load_gap,
         }
 
         def filled(value: object) -> object:
@@ -104,6 +141,11 @@ class Server:
     def batch(self) -> int:
         """The cap of one DP rank. The pool's own batch is the load that the plan expects."""
         return self.memory.batch or self.pool.batch
+
+    @property
+    def spans_a_rack(self) -> bool:
+        """Whether the plan counts on a scale-up link between a replica's nodes."""
+        return min(self.size, self.gpu.island) > self.gpu.gpus_per_node
 
     @property
     def chunk_tokens(self) -> int:
@@ -152,6 +194,23 @@ class Site:
     """The first node's name, where the others cannot know its address."""
     worker_rank: str | None = None
     """What stands for each other node's rank, where they all have one command."""
+    is_contained: bool = False
+    """Whether it has a container's own network, which nothing reaches unless it is published."""
+
+    def bound(self, node: int = 0) -> str:
+        """The address on which that node's server listens."""
+        return EVERY_ADDRESS if self.is_contained else self.hosts[node]
+
+    def inner_env(self, server: Server, variable: str, node: int = 0) -> dict[str, str]:
+        """What keeps the sockets between an engine's processes off the machine's other addresses.
+        `variable` is that in which the engine takes its own."""
+        if self.is_contained:
+            return {}
+        if len(self.nodes) > 1:
+            return {variable: self.hosts[node]}
+        own = {variable: self.hosts[0] if server.kv_crosses else THIS_MACHINE}
+        libraries = ("GLOO", "NCCL") if server.size > 1 else ("GLOO",)
+        return own | {f"{library}_SOCKET_IFNAME": "lo" for library in libraries}
 
     @property
     def head(self) -> str:
@@ -199,6 +258,8 @@ class Front:
     """A service's router, and the replicas of each role behind it."""
 
     name: str
+    host: str
+    """The address on which it listens."""
     port: int
     metrics_port: int
     both: Sequence[Site]
@@ -207,17 +268,21 @@ class Front:
     caches_prefixes: bool
     is_uneven: bool
     """Whether the replicas of some phase differ, so that they must not simply take turns."""
+    prefix_flags: Mapping[str, object]
+    """Those of the engine's table that send a request to the cache that has its prefix."""
     discovery: Discovery | None = None
 
     @property
     def flags(self) -> tuple[str, ...]:
         """Those that vLLM's and SGLang's routers share; one is a fork of the other."""
-        uncached = "power_of_two" if self.is_uneven else "round_robin"
         settings = {
-            "--policy": "cache_aware" if self.caches_prefixes else uncached,
+            "--policy": "power_of_two" if self.is_uneven else "round_robin",
+            **self.prefix_flags,
             "--worker-startup-timeout-secs": START_SECONDS,
-            "--host": EVERY_ADDRESS,
+            "--host": self.host,
             "--port": self.port,
+            # A cluster's Prometheus scrapes the pod.
+            "--prometheus-host": self.host if self.discovery else THIS_MACHINE,
             "--prometheus-port": self.metrics_port,
         }
         return flags(settings)

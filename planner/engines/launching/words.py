@@ -8,6 +8,7 @@ from itertools import count
 
 from planner.spec.launch import placeholder
 
+THIS_MACHINE = "127.0.0.1"
 EVERY_ADDRESS = "0.0.0.0"
 # PyYAML leaves 1e3, 0o7, y and n bare, and Go's parsers read them as numbers and booleans.
 _NOT_TEXT_IN_GO = re.compile(r"[-+]?[\d._][\w.+-]*|[yYnN]")

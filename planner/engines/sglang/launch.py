@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from planner.engines.launching.parts import Front, Server, Site, Traffic
-from planner.engines.launching.words import EVERY_ADDRESS, above_one, flags
+from planner.engines.launching.words import THIS_MACHINE, above_one, flags
 from planner.spec.launch import Process
 from planner.spec.units import GIGA
 
@@ -18,21 +18,24 @@ _RENDEZVOUS_STRIDE = 20
 
 def processes(server: Server, site: Site) -> Iterator[Process]:
     pool, nodes = server.pool, len(site.nodes)
-    head = site.head if nodes > 1 else "127.0.0.1"
+    # A prefill rank looks for its bootstrap server at the address of the rendezvous.
+    is_reached = nodes > 1 or (server.kv_crosses and not site.is_contained)
+    head = site.head if is_reached else THIS_MACHINE
     rendezvous = f"{head}:{_RENDEZVOUS_PORT + _RENDEZVOUS_STRIDE * site.first_gpu}"
     settings = {"--model-path": server.weights.checkpoint}
     shared = flags(settings | _layout(server) | _limits(server) | _features(server) | server.flags)
     bootstrap = _bootstrap(site) if pool.role == "prefill" else None
     for rank in range(nodes):
         of_node = {
-            "--host": EVERY_ADDRESS,
+            "--host": site.bound(rank),
             "--port": site.port,
             "--disaggregation-bootstrap-port": bootstrap,
             "--nnodes": above_one(nodes),
             "--dist-init-addr": rendezvous if nodes > 1 or pool.dp > 1 else None,
             "--node-rank": site.rank(rank) if nodes > 1 else None,
         }
-        yield Process(argv=("sglang", "serve", *shared, *flags(of_node)), env=server.env)
+        env = server.env | site.inner_env(server, "SGLANG_HOST_IP", rank)
+        yield Process(argv=("sglang", "serve", *shared, *flags(of_node)), env=env)
 
 
 def launcher(server: Server, site: Site) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from planner.engines.launching.parts import START_SECONDS, Front, Server, Site, Traffic
-from planner.engines.launching.words import EVERY_ADDRESS, above_one, flags, yaml_text
+from planner.engines.launching.words import above_one, flags, yaml_text
 from planner.engines.vllm import launch as vllm
 from planner.spec.launch import Process
 
@@ -26,7 +26,7 @@ def processes(server: Server, site: Site) -> Iterator[Process]:
         "--free_gpu_memory_fraction": server.memory.fraction,
         **server.flags,
         "--config": file,
-        "--host": EVERY_ADDRESS,
+        "--host": site.bound(),
         "--port": site.port,
     }
     env = server.env
@@ -60,7 +60,7 @@ def router(front: Front) -> Process | None:
 
     policy = "load_balancing" if front.is_uneven else "round_robin"
     config = {
-        "hostname": EVERY_ADDRESS,
+        "hostname": front.host,
         "port": front.port,
         "context_servers": servers(
             front.prefill, "kv_cache_aware" if front.caches_prefixes else policy

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from planner.engines.launching.parts import Front, Server, Site, Traffic
-from planner.engines.launching.words import EVERY_ADDRESS, above_one, flags
+from planner.engines.launching.words import above_one, flags
 from planner.spec.launch import Process
 from planner.spec.units import GIB
 
@@ -25,12 +25,12 @@ def processes(server: Server, site: Site) -> Iterator[Process]:
             # With DP the first node binds to this address, which can fail for a name.
             head = host if rank == 0 and pool.dp > 1 else site.head
             of_node = {"--nnodes": nodes, "--master-addr": head, "--node-rank": site.rank(rank)}
-        of_node |= {"--headless": True} if rank else {"--host": EVERY_ADDRESS, "--port": site.port}
-        env = {}
+        of_node |= {"--headless": True} if rank else {"--host": site.bound(), "--port": site.port}
+        env = site.inner_env(server, "VLLM_HOST_IP", rank)
         if pool.role != "both":
             # Each DP rank adds its number to the port, and has at least one GPU.
             port = str(_SIDE_CHANNEL_PORT + site.first_gpu)
-            env = {"VLLM_NIXL_SIDE_CHANNEL_HOST": host, "VLLM_NIXL_SIDE_CHANNEL_PORT": port}
+            env |= {"VLLM_NIXL_SIDE_CHANNEL_HOST": host, "VLLM_NIXL_SIDE_CHANNEL_PORT": port}
         argv = ("vllm", "serve", server.weights.checkpoint, *settings, *flags(of_node))
         yield Process(argv=argv, env=server.env | env)
 

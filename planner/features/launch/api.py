@@ -36,6 +36,8 @@ def launch(
     format: str | None = None,
     image: Images | None = None,
     namespace: str | None = None,
+    rdma_resource: str | None = None,
+    listen: str | None = None,
     maximize: str | None = None,
     percentile: Amount | None = None,
     **options: Unpack[PlanOptions],
@@ -43,9 +45,10 @@ def launch(
     """The commands that start a plan, a saved plan, or the plan for a model or a scenario.
 
     `text` has them in the `format`: "script", "compose", "kubernetes" or "kserve". Where there is
-    no plan there are no commands, and `reason` says why.
+    no plan there are no commands, and `reason` says why. Nothing is open to the outside unless
+    `listen` gives the address of a front door, which checks an API key.
     """
-    target = Target.of(format, image, namespace)
+    target = Target.of(format, image, namespace, rdma_resource, listen)
     if isinstance(source, Plan) or _is_saved(source):
         max_length = options.pop("max_length", None)
         for name in (

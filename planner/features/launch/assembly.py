@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from planner.engines.launching.parts import Discovery, Front, Server, Site, launcher_of
-from planner.engines.launching.words import Variables
-from planner.features.launch import notes
+from planner.engines.launching.words import THIS_MACHINE, Variables
+from planner.features.launch import front_door, notes
 from planner.features.launch.benchmarks import load_tests
 from planner.features.launch.placement import host_variable, place, visible_devices
 from planner.features.launch.servers import safe_names
@@ -20,7 +20,11 @@ Sites = Sequence[Sequence[Site]] | Mapping[int, Sequence[Site]]
 
 
 def launch_of(
-    plan: Plan, servers: Sequence[Server], checkpoints: Mapping[str, str], variables: Variables
+    plan: Plan,
+    servers: Sequence[Server],
+    checkpoints: Mapping[str, str],
+    variables: Variables,
+    listen: str | None = None,
 ) -> Launch:
     """`checkpoints` and `variables` are those with which the servers were made."""
     sites, nodes, unpaid = place(plan)
@@ -28,6 +32,7 @@ def launch_of(
     for server in servers:
         said += [(server.name, f"each machine needs {software}.") for software in server.needs]
     routers: list[Router] = []
+    doors: list[Router] = []
     benchmarks: list[LoadTest] = []
     services = list(dict.fromkeys(pool.service for pool in plan.pools))
     for service, name in zip(services, safe_names(services), strict=True):
@@ -35,12 +40,16 @@ def launch_of(
         router = router_of(name, len(routers), members, sites)
         routers += [router] if router else []
         benchmarks += _benchmarks(name, members, sites, router, variables)
-        remarks = notes.service_notes(list(members.values()), has_router=router is not None)
+        if listen:
+            behind = endpoints(members, sites, router)
+            doors.append(front_door.of(name, service, len(doors), listen, behind))
+        remarks = notes.service_notes(list(members.values()), is_balanced=bool(router or listen))
         said += [(name, note) for note in remarks]
     commands = [c for i, server in enumerate(servers) for c in _commands(i, server, sites[i])]
 
-    hosts = {host_variable(n): f"the address of node {n}" for n in range(len(nodes))}
-    meanings = (hosts if len(nodes) > 1 else {}) | variables.meanings
+    hosts = {host_variable(n): f"the private IP address of node {n}" for n in range(len(nodes))}
+    meanings = ({} if sites[0][0].hosts[0] == THIS_MACHINE else hosts) | variables.meanings
+    meanings |= front_door.VARIABLES if listen else {}
     published = [server.model.source or "" for server in servers]
     published += [variant.source for server in servers for variant in server.model.variants]
     for given in (*checkpoints.values(), *published):
@@ -49,11 +58,12 @@ def launch_of(
     return Launch(
         commands=tuple(commands),
         routers=tuple(routers),
+        front_doors=tuple(doors),
         benchmarks=tuple(benchmarks),
         nodes=tuple(nodes),
         variables=meanings,
         versions={pool.engine: launcher_of(pool.engine).VERSION for pool in plan.pools},
-        notes=(notes.how_checked(servers), notes.OPEN, *notes.merged(said), *notes.unpaid(unpaid)),
+        notes=(notes.how_checked(servers), *notes.merged(said), *notes.unpaid(unpaid)),
         plan=plan,
     )
 
@@ -94,10 +104,15 @@ def router_of(
         for role in ("both", "prefill", "decode")
     )
     pools = [server.pool for server in servers.values()]
-    if not (len(both) > 1 or (prefill and decode)) or len({pool.engine for pool in pools}) > 1:
+    if len({pool.engine for pool in pools}) > 1:
         return None
+    prefix_flags = _prefix_flags([s for s in servers.values() if s.pool.role != "decode"])
+    if not (len(both) > 1 or (both and prefix_flags) or (prefill and decode)):
+        return None
+    first = sites[min(servers)][0]
     front = Front(
         name=name,
+        host=first.bound(),
         port=_ROUTER_PORT + number,
         metrics_port=_METRICS_PORT + number,
         both=both,
@@ -105,13 +120,33 @@ def router_of(
         decode=decode,
         caches_prefixes=any(server.caches_prefixes for server in servers.values()),
         is_uneven=len(pools) > len({pool.role for pool in pools}),
+        prefix_flags=prefix_flags,
         discovery=discovery,
     )
     process = launcher_of(pools[0].engine).router(front)
     if process is None:
         return None
-    node = sites[min(servers)][0].nodes[0]
-    return Router(**dict(process), service=pools[0].service, node=node, port=front.port)
+    return Router(**dict(process), service=pools[0].service, node=first.nodes[0], port=front.port)
+
+
+def _prefix_flags(servers: Sequence[Server]) -> dict[str, object]:
+    """For the pools that take prompts. A router has one count of DP ranks for them all."""
+    if len({server.pool.dp for server in servers}) == 1:
+        return min(servers, key=lambda server: server.pool.batch).router_flags
+    if any(server.router_flags and server.counts_on_turns for server in servers):
+        raise InputError(
+            f'the hits of "{servers[0].pool.service}" need a router that picks DP ranks, and it '
+            "cannot where pools differ in DP. Plan with one --gpu or one --dp."
+        )
+    return {}
+
+
+def endpoints(servers: Mapping[int, Server], sites: Sites, router: Router | None) -> list[str]:
+    """Where a service takes requests: at its router, or else at each replica that answers whole."""
+    if router:
+        return [f"{sites[min(servers)][0].hosts[0]}:{router.port}"]
+    whole = (i for i, server in servers.items() if server.pool.role == "both")
+    return [site.address for i in whole for site in sites[i]]
 
 
 def _benchmarks(
@@ -125,5 +160,5 @@ def _benchmarks(
         if server.pool.role == "both":
             yield from load_tests(server.name, sites[index][0].url, {index: server}, variables)
     if router and all(server.pool.role != "both" for server in servers.values()):
-        url = f"http://{sites[min(servers)][0].hosts[0]}:{router.port}"
-        yield from load_tests(f"{name}.split", url, servers, variables)
+        (address,) = endpoints(servers, sites, router)
+        yield from load_tests(f"{name}.split", f"http://{address}", servers, variables)

@@ -21,12 +21,24 @@ _TARGET = {
     ),
     "image": Option(
         "[FOR=]IMAGE",
-        "The servers' container image. FOR is an engine, a GPU or router.",
+        "The servers' container image. FOR is an engine, a GPU, router or front-door.",
         OUTPUT,
         unset="the engine's own",
         repeats=True,
     ),
     "namespace": Option("NAME", "The Kubernetes namespace.", OUTPUT, unset="kubectl's"),
+    "rdma_resource": Option(
+        "NAME",
+        "The RDMA resource of pods that cross machines.",
+        OUTPUT,
+        unset="the cloud's, or rdma/ib",
+    ),
+    "listen": Option(
+        "ADDRESS",
+        "Open a front door on this IP address. It needs an API key.",
+        OUTPUT,
+        unset="closed",
+    ),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from planner.engines.launching.parts import Server
 from planner.engines.launching.words import Variables, yaml_text
-from planner.features.launch import notes, script
+from planner.features.launch import front_door, notes, script
 from planner.features.launch.assembly import launch_of
 from planner.features.launch.manifests import compose, kserve, kubernetes
 from planner.features.launch.manifests.images import check_images
@@ -26,10 +26,8 @@ class Manifest(Protocol):
     """What the module of each format provides."""
 
     USAGE: str
-    HAS_ROUTER: bool
-    """Whether it brings a prefix-aware router of its own."""
-    BALANCER: str | None
-    """What spreads requests over replicas that have no router, blind to their prefixes."""
+    BALANCES: bool
+    """Whether it spreads requests over replicas that have no router."""
 
     def refusals(self, stack: Stack) -> Iterator[str]:
         """What it cannot express."""
@@ -54,9 +52,14 @@ def launch_as(
     variables = Variables()
     servers = servers_of(plan, checkpoints, variables)
     unknown_weights = list(variables.meanings.values())
-    launch = launch_of(plan, servers, checkpoints, variables)
+    launch = launch_of(plan, servers, checkpoints, variables, target.listen)
     if target.format == "script":
-        said = (*launch.notes, *notes.shortfalls(plan), *of_question)
+        said = (
+            *launch.notes,
+            *front_door.notes(target.listen),
+            *notes.shortfalls(plan),
+            *of_question,
+        )
         launch = launch.model_copy(update={"notes": said})
         return launch.model_copy(update={"text": script.launch_script(launch)})
     if unknown_weights:
@@ -83,11 +86,12 @@ def _with_manifest(
     said = (
         _NOT_RUN,
         manifest.USAGE,
-        notes.OPEN,
+        *front_door.notes(target.listen),
         *notes.merged([*manifest.notes(stack), *_common_notes(stack, manifest, launch)]),
         *notes.unpaid(stack.unpaid),
         *notes.shortfalls(launch.plan),
         *of_question,
+        *_idle_resource(target, documents),
         *(no_effect("image", f"for {image}: no container here takes it") for image in idle),
     )
     launch = launch.model_copy(update={"notes": said})
@@ -95,13 +99,18 @@ def _with_manifest(
     return launch.model_copy(update={"text": f"{comments}\n{documents}"})
 
 
+def _idle_resource(target: Target, documents: str) -> Iterator[str]:
+    if target.rdma_resource and target.rdma_resource not in documents:
+        yield no_effect("rdma_resource", "here: no pod crosses machines")
+
+
 def _common_notes(stack: Stack, manifest: Manifest, launch: Launch) -> Iterator[tuple[str, str]]:
-    routed = {router.service for router in launch.routers}
+    balanced = {own.service for own in (*launch.routers, *launch.front_doors)}
     for pool in stack.pools:
         yield from ((pool.name, f"its image needs {software}.") for software in pool.server.needs)
         yield from ((pool.name, note) for note in notes.pool_notes(pool.server))
     for service in stack.services:
         servers = [pool.server for pool in service.pools]
-        has_router = manifest.HAS_ROUTER or servers[0].pool.service in routed
-        said = notes.routing_notes(servers, has_router=has_router, balancer=manifest.BALANCER)
+        is_balanced = manifest.BALANCES or servers[0].pool.service in balanced
+        said = notes.routing_notes(servers, is_balanced=is_balanced)
         yield from ((service.name, note) for note in said)

@@ -9,7 +9,6 @@ from planner.engines.replanning import replanning
 from planner.engines.support import support_notes
 from planner.features.launch.benchmarks import can_calibrate
 from planner.physics.datasheet import Datasheet
-from planner.physics.prefix_cache import most_offload
 from planner.report.words import plural
 from planner.solve.estimate import estimate
 from planner.spec.plan import Plan
@@ -17,10 +16,9 @@ from planner.spec.units import GIB
 
 _CHECKED = (
     "Commands of this kind pass vLLM's and SGLang's own start-up code, and have not run on a GPU. "
-    "The routers were checked against their source."
+    "The routers have run before mock servers."
 )
 _ONLY_READ = "TensorRT-LLM's commands were checked against its source, and have never been run."
-OPEN = "Every server listens on all addresses, with no API key."
 _ONE_PHASE = ({"prefill"}, {"decode"})
 
 
@@ -34,7 +32,7 @@ def merged(notes: Iterable[tuple[str, str]]) -> list[str]:
     names: dict[str, list[str]] = {}
     for name, note in notes:
         names.setdefault(note, []).append(name)
-    return [f"{', '.join(about)}: {note}" for note, about in names.items()]
+    return [f"{', '.join(dict.fromkeys(about))}: {note}" for note, about in names.items()]
 
 
 def unpaid(machines: int) -> Iterator[str]:
@@ -53,35 +51,27 @@ def pool_notes(server: Server) -> Iterator[str]:
     yield from server.weights.notes
     yield from support_notes(server.pool.engine, gpu)
     yield from (row.note for row in server.rows.values() if row.note)
-    if server.model.text_only and server.model.multimodal and "text_only" not in server.rows:
-        yield "this engine cannot leave out the model's towers here, so the plan counts them."
     eagle = server.model.eagle if server.pool.draft_tokens else None
     if eagle and eagle.inferred and Path(eagle.source or "").is_absolute():
         yield f"the draft is the folder {eagle.source}. {eagle.inferred}"
     if server.host_bytes:
         each = server.host_bytes * min(server.size, gpu.gpus_per_node) / GIB
         yield f"a replica pins {each:,.0f} GiB of each of its nodes' memory for prefixes."
-        if (server.pool.workload.offload or 0) > (most := most_offload(gpu)):
-            yield f"a node has room for {most / GIB:,.0f} GiB of the offload, as the plan counts."
     elif server.pool.workload.offload:
         yield "there is no offload on this engine and GPU, and the plan counts on none."
-    if not server.has_graphs and server.pool.role != "prefill":
-        yield "its all-to-all turns CUDA graphs off, which the plan's times allow for."
-    if server.size > gpu.gpus_per_node and gpu.island > gpu.gpus_per_node:
-        yield f"keep a replica's nodes within scale-up domains of {gpu.island} GPUs."
     yield from engine.notes(server)
 
 
-def service_notes(servers: Sequence[Server], *, has_router: bool) -> Iterator[str]:
-    yield from routing_notes(servers, has_router=has_router)
+def service_notes(servers: Sequence[Server], *, is_balanced: bool) -> Iterator[str]:
+    yield from routing_notes(servers, is_balanced=is_balanced)
+    for server in (server for server in servers if server.spans_a_rack):
+        yield f"keep a replica's nodes within scale-up domains of {server.gpu.island} GPUs."
     if {server.pool.role for server in servers} not in _ONE_PHASE:
         yield from _benchmark_notes(servers)
 
 
-def routing_notes(
-    servers: Sequence[Server], *, has_router: bool, balancer: str | None = None
-) -> Iterator[str]:
-    """`balancer` is what takes replicas in turn where there is no router."""
+def routing_notes(servers: Sequence[Server], *, is_balanced: bool) -> Iterator[str]:
+    """`is_balanced` is whether one endpoint spreads requests over the replicas."""
     pools = [server.pool for server in servers]
     roles = {pool.role for pool in pools}
     if roles in _ONE_PHASE:
@@ -90,20 +80,21 @@ def routing_notes(
             "no router and no benchmark."
         )
         return
-    if not has_router and sum(pool.replicas for pool in pools) > 1:
-        if not balancer:
-            yield (
-                "the engine has no router for these replicas. Put an HTTP load balancer before "
-                "them."
-            )
-        if any(pool.prefix_hit for pool in pools):
-            yield (
-                "the plan's prefix hits need routing by session or prefix. "
-                f"{balancer or 'Round robin'} scatters the requests that share one and loses hits, "
-                "so use a prefix-aware router, or hash a session header."
-            )
+    if not is_balanced and sum(pool.replicas for pool in pools) > 1:
+        yield "the engine has no router for these replicas. --listen gives them one endpoint."
+    if any(_has_unrouted_hits(server) for server in servers):
+        yield (
+            "no router here is sure to send a conversation back to its cache, so --prefix-hit "
+            "holds only for prefixes that many requests share. For chats, plan with --turns."
+        )
     if len(pools) > len(roles):
         yield "routers take no weights, so each pool's share of the requests is not enforced."
+
+
+def _has_unrouted_hits(server: Server) -> bool:
+    load = server.pool.workload
+    is_given = not (load.conversation or load.reuse) and server.pool.role != "decode"
+    return is_given and server.routes_prefixes and not server.follows_prefixes
 
 
 def _benchmark_notes(servers: Sequence[Server]) -> Iterator[str]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from planner.engines.launching.parts import Server, Site
+from planner.engines.launching.words import THIS_MACHINE
 from planner.spec.gpu import Gpu
 from planner.spec.launch import Node, placeholder
 from planner.spec.plan import Plan, Pool, Rental
 
-THIS_MACHINE = "127.0.0.1"
 _DEVICE_VARIABLES = {"amd": "HIP_VISIBLE_DEVICES", "huawei": "ASCEND_RT_VISIBLE_DEVICES"}
 
 
@@ -36,8 +36,10 @@ def place(plan: Plan) -> Placement:
             spots[position].append((list(nodes), first_gpu, shared))
             first_gpu += _size(plan.pools[position])
 
+    is_alone = len(machines.all) == 1 and not any(kv_crosses(plan, pool) for pool in plan.pools)
+
     def host(node: int) -> str:
-        return placeholder(host_variable(node)) if len(machines.all) > 1 else THIS_MACHINE
+        return THIS_MACHINE if is_alone else placeholder(host_variable(node))
 
     sites = [
         [Site(tuple(nodes), tuple(map(host, nodes)), first, shared) for nodes, first, shared in own]

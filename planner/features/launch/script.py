@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, takewhile
 
 from planner.features.launch import shell
+from planner.features.launch.placement import host_variable
 from planner.report import words
 from planner.report.blocks import (
     Headline,
@@ -32,15 +33,18 @@ def launch_script(launch: Launch) -> str:
         blocks.append(list(_pool(launch, commands[0], shared)))
         for command in commands:
             on_node[command.node] += _start(launch, command, len(shared), indent)
-    for router in launch.routers:
-        lines = shell.comment(f"The endpoint of {router.service}, on port {router.port}")
-        on_node[router.node] += [indent + line for line in lines]
-        on_node[router.node] += _files(launch, router, indent)
-        on_node[router.node] += shell.filled(_in_background(_phrases(launch, router.argv)), indent)
+    titled = [("endpoint", router) for router in launch.routers]
+    titled += [("front door", door) for door in launch.front_doors]
+    for title, own in titled:
+        lines = shell.comment(f"The {title} of {own.service}, on port {own.port}")
+        on_node[own.node] += [indent + line for line in lines]
+        on_node[own.node] += _files(launch, own, indent)
+        parts = [*shell.assignments(own.env, launch.variables), *_phrases(launch, own.argv)]
+        on_node[own.node] += shell.filled(_in_background(parts), indent)
     blocks.append(list(_by_node(on_node)) if indent else on_node[0])
     blocks += [list(_benchmark(launch, benchmark)) for benchmark in launch.benchmarks]
     blocks.append(remarks(launch))
-    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
 def heading(launch: Launch) -> list[str]:
@@ -60,11 +64,14 @@ def _instructions(launch: Launch) -> list[str]:
         texts = [f"Paste this into bash, or source it, on {_machine(launch, launch.nodes[0])}."]
     else:
         texts = ["Paste this into bash, or source it, on every node."]
-    hosts = {f"HOST_{node}" for node in range(count)}
-    wanted = {name: meaning for name, meaning in launch.variables.items() if name not in hosts}
+    hosts = [name for name in map(host_variable, range(count)) if name in launch.variables]
+    wanted = {}
     if count > 1:
-        number = {"NODE": f"this node's number: {'; '.join(_node_kinds(launch))}"}
-        wanted = number | {f"HOST_0 to HOST_{count - 1}": "the nodes' addresses"} | wanted
+        wanted["NODE"] = f"this node's number: {'; '.join(_node_kinds(launch))}"
+    if hosts:
+        names = " to ".join(dict.fromkeys([hosts[0], hosts[-1]]))
+        wanted[names] = "each node's private IP address. Its servers listen there, with no API key"
+    wanted |= {name: meaning for name, meaning in launch.variables.items() if name not in hosts}
     if wanted:
         texts[0] += " First set:"
     texts += [f"- {name}: {meaning}" for name, meaning in wanted.items()]

@@ -38,9 +38,19 @@ def servers_of(plan: Plan, checkpoints: Mapping[str, str], variables: Variables)
             memory=cache,
             caches_prefixes=any(load.prefix_hit > 0 for load in (pool.workload, *loads)),
             kv_crosses=kv_crosses(plan, pool),
+            routes_prefixes=_routes_prefixes(plan, pool),
         )
         servers.append(server)
     return servers
+
+
+def _routes_prefixes(plan: Plan, pool: Pool) -> bool:
+    """A prefix that all prompts share is soon in every cache, wherever they go."""
+    load = pool.workload
+    is_shared_only = load.conversation is not None and load.conversation.turns == 1
+    alike = (p for p in plan.pools if (p.service, p.role) == (pool.service, pool.role))
+    has_choice = sum(other.replicas * other.dp for other in alike) > 1
+    return has_choice and load.prefix_hit > 0 and not is_shared_only
 
 
 def safe_names(texts: Iterable[str]) -> Iterator[str]:

@@ -1,8 +1,9 @@
-"""Where a launch is to run: `--format`, `--image` and `--namespace`."""
+"""Where a launch is to run: its format, images, namespace, RDMA resource and front door."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from ipaddress import ip_address
 from typing import Annotated, Self
 
 from planner.question.table import Option
@@ -11,11 +12,15 @@ from planner.spec.choices import Format
 from planner.spec.errors import InputError, shortened
 
 Images = str | Sequence[str] | Mapping[str, str]
-"""One image; or "FOR=IMAGE" each, or a table, where FOR is an engine, a GPU or "router"."""
+"""One image; or "FOR=IMAGE" each, or a table, where FOR is an engine, a GPU, "router" or
+"front-door"."""
 
 _FORMAT = Option(kind=Annotated[Format, one_of("format", Format)])
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./:@-]*")
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_RESOURCE = re.compile(
+    r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII
+)
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,19 @@ class Target:
     images: Mapping[str | None, str]
     """By what each is for. That of None is for all other servers."""
     namespace: str | None
+    rdma_resource: str | None
+    listen: str | None
+    """The IP address of the front door, if there is to be one."""
 
     @classmethod
-    def of(cls, format: str | None, image: Images | None, namespace: str | None) -> Self:
+    def of(
+        cls,
+        format: str | None,
+        image: Images | None,
+        namespace: str | None,
+        rdma_resource: str | None,
+        listen: str | None,
+    ) -> Self:
         chosen: Format = "script" if format is None else _FORMAT.parse("format", format)
         images = _images(image)
         if images and chosen == "script":
@@ -40,7 +55,26 @@ class Target:
                 "digits, with hyphens between."
             )
             raise InputError(cause, option="namespace")
-        return cls(chosen, images, namespace)
+        if rdma_resource is not None and chosen != "kubernetes":
+            raise InputError("needs --format kubernetes.", option="rdma_resource")
+        if rdma_resource is not None and not _is_a(_RESOURCE, rdma_resource):
+            cause = f'"{shortened(rdma_resource)}" is not a resource, such as rdma/roce_gdr.'
+            raise InputError(cause, option="rdma_resource")
+        address = None if listen is None else _address(listen, chosen)
+        return cls(chosen, images, namespace, rdma_resource, address)
+
+
+def _address(given: str, format: Format) -> str:
+    try:
+        # An IPv6 zone may be any text.
+        address = ip_address(str(given).replace("%", "?"))
+    except ValueError:
+        cause = f'"{shortened(given)}" is not an IP address, such as 10.0.0.5, or 0.0.0.0 for all.'
+        raise InputError(cause, option="listen") from None
+    if address.is_loopback and format == "kubernetes":
+        cause = f"a load balancer cannot take {address}. Give its address, or 0.0.0.0 for any."
+        raise InputError(cause, option="listen")
+    return str(address)
 
 
 def _images(given: Images | None) -> dict[str | None, str]:

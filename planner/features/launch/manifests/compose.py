@@ -1,10 +1,12 @@
 """A Compose file: a service for each replica and router, on one host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from planner.engines.launching.parts import START_SECONDS, Site
+from planner.engines.launching.words import EVERY_ADDRESS, THIS_MACHINE
+from planner.features.launch import front_door
 from planner.features.launch.manifests.stack import (
     CONFIG_FOLDER,
     TOKEN,
@@ -16,16 +18,17 @@ from planner.features.launch.manifests.stack import (
     present,
 )
 from planner.features.launch.placement import visible_devices
-from planner.spec.launch import Process
+from planner.spec.launch import Process, Router
 
 USAGE = f"Start it with docker compose up. {TOKEN} is passed on from your shell, if it is set."
-HAS_ROUTER = False
-BALANCER: str | None = None
+BALANCES = False
 
 
 def refusals(stack: Stack) -> Iterator[str]:
     if stack.nodes > 1:
         yield f"Compose spans one host, and this plan takes {stack.nodes:,}."
+    for pool in (pool for pool in stack.pools if pool.server.kv_crosses):
+        yield f"the plan times the KV transfer of {pool.name} by RDMA, and Compose would take TCP."
 
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
@@ -36,15 +39,17 @@ def notes(stack: Stack) -> Iterator[tuple[str, str]]:
         )
         yield from ((service.name, f"Compose takes {one_host}") for service in stack.services)
     for service in filter(_transfers_kv, stack.services):
-        yield service.name, "its containers use the host's network, for the KV transfer."
-        if service.shares_a_machine:
-            yield service.name, "its servers see the host's processes and GPUs, to copy by IPC."
+        yield (
+            service.name,
+            "its servers share the host's network, processes and GPUs, to copy by IPC.",
+        )
 
 
 def documents(stack: Stack) -> Iterator[Document]:
     services: Document = {}
     configs: Document = {}
     routers = 0
+    doors: list[str] = []
     for service in stack.services:
         sites = {pool.position: _sites(service, pool) for pool in service.pools}
         replicas = {}
@@ -59,12 +64,39 @@ def documents(stack: Stack) -> Iterator[Document]:
             services[service.router_name] = own | {"depends_on": list(replicas)}
             configs |= router.files
             routers += 1
+        if stack.listen:
+            own, files = _door(stack, service, len(doors), sites, router)
+            services[service.door_name] = own
+            configs |= files
+            doors.append(service.door_name)
     document = present(
         services=services,
         configs={file: {"content": text} for file, text in configs.items()},
         volumes={name: {} for pool in stack.pools for name in pool.packaging.caches},
     )
-    yield _escaped(document)
+    document = _escaped(document)
+    for name in doors:
+        # Compose fills this in, and starts nothing if it is empty.
+        document["services"][name]["environment"] = {front_door.KEY: f"${{{front_door.KEY}:?}}"}
+    yield document
+
+
+def _door(
+    stack: Stack,
+    service: ServiceContainers,
+    number: int,
+    sites: Mapping[int, Sequence[Site]],
+    router: Router | None,
+) -> tuple[Document, Mapping[str, str]]:
+    """Its container and its files. On the host's network it binds the address itself."""
+    assert stack.listen is not None
+    on_host = _transfers_kv(service)
+    behind = service.endpoints(sites, router)
+    if router and not on_host:
+        behind = [f"{service.router_name}:{router.port}"]
+    door = service.door(number, stack.listen if on_host else EVERY_ADDRESS, behind)
+    own = _container(service, "front-door", stack.door_image, door, door.port, stack.listen)
+    return own, door.files
 
 
 def _transfers_kv(service: ServiceContainers) -> bool:
@@ -74,14 +106,22 @@ def _transfers_kv(service: ServiceContainers) -> bool:
 
 def _sites(service: ServiceContainers, pool: PoolContainers) -> list[Site]:
     return [
-        site if _transfers_kv(service) else replace(site, hosts=(f"{pool.name}-{replica}",))
+        site
+        if _transfers_kv(service)
+        else replace(site, hosts=(f"{pool.name}-{replica}",), is_contained=True)
         for replica, site in enumerate(pool.sites)
     ]
 
 
 def _container(
-    service: ServiceContainers, component: str, image: str, process: Process, port: int
+    service: ServiceContainers,
+    component: str,
+    image: str,
+    process: Process,
+    port: int,
+    address: str = THIS_MACHINE,
 ) -> Document:
+    """Its port is published on that address of the host."""
     on_host = _transfers_kv(service)
     return present(
         image=image,
@@ -92,7 +132,7 @@ def _container(
         working_dir=process.files and CONFIG_FOLDER,
         configs=[{"source": file, "target": f"{CONFIG_FOLDER}/{file}"} for file in process.files],
         network_mode=on_host and "host",
-        ports=not on_host and [f"{port}:{port}"],
+        ports=not on_host and [f"{front_door.bracketed(address)}:{port}:{port}"],
         restart="unless-stopped",
     )
 

@@ -7,14 +7,16 @@ from planner.engines.launching.containers import containers
 from planner.engines.launching.parts import Server
 from planner.spec.errors import InputError, listed, unknown
 
-_ROUTER = "router"
+_ROUTER, _FRONT_DOOR = "router", "front-door"
 
 
 def images_of(
     servers: Sequence[Server], given: Mapping[str | None, str]
 ) -> tuple[list[str], list[str]]:
     """For each server its own image, and that of a router before it. See `check_images`."""
-    known = dict.fromkeys([*(key for server in servers for key in _keys(server)), _ROUTER])
+    known = dict.fromkeys(
+        [*(key for server in servers for key in _keys(server)), _ROUTER, _FRONT_DOOR]
+    )
     for key in given:
         if key is not None and key not in known:
             raise InputError(unknown("engine or GPU", key, known), option="image")
@@ -31,6 +33,10 @@ def images_of(
         for server, image in zip(servers, images, strict=True)
     ]
     return images, routers
+
+
+def front_door_image(given: Mapping[str | None, str]) -> str:
+    return given.get(_FRONT_DOOR) or containers().front_door_image
 
 
 def check_images(servers: Sequence[Server], given: Mapping[str | None, str]) -> None:

@@ -16,53 +16,43 @@ from planner.features.launch.manifests.stack import (
 )
 from planner.spec.errors import shortened
 
-USAGE = f"Start it with kubectl apply, on KServe 0.20 or later. {pods.TOKEN_USAGE}"
-HAS_ROUTER = True
-BALANCER: str | None = None
+USAGE = (
+    f"Start it with kubectl apply, on KServe 0.20 or later. Each NAME answers within the cluster, "
+    f"at NAME-kserve-workload-svc:{FIRST_PORT}. {pods.TOKEN_USAGE}"
+)
+BALANCES = True
 
 # A model's name and URI go into a shell script and a Go template as they stand.
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _URI = re.compile(r"[a-z][a-z0-9+]*://[\w./:@-]+", re.ASCII)
-# A sidecar takes the usual port of a decode pod.
-_DECODE_PORT = FIRST_PORT + 1
 # The presets refuse root, and vLLM's image has this user.
 _USER = 2000
-_EXPERT_FLAG = "--enable-expert-parallel"
-_FLAGS = {
-    "tensor": "--tensor-parallel-size",
-    "data": "--data-parallel-size",
-    "expert": _EXPERT_FLAG,
-}
+# KServe's own limit of 1 GiB ends the download of a large model.
+_DOWNLOADER = {"requests": {"memory": "1Gi"}, "limits": {"memory": "24Gi"}}
+_WRITTEN_BY_PRESET = ("--host", "--port", "--tensor-parallel-size")
+_OPEN_GATEWAY = "KServe's gateway is open outside the cluster and checks no API key"
 
 
 def refusals(stack: Stack) -> Iterator[str]:
+    if stack.listen:
+        yield f"{_OPEN_GATEWAY}, so it cannot serve --listen."
     for pool in stack.pools:
         planned, checkpoint = pool.server.pool, pool.server.weights.checkpoint
         if planned.engine != "vllm":
             yield f"KServe's presets run vLLM only, and this plan is for {TITLES[planned.engine]}."
-        if pool.nodes > 1 and (planned.pp > 1 or pool.gpus % planned.tp):
-            ways = "PP" if planned.pp > 1 else "TP"
-            yield f"KServe spans nodes only with DP, and {pool.name} does so with {ways}."
+        if pool.nodes > 1:
+            yield f"{pool.name} spans nodes, for which KServe writes flags that vLLM refuses."
+        if planned.role != "both" or pool.server.router_flags:
+            purpose = "its prefix hits" if planned.role == "both" else "the KV transfer"
+            yield f"{pool.name} needs a router for {purpose}, and {_OPEN_GATEWAY}."
         if pool.folders or not (_HUB_ID.fullmatch(checkpoint) or _URI.fullmatch(checkpoint)):
             yield (
                 "KServe loads a Hugging Face id, or a URI such as pvc://claim/folder, and not "
                 f'"{shortened([*pool.folders, checkpoint][0])}".'
             )
     yield from nodes.refusals(stack)
-    for service in stack.services:
-        if service.shares_a_machine:
-            yield (
-                f"the prefill and decode of {service.name} share one machine with no fabric, and "
-                "KServe's separate pods cannot reach each other's GPUs."
-            )
-        roles = sorted(pool.server.pool.role for pool in service.pools)
-        if roles not in (["both"], ["decode", "prefill"]):
-            yield (
-                "a KServe service has one pool that does both phases, or one for each. Those of "
-                f"{service.name} are: {', '.join(roles)}."
-            )
-        if len({pool.server.weights.checkpoint for pool in service.pools}) > 1:
-            yield f"a KServe service has one checkpoint, and the pools of {service.name} differ."
+    for service in (service for service in stack.services if service.pools[1:]):
+        yield f"a KServe service has one pool, and {service.name} has {len(service.pools)}."
 
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
@@ -70,12 +60,10 @@ def notes(stack: Stack) -> Iterator[tuple[str, str]]:
 
 
 def documents(stack: Stack) -> Iterator[Document]:
+    """With no `router`, KServe makes no gateway and no route."""
     for service in stack.services:
-        model = _model(service)
-        spec: Document = {"model": model, "router": {"gateway": {}, "route": {}, "scheduler": {}}}
-        for pool in service.pools:
-            workload = _workload(pool, from_hub=model["uri"].startswith("hf://"))
-            spec |= {"prefill": workload} if pool.server.pool.role == "prefill" else workload
+        model, (pool,) = _model(service), service.pools
+        spec = {"model": model, **_workload(pool, from_hub=model["uri"].startswith("hf://"))}
         api = "serving.kserve.io/v1alpha2"
         yield pods.resource(api, "LLMInferenceService", service.name, stack, spec=spec)
 
@@ -90,32 +78,24 @@ def _model(service: ServiceContainers) -> dict[str, str]:
 def _workload(pool: PoolContainers, *, from_hub: bool) -> Document:
     """The preset writes the model, the addresses, and the flags of `parallelism`."""
     planned = pool.server.pool
-    (process,) = pool.processes(Site((0,), (pods.POD_IP,)))
-    parallelism: Document = {"tensor": planned.tp}
-    if pool.nodes > 1:
-        is_expert = _EXPERT_FLAG in process.argv
-        parallelism |= present(data=planned.dp, dataLocal=pool.gpus // planned.tp, expert=is_expert)
-    written = {"--host", "--port", *(flag for key, flag in _FLAGS.items() if key in parallelism)}
+    (process,) = pool.processes(Site((0,), (pods.POD_IP,), is_contained=True))
     _, _, _, *words = process.argv
     container = {
         "name": "main",
         "image": pool.image,
-        "args": pods.arguments(map(_quoted, _without(written, words))),
+        "args": pods.arguments(map(_quoted, _without(_WRITTEN_BY_PRESET, words))),
         "env": pods.environment(process),
         "resources": pods.resources(pool),
-        "securityContext": {"runAsUser": _USER} | pods.capabilities(pool),
+        "securityContext": {"runAsUser": _USER},
+        **pods.probes(FIRST_PORT),
     }
-    download = {"name": "storage-initializer", "env": [pods.TOKEN_ENV]}
+    download = {"name": "storage-initializer", "env": [pods.TOKEN_ENV], "resources": _DOWNLOADER}
     pod = present(initContainers=from_hub and [download], volumes=[pods.SHARED_MEMORY])
-    pod |= pods.placement(pool)
-    probes = pods.probes(_DECODE_PORT if planned.role == "decode" else FIRST_PORT)
-    return present(
-        replicas=planned.replicas,
-        annotations=nodes.rdma(pool).annotations,
-        parallelism=parallelism,
-        template={"containers": [container | probes]} | pod,
-        worker=pool.nodes > 1 and {"containers": [container]} | pod,
-    )
+    return {
+        "replicas": planned.replicas,
+        "parallelism": {"tensor": planned.tp},
+        "template": {"containers": [container]} | pod | pods.placement(pool),
+    }
 
 
 def _without(flags: Collection[str], words: Sequence[str]) -> Iterator[str]:

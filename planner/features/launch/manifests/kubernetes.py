@@ -2,10 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from ipaddress import ip_address
 
 from planner.engines import TITLES
 from planner.engines.launching.parts import FIRST_PORT, Discovery, Site, launcher_of
-from planner.features.launch.manifests import nodes, pods
+from planner.engines.launching.words import EVERY_ADDRESS
+from planner.features.launch import front_door
+from planner.features.launch.manifests import nodes, pods, racks
 from planner.features.launch.manifests.one_machine import servers_and_router
 from planner.features.launch.manifests.pods import resource
 from planner.features.launch.manifests.stack import (
@@ -20,13 +23,14 @@ from planner.spec.choices import Role
 from planner.spec.launch import Process, Router
 
 USAGE = f"Start it with kubectl apply. Each Service has port {FIRST_PORT}. {pods.TOKEN_USAGE}"
-HAS_ROUTER = False
-BALANCER: str | None = "A plain Service"
+BALANCES = True
 
 _NAME = "app.kubernetes.io/name"
 _RBAC = "rbac.authorization.k8s.io"
 # A surge would wait for GPUs that the plan does not have.
 _NO_SURGE = {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
+_KEY_SECRET = {"name": "api-key", "key": "key"}
+_KEY_USAGE = 'it takes the API key from the Secret {name}, under "{key}".'.format(**_KEY_SECRET)
 
 
 def refusals(stack: Stack) -> Iterator[str]:
@@ -35,6 +39,9 @@ def refusals(stack: Stack) -> Iterator[str]:
         if launcher_of(engine).launcher(pool.server, pool.sites[0]):
             yield f"{TITLES[engine]} spans nodes with MPI, which these pods do not set up."
     yield from nodes.refusals(stack)
+    yield from racks.refusals(stack)
+    if stack.services[1:] and _fixed_address(stack):
+        yield f"each service has a load balancer of its own, and they cannot share {stack.listen}."
 
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
@@ -46,12 +53,16 @@ def notes(stack: Stack) -> Iterator[tuple[str, str]]:
             yield pool.name, "each node needs the weights' folder. Or make its volume a claim."
         else:
             yield pool.name, "each new pod downloads the weights, unless you mount a claim."
-    for service in (service for service in stack.services if service.shares_a_machine):
-        yield service.name, "prefill and decode run in one container, to reach each other's GPUs."
+        if pool.server.spans_a_rack:
+            yield pool.name, racks.NEEDS
+    if stack.listen:
+        yield from ((service.door_name, _KEY_USAGE) for service in stack.services)
 
 
 def documents(stack: Stack) -> Iterator[Document]:
     for service in stack.services:
+        if stack.listen:
+            yield from _door(stack, service)
         if service.shares_a_machine:
             yield from _one_pod(stack, service)
             continue
@@ -75,7 +86,7 @@ def _router_of(service: ServiceContainers) -> Router | None:
     """It finds pods by their labels if it can, and otherwise by a StatefulSet's names."""
     sites = {
         pool.position: [
-            Site((0,), (f"{pool.name}-{replica}.{pool.name}",))
+            Site((0,), (f"{pool.name}-{replica}.{pool.name}",), is_contained=True)
             for replica in range(pool.server.pool.replicas)
         ]
         for pool in service.pools
@@ -93,8 +104,10 @@ def _pool(
         hosts=(pods.POD_IP,) * pool.nodes,
         leader=pods.variable("LWS_LEADER_ADDRESS"),
         worker_rank=pods.variable("LWS_WORKER_INDEX"),
+        is_contained=True,
     )
     first, *others = pool.processes(site)
+    yield from racks.domain(stack, pool)
     yield from _config_map(stack, pool.name, first)
     annotations = launcher_of(planned.engine).pod_annotations(pool.server, site)
     leader = _server_pod(pool, first, service.labels(planned.role), annotations, site.port)
@@ -147,6 +160,7 @@ def _server_pod(
     annotations = annotations | nodes.rdma(pool).annotations
     pod = _pod(pool.name, process, container, labels, annotations, _volumes([pool]))
     pod["spec"] |= pods.placement(pool)
+    racks.join(pool, pod["spec"])
     return pod
 
 
@@ -170,6 +184,25 @@ def _router(
     pod = _pod(name, router, container, service.labels("router"), {}, [])
     pod["spec"] |= {"enableServiceLinks": False} | present(serviceAccountName=discovers and name)
     yield _workload(stack, "Deployment", name, 1, pod, {})
+
+
+def _door(stack: Stack, service: ServiceContainers) -> Iterator[Document]:
+    """The one Service that leaves the cluster."""
+    name, labels = service.door_name, service.labels("front-door")
+    door = service.door(0, EVERY_ADDRESS, [f"{service.name}:{FIRST_PORT}"])
+    container = _container(stack.door_image, door, None) | {
+        "env": [{"name": front_door.KEY, "valueFrom": {"secretKeyRef": _KEY_SECRET}}],
+        "ports": [{"name": "http", "containerPort": door.port}],
+        "readinessProbe": {"tcpSocket": {"port": door.port}},
+    }
+    yield from _config_map(stack, name, door)
+    yield _workload(stack, "Deployment", name, 1, _pod(name, door, container, labels, {}, []), {})
+    address = present(loadBalancerIP=_fixed_address(stack))
+    yield _service(stack, name, labels, type="LoadBalancer", **address)
+
+
+def _fixed_address(stack: Stack) -> str | None:
+    return None if not stack.listen or ip_address(stack.listen).is_unspecified else stack.listen
 
 
 def _container(image: str, process: Process, port: int | None) -> Document:

@@ -10,6 +10,9 @@ from planner.spec.cloud import Cloud, CloudInstance, Kubernetes
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
 
+# Where a cluster has no such resource the pods stay pending. With none they would run over TCP.
+_USUAL_RDMA = "rdma/ib"
+
 
 class Rdma(NamedTuple):
     """What a pod adds to its limits and its annotations."""
@@ -37,10 +40,10 @@ def selection(pool: PoolContainers) -> Document:
 
 
 def rdma(pool: PoolContainers) -> Rdma:
-    """Empty where a pod needs none, or its cloud does not say how it gets them."""
+    """Empty where a pod needs none."""
     cluster, instances = _cluster(pool), _on_fabric(pool)
     if not (cluster and instances):
-        return Rdma({}, {})
+        return Rdma({pool.rdma_resource or _USUAL_RDMA: 1} if needs_rdma(pool) else {}, {})
     nics = range(min(_share(pool, cluster, own) for own in instances.values()))
     limits = Counter(cluster.rdma_resource.replace("{nic}", str(nic)) for nic in nics)
     attachments = ",".join(cluster.attachment.replace("{nic}", str(nic)) for nic in nics)
@@ -73,11 +76,8 @@ def notes(pool: PoolContainers) -> Iterator[str]:
     if cluster and _on_fabric(pool):
         if cluster.needs:
             yield f"for RDMA the cluster needs {cluster.needs}."
-    elif needs_rdma(pool):
-        yield (
-            "add your cluster's RDMA resource, such as rdma/ib, to the limits. Without it, traffic "
-            "between pods takes TCP, far slower than planned, and DeepEP fails."
-        )
+    elif needs_rdma(pool) and not pool.rdma_resource:
+        yield f"its pods wait for nodes with {_USUAL_RDMA}. --rdma-resource names another."
 
 
 def _label_notes(gpu: Gpu) -> Iterator[str]:
@@ -116,8 +116,8 @@ def _instances(pool: PoolContainers) -> dict[str, CloudInstance]:
 
 
 def _on_fabric(pool: PoolContainers) -> dict[str, CloudInstance]:
-    """Its instances, if it needs their NICs and all of them have some."""
-    instances = _instances(pool)
+    """Its instances, if it needs their NICs, all have some, and the user names no resource."""
+    instances = {} if pool.rdma_resource else _instances(pool)
     return instances if needs_rdma(pool) and all(i.fabric for i in instances.values()) else {}
 
 

@@ -1,11 +1,13 @@
 """The servers of a disaggregated service as one process, which has all of their GPUs."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from planner.engines.launching.parts import Site
+from planner.engines.launching.words import THIS_MACHINE
 from planner.features.launch import shell
 from planner.features.launch.manifests.stack import ServiceContainers
-from planner.features.launch.placement import THIS_MACHINE, visible_devices
+from planner.features.launch.placement import visible_devices
 from planner.spec.launch import Process, Router
 
 
@@ -18,7 +20,9 @@ class OneMachine(NamedTuple):
 
 def servers_and_router(service: ServiceContainers) -> OneMachine:
     sites = {pool.position: list(map(_in_container, pool.sites)) for pool in service.pools}
-    router = service.router(sites, 0)
+    # Only the router is reached from outside the pod.
+    open_sites = {i: [replace(site, is_contained=True) for site in own] for i, own in sites.items()}
+    router = service.router(open_sites, 0)
     assert router is not None
     lines, ports, files = [], [], dict(router.files)
     for pool in service.pools:

@@ -9,8 +9,10 @@ from typing import Any
 
 from planner.engines.launching.containers import Packaging, Vendor, containers
 from planner.engines.launching.parts import START_SECONDS, Discovery, Server, Site, launcher_of
-from planner.features.launch.assembly import router_of
-from planner.features.launch.manifests.images import images_of
+from planner.engines.launching.words import THIS_MACHINE
+from planner.features.launch import front_door
+from planner.features.launch.assembly import endpoints, router_of
+from planner.features.launch.manifests.images import front_door_image, images_of
 from planner.features.launch.placement import Placement, place
 from planner.features.launch.servers import slug, unused_name
 from planner.features.launch.target import Target
@@ -39,6 +41,8 @@ class PoolContainers:
     """Where the script puts its replicas."""
     instances: Sequence[str | None]
     """The kinds of those machines. None is GPUs that come in any count."""
+    rdma_resource: str | None
+    """That which the user names."""
 
     @property
     def nodes(self) -> int:
@@ -79,6 +83,7 @@ class ServiceContainers:
     """That of the one workload, where its pools share a machine."""
     router_name: str
     router_image: str
+    door_name: str
 
     @property
     def shares_a_machine(self) -> bool:
@@ -92,8 +97,17 @@ class ServiceContainers:
         self, sites: Mapping[int, Sequence[Site]], number: int, discovery: Discovery | None = None
     ) -> Router | None:
         """`sites` are by the pools' positions. `number` keeps one host's routers' ports apart."""
-        servers = {pool.position: pool.server for pool in self.pools}
-        return router_of(self.name, number, servers, sites, discovery)
+        return router_of(self.name, number, self._servers, sites, discovery)
+
+    def endpoints(self, sites: Mapping[int, Sequence[Site]], router: Router | None) -> list[str]:
+        return endpoints(self._servers, sites, router)
+
+    def door(self, number: int, address: str, behind: Sequence[str]) -> Router:
+        return front_door.of(self.name, self.pools[0].server.pool.service, number, address, behind)
+
+    @property
+    def _servers(self) -> dict[int, Server]:
+        return {pool.position: pool.server for pool in self.pools}
 
 
 @dataclass(frozen=True)
@@ -104,6 +118,8 @@ class Stack:
     """Those of the script, which Compose may join into one."""
     unpaid: int
     namespace: str | None
+    listen: str | None
+    door_image: str
 
     @property
     def pools(self) -> list[PoolContainers]:
@@ -127,7 +143,9 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
         own = sites[position]
         instances = list(dict.fromkeys(nodes[n].instance for site in own for n in site.nodes))
         pools[service].append(
-            PoolContainers(name, position, server, images[position], own, instances)
+            PoolContainers(
+                name, position, server, images[position], own, instances, target.rdma_resource
+            )
         )
     services = [
         ServiceContainers(
@@ -136,10 +154,19 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
             pod_name=unused_name(name, taken, "-pools"),
             router_name=unused_name(name, taken, "-router"),
             router_image=router_images[pools[service][0].position],
+            door_name=unused_name(name, taken, "-door"),
         )
         for service, name in names.items()
     ]
-    return Stack(services, len(nodes), len(launch.nodes), unpaid, target.namespace)
+    return Stack(
+        services,
+        len(nodes),
+        len(launch.nodes),
+        unpaid,
+        target.namespace,
+        target.listen,
+        front_door_image(target.images),
+    )
 
 
 def _placement(plan: Plan, target: Target) -> Placement:
@@ -165,7 +192,7 @@ def check(servers: Sequence[Server], target: Target) -> None:
 
 def health_check(*ports: int) -> list[str]:
     """A command that fails unless each server is up. Every image has Python, and not all curl."""
-    asks = (f"urllib.request.urlopen('http://localhost:{port}/health')" for port in ports)
+    asks = (f"urllib.request.urlopen('http://{THIS_MACHINE}:{port}/health')" for port in ports)
     return ["python3", "-c", "; ".join(["import urllib.request", *asks])]
 
 
