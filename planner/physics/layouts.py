@@ -280,11 +280,6 @@ def decodes_eagerly(layouts: Layouts, role: Role) -> BoolArray:
     return np.asarray(direct & (graphs == 0))
 
 
-def follows_prefixes(layouts: Layouts, role: Role) -> BoolArray:
-    """Whether the engine's router sends a request to the rank that has its prefix."""
-    return has_no_table(layouts) | (suiting(layouts, "prefix_routing", role) > 0)
-
-
 def has_no_table(layouts: Layouts) -> BoolArray:
     return np.array([not has_table(engine) for engine in ENGINES]).take(layouts.engine)
 

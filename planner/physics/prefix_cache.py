@@ -11,11 +11,11 @@ import numpy as np
 from planner.physics.arrays import FloatArray, Number
 from planner.physics.budget import SHARED_FRACTION, Budget
 from planner.physics.cache import sequence_bytes
-from planner.physics.layouts import Layouts, follows_prefixes, has_no_table, suiting
+from planner.physics.layouts import Layouts, has_no_table, suiting
 from planner.physics.links import Transfer
 from planner.physics.load import Load
 from planner.physics.operators import Operators
-from planner.physics.reuse import reuse_of
+from planner.physics.reuse import follows_prefixes, reuse_of
 from planner.physics.serving import Requests, Serving, serve
 from planner.physics.step import step_time
 from planner.spec.gpu import Gpu
@@ -85,7 +85,7 @@ def serve_cached(
     # Engines write through, so the host also holds what the GPUs do.
     own = (workload.context - workload.shared_prefix) / workload.input
     on_host = (host_bytes(layouts, workload) - shared) / prompt - running * own
-    is_routed = follows_prefixes(layouts, workload.role)
+    is_routed = follows_prefixes(layouts, workload)
     on_gpu, in_all = idle / prompt * is_routed, np.maximum(on_host, idle / prompt) * is_routed
     worth = _worth_of_a_copy(operators, workload) if workload.offload else 0
     times = _ByHit(operators, requests, batch, least=hits[0], most=hits[-1])

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planner.physics.arrays import FloatArray
+from planner.physics.arrays import BoolArray, FloatArray
+from planner.physics.layouts import Layouts, has_no_table, of_first_row
 from planner.spec.workload import Conversation, Reuse, Workload
 
 REPLY_SPEED = 30.0
@@ -71,6 +72,15 @@ def reuse_of(workload: Workload) -> Reuse | None:
 
 def curve(seconds: FloatArray, hits: FloatArray) -> Reuse:
     return Reuse(seconds=tuple(seconds.tolist()), hits=tuple(hits.clip(0, 1).tolist()))
+
+
+def follows_prefixes(layouts: Layouts, workload: Workload) -> BoolArray:
+    """Whether the engine's router sends a request to the rank that has its prefix."""
+    is_distinct = match_threshold(workload) is not None
+    follows = of_first_row(
+        layouts, "prefix_routing", workload.role, lambda row: is_distinct or not row.by_threshold, 0
+    )
+    return np.asarray(has_no_table(layouts) | (follows > 0))
 
 
 def match_threshold(workload: Workload) -> float | None:

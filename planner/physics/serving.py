@@ -6,10 +6,11 @@ import numpy as np
 
 from planner.physics.arrays import FloatArray, Number
 from planner.physics.cache import sequence_bytes
-from planner.physics.layouts import Layouts, decodes_eagerly, follows_prefixes
+from planner.physics.layouts import Layouts, decodes_eagerly
 from planner.physics.links import Transfer
 from planner.physics.load import Load
 from planner.physics.operators import Operators
+from planner.physics.reuse import follows_prefixes
 from planner.physics.step import Step, step_time
 from planner.spec.choices import Role
 from planner.spec.workload import Images, Workload
@@ -51,7 +52,7 @@ class Requests:
         requests = cls.of(workload)
         if not workload.needs_routing:
             return requests
-        hit = workload.prefix_hit * follows_prefixes(layouts, workload.role)
+        hit = workload.prefix_hit * follows_prefixes(layouts, workload)
         return replace(requests, prefix_hit=hit)
 
     def with_spread(self, input_sd: Number) -> "Requests":

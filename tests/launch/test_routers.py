@@ -67,3 +67,12 @@ def test_sglangs_threshold_is_between_the_matches_of_a_first_turn_and_a_second()
 def test_turns_over_pools_that_differ_in_dp_are_refused():
     with pytest.raises(planner.InputError, match="pools differ in DP"):
         routed(chatting(wide()), chatting(wide(gpu="b200", dp=8, ep=8)))
+
+
+@pytest.mark.parametrize(("engine", "is_counted"), [("vllm", True), ("sglang", False)])
+def test_after_a_long_system_prompt_only_vllms_router_is_counted_on(engine, is_counted):
+    """SGLang's then sends a fifth of the turns elsewhere."""
+    traffic = {"turns": 5, "input": 12_000, "shared_prefix": 9000, "think_time": 1}
+    layout = {"gpu": "h200", "tp": 2, "role": "both", "engine": engine}
+    (own,) = planner.plan("qwen3-32b", speed=50, rate=7, **traffic, **layout).pools
+    assert (own.prefix_hit > 9000 / 12_000 + 0.01) == is_counted

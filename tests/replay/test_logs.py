@@ -83,9 +83,10 @@ def test_a_kept_plan_carries_its_log_and_not_much_more(stray):
 def test_a_logs_hits_count_only_where_the_router_follows_prefixes(tmp_path):
     rows = "".join(f"{n},4000,100,3000\n" for n in range(200))
     (log := tmp_path / "log.csv").write_text("seconds,input,output,cached\n" + rows)
-    asked = {"model": "qwen3-30b-a3b", "gpu": "h100", "engine": "sglang", "trace": log}
-    for role, hit in (("both", 0.75), ("split", 0)):
-        plan = planner.plan(role=role, dp=1, **asked)
+    asked = {"model": "qwen3-30b-a3b", "gpu": "h100", "role": "both", "trace": log}
+    # The log does not say how turns match, which sglang-router's threshold would need.
+    for engine, hit in (("vllm", 0.75), ("sglang", 0)):
+        plan = planner.plan(engine=engine, dp=1, **asked)
         assert plan.pools[0].prefix_hit == planner.replay(plan).prefix_hit == hit
 
 

@@ -70,7 +70,7 @@ def test_where_no_router_follows_a_conversation_only_its_shared_prefix_is_counte
     traffic = {"input": 8000, "turns": 10, "think_time": 1, "shared_prefix": 2000}
     asked = {"model": "qwen3-30b-a3b", "gpu": "h200", "engine": "sglang", "batch": 2, **traffic}
     assert planner.estimate(**asked, **layout).prefix_hit == pytest.approx(2000 / 8000)
-    assert planner.estimate(**asked).prefix_hit > 0.8
+    assert planner.estimate(**asked | {"shared_prefix": 100}).prefix_hit > 0.75
 
 
 def test_drawn_conversations_have_the_rate_and_the_mean_prompt():

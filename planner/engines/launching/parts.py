@@ -14,7 +14,7 @@ from planner.engines.support import rows_launched
 from planner.physics.arrays import one
 from planner.physics.layouts import Layouts
 from planner.physics.prefix_cache import host_bytes
-from planner.physics.reuse import match_threshold
+from planner.physics.reuse import follows_prefixes, match_threshold
 from planner.physics.serving import Requests
 from planner.spec.choices import Engine, Role
 from planner.spec.gpu import Gpu
@@ -72,8 +72,7 @@ class Server:
     @property
     def follows_prefixes(self) -> bool:
         """Whether its engine's router sends nearly every turn back to its cache."""
-        row = self.rows.get("prefix_routing")
-        return bool(row and (not row.by_threshold or match_threshold(self.pool.workload)))
+        return bool(follows_prefixes(self.layouts, self.pool.workload)[0])
 
     @property
     def _load_gap(self) -> int:
@@ -83,10 +82,10 @@ class Server:
         return max(by_chance, _LEAST_LOAD_GAP)
 
     @property
-    def counts_on_turns(self) -> bool:
-        """Whether the plan worked its hits out from requests that return to their cache."""
+    def has_given_hits(self) -> bool:
+        """Whether the plan takes its hits on the user's word, whatever the router does."""
         load = self.pool.workload
-        return self.follows_prefixes and bool(load.conversation or load.reuse)
+        return not (load.conversation or load.reuse or load.needs_routing)
 
     @property
     def router_flags(self) -> dict[str, object]:

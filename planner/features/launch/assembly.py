@@ -133,7 +133,7 @@ def _prefix_flags(servers: Sequence[Server]) -> dict[str, object]:
     """For the pools that take prompts. A router has one count of DP ranks for them all."""
     if len({server.pool.dp for server in servers}) == 1:
         return min(servers, key=lambda server: server.pool.batch).router_flags
-    if any(server.router_flags and server.counts_on_turns for server in servers):
+    if any(s.routes_prefixes and s.follows_prefixes and not s.has_given_hits for s in servers):
         raise InputError(
             f'the hits of "{servers[0].pool.service}" need a router that picks DP ranks, and it '
             "cannot where pools differ in DP. Plan with one --gpu or one --dp."

@@ -92,8 +92,7 @@ def routing_notes(servers: Sequence[Server], *, is_balanced: bool) -> Iterator[s
 
 
 def _has_unrouted_hits(server: Server) -> bool:
-    load = server.pool.workload
-    is_given = not (load.conversation or load.reuse) and server.pool.role != "decode"
+    is_given = server.has_given_hits and server.pool.role != "decode"
     return is_given and server.routes_prefixes and not server.follows_prefixes
 
 

@@ -43,8 +43,9 @@ def launch_script(launch: Launch) -> str:
         on_node[own.node] += shell.filled(_in_background(parts), indent)
     blocks.append(list(_by_node(on_node)) if indent else on_node[0])
     blocks += [list(_benchmark(launch, benchmark)) for benchmark in launch.benchmarks]
-    blocks.append(remarks(launch))
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    if said := remarks(launch):
+        blocks[-1] += ["#", *said]
+    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
 def heading(launch: Launch) -> list[str]:

@@ -8,9 +8,10 @@ from planner.engines.memory import budget_of
 from planner.features.replay.steps import StepTable, StepTimes
 from planner.physics.arrays import one
 from planner.physics.budget import CacheLoad
-from planner.physics.layouts import Layouts, follows_prefixes
+from planner.physics.layouts import Layouts
 from planner.physics.operators import Scheduling, Timing
 from planner.physics.prefix_cache import cached_token_bytes, copy_time, host_bytes
+from planner.physics.reuse import follows_prefixes
 from planner.physics.serving import Requests, kv_transfer_time, pipeline_pace
 from planner.spec.choices import Role
 from planner.spec.deployment import Replica
@@ -67,7 +68,7 @@ class Server:
         first, last = (one(kv_transfer_time(operators, tokens)) for tokens in (0, workload.input))
         hit = workload.prefix_hit if pool.prefix_hit is None else pool.prefix_hit
         requests = replace(Requests.of(workload), prefix_hit=hit)
-        is_routed = bool(follows_prefixes(layouts, role)[0])
+        is_routed = bool(follows_prefixes(layouts, workload)[0])
         if role == "prefill":
             slowdown *= one(pipeline_pace(operators, requests, float(pool.batch)))
         server = cls(
