@@ -65,11 +65,14 @@ def covered(calibration: Calibration, layouts: Layouts) -> BoolArray:
     return np.asarray(on_gpu & np.any([layouts.runs(e) for e in calibration.engines], axis=0))
 
 
-def calibrated(
-    coefficients: Coefficients, calibration: Calibration, layouts: Layouts
-) -> Coefficients:
+def factors_on(calibration: Calibration, layouts: Layouts) -> dict[Factor, Number]:
     """A slowdown carries over, or a search would flee to whatever nobody measured. A speed-up
     holds only for the model, GPU and engines that showed it."""
     measured = covered(calibration, layouts) & (layouts.model.name == calibration.model)
-    factors = {f: np.where(measured, v, max(v, 1)) for f, v in calibration.factors.items()}
-    return scaled(coefficients, factors)
+    return {f: np.where(measured, v, max(v, 1)) for f, v in calibration.factors.items()}
+
+
+def calibrated(
+    coefficients: Coefficients, calibration: Calibration, layouts: Layouts
+) -> Coefficients:
+    return scaled(coefficients, factors_on(calibration, layouts))

@@ -44,9 +44,7 @@ class Datasheet:
 
     def describe(self, gpus: Iterable[str]) -> list[str]:
         notes = ["Times come from data sheets and fitted coefficients. Ranges hold 80% of runs."]
-        if (calibration := self.calibration) and calibration.everywhere:
-            notes.append(f"All times are corrected by those measured on {calibration.gpu}.")
-        elif calibration:
+        if calibration := self.calibration:
             notes.append(
                 f"The calibration is of {calibration.model} on {calibration.gpu} with "
                 f"{listed(calibration.engines, 'or')}. Anything else takes its slowdowns, and none "

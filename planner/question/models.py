@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import cast
 
 from planner.readers import configs
 from planner.readers.configs.reading import CONFIG
@@ -11,7 +10,7 @@ from planner.spec.catalogue import Reference, find_checkpoint, find_tuning
 from planner.spec.choices import Dtype
 from planner.spec.errors import InputError, located, unknown
 from planner.spec.files import user_path
-from planner.spec.model import Model, PublishedFormat, Variant
+from planner.spec.model import Model, Variant
 
 SEE_MODELS = (
     'Run "planner list" for the catalogue, or give a TOML file, a config.json or a Hugging Face '
@@ -61,11 +60,12 @@ def as_served(model: Model, draft: str | None, text_only: bool | None) -> Model:
 
 def in_checkpoint(model: Model, checkpoint: str, weights: Dtype | None) -> Model:
     """The model as that checkpoint alone: the published conversions are not of a fine-tune."""
-    model, variant = find_tuning(checkpoint, [model]) or (model, None)
+    alike = (known for known in catalogue.models().values() if known.name == model.name)
+    model, variant = find_tuning(checkpoint, [model, *alike]) or (model, None)
     weights = weights or model.weights.dtype
     if variant is None and weights != model.weights.dtype:
-        usual = model.stored_forms(weights, on_rocm=False)[0].format
-        variant = Variant(source=checkpoint, format=cast(PublishedFormat, usual))
+        forms = (form.format for form in model.stored_forms(weights, on_rocm=False))
+        variant = Variant(source=checkpoint, format=next(f for f in forms if f != "fp8-on-load"))
     source, variants = (None, (variant,)) if variant else (checkpoint, ())
     return model.model_copy(update={"source": source, "variants": variants, "siblings": ()})
 

@@ -33,9 +33,6 @@ class Calibration(Spec):
         """Whether it also bears on what was not measured."""
         return any(factor > 1 for factor in self.factors.values())
 
-    everywhere: bool = False
-    """Whether the factors hold on every GPU and engine, as a slowness of unknown cause may."""
-
 
 class ErrorChange(Spec):
     """The median error on runs that were left out of the fit."""

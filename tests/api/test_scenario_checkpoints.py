@@ -41,8 +41,8 @@ def test_a_scenarios_checkpoint_is_the_one_launched(scenario, stored, asked, pla
     assert "Qwen/" not in launch.text
 
 
-@pytest.mark.parametrize(("gpu", "more"), [("h100", ""), ("b200", "everywhere = true")])
-def test_a_scenarios_correction_slows_its_plans(scenario, gpu, more):
+@pytest.mark.parametrize("gpu", ["h100", "b200"])
+def test_a_scenarios_correction_slows_its_plans(scenario, gpu):
     one_user = {"gpu": gpu, "users": 1, "speed": 1, "tp": 1, "kv": "fp8"}
-    usual, slow = (planner.plan(scenario(own), **one_user).speed for own in ("", SLOW + more))
+    usual, slow = (planner.plan(scenario(own), **one_user).speed for own in ("", SLOW))
     assert usual / 3 < slow < usual / 1.8

@@ -126,11 +126,18 @@ def test_one_url_is_fetched_twice():
 def test_a_url_that_does_not_answer_gets_a_plain_message(cli):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{silent.getsockname()[1]}/metrics?token=hunter2"
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/hunter2/metrics?token=hunter2"
         result = cli(f"audit '{COMMAND}' --gpu h100 --metrics {url}")
     assert result.exit_code == 2
     assert "does not answer" in " ".join(result.stderr.split())
     assert "hunter2" not in result.output
+
+
+def test_a_page_that_lacks_a_length_or_is_another_engines_sizes_nothing(audit):
+    pages = [page(n).replace("request_prompt_tokens", "other") for n in (0, 300)]
+    assert "--input" in audit(*pages).withheld
+    assert audit(*pages, input=2000).keep
+    assert "is of sglang" in audit(*(page(n).replace("vllm", "sglang") for n in (0, 300))).withheld
 
 
 def test_one_instant_is_no_demand(audit):
@@ -150,4 +157,4 @@ def test_load_is_of_what_it_carries_at_the_speed_asked_for(cli):
     slow, fast = (planner.audit(COMMAND, gpu="h100", rate=2.5, speed=speed) for speed in (10, 60))
     assert slow.load < 1 < fast.load
     assert not any(finding.saving_per_month for finding in fast.findings)
-    assert "too small" in cli(f"audit '{COMMAND}' --gpu h100 --rate 2.5 --speed 60").stdout
+    assert "Too small" in cli(f"audit '{COMMAND}' --gpu h100 --rate 2.5 --speed 60").stdout

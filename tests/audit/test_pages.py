@@ -62,12 +62,11 @@ def test_a_page_as_people_save_it_gives_the_clean_result(read, name):
         (CLEAN + page(40).replace("ours", "other"), "model_name other and ours"),
         (labelled(page(300), 'pod="a"') + labelled(page(90), 'pod="b"'), "busiest, a,"),
         (labelled(page(100), 'tier="a"') + labelled(page(200), 'tier="b"'), "differ in tier"),
-        (CLEAN + 'vllm:request_success_total{finished_reason="abort"} 7\n', "7 requests"),
         (CLEAN.replace("} 4\n", "} NaN\n"), "negative: num_requests_running"),
-        (CLEAN.replace(" 600000", " +Inf"), "a default stands in"),
+        (CLEAN.replace(" 600000", " +Inf"), "negative: request_prompt_tokens_sum"),
         (CLEAN.rstrip(), "may be cut off"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_what_could_change_the_meaning_is_named(read, text, note):
     observed, notes = read(text)

@@ -59,6 +59,25 @@ def test_an_audit_promises_what_the_plan_did(tmp_path, engine):
     assert 40 <= audit.speed <= plan.speed * 1.001
 
 
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize(
+    ("model", "rate", "role"),
+    [("qwen3-8b", 1, "both"), ("qwen3-32b", 10, "both"), ("qwen3-8b", 30, "split")],
+)
+def test_an_audit_under_the_plans_question_finds_nothing_to_mend(
+    tmp_path, engine, model, rate, role
+):
+    asked = {"gpu": "h100", "speed": 30, "ttft": "1s", "rate": rate, "role": role, "layouts": "all"}
+    launch = planner.launch(model, engine=engine, max_length=32_768, **asked)
+    (path := tmp_path / "launch.sh").write_text(launch.text, encoding="utf-8")
+    audit = planner.audit(path, **asked)
+    assert audit.keep.replicas == tuple(pool.replicas for pool in launch.plan.pools)
+    assert audit.lead.batch == audit.lead.batch_limit == launch.plan.lead.batch_limit
+    assert audit.cheaper.saving_per_month == 0 or audit.cheaper.lead.gpu != "h100"
+    caps = ("--max-num-seqs", "--max-running-requests")
+    assert not [own for own in audit.findings if own.stops_start or own.flag in caps]
+
+
 @pytest.mark.parametrize("cloud", ["aws", "nebius"])
 def test_a_clouds_node_label_names_the_gpu(tmp_path, cloud):
     plan = planner.plan("qwen3-32b", gpu="h200", cloud=cloud, speed=30, rate=1)

@@ -173,7 +173,7 @@ def test_an_unknown_flag_is_listed_and_changes_nothing():
 
 def test_a_finding_is_worth_what_an_audit_of_the_change_shows():
     capped = COMMAND + " --max-num-seqs 4"
-    before = planner.audit(capped, gpu="h100")
+    before = planner.audit(capped, gpu="h100", speed=20)
     finding = next(own for own in before.findings if own.flag == "--max-num-seqs")
     after = planner.audit(f"{COMMAND} --max-num-seqs {finding.changes[0].then}", gpu="h100")
     assert after.max_rate / before.max_rate - 1 == pytest.approx(finding.capacity_change)

@@ -172,9 +172,11 @@ OWN = {
         --rate 2
         --users 9
         --ttft 100ms            --rate 20
-        --kv bf16               --rate 20
+        --kv fp8                --rate 20
+        --max-length 8k         --rate 20
+        --role split            --rate 20
         --headroom 0.7          --rate 20
-        --layouts all           'vllm serve Qwen/Qwen3-30B-A3B' --rate 20
+        --layouts all           'vllm serve Qwen/Qwen3-32B' --rate 5 --speed 10
         --prices reserved
         --accepted 1.2          {_DRAFTING}
         --service qwen3-8b      two.sh
@@ -329,6 +331,8 @@ WITHOUT_EFFECT = {
     "audit": f"""
         --ttft 1ms
         --kv bf16
+        --max-length 8k
+        --role both
         --layouts all
         --headroom 0.7
         --headroom 0.7          --users 9

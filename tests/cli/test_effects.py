@@ -238,12 +238,10 @@ def test_options_that_a_command_makes_up_are_not_named(run):
 
 
 def test_an_audits_scenario_keeps_its_margin_and_layouts(run):
-    seen = run(
-        words_of("audit", "--out kept.toml --headroom 0.7 --layouts all --calibration slow.toml")
-    )
+    run(words_of("audit", "--out kept.toml --headroom 0.7 --layouts all --calibration slow.toml"))
     question = question_of("kept.toml", {})
     assert (question.service.targets.headroom, question.layouts) == (0.7, "all")
-    assert is_named("--calibration", seen)
+    assert question.correction.gpu == "h100"
 
 
 @pytest.mark.parametrize("command", ["plan", "frontier", "whatif", "schedule", "replay"])

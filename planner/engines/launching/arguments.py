@@ -14,10 +14,13 @@ from planner.spec.errors import InputError
 from planner.spec.files import read_shipped
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
+from planner.spec.redaction import safe_flag, safe_value
 from planner.spec.support import has_table
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]{0,80}", re.ASCII)
 _SECRET = re.compile(r"(key|token|secret|password|credential)$")
+# A mistyped flag or a misplaced variable, either of which may hold a secret.
+_NO_MODEL = re.compile(r"\s*-|\w+=")
 _VARIABLE = re.compile(r"\$[{(](\w+)[})]")
 # The engines' own spelling: a small letter is a power of 1,000, and a capital one of 1,024.
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
@@ -89,16 +92,17 @@ class Arguments:
             if not _FLAG.fullmatch(flag):
                 if takes_words:
                     is_safe = self._table.inert.fullmatch(flag_before) and "key" not in flag_before
-                    last_path = word if is_safe and "/" in word else last_path
+                    is_path = "/" in word and not _NO_MODEL.match(word)
+                    last_path = word if is_safe and is_path else last_path
                 elif "model" in self.values and (variable := _VARIABLE.fullmatch(word)):
                     self.unmodelled.append(f"${variable[1]} (not set here)")
-                elif word and "model" not in self.values:
-                    self.values["model"] = word
-                elif word and word != self.values["model"]:
+                elif word and "model" not in self.values and not _NO_MODEL.match(word):
+                    self.values["model"] = safe_value(word)
+                elif word and safe_value(word) != self.values.get("model"):
                     # It may be a secret, so only its place is told.
                     self.unmodelled.append(f"a stray word after {flag_said}")
                 continue
-            flag_before, flag_said = _plain(flag), flag
+            flag_before, flag_said = _plain(flag), safe_flag(flag)
             setting = self._table.settings.get(_plain(flag))
             is_secret = bool(_SECRET.search(flag)) and not setting
             is_switch = setting in self._table.switches
@@ -108,7 +112,7 @@ class Arguments:
                 has_value, value, takes_words = "=", words.pop(), is_secret
             yield flag, value if has_value else True
         if last_path:
-            self.values.setdefault("model", last_path)
+            self.values.setdefault("model", safe_value(last_path))
 
     def _set(self, flag: str, value: Any, depth: int = 0) -> None:
         """A table's keys are settings too, whether in JSON, in YAML or after a dot."""
@@ -123,13 +127,13 @@ class Arguments:
                 for inner, own in value.items():
                     self._set(f"{flag}.{inner}", own, depth + 1)
             elif not (isinstance(value, dict | list) and not setting.endswith("_list")):
-                self.values[setting] = value
+                self.values[setting] = safe_value(value) if isinstance(value, str) else value
         elif key and (parent := table.settings.get(head)):
             self.values.setdefault(parent, True)
         elif name in table.unmodelled:
             self.unmodelled += [flag] * (value not in ("1", 1, "0", 0) or value is True)
         elif not table.inert.fullmatch(head) and _FLAG.fullmatch("--" + name):
-            self.unknown.append(flag)
+            self.unknown.append(safe_flag(flag))
 
     def has(self, setting: str) -> bool:
         return self.values.get(setting) not in (None, False, "false", "False")
@@ -153,11 +157,12 @@ class Arguments:
             raise self._error(setting, "is too large.")
         return value
 
-    def count(self, setting: str, default: int = 0) -> int:
+    def is_auto(self, setting: str) -> bool:
         """The engines take -1 or "auto" for their own choice."""
-        if str(self.values.get(setting)).casefold() in ("-1", "auto"):
-            return default
-        return int(self.number(setting) or default)
+        return str(self.values.get(setting)).casefold() in ("-1", "auto")
+
+    def count(self, setting: str, default: int = 0) -> int:
+        return default if self.is_auto(setting) else int(self.number(setting) or default)
 
     def rank(self, *settings: str) -> int:
         """One that the cluster fills in is taken for the first's."""
@@ -202,6 +207,8 @@ class Settings:
     overlap: Overlap = "none"
     redundant_experts: int = 0
     draft_tokens: int = 0
+    host_bytes: float = 0
+    """The host memory in which each GPU keeps prefixes."""
     has_all_to_all: bool = True
     """False where it gathers tokens although a plan of its layout might not."""
 

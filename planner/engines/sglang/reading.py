@@ -5,6 +5,7 @@ from planner.spec.choices import Overlap, Role
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
+from planner.spec.units import GIGA
 
 _ROLES: dict[str | None, Role] = {"prefill": "prefill", "decode": "decode"}
 _CHUNKS = ((160, 16_384), (60, 8192), (20, 4096), (0, 2048))
@@ -36,5 +37,6 @@ def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
         overlap="two-microbatch" if given.has("two_microbatch") else overlap,
         redundant_experts=given.count("redundant"),
         draft_tokens=drafts,
+        host_bytes=given.count("offload") * GIGA,
         has_all_to_all=has_all_to_all,
     )

@@ -24,6 +24,7 @@ def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
         chunk_tokens=given.count("chunk", _CHUNK),
         redundant_experts=max(given.count("expert_slots") - experts, 0),
         draft_tokens=given.count("draft_tokens", int(given.has("draft_config"))),
+        host_bytes=given.count("offload"),
     )
 
 

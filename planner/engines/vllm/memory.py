@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from planner.physics.arrays import FloatArray, Number
+from planner.physics.arrays import FloatArray, Number, one
 from planner.physics.budget import Budget, CacheLoad, growth_lines, most_fraction
 from planner.physics.cache import CacheLine, LayerCache, layer_caches, token_bytes
 from planner.physics.footprint import Footprint, footprint
@@ -24,6 +24,9 @@ _UNCOUNTED_BYTES = 0.5 * GIB
 _PROMPT_STATES = 2
 # Kinds whose layer counts are closer than this are padded to the larger.
 _ALIKE_COUNTS = 1.5
+
+_Kind = tuple[bool, float]
+"""Whether a layer is recurrent, and its window."""
 # Sparse attention's prefill gathers latents into a workspace of this many context limits. Later
 # releases take 2 past 256K tokens, so 5 starts on all of them.
 _WORKSPACE_LIMITS = 5
@@ -43,6 +46,16 @@ def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
         lone=(CacheLine.flat(blocks.at_most(load.limit)),) if load.limit else (),
         tokens=np.zeros(len(layouts)) + load.context,
     )
+
+
+def state_blocks(layouts: Layouts, role: Role, fraction: float | None) -> float:
+    """Those of one layout's pool, each of which can hold a state; endless if no layer has one.
+
+    With full CUDA graphs vLLM stops if `max_num_seqs` is more (`config/compilation.py`).
+    """
+    room = budget(layouts, CacheLoad(role, 1, 1, 1), fraction).room
+    size = one(_Blocks(layouts, role).state_block)
+    return one(room) // size if size else np.inf
 
 
 def _room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:
@@ -92,6 +105,8 @@ class _Blocks:
             token = reduce(np.maximum, tokens)
             self._wide_block = _BLOCK_TOKENS * np.ceil(self._state_page / token / _BLOCK_TOKENS)
             self._state_page = self._wide_block * token
+        # A block has a page in each layer of a group.
+        self.state_block = self._state_page * _group_layers(_layer_counts(caches, layouts))
 
     def running(self, tokens: Number) -> FloatArray:
         """While it decodes. Its last block is half full, and its window straddles one more."""
@@ -118,15 +133,23 @@ class _Blocks:
 
 def _padded_layers(caches: Sequence[LayerCache], layouts: Layouts) -> list[FloatArray]:
     """Layers share blocks in groups of one kind and one size, and a kind's last group is padded."""
-    counts: dict[tuple[bool, float], FloatArray] = {}
+    counts = _layer_counts(caches, layouts)
+    group = _group_layers(counts)
+    padding = {kind: np.ceil(count / group) * group / count for kind, count in counts.items()}
+    return [cache.layers * padding[cache.is_recurrent, cache.window] for cache in caches]
+
+
+def _layer_counts(caches: Sequence[LayerCache], layouts: Layouts) -> dict[_Kind, FloatArray]:
+    counts: dict[_Kind, FloatArray] = {}
     for cache in caches:
         kind = cache.is_recurrent, cache.window
         counts[kind] = counts.get(kind, np.zeros(len(layouts))) + cache.layers
     # A draft's kind has no layers where nothing is drafted.
-    counts = {
+    return {
         kind: np.where(n > 0, n, reduce(np.maximum, counts.values())) for kind, n in counts.items()
     }
+
+
+def _group_layers(counts: dict[_Kind, FloatArray]) -> FloatArray:
     fewest, most = reduce(np.minimum, counts.values()), reduce(np.maximum, counts.values())
-    group = np.where(most < _ALIKE_COUNTS * fewest, most, fewest)
-    padding = {kind: np.ceil(count / group) * group / count for kind, count in counts.items()}
-    return [cache.layers * padding[cache.is_recurrent, cache.window] for cache in caches]
+    return np.where(most < _ALIKE_COUNTS * fewest, most, fewest)

@@ -4,6 +4,7 @@ from planner.engines.launching.arguments import Arguments, Settings
 from planner.spec.choices import Role
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
+from planner.spec.units import GIB
 
 _ROLES: dict[str | None, Role] = {"kv_producer": "prefill", "kv_consumer": "decode"}
 _LOW_LATENCY = ("deepep_low_latency", "nixl_ep", "mooncake_ep")
@@ -32,6 +33,7 @@ def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
         overlap="two-microbatch" if given.has("two_microbatch") else "none",
         redundant_experts=given.count("redundant", -experts % ep) * given.has("balancer"),
         draft_tokens=given.count("draft_tokens", int(given.has("draft_config"))),
+        host_bytes=(given.number("offload") or 0) * GIB / (tp * given.count("pp", 1)),
         has_all_to_all=backend not in _GATHERING if backend else gpu.generation == "blackwell",
     )
 

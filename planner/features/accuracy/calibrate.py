@@ -107,7 +107,7 @@ def calibrate(
     doubts += [*left_out, *_far_off(figures), *misses]
     errors = cross_validate(cases, defaults)
     if target:
-        write_toml(target, calibration.model_dump(exclude={"everywhere"}), _HEADER, revises=True)
+        write_toml(target, calibration.model_dump(), _HEADER, revises=True)
     return Calibrated(
         calibration=calibration,
         file=out and os.fspath(out),

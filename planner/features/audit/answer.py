@@ -25,7 +25,23 @@ class Finding(Spec):
     capacity_change: float | None
     """0.2 for a fifth more requests on the same GPUs. None where it would not start as it is."""
     saving_per_month: float | None
-    """For the same traffic, were the pool's GPUs to shrink in proportion."""
+    """That of the machines which it lets go, beyond those that `keep` does."""
+    replicas: int | None = None
+    """Those that the pool then needs, where that saves anything."""
+    stops_start: bool = False
+    """Whether the server is expected to stop at start-up without it."""
+
+
+class Keep(Spec):
+    """How many of the present replicas the traffic needs, with no flag changed."""
+
+    replicas: tuple[int, ...]
+    """For each pool. It may be more than there are."""
+    gpus: int
+    speed: float | None
+    ttft_ms: float | None
+    """These two are what users then get."""
+    saving_per_month: float | None
 
 
 class Observed(Spec):
@@ -40,10 +56,16 @@ class Observed(Spec):
     tpot_ms: float | None
     queue_ms: float | None
     prefix_hit: float | None
+    host_hit: float | None = None
+    """The part of `prefix_hit` that came from outside the GPU."""
+    is_decode: bool = False
+    """Whether the prompts were computed elsewhere, so that `ttft_ms` leaves that out."""
     accepted: float | None
     """The tokens that a step yields with drafts."""
     seconds: float | None
     rate: float | None
+    arrival_rate: float | None = None
+    """Between two pages: with the requests that were aborted, or that lengthened the queue."""
     running: float | None
     waiting: float | None
     kv_usage: float | None
@@ -89,6 +111,10 @@ class Audit(Costed, Answer):
     strain: tuple[Literal["queues", "pre-empts"], ...] = ()
     correction: float | None = None
     """The observed time of a token over the predicted, where the figures were corrected by it."""
+    keep: Keep | None = None
+    """At `held_speed`. None where no demand is known, or no number of replicas reaches it."""
+    keep_if_slower: Keep | None = None
+    """At 20 tok/s, where no speed was asked for and that saves more."""
     cheaper: Cheaper | None = None
     cheaper_on_same_gpu: Cheaper | None = None
     """Where `cheaper` is on another type."""

@@ -1,22 +1,29 @@
 """`audit`."""
 
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
-from planner.features.accuracy.identity import is_name_of, short_name
-from planner.features.audit import cheaper, comparing
+from planner.features.audit import cheaper, comparing, keeping
 from planner.features.audit.answer import Audit, Observed
-from planner.features.audit.deployed import deployed
+from planner.features.audit.deployed import deployed, loaded_pools
+from planner.features.audit.loaded import Loaded
 from planner.features.audit.metrics import observe
 from planner.features.audit.options import ASKED, AUDIT, AuditOptions, Parsed
-from planner.features.audit.running import Running, pools_of
-from planner.features.audit.services import Service, at_most, services_of, within_limit
+from planner.features.audit.running import Running, pools_of, transfers_kv
+from planner.features.audit.scenario import write_scenario
+from planner.features.audit.services import Service, at_most, services_of
 from planner.features.audit.sources import servers_in
+from planner.features.audit.traffic import (
+    DEMANDS,
+    at_once,
+    demand_of,
+    page_notes,
+    traffic_of,
+    unfit,
+)
 from planner.physics.datasheet import Datasheet
 from planner.question.effects import ON_USERS, no_effect, only_about, unused
-from planner.question.options import PLAN
 from planner.question.table import parsed, refuse_unknown
 from planner.question.timing import timing_of
 from planner.solve.explain.price_notes import price_notes
@@ -25,175 +32,113 @@ from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed
 from planner.spec.files import user_path
 from planner.spec.question import Question
-from planner.spec.units import MILLISECOND
-from planner.spec.workload import DEFAULT_INPUT, DEFAULT_OUTPUT, MOST_CACHED
+from planner.spec.redaction import without_logins
 
-_UNCORRECTED = (
-    "The server is slower than predicted, and the scenario holds no correction, so its plans are "
-    "too small. Benchmark the server, and plan with the file that planner calibrate writes."
-)
-_LEAST_TTFT = 1.0
-_OF_CHEAPER = ("ttft", "kv", "layouts", "headroom")
+_OF_CHEAPER = ("ttft", "max_length", "kv", "role", "layouts", "headroom")
 
 
 def audit(
     source: Reference, *, progress: Progress | None = None, **options: Unpack[AuditOptions]
 ) -> Audit:
     """What a command line, a script, a Compose file or a manifest deploys. It is never run."""
+    try:
+        return _audited(source, options, progress)
+    except InputError as error:
+        # An address given in place of a file would be named in full.
+        cause, place = without_logins(error.cause), error.place and without_logins(error.place)
+        raise InputError(cause, place=place, option=error.option) from None
+
+
+def _audited(source: Reference, options: AuditOptions, progress: Progress | None) -> Audit:
     refuse_unknown(options, AUDIT)
     asked = {name: value for name, value in options.items() if name in ASKED and value is not None}
     given = parsed(Parsed, {name: value for name, value in options.items() if name not in ASKED})
-    services = services_of(pools_of(*servers_in(source), given), asked.pop("service", None))
-    observed, notes = _observed(given, progress)
-    has_traffic = bool(observed or asked.keys() & {"rate", "users"})
+    role = AUDIT["role"].parse("role", asked.get("role"))
+    services = services_of(pools_of(*servers_in(source), given, role), asked.pop("service", None))
+    running, lead = services[0].running, services[0].running[-1]
+    observed, notes = _observed(given, lead, progress)
+    has_traffic = bool(observed or asked.keys() & DEMANDS)
     if len(services) > 1 and (has_traffic or given["out"]):
         cause = f"the source serves {listed(own.name for own in services)}. Name one."
         raise InputError(cause, option="service")
-    lead = services[0].running[-1]
-    traffic = _traffic(observed, services[0].running, asked)
+    traffic = traffic_of(observed, running, asked)
     # The speed that was observed is the cheaper plan's target, and no limit on this deployment.
-    own = {
-        name: value
-        for name, value in traffic.items()
-        if name in asked or name not in ("speed", "ttft")
-    }
+    own = {k: v for k, v in traffic.items() if k in asked or k not in ("speed", "ttft")}
     questions = [service.questions(own) for service in services]
     gpus = [pool.gpu for service in services for pool in service.running]
     timing = timing_of(None, gpus, options.get("calibration"))
     assert isinstance(timing, Datasheet)
-    answer: dict[str, Any] = {"observed": observed}
+    answer: dict[str, Any] = {"observed": observed, "withheld": None}
     if observed:
-        at_once = _at_once(observed, services[0].running, asked)
-        seen = comparing.compared(observed, at_once, lead, questions[0][-1], timing)
+        busy = at_once(observed, running, asked)
+        seen = comparing.compared(observed, busy, lead, questions[0][-1], timing)
         timing = seen.timing
         answer |= {"predicted": seen.predicted, "correction": seen.correction}
-        answer |= {"withheld": seen.withheld, "strain": tuple(comparing.strain(observed))}
-        notes += _about_page(observed, lead)
-    answer |= deployed(services, questions, timing, observed)
+        answer["withheld"] = unfit(observed, lead, asked) or seen.withheld
+        answer["strain"] = tuple(comparing.strain(observed))
+        notes += page_notes(observed, lead)
+    plan, pools = loaded_pools(services, questions, timing, demand_of(traffic))
+    answer |= deployed(plan, pools)
     if has_traffic or given["out"]:
-        answer |= _priced(services[0], traffic, answer, timing, given["out"])
-    assumed = _assumed(services, [own[0] for own in questions], answer, timing)
+        same = cheaper.like_for_like(pools[0], traffic, answer["held_speed"], observed)
+        answer |= _advised(pools[0], same, answer) if has_traffic else {}
+        if given["out"]:
+            # An instant, or the mean of a server's life, is no demand to plan for.
+            is_sure = asked.keys() & DEMANDS or (observed and observed.arrival_rate)
+            same |= {} if is_sure else dict.fromkeys(DEMANDS)
+            question = cheaper.question_for(running, same, timing, anywhere=True)
+            write_scenario(user_path(given["out"]), lead, question, same)
+    assumed = _assumed(services, [own[0] for own in questions], timing)
     is_planned = bool(answer.get("cheaper") or given["out"])
     # The deployment's question cannot tell what bears on the cheaper plan, or on other GPU types.
     apart = {*_OF_CHEAPER, "accepted", *["prices"] * is_planned}
     notes += only_about(assumed, asked.keys() - apart)
+    if role in ("prefill", "decode"):
+        del asked["role"]
     notes += _unused(asked, services, is_planned=is_planned)
-    if given["out"]:
-        notes += unused(asked, ("accepted", "calibration"), "on the scenario. Give it to plan too")
     return Audit(**answer, assumptions=tuple(dict.fromkeys(notes)))
 
 
-def _observed(given: Parsed, progress: Progress | None) -> tuple[Observed | None, list[str]]:
+def _observed(
+    given: Parsed, lead: Running, progress: Progress | None
+) -> tuple[Observed | None, list[str]]:
     if not (metrics := given["metrics"]):
         if given["interval"]:
             raise InputError("is the time between two pages. Give --metrics.", option="interval")
         return None, []
     pages = [metrics] if isinstance(metrics, str | os.PathLike) else metrics
-    return observe(pages, given["interval"], progress)
+    role = lead.deployment.role
+    receives = role == "decode" or (role == "both" and transfers_kv(lead.arguments))
+    return observe(pages, given["interval"], progress, receives=receives)
 
 
-def _servers(pools: Sequence[Running]) -> int:
-    """Those like the page's."""
-    role = pools[-1].deployment.role
-    return sum(own.replicas // own.copies for own in pools if own.deployment.role == role)
-
-
-def _at_once(
-    observed: Observed, pools: Sequence[Running], asked: Mapping[str, Any]
-) -> float | None:
-    """The user's demand stands in where the page has none."""
-    rate, users = (
-        (PLAN[name].parse(name, asked.get(name)) or 0) / _servers(pools)
-        for name in ("rate", "users")
-    )
-    return comparing.concurrency(observed, observed.rate or rate) or users or None
-
-
-def _traffic(
-    observed: Observed | None, pools: Sequence[Running], asked: Mapping[str, Any]
+def _advised(
+    pools: Sequence[Loaded], options: Mapping[str, Any], answer: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """As options of `plan`. The page is one server's, and the others are taken to be as busy."""
-    if observed is None:
-        return dict(asked)
-    lead, servers = pools[-1], _servers(pools)
-    output = min(
-        max(round(observed.output_tokens or DEFAULT_OUTPUT), 1), lead.served.model.max_context // 2
-    )
-    input = min(
-        max(round(observed.input_tokens or DEFAULT_INPUT), 1),
-        lead.served.model.max_context - output,
-    )
-    traffic: dict[str, Any] = {
-        "input": input,
-        "output": output,
-        "prefix_hit": min(round(observed.prefix_hit or 0, 3), MOST_CACHED) or None,
-        "accepted": (lead.deployment.draft_tokens and observed.accepted) or None,
-        "ttft": f"{max((observed.ttft_ms or 0) * MILLISECOND, _LEAST_TTFT):.3g}s",
-    }
-    if observed.tpot_ms and "tpot" not in asked:
-        traffic["speed"] = float(f"{1 / (observed.tpot_ms * MILLISECOND):.3g}")
-    if not asked.keys() & {"rate", "users"}:
-        under_way = round((observed.running or 0) + (observed.waiting or 0))
-        rate = observed.rate and float(f"{observed.rate * servers:.4g}")
-        traffic |= {"rate": rate} if rate else {"users": under_way * servers or None}
-    return traffic | dict(asked)
-
-
-def _priced(
-    service: Service,
-    traffic: Mapping[str, Any],
-    answer: Mapping[str, Any],
-    timing: Datasheet,
-    out: Reference | None,
-) -> dict[str, Any]:
-    """How loaded it is, and what would be cheaper. A server that is faster than predicted vouches
-    only for its own GPU type."""
-    pools, lead, correction = answer["pools"], service.running[-1], answer.get("correction") or 1
-    asked = within_limit(traffic, lead) | dict(traffic)
-    asked["accepted"] = (lead.deployment.draft_tokens and at_most(traffic, 4)) or None
-    if not (asked.get("speed") or asked.get("tpot")):
-        asked["speed"] = float(f"{max(pools[-1].speed or 0, answer['held_speed']):.3g}")
-    question = cheaper.question_for(service.running, asked, anywhere=correction >= 1)
+    """How loaded it is, how much of it to keep, and what would be cheaper."""
+    demand, timing, withheld = pools[0].demand, pools[0].timing, answer["withheld"]
     found: dict[str, Any] = {}
-    if out:
-        has_prices = bool(traffic.keys() & {"price", "prices"})
-        path, caution = user_path(out), _UNCORRECTED * (correction > 1)
-        cheaper.write_scenario(path, lead, question, has_prices, caution)
-        found["warnings"] = (*answer["warnings"], *filter(None, [caution]))
-    targets = question.service.targets
-    if not (targets.rate or targets.users):
-        withheld = "no rate is known. Give --rate, or two pages and --interval."
-        return found | {"withheld": answer.get("withheld") or withheld}
-    slots = sum(pool.replicas * pool.dp * pool.batch for pool in pools if pool.role != "prefill")
-    if room := answer["held_rate"] if targets.rate else slots:
-        found["load"] = (targets.rate or targets.users or 0) / room
-        found["load_of"] = "held_rate" if targets.rate else "slots"
-    if found.get("load", math.inf) > 1:
-        unpaid = {"saving_per_month": None}
-        found["findings"] = tuple(own.model_copy(update=unpaid) for own in answer["findings"])
+    replying = [own.pool for own in pools if own.pool.role != "prefill"]
+    slots = sum(pool.replicas * pool.dp * pool.batch for pool in replying)
+    if demand.is_known and (room := answer["held_rate"] if demand.rate else slots):
+        found["load"] = (demand.rate or demand.users or 0) / room
+        found["load_of"] = "held_rate" if demand.rate else "slots"
     if not answer["max_rate"]:
-        return found | {"withheld": "by the planner's figures, this deployment does not fit."}
-    if answer.get("withheld"):
-        return found
-    best = cheaper.cheaper(service.running, answer["cost_per_hour"], question, timing)
-    if {pool.gpu for pool in best.pools} - {pool.gpu for pool in pools}:
-        question = cheaper.question_for(service.running, asked, anywhere=False)
-        same = cheaper.cheaper(service.running, answer["cost_per_hour"], question, timing)
+        withheld = "by the planner's figures, this deployment does not fit."
+    if withheld:
+        unpaid = {"saving_per_month": None, "replicas": None}
+        findings = tuple(own.model_copy(update=unpaid) for own in answer["findings"])
+        return found | {"withheld": withheld, "findings": findings}
+    found["keep"] = keeping.keep_at(pools, answer["held_speed"])
+    found["keep_if_slower"] = keeping.slower(pools, found["keep"])
+    running, cost = [own.running for own in pools], answer["cost_per_hour"]
+    question = cheaper.question_for(running, options, timing, anywhere=True)
+    best = cheaper.cheaper(running, cost, question, timing)
+    if {pool.gpu for pool in best.pools} - {own.pool.gpu for own in pools}:
+        question = cheaper.question_for(running, options, timing, anywhere=False)
+        same = cheaper.cheaper(running, cost, question, timing)
         found["cheaper_on_same_gpu"] = same if same.pools else None
     return found | {"cheaper": best}
-
-
-def _about_page(observed: Observed, lead: Running) -> Iterator[str]:
-    name, model = observed.model_name, lead.served.model
-    given = (lead.served.checkpoint, lead.arguments.values.get("alias"))
-    if name and name not in given and not is_name_of(name, model):
-        yield f'The page\'s "{short_name(name)}" is taken for an alias of {model.title}.'
-    if observed.engine != lead.deployment.engine:
-        yield f"The page is of {observed.engine}, and the source starts {lead.deployment.engine}."
-    if lead.replicas > lead.copies:
-        yield "The page is one server's. The others are taken to be as busy."
-    if observed.rate and observed.waiting:
-        yield "Requests were waiting, so the demand may be above the rate that was served."
 
 
 def _unused(
@@ -215,21 +160,10 @@ def _unused(
 
 
 def _assumed(
-    services: Sequence[Service],
-    questions: Sequence[Question],
-    answer: Mapping[str, Any],
-    timing: Datasheet,
+    services: Sequence[Service], questions: Sequence[Question], timing: Datasheet
 ) -> Iterator[str]:
     for question in questions:
         yield from price_notes(question, question.offers)
         yield from question.notes
     yield "Flags that are left out have the defaults of the engines' current releases."
-    if answer["findings"]:
-        at = f"at {answer['held_speed']:.3g} tok/s (--speed)"
-        yield f"Each finding is by itself, {at}. Its saving needs fewer replicas."
-    if answer.get("cheaper"):
-        yield (
-            "The cheaper plan keeps the engine, the weights and the context limit. Its cache may "
-            "be in FP8: check your answers' quality, or give --kv bf16."
-        )
     yield from timing.describe(own.gpu.name for service in services for own in service.running)

@@ -1,6 +1,6 @@
 """The flags in which two servers differ."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import yaml
@@ -26,18 +26,20 @@ def arguments_of(engine: Engine, process: Process) -> Arguments:
 
 
 def as_launched(running: Running, pool: Pool) -> Arguments:
-    """The flags that `launch` would give a pool, whatever the source's own spelling."""
+    """The flags that `launch` would give `running`, whatever the source's own spelling."""
+    pool = pool.model_copy(update={**dict(running.deployment), "batch_limit": None})
     memory = MemorySettings(running.max_length or 0, running.memory_fraction or 0, ())
     server = Server("pool", pool, running.layouts, Weights("model"), memory, caches_prefixes=False)
     process = next(launcher_of(pool.engine).processes(server, Site((0,), ("host",))))
     return arguments_of(pool.engine, process)
 
 
-def changes(now: Arguments, then: Arguments) -> Iterator[Change]:
+def changes(now: Arguments, then: Arguments, kept: Collection[str] = ()) -> Iterator[Change]:
     for setting in then.flags | now.flags:
         before, after = (_shown(own.values.get(setting)) for own in (now, then))
         is_default = setting in _WAYS and {before, after} <= {None, "1"}
-        is_hidden = setting in _NOT_SHOWN or setting.endswith("_config")
+        is_default |= setting == "kv" and now.kv_dtype() == then.kv_dtype()
+        is_hidden = setting in (*_NOT_SHOWN, *kept) or setting.endswith("_config")
         if before != after and not (is_default or is_hidden):
             flag = then.flags.get(setting) or now.flags[setting]
             yield Change(flag=flag, now=before, then=after)

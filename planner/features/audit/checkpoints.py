@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from planner.engines.launching.arguments import Arguments
 from planner.features.accuracy.identity import is_name_of, short_name
-from planner.question.models import resolve_model
+from planner.question.models import in_checkpoint, resolve_model
 from planner.readers.configs import hub_id
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference, find_tuning
 from planner.spec.choices import Dtype
 from planner.spec.errors import InputError, located
-from planner.spec.model import Model
+from planner.spec.model import Model, is_usable
 
 _PRECISIONS: dict[Dtype, str] = {
     "fp4": r"(nv|mx)?fp4|modelopt_fp4",
@@ -34,14 +34,15 @@ class Served(NamedTuple):
     """What a scenario would call the model."""
     checkpoint: str
     notes: tuple[str, ...] = ()
+    stored: Dtype | None = None
+    """The checkpoint's dtype, where `reference` alone would serve another checkpoint."""
 
 
 def served_by(
     arguments: Arguments, text: str, folder: Path, given: Reference | None, weights: Dtype | None
 ) -> Served:
     """`given` and `weights` are the user's own word. `text` is the whole source."""
-    # A store's address may hold a password or a signature.
-    name = re.sub(r"(?<=://)[^/]*@|\?.*", "", str(arguments.values.get("model") or ""))
+    name = str(arguments.values.get("model") or "")
     asked = _precision_in(arguments.text("quantization") or "")
     if given:
         with located(option="model"):
@@ -54,17 +55,27 @@ def served_by(
     else:
         served = _by_name(name, str(arguments.values.get("alias") or ""), text, folder)
     is_converted = asked and served.weights == "bf16"
-    return served._replace(weights=weights or (asked if asked and is_converted else served.weights))
+    dtype = weights or (asked if asked and is_converted else served.weights)
+    # Only FP8 is made as the weights load. Any other method names what the checkpoint holds.
+    stored = "bf16" if is_converted and asked == dtype == "fp8" else dtype
+    if not is_usable(served.checkpoint) or "$" in name or (_is_published(served) and not asked):
+        return served._replace(weights=dtype)
+    model = in_checkpoint(served.model, served.checkpoint, stored)
+    return served._replace(model=model, weights=dtype, stored=stored)
+
+
+def _is_published(served: Served) -> bool:
+    """Whether it is the checkpoint of the model that `reference` names, conversions and all."""
+    sources = (served.reference, served.model.source or "")
+    is_same = served.checkpoint.casefold() in (source.casefold() for source in sources)
+    return is_same and served.weights == served.model.weights.dtype
 
 
 def _by_name(name: str, alias: str, text: str, folder: Path) -> Served:
     models = catalogue.models().values()
     if known := find_tuning(name, models):
         model, variant = known
-        dtype = (variant or model.weights).dtype
-        if variant:
-            model = model.model_copy(update={"variants": (variant, *model.variants)})
-        return Served(model, dtype, (known[0].source or model.name), name)
+        return Served(model, (variant or model.weights).dtype, model.source or model.name, name)
     if variable := re.fullmatch(r"\$[{(](\w+)[})]", name):
         return _by_meaning(variable[1], text)
     why = "names no model" if not name else "is neither a folder here nor a Hugging Face id"

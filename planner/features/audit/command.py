@@ -14,8 +14,8 @@ _SOURCE = argument("SOURCE", "A command in quotes, a script, a Compose file or a
 def audit(source: Annotated[str, _SOURCE], as_json: Json = False, **options: Any) -> None:
     """Say what a deployment costs and carries, and what to change.
 
-    The source is parsed, never run. With --metrics it is set beside what its server reports, and
-    beside the cheapest plan for that traffic.
+    The source is parsed, never run. With --metrics or --rate it says how many replicas to keep,
+    and what would give the same users the same speed for less.
 
     \b
     Example:

@@ -15,6 +15,7 @@ from planner.features.audit.documents import load_yaml
 from planner.spec.choices import Engine, Role
 from planner.spec.errors import InputError, shortened
 from planner.spec.files import read_text
+from planner.spec.redaction import safe_flag
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _NOT_SERVING = ("echo", "printf", "pkill", "pgrep", "grep", "which", "command", "pip", "pip3")
@@ -136,8 +137,8 @@ def in_script(
         for found in _in_words(words, variables, depth, script.budget):
             if following and (flag := _FLAG.match(following[0])):
                 raise InputError(
-                    f"line {after} of its script starts with {flag[1]}, which a shell would not "
-                    "pass to the server. End the line before it with a backslash."
+                    f"line {after} of its script starts with {safe_flag(flag[1])}, which a shell "
+                    "would not pass to the server. End the line before it with a backslash."
                 )
             script.budget.spend(len(script.files))
             files, is_otherwise = {**script.files, **found.files}, line in script.otherwise
@@ -166,5 +167,5 @@ def _in_words(
         rest = words[images[0] + 1 :] if is_run else []
         server = ("vllm", rest[rest[:1] == ["serve"] :]) if rest else None
     if server and not set(server[1][:1]) & set(_OTHER_JOBS):
-        joined = (own[1] for own in map(_FLAG.match, server[1]) if own and own[2])
+        joined = (safe_flag(own[1]) for own in map(_FLAG.match, server[1]) if own and own[2])
         yield Found(*server, doubts=tuple(map(_JOINED.format, joined)))

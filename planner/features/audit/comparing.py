@@ -7,14 +7,16 @@ from typing import Literal, NamedTuple
 
 from planner.features.audit.answer import Observed, Predicted
 from planner.features.audit.running import Running
-from planner.physics.coefficients import FACTORS, scaled
+from planner.physics.arrays import one
+from planner.physics.coefficients import FACTORS, factors_on
 from planner.physics.datasheet import Datasheet
-from planner.spec.calibration import REPRODUCED
+from planner.spec.calibration import REPRODUCED, Calibration
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
 
 MOST_CORRECTION = 2.5
 FEWEST_REQUESTS = 20
+NO_RATE = "one page gives no rate of a busy hour. Give a second and --interval, or --rate."
 
 # A slower server is believed sooner than a faster one: the cheaper plan must keep its speed.
 _SLOWER = 1.05
@@ -53,8 +55,7 @@ def compared(
     if not (pool.tpot_ms and observed.tpot_ms):
         return same._replace(withheld="there is no time for a token to check the prediction by.")
     if not at_once:
-        cause = "one page gives no rate. Give a second page and --interval, or --rate."
-        return same._replace(withheld=cause)
+        return same._replace(withheld=NO_RATE)
     ratio = observed.tpot_ms / pool.tpot_ms
     # Without graphs the host sets the pace, and a quick host says nothing of the GPU.
     fastest = 1 - REPRODUCED if running.has_graphs else 1 / MOST_CORRECTION
@@ -62,8 +63,18 @@ def compared(
         return same
 
     def slowed(factor: float) -> Datasheet:
-        factors = {name: factor for name in FACTORS if name not in _COUNTS}
-        return replace(timing, coefficients=scaled(timing.coefficients, factors))
+        """As a calibration, which a scenario and a saved plan can hold."""
+        given = timing.calibration
+        held = factors_on(given, running.layouts) if given else {}
+        known = {name: one(value) for name, value in held.items()}
+        factors = {name: factor * known.get(name, 1) for name in FACTORS if name not in _COUNTS}
+        correction = Calibration(
+            model=running.served.model.name,
+            gpu=running.gpu.name,
+            engines=(running.deployment.engine,),
+            factors=known | {name: _bounded(value) for name, value in factors.items()},
+        )
+        return replace(timing, calibration=correction)
 
     def miss(factor: float) -> float:
         return (running.pool(asked, slowed(factor), batch).tpot_ms or 0) / (observed.tpot_ms or 1)
@@ -78,6 +89,11 @@ def compared(
             "off to correct. Check that the page is this server's, and its --gpu and --model."
         )
     return same._replace(timing=slowed(high), correction=ratio)
+
+
+def _bounded(factor: float) -> float:
+    """As a scenario can hold it."""
+    return min(max(float(f"{factor:.4g}"), 0.01), 100)
 
 
 def strain(observed: Observed) -> Iterator[Literal["queues", "pre-empts"]]:

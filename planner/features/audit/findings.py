@@ -7,19 +7,17 @@ from typing import NamedTuple
 from planner import engines
 from planner.engines.launching.arguments import Arguments
 from planner.engines.launching.memory import settings_of
-from planner.engines.memory import budget_of
 from planner.features.audit.answer import Change, Finding
 from planner.features.audit.changes import as_launched, changes
+from planner.features.audit.faults import faults_of
+from planner.features.audit.loaded import Loaded, saving
 from planner.features.audit.running import Running
-from planner.physics.arrays import one
-from planner.physics.budget import MOST_FRACTION, CacheLoad
-from planner.physics.datasheet import Datasheet
+from planner.physics.budget import MOST_FRACTION
 from planner.solve.space import CHUNKS, MAX_BATCH
 from planner.solve.tested import is_tested
 from planner.spec.plan import Pool
 from planner.spec.question import Question
 from planner.spec.support import stored_form
-from planner.spec.units import HOURS_A_MONTH
 
 _NOTICEABLE = 0.03
 _DRAFT_TOKENS = 2
@@ -33,38 +31,47 @@ class _Trial(NamedTuple):
     """Where `launch` has no flag for the setting that it replaces."""
 
 
-def findings_of(
-    number: int, running: Running, pool: Pool, question: Question, timing: Datasheet, speed: float
-) -> list[Finding]:
-    """The most valuable first. Each is judged at the largest batch that keeps `speed`."""
-    base, _ = running.capacity(question, timing, speed)
-    month = (pool.price or 0) * pool.gpus * HOURS_A_MONTH
-    best: dict[str, Finding] = {}
-    for trial in _trials(running, pool, question):
-        rate, batch = trial.changed.capacity(question, timing, speed)
-        gain = rate / base - 1 if base else None
-        known = best.get(trial.setting)
-        least = known.capacity_change or 0 if known else _NOTICEABLE
+def findings_of(number: int, loaded: Loaded, speed: float) -> list[Finding]:
+    """The faults, and then the most valuable first. Each keeps `speed` and the context limit."""
+    running, question = loaded.running, loaded.question
+    base = loaded.curve.most_at(speed)[0] / loaded.curve.size
+    limit = min(running.context_limit(question), running.longest_held(question))
+    best: dict[str, tuple[_Trial, float | None]] = {}
+    for trial in _trials(running, loaded.pool, question):
+        curve = trial.changed.curve(question, loaded.timing)
+        rate, batch = curve.most_at(speed)
+        gain = rate / curve.size / base - 1 if base else None
+        least = best[trial.setting][1] or 0 if trial.setting in best else _NOTICEABLE
         if not rate or (gain is not None and gain <= least):
             continue
-        sets_batch = trial.setting in ("batch", "layout")
-        capped = trial.changed.changed(batch=batch) if sets_batch else trial.changed
-        before, after = (
-            as_launched(own, pool.model_copy(update=dict(own.deployment)))
-            for own in (running, capped)
-        )
-        flags = (trial.own,) if trial.own else tuple(_as_given(running, before, after))
-        if flags:
-            best[trial.setting] = Finding(
-                pool=number,
-                flag=flags[0].flag,
-                changes=flags,
-                text=trial.text,
-                capacity_change=gain,
-                saving_per_month=month * gain / (1 + gain) if gain and pool.price else None,
-            )
-    found = sorted(best.values(), key=lambda finding: -(finding.capacity_change or 0))
-    return [*_faults(number, running, pool, question, timing), *found]
+        if trial.setting in ("batch", "layout"):
+            trial = trial._replace(changed=trial.changed.changed(batch=batch))
+        if trial.changed.longest_held(question) >= limit:
+            best[trial.setting] = trial, gain
+    found = (_finding(number, loaded, speed, *own) for own in best.values())
+    gains = sorted(filter(None, found), key=lambda finding: -(finding.capacity_change or 0))
+    return [*faults_of(number, loaded, speed), *gains]
+
+
+def _finding(
+    number: int, loaded: Loaded, speed: float, trial: _Trial, gain: float | None
+) -> Finding | None:
+    running, pool = loaded.running, loaded.pool
+    before, after = (as_launched(own, pool) for own in (running, trial.changed))
+    if not (flags := (trial.own,) if trial.own else tuple(_as_given(running, before, after))):
+        return None
+    kept = min(loaded.replicas_at(speed) or pool.replicas, pool.replicas) * pool.gpus_per_replica
+    replicas, size = loaded.replicas_at(speed, trial.changed), int(trial.changed.layouts.size[0])
+    saved = saving([(loaded, kept, replicas * size)]) if replicas else None
+    return Finding(
+        pool=number,
+        flag=flags[0].flag,
+        changes=flags,
+        text=trial.text,
+        capacity_change=gain,
+        saving_per_month=saved,
+        replicas=replicas if saved else None,
+    )
 
 
 def _as_given(running: Running, before: Arguments, after: Arguments) -> Iterator[Change]:
@@ -124,50 +131,4 @@ def _ideas(running: Running, pool: Pool) -> Iterator[_Trial]:
         ]
         for tp, dp, ep in dict.fromkeys(ways):
             other = running.changed(tp=tp, dp=dp, ep=ep, pp=1, overlap="none", redundant_experts=0)
-            count = pool.gpus // stage
-            text = f"Run {count:,} × {other.deployment.ways} on the same GPUs."
-            yield _Trial("layout", text, other)
-
-
-def _faults(
-    number: int, running: Running, pool: Pool, question: Question, timing: Datasheet
-) -> Iterator[Finding]:
-    """What is wrong as it is."""
-    launched = as_launched(running, pool)
-
-    def finding(change: Change, text: str, gain: float | None, saving: float | None) -> Finding:
-        worth = {"capacity_change": gain, "saving_per_month": saving}
-        return Finding(pool=number, flag=change.flag, changes=(change,), text=text, **worth)
-
-    if idle := running.idle_gpus:
-        asked = str(pool.gpus_per_replica + idle)
-        change = Change(flag=running.gpus_key, now=asked, then=str(pool.gpus_per_replica))
-        saving = pool.price and pool.price * idle * pool.replicas * HOURS_A_MONTH
-        yield finding(change, f"Each replica holds {asked} GPUs, and {idle} are idle.", 0, saving)
-    limit = running.max_length or running.served.model.max_context
-    load = replace(CacheLoad.of(pool.workload, pool.cache_split), limit=limit)
-    if pool.fits and not one(
-        budget_of(running.layouts, load, running.memory_fraction).largest_batch()
-    ):
-        now = running.max_length and str(running.max_length)
-        change = Change(
-            flag=launched.flags["max_length"], now=now or None, then=str(pool.workload.longest)
-        )
-        text = f"The cache may not hold one request of {limit:,} tokens. Lower the limit."
-        yield finding(change, text, None, None)
-    if running.arguments.has("no_prefix_cache") and pool.role != "decode":
-        change = Change(flag=running.arguments.flags["no_prefix_cache"], now="", then=None)
-        yield finding(change, "Cache prefixes, if your prompts share any.", None, None)
-    speed = question.service.targets.speed
-    if speed and pool.speed and pool.speed < speed:
-        rate, batch = running.capacity(question, timing, speed)
-        slower = running.changed(batch=max(batch, 1))
-        after = as_launched(slower, pool.model_copy(update=dict(slower.deployment)))
-        full = pool.requests_per_s_per_replica / pool.gpus_per_replica
-        change = Change(
-            flag=after.flags["batch"], now=running.arguments.text("batch"), then=after.text("batch")
-        )
-        if rate:
-            yield finding(
-                change, f"Cap the batch, to keep {speed:g} tok/s when full.", rate / full - 1, None
-            )
+            yield _Trial("layout", f"Run each replica as {other.deployment.ways}.", other)

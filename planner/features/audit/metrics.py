@@ -12,6 +12,7 @@ from planner.features.audit.pages import Labels, Page, is_url, read_page, shown
 from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, located, shortened
+from planner.spec.redaction import without_logins
 from planner.spec.units import MILLISECOND
 
 LONGEST_WAIT = 3600
@@ -29,15 +30,22 @@ _OF_EVERY_REQUEST = re.compile(
 # Prometheus adds the first two, to tell the servers that it scrapes apart.
 _CHOSEN = ("instance", "pod", "model_name")
 _ADDED = ("engine", "dp_rank", "finished_reason", "is_streaming", "cache_source", *_REPEATING)
-_BY_PRIORITY = ("num_running_reqs", "num_queue_reqs")
+_WAITING = ("num_requests_waiting", "num_queue_reqs")
+_QUEUED = "growth of the queue"
+_BY_PRIORITY = ("num_running_reqs", "num_queue_reqs", _QUEUED)
 _UNSERVED = ("abort", "error")
 _MOST_SHOWN = 5
 
 
 def observe(
-    sources: Sequence[Reference], interval: float | None, progress: Progress | None
+    sources: Sequence[Reference],
+    interval: float | None,
+    progress: Progress | None,
+    *,
+    receives: bool = False,
 ) -> tuple[Observed, list[str]]:
-    """With notes on how it was read."""
+    """With notes on how it was read. `receives` is whether the source's server may be sent the
+    KV cache of its prompts."""
     names = [os.fspath(source) for source in sources]
     names *= 2 if interval and len(names) == 1 and is_url(names[0]) else 1
     if len(names) > 2:
@@ -47,14 +55,15 @@ def observe(
         raise InputError("needs two pages, or a URL." if interval else cause, option="interval")
     engine, page, notes = read_page(names[0])
     if not interval:
-        return _observed(engine, page, None, shown(names[0]), notes)
+        return _observed(engine, page, None, shown(names[0]), notes, receives)
     if is_url(names[0]) and is_url(names[1]):
         _wait(interval, progress)
     other, later, more = read_page(names[1])
     with located(option="metrics"):
         if other != engine:
             raise InputError("the two pages are of different engines.")
-        return _observed(engine, _between(page, later), interval, shown(names[1]), notes + more)
+        grown = _between(page, later)
+        return _observed(engine, grown, interval, shown(names[1]), notes + more, receives)
 
 
 def _wait(seconds: float, progress: Progress | None) -> None:
@@ -85,6 +94,8 @@ def _between(first: Page, second: Page) -> Page:
             after = {key: after.get(key, 0) - before.get(key, 0) for key in before | after}
             restarted |= any(growth < 0 for growth in after.values())
         grown[name] = after
+        if name in _WAITING:
+            grown[_QUEUED] = {key: n - before.get(key, 0) for key, n in after.items()}
     if restarted:
         raise InputError(
             "the server restarted between the two pages, or they are of different servers or in "
@@ -125,11 +136,12 @@ class _Series:
             yield f"Left out as NaN, infinite or negative: {_some(self._unusable)}."
         if labels := self._splitting - {*_ADDED}:
             yield f"Series that differ in {_some(labels)} are added up, as one server's."
+
+    def unserved(self) -> float:
+        """The requests that were aborted, failed, or lengthened the queue."""
         ended = self._page.get(_FINISHED[0], {}).items()
-        if (
-            lost := sum(n for key, n in ended if dict(key).get("finished_reason") in _UNSERVED)
-        ) > 0:
-            yield f"The rate leaves out {lost:,.0f} requests that were aborted or failed."
+        lost = (n for key, n in ended if dict(key).get("finished_reason") in _UNSERVED and n > 0)
+        return sum(lost) + max(self.total(_QUEUED) or 0, 0)
 
     def total(self, *names: str) -> float | None:
         return sum(values) if (values := self.values(*names)) else None
@@ -154,7 +166,7 @@ def _over(amount: float | None, count: float | None) -> float | None:
 
 
 def _some(names: Iterable[str]) -> str:
-    first = [shortened(name) for name in sorted(names)]
+    first = [shortened(without_logins(name)) for name in sorted(names)]
     more = len(first) - _MOST_SHOWN
     return listed(first[:_MOST_SHOWN] + [f"{more:,} more"] * (more > 0))
 
@@ -170,9 +182,8 @@ def _busiest(page: Page, label: str, notes: list[str]) -> tuple[str | None, Page
         sorted(parts), key=lambda own: _Series(parts[own]).total(*_FINISHED) or 0, default=None
     )
     if len(parts) > 1:
-        notes.append(
-            f"The page has {label} {_some(parts)}. Only the busiest, {shortened(best)}, is read."
-        )
+        busiest = _some([best or ""])
+        notes.append(f"The page has {label} {_some(parts)}. Only the busiest, {busiest}, is read.")
     return best, {
         name: {key: value for key, value in rows.items() if dict(key).get(label, "") in ("", best)}
         for name, rows in page.items()
@@ -180,7 +191,7 @@ def _busiest(page: Page, label: str, notes: list[str]) -> tuple[str | None, Page
 
 
 def _observed(
-    engine: str, page: Page, seconds: float | None, place: str, notes: list[str]
+    engine: str, page: Page, seconds: float | None, place: str, notes: list[str], receives: bool
 ) -> tuple[Observed, list[str]]:
     chosen = {}
     for label in _CHOSEN:
@@ -194,15 +205,15 @@ def _observed(
         when = "between the two pages" if seconds else "yet"
         cause = f"no request has finished {when}. Send some, and try again."
         raise InputError(" ".join([cause, *notes]), place=place)
+    arrival_rate = _over(requests + series.unserved(), seconds)
     if not seconds:
         notes.append("One page gives the means of the server's whole life, idle hours included.")
-        if seconds := _uptime(page):
-            notes.append("Its rate is over the time that its scheduler has counted.")
+        seconds = _uptime(page)
+    is_decode = receives or _has_received(page)
+    prefix_hit, host_hit = _prefix_hits(series, is_decode)
     generated, first_tokens = series.total("generation_tokens_total"), "time_to_first_token_seconds"
-    prompts, drafts = (
-        series.total("prompt_tokens_total"),
-        series.total("spec_decode_num_drafts_total"),
-    )
+    prompts = series.total("prompt_tokens_total")
+    drafts = series.total("spec_decode_num_drafts_total")
     per_step = "inter_token_latency_seconds", "time_per_output_token_seconds"
     tpot = series.mean("request_time_per_output_token_seconds")
     if tpot is None and drafts and generated:
@@ -216,7 +227,7 @@ def _observed(
     preempted = series.total("num_preemptions_total", "num_retracted_requests_total")
     observed = Observed(
         engine=engine,
-        model_name=chosen["model_name"],
+        model_name=chosen["model_name"] and without_logins(chosen["model_name"]),
         requests=round(requests),
         input_tokens=series.mean("request_prompt_tokens", "prompt_tokens_histogram")
         or _over(prompts, requests),
@@ -225,21 +236,22 @@ def _observed(
         ttft_ms=_ms(series.mean(first_tokens)),
         tpot_ms=_ms(tpot or series.mean(*per_step)),
         queue_ms=_ms(series.mean("request_queue_time_seconds", "queue_time_seconds")),
-        prefix_hit=_prefix_hit(series, prompts),
+        prefix_hit=prefix_hit,
+        host_hit=host_hit,
+        is_decode=is_decode,
         accepted=1 + accepted
         if accepted is not None
         else _over(generated, series.total("spec_verify_calls_total"))
         or max(series.values("spec_decode_acceptance_length"), default=None),
         seconds=seconds,
         rate=_over(requests, seconds),
+        arrival_rate=arrival_rate,
         running=series.total("num_requests_running", "num_running_reqs"),
-        waiting=series.total("num_requests_waiting", "num_queue_reqs"),
+        waiting=series.total(*_WAITING),
         kv_usage=_over(sum(usage), len(usage)),
         kv_tokens=_kv_tokens(page, series),
         preemptions=None if preempted is None else round(preempted),
     )
-    if not (observed.input_tokens and observed.output_tokens):
-        notes.append("The page lacks the length of prompts or of replies, so a default stands in.")
     return observed, [*notes, *series.notes()]
 
 
@@ -255,13 +267,27 @@ def _uptime(page: Page) -> float | None:
     return max((own for own in ranks.values() if own > 0), default=None)
 
 
-def _prefix_hit(series: _Series, prompts: float | None) -> float | None:
+def _has_received(page: Page) -> bool:
+    """SGLang labels a decode server's series. In vLLM it is the decode server that pulls."""
+    keys = page.get("num_requests_total", {})
+    pulled = page.get("nixl_bytes_transferred_sum", {}).values()
+    return any(("engine_type", "decode") in key for key in keys) or any(n > 0 for n in pulled)
+
+
+def _prefix_hits(series: _Series, is_decode: bool) -> tuple[float | None, float | None]:
+    """All of them, and those from outside the GPU. vLLM counts the second kind apart, and on a
+    decode server those are KV transfers."""
     hits = series.total("prefix_cache_hits_total", "gpu_prefix_cache_hits_total")
     queries = series.total("prefix_cache_queries_total", "gpu_prefix_cache_queries_total")
+    prompts = series.total("prompt_tokens_total")
+    external = None if is_decode else series.total("external_prefix_cache_hits_total")
     cached = series.total("cached_tokens_total", "prompt_cached_tokens_total")
     gauge = series.values("gpu_prefix_cache_hit_rate")
     shares = _over(hits, queries), _over(cached, prompts), _over(sum(gauge), len(gauge))
-    return next((min(share, 1) for share in shares if share is not None), None)
+    local = next((share for share in shares if share is not None), None)
+    if not (host := _over(external, queries or prompts)):
+        return local and min(local, 1), None
+    return min((local or 0) + host, 1), min(host, 1)
 
 
 def _kv_tokens(page: Page, series: _Series) -> int | None:

@@ -37,7 +37,8 @@ class _Rows(TypedDict, Generic[Number, Text], total=False):
 
 ASKED = (
     *("speed", "tpot", "ttft", "rate", "users", "input", "output", "prefix_hit", "accepted"),
-    *("kv", "price", "prices", "layouts", "headroom", "calibration", "service"),
+    *("max_length", "kv", "role", "price", "prices", "layouts", "headroom", "calibration"),
+    "service",
 )
 """The options of `plan` that it takes too. They override what is observed."""
 
@@ -54,6 +55,8 @@ class AuditOptions(_Rows[Amount | None, str | None], total=False):
     output: Amount | None
     prefix_hit: Amount | None
     accepted: Amount | None
+    max_length: Amount | None
+    role: str | None
     kv: str | Sequence[str] | None
     price: dict[str, Amount] | str | None
     prices: Reference | Sequence[Reference] | None
@@ -65,3 +68,7 @@ class AuditOptions(_Rows[Amount | None, str | None], total=False):
 
 Parsed = _Rows[Never, Never]
 AUDIT = rows(_Rows) | {name: PLAN[name].but(section=None) for name in ASKED}
+AUDIT |= {name: AUDIT[name].but(unset="today's") for name in ("speed", "ttft", "max_length", "kv")}
+AUDIT["role"] = AUDIT["role"].but(
+    help="both or split, for the cheaper plan; or decode or prefill, if the source is only that."
+)

@@ -15,6 +15,7 @@ from prometheus_client.samples import Sample
 from planner.features.audit.pasted import plain, straightened
 from planner.spec.errors import InputError, listed, located
 from planner.spec.files import read_text, user_path
+from planner.spec.redaction import without_logins
 from planner.spec.units import MIB
 
 MAX_PAGE_BYTES = 16 * MIB
@@ -40,8 +41,8 @@ def is_url(name: str) -> bool:
 
 
 def shown(name: str) -> str:
-    """An address without its password or its query."""
-    return re.sub(r"(?<=://).*@|[?#].*", "", name) if is_url(name) else name
+    """Of an address only the host, since even its path may be a secret."""
+    return "/".join(without_logins(name).split("/")[:3]) if is_url(name) else without_logins(name)
 
 
 def _fetched(url: str) -> str:

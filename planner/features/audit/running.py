@@ -1,5 +1,6 @@
 """The pools that a source's servers make, as the equations see them."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from planner.engines.memory import budget_of
 from planner.engines.rules import overlap_refusals, physical_refusals
 from planner.features.audit.checkpoints import Served, served_by
 from planner.features.audit.commands import Found
+from planner.features.audit.curve import Curve
 from planner.features.audit.options import Parsed
 from planner.physics.arrays import one
 from planner.physics.budget import CacheLoad
@@ -26,6 +28,7 @@ from planner.solve.candidates import Candidates
 from planner.solve.space import batch_limit, requests_on
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference
+from planner.spec.choices import Role
 from planner.spec.deployment import MAX_DRAFT_TOKENS, Deployment
 from planner.spec.errors import InputError, listed, located
 from planner.spec.files import from_options
@@ -58,6 +61,7 @@ class Running:
     memory_fraction: float | None
     max_length: int | None
     has_graphs: bool
+    host_bytes: float
     warnings: tuple[str, ...]
 
     @cached_property
@@ -82,29 +86,49 @@ class Running:
         steps = one(batch_limit(self.layouts, requests_on(self.layouts, question)))
         return int(min(self.deployment.batch, fits, steps))
 
-    def capacity(self, question: Question, timing: Datasheet, speed: float) -> tuple[float, int]:
-        """The most requests a second of one GPU at `speed`, and the batch that gives them."""
-        if not (most := self.largest_batch(question)):
-            return 0.0, 0
+    def longest_held(self, question: Question) -> int:
+        """The most tokens of one request that its cache holds."""
+        load = CacheLoad.of(question.service.workload, self.deployment.cache_split)
+
+        def overflows(tokens: int) -> bool:
+            budget = budget_of(self.layouts, replace(load, limit=tokens), self.memory_fraction)
+            return not one(budget.largest_batch())
+
+        most = self.served.model.max_context
+        return bisect_left(range(1, most), True, key=overflows) if overflows(most) else most
+
+    @property
+    def promised_limit(self) -> int | None:
+        """Its flag's. With none, vLLM insists on the model's, and others take what they hold."""
+        insists = self.deployment.engine == "vllm" and not self.arguments.is_auto("max_length")
+        return self.max_length or (self.served.model.max_context if insists else None)
+
+    def context_limit(self, question: Question) -> int:
+        most = self.served.model.max_context
+        return min(self.promised_limit or self.longest_held(question) or most, most)
+
+    def curve(self, question: Question, timing: Datasheet) -> Curve:
         asked = question.model_copy(update={"model": self.served.model})
         split = self.deployment.cache_split
         candidates = Candidates(asked, self.layouts, self.timing(timing), split)
-        batches = np.arange(1, most + 1)
+        batches = np.arange(1, self.largest_batch(question) + 1)
         points = candidates.at(np.zeros_like(batches), batches)
-        rates = batches * points["dp"] / points["cycle"] / points["size"]
-        rates *= points["tpot"] * speed <= 1 + 1e-9
-        return float(rates.max()), int(rates.argmax()) + 1
+        return Curve(points, self.deployment.dp, int(self.layouts.size[0]))
 
     def pool(self, question: Question, timing: Datasheet, batch: int, share: float = 1) -> Pool:
         deployment = self.deployment.model_copy(update={"batch": max(batch, 1)})
         sizing = check.Sizing(self.replicas, share=share)
-        return check.pool_of(
+        pool = check.pool_of(
             question, deployment, sizing, None, self.timing(timing), self.memory_fraction
         )
+        return pool.model_copy(update={"batch_limit": pool.batch})
 
 
-def pools_of(found: Sequence[Found], text: str, given: Parsed) -> list[Running]:
-    """Servers with the same settings are a pool's replicas. A replica is its first node."""
+def pools_of(found: Sequence[Found], text: str, given: Parsed, role: str | None) -> list[Running]:
+    """Servers with the same settings are a pool's replicas. A replica is its first node.
+
+    `role` is the user's, which may say that they all run one phase.
+    """
     alike: dict[str, list[tuple[Found, Arguments, str | None]]] = {}
     for own in found:
         with located(place=own.place):
@@ -124,7 +148,14 @@ def pools_of(found: Sequence[Found], text: str, given: Parsed) -> list[Running]:
             first = replace(first, is_otherwise=any(own.is_otherwise for own, _, _ in same))
             first = first.doubting(*(doubt for own, _, _ in same[1:] for doubt in own.doubts))
             with located(place=first.place):
-                pools.append(_running(first, arguments, missing, count or 1, text, given))
+                pool = _running(first, arguments, missing, count or 1, text, given)
+                if role in ("prefill", "decode") and pool.deployment.role == "both":
+                    first = replace(first, role=cast(Role, role))
+                    pool = _running(first, arguments, missing, count or 1, text, given)
+            if role in ("prefill", "decode") and pool.deployment.role != role:
+                cause = f"is {role}, but the source has a {pool.deployment.role} server."
+                raise InputError(cause, option="role")
+            pools.append(pool)
     if given["replicas"] and len(pools) > 1:
         raise InputError(f"is for one pool, and the source has {len(pools)}.", option="replicas")
     return pools
@@ -177,6 +208,7 @@ def _running(
         memory_fraction=fraction,
         max_length=arguments.count("max_length") or None,
         has_graphs=not arguments.has("eager"),
+        host_bytes=settings.host_bytes,
         warnings=(*served.notes, *warnings),
     )
 
@@ -193,8 +225,13 @@ def _doubts(
         yield "Servers in every branch of an if are counted. Give only the one that runs."
     if 0 < found.gpus < size:
         yield f"It needs {size:,} GPUs and asks for {found.gpus:,}, so it may not start."
-    if deployment.role == "both" and "nixl" in str(arguments.values.get("connector")).casefold():
-        yield "It transfers its cache and has no role, so it is taken to prefill and decode."
+    if deployment.role == "both" and transfers_kv(arguments):
+        yield "It transfers its cache and has no role. If it runs one phase only, give --role."
+
+
+def transfers_kv(arguments: Arguments) -> bool:
+    connectors = [arguments.values.get(name) for name in ("connector", "connector_list")]
+    return "nixl" in str(connectors).casefold()
 
 
 def _deployment(

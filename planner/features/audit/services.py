@@ -24,7 +24,9 @@ class Service(NamedTuple):
         roles = {own.deployment.role for own in self.running}
         role = "split" if {"prefill", "decode"} <= roles else min(roles)
         asked = {**options, "role": role, "gpu": [own.gpu_reference for own in self.running]}
-        asked |= {"users": None, "rate": None} | within_limit(options, self.running[-1])
+        asked |= dict.fromkeys(["users", "rate", "max_length"]) | within_limit(
+            options, self.running[-1]
+        )
         if self.running[0].arguments.has("no_prefix_cache"):
             asked["prefix_hit"] = None
         most = max(own.deployment.draft_tokens for own in self.running)

@@ -1,0 +1,170 @@
+"""The advice in an audit's report: the replicas to keep, then flags, then other hardware."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from planner.features.audit.answer import Audit, Change, Cheaper, Finding, Keep
+from planner.report import replica, words
+from planner.report.blocks import Facts, Headline, Note, Phrases, Section, Value
+from planner.report.no_plan import no_plan
+from planner.report.words import dollars, duration, figure
+from planner.spec.errors import listed
+from planner.spec.units import HOURS_A_MONTH
+
+_SLIGHT = 0.03
+
+
+def bill(plan: Audit | Cheaper) -> str:
+    gpus, cost = words.bill_parts(plan)[0], plan.cost_per_hour
+    if isinstance(plan, Audit) and plan.idle_gpus:
+        gpus += f" and {plan.idle_gpus:,} idle"
+    if cost is None:
+        return gpus
+    return f"{gpus}, {words.hourly(cost)} an hour, {dollars(cost * HOURS_A_MONTH)} a month"
+
+
+def start_up(audit: Audit) -> Section | None:
+    rows = [row for own in audit.findings if own.stops_start for row in _rows(audit, own)]
+    return Section("It is likely to stop at start-up", [Facts(rows)]) if rows else None
+
+
+def keeping(audit: Audit) -> Iterator[Headline]:
+    keep, targets = audit.keep, audit.services[0].targets
+    if keep is None:
+        if audit.cheaper:
+            speed = figure(audit.held_speed)
+            yield Headline(f"No number of these replicas gives {speed} tok/s per user", "warning")
+        return
+    who = "Users get" if keep.gpus == audit.gpus else "Users then get"
+    notes = [f"{who} {_experience(keep)}."] if keep.speed or keep.ttft_ms else []
+    is_late = bool(targets.ttft_ms and (keep.ttft_ms or 0) > targets.ttft_ms)
+    if is_late:
+        notes.append(f"That misses the TTFT of {duration(targets.ttft_ms or 0)}.")
+    if fewer := audit.keep_if_slower:
+        notes.append(
+            f"If {_experience(fewer)} will do, keep {_counts(audit, fewer)} and save "
+            f"{dollars(fewer.saving_per_month or 0)} a month."
+        )
+    if _is_short(audit):
+        text = f"Too small for this traffic: it needs {_counts(audit, keep)}"
+    elif keep.gpus == audit.gpus:
+        total = sum(keep.replicas)
+        text = "Keep " + {1: "the one replica", 2: "both replicas"}.get(
+            total, f"all {total:,} replicas"
+        )
+    elif keep.saving_per_month:
+        text = f"Keep {_counts(audit, keep)}, and save {dollars(keep.saving_per_month)} a month"
+    else:
+        text = f"Keep {_counts(audit, keep)}"
+        text += ", though that frees no whole machine" if audit.cost_per_hour else ""
+    yield Headline(text, "warning" if is_late or _is_short(audit) else "good", notes)
+
+
+def _is_short(audit: Audit) -> bool:
+    if audit.keep is None:
+        return True
+    return any(n > pool.replicas for n, pool in zip(audit.keep.replicas, audit.pools, strict=True))
+
+
+def _experience(keep: Keep) -> str:
+    speed = keep.speed and f"{figure(keep.speed)} tok/s"
+    ttft = keep.ttft_ms and f"a TTFT of {duration(keep.ttft_ms)}"
+    return " and ".join(part for part in (speed, ttft) if part)
+
+
+def _counts(audit: Audit, keep: Keep) -> str:
+    def count(needed: int, present: int, kind: str) -> str:
+        if needed > present:
+            return f"{needed:,} {kind}replicas, not {present:,}"
+        return f"{needed:,} of {words.plural(present, f'{kind}replica')}"
+
+    return listed(
+        count(needed, pool.replicas, "" if pool.role == "both" else f"{pool.role} ")
+        for needed, pool in zip(keep.replicas, audit.pools, strict=True)
+    )
+
+
+def withheld(audit: Audit) -> Note | None:
+    if audit.withheld:
+        return Note(f"No saving is given: {audit.withheld}", "warning")
+    if audit.cheaper is None:
+        return Note("Give --metrics or --rate, to see how many replicas your traffic needs.")
+    return None
+
+
+def findings(audit: Audit) -> Section | Note:
+    speed = f" at {figure(audit.held_speed)} tok/s" if audit.speed else ""
+    rows = [row for own in audit.findings if not own.stops_start for row in _rows(audit, own)]
+    if not rows:
+        return Note(f"No single flag would carry 3% more requests{speed}.")
+    return Section(f"Flags, each by itself: more requests{speed}", [Facts(rows)])
+
+
+def _rows(audit: Audit, finding: Finding) -> list[tuple[str, Value]]:
+    pool, change, text = audit.pools[finding.pool], finding.capacity_change, finding.text
+    if len(audit.pools) > 1:
+        text = f"{pool.service}, {replica.title(pool).casefold()}: {text}"
+    if saved := finding.saving_per_month:
+        needed = finding.replicas
+        text += f" With {words.plural(needed, 'replica')}, that saves" if needed else " That saves"
+        is_further = needed and audit.keep and audit.keep.saving_per_month
+        text += f" {'a further ' if is_further else ''}{dollars(saved)} a month."
+    label = "fix" if finding.stops_start else f"{change:+.0%}" if change else "also"
+    return [(label, text), ("", _flags(finding.changes))]
+
+
+def plans(audit: Audit) -> Iterator[Section | Note]:
+    """Each is shown only where it saves more than the advice before it."""
+    if (best := audit.cheaper) is None:
+        return
+    if not best.pools:
+        yield Section("The cheapest plan", [Facts([_asked(best)]), *no_plan(best)])
+        return
+    is_elsewhere = {pool.gpu for pool in best.pools} - {pool.gpu for pool in audit.pools}
+    same = audit.cheaper_on_same_gpu if is_elsewhere else best
+    to_beat = _cost_as_kept(audit)
+    if same and _cost(same) < (1 - _SLIGHT) * to_beat:
+        yield _plan("A new layout on the same GPU type", same)
+        to_beat = _cost(same)
+    if is_elsewhere and _cost(best) < (1 - _SLIGHT) * to_beat:
+        yield _plan("Other hardware", best)
+    elif best.cost_per_hour is not None:
+        yield Note("No other hardware is much cheaper.")
+
+
+def _cost(plan: Audit | Cheaper) -> float:
+    """In dollars an hour, or in GPUs where they have no price."""
+    return plan.cost_per_hour or plan.gpus or 0
+
+
+def _cost_as_kept(audit: Audit) -> float:
+    if (keep := audit.keep) is None:
+        return math.inf
+    if audit.cost_per_hour is None or _is_short(audit):
+        return _cost(audit) * keep.gpus / (audit.gpus or 1)
+    return audit.cost_per_hour - (keep.saving_per_month or 0) / HOURS_A_MONTH
+
+
+def _plan(title: str, plan: Cheaper) -> Section:
+    saving = plan.saving_per_month
+    headline = f"Saves {dollars(saving)} a month: " if saving else "It takes "
+    how: Value = _flags(plan.changes)
+    if plan.is_split:
+        how = "disaggregated pools need a router too: give --out, then run planner launch"
+    facts = Facts([_asked(plan), ("flags", how)])
+    return Section(title, [Headline(headline + bill(plan)), replica.pool_table(plan), facts])
+
+
+def _asked(plan: Cheaper) -> tuple[str, Value]:
+    return "for", Phrases(words.question(plan.services[0]))
+
+
+def _flags(changes: Sequence[Change]) -> Phrases:
+    def said(change: Change) -> str:
+        if change.then is None:
+            return f"no {change.flag}"
+        return " ".join(
+            filter(None, [change.flag, change.then, change.now and f"(now {change.now})"])
+        )
+
+    return Phrases(list(map(said, changes)))

@@ -1,0 +1,63 @@
+"""What is wrong with a pool as it is, and the flag that mends it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from planner.engines.vllm.memory import state_blocks
+from planner.features.audit.answer import Change, Finding
+from planner.features.audit.changes import as_launched
+from planner.features.audit.loaded import Loaded, saving
+
+# The engines' own room differs a little from ours.
+_SURE_SHARE = 0.9
+_CONTEXT_STEP = 256
+
+
+def faults_of(number: int, loaded: Loaded, speed: float) -> Iterator[Finding]:
+    running, pool = loaded.running, loaded.pool
+
+    def finding(change: Change, text: str, **figures: Any) -> Finding:
+        figures = {"capacity_change": None, "saving_per_month": None} | figures
+        return Finding(pool=number, flag=change.flag, changes=(change,), text=text, **figures)
+
+    def setting(name: str, then: object) -> Change:
+        flag, now = as_launched(running, pool).flags[name], running.arguments.text(name)
+        return Change(flag=flag, now=now, then=str(then))
+
+    def cap(batch: int) -> Change:
+        return setting("batch", as_launched(running.changed(batch=batch), pool).text("batch"))
+
+    if idle := running.idle_gpus:
+        asked = pool.gpus_per_replica + idle
+        change = Change(flag=running.gpus_key, now=str(asked), then=str(pool.gpus_per_replica))
+        saved = saving([(loaded, asked * pool.replicas, pool.gpus)])
+        text = f"Each replica holds {asked} GPUs, and {idle} are idle."
+        yield finding(change, text, capacity_change=0, saving_per_month=saved)
+    limit = min(running.promised_limit or 0, running.served.model.max_context)
+    if pool.fits and (held := running.longest_held(loaded.question)) < limit:
+        sure = max(int(held * _SURE_SHARE) // _CONTEXT_STEP * _CONTEXT_STEP, pool.workload.longest)
+        text = f"The cache may not hold one request of {limit:,} tokens. Lower the limit."
+        yield finding(setting("max_length", sure), text, stops_start=pool.engine == "vllm")
+    rate, batch = loaded.curve.most_at(speed)
+    asked_speed = loaded.question.service.targets.speed
+    if pool.fits and (blocks := _too_few_blocks(loaded)):
+        text = (
+            f"vLLM needs a state block for each of {running.deployment.batch:,} sequences, and "
+            f"about {blocks:,} fit. Lower the cap."
+        )
+        yield finding(cap(batch if rate and asked_speed else pool.batch), text, stops_start=True)
+    elif rate and asked_speed and pool.speed and pool.speed < asked_speed:
+        text = f"Cap the batch, to keep {asked_speed:g} tok/s when full."
+        yield finding(cap(batch), text, capacity_change=rate / pool.requests_per_s_per_replica - 1)
+    if running.arguments.has("no_prefix_cache") and pool.role != "decode":
+        change = Change(flag=running.arguments.flags["no_prefix_cache"], now="", then=None)
+        yield finding(change, "Cache prefixes, if your prompts share any.")
+
+
+def _too_few_blocks(loaded: Loaded) -> int | None:
+    """vLLM checks them against its cap as it captures CUDA graphs."""
+    running = loaded.running
+    if loaded.pool.engine != "vllm" or not running.has_graphs:
+        return None
+    blocks = state_blocks(running.layouts, loaded.pool.role, running.memory_fraction)
+    return int(blocks) if blocks < running.deployment.batch else None
