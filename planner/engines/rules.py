@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.physics.arrays import BoolArray, IntArray
+from planner.physics.cache import packs_entries
 from planner.physics.layouts import Layouts
 from planner.physics.matrices import dtype_of, group_size
 from planner.spec.choices import Dtype, Role
@@ -261,7 +262,8 @@ def transfer_kinds(layouts: Layouts, *, across_types: bool) -> IntArray:
     # A 4-bit cache is packed for its TP, and cannot be cut again.
     packed_for = layouts.tp * layouts.has("kv_dtype", "fp4")
     settings = layouts.engine, layouts.weight_dtype, layouts.kv_dtype, layouts.draft_tokens
-    return np.asarray(np.ravel_multi_index((site, *settings, packed_for), (2000, 8, 8, 8, 32, 64)))
+    kinds = site, *settings, packed_for, packs_entries(layouts).astype(int)
+    return np.asarray(np.ravel_multi_index(kinds, (2000, 8, 8, 8, 32, 64, 2)))
 
 
 def pair_refusal(prefill: Deployment, decode: Deployment) -> str | None:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from planner.physics.arrays import FloatArray, Number
+from planner.physics.arrays import BoolArray, FloatArray, Number
 from planner.physics.attention import AttentionShard, attention_shard
 from planner.physics.layouts import Layouts, of_first_row
 from planner.physics.matrices import stored_bytes
@@ -110,6 +110,14 @@ def _caches(
         )
     if shard.local_tokens:
         yield LayerCache(layers, np.asarray(entry), 0, shard.local_tokens, is_recurrent=False)
+
+
+def packs_entries(layouts: Layouts) -> BoolArray:
+    """Whether the engine keeps entries in a form of its own, which only its like can read."""
+    model = layouts.model
+    shards = (attention_shard(kind, model.hidden, 1) for kind in model.attentions)
+    packs = of_first_row(layouts, "kv_cache", "both", lambda row: bool(row.packed), 0) > 0
+    return np.asarray(packs & any(shard.packable_rope is not None for shard in shards))
 
 
 def cache_line(layouts: Layouts, context: Number, longest: Number) -> CacheLine:

@@ -119,7 +119,9 @@ def test_a_varied_case_is_the_plan_with_that_option(cli, name):
     varied = f"{name}{'.h100' * is_by_gpu(name)}={value}"
     line = shlex.join(["whatif", base["model"], *as_typed(given), "--vary", varied, "--json"])
     (case,) = planner.WhatIf.model_validate(cli(line).json).cases
-    plan = planner.plan(**with_sample(name))
+    asked = with_sample(name)
+    # A grid sizes a log for its busiest minute, as `plan` does where it cannot replay.
+    plan = planner.plan(**asked, export="model.mps" if asked.get("trace") else None)
     assert {key: getattr(case, key) for key in Costed.model_fields} == {
         key: getattr(plan, key) for key in Costed.model_fields
     }

@@ -1,6 +1,10 @@
 import pytest
 
 import planner
+from planner.engines.rules import transfer_kinds
+from planner.physics.layouts import Layouts
+from planner.spec import catalogue
+from planner.spec.deployment import Deployment
 
 WIDE = {"dp": 8, "ep": 8}
 TWO, SINGLE = {"overlap": "two-microbatch"}, {"overlap": "single-batch"}
@@ -80,3 +84,13 @@ def test_the_memory_fraction_has_each_engines_own_meaning():
     assert tenth("vllm") == pytest.approx(7.919, abs=0.005)
     assert tenth("sglang") == pytest.approx((79.19 - 0.25) / 10, abs=0.005)
     assert tenth("trtllm") == pytest.approx((79.19 - 0.25 - 14.99 - 1.89) / 10, abs=0.005)
+
+
+@pytest.mark.parametrize(("model", "pairs"), [("glm-5.2", False), ("deepseek-v3", True)])
+def test_a_packed_cache_does_not_pass_between_generations(model, pairs):
+    # vLLM keeps a sparse-latent FP8 entry in 656 bytes on Hopper, and in 576 on Blackwell.
+    gpus = [catalogue.find_gpu(name) for name in ("h200", "b200")]
+    pools = [Deployment(gpu=gpu.name, tp=8, weight_dtype="fp8", kv_dtype="fp8") for gpu in gpus]
+    layouts = Layouts.of(catalogue.models()[model], gpus, pools)
+    hopper, blackwell = transfer_kinds(layouts, across_types=True)
+    assert (hopper == blackwell) == pairs

@@ -12,10 +12,16 @@ from tests.released.documented import key_paths, pages
 from tests.released.releases import documented
 
 TODAY = pages()
-# Examples that need a step of CHANGELOG.md: the words after which its flags go, and the flags.
+# Examples that CHANGELOG.md changes: the old words, the new ones, and what it says of them.
 UPGRADES = {
     # The page sets two hosts, and with a dense model aggregated the plan takes three.
-    "docs/guides/deploy.md": ("--rate 10 --engine vllm", "--layouts all --no-whole-instances"),
+    "docs/guides/deploy.md": (
+        "--rate 10 --engine vllm",
+        "--rate 10 --engine vllm --layouts all --no-whole-instances",
+        "--layouts all",
+    ),
+    # The page shows a replay that missed for the low cap on the batch, and now passes.
+    "docs/tutorial.md": ("--percentile 99  # exits 1", "--percentile 99", "batch_limit"),
 }
 
 
@@ -24,10 +30,9 @@ def test_a_released_page_can_be_followed(follow, root, page, blocks):
     if blocks == TODAY.get(page):
         pytest.skip("today's page has the same blocks, and tests/test_docs.py runs them")
     if page in UPGRADES:
-        words, flags = UPGRADES[page]
-        changelog = (root / "CHANGELOG.md").read_text("utf-8")
-        assert all(flag in changelog for flag in flags.split())
-        blocks = [(kind, block.replace(words, f"{words} {flags}")) for kind, block in blocks]
+        old, new, step = UPGRADES[page]
+        assert step in (root / "CHANGELOG.md").read_text("utf-8")
+        blocks = [(kind, block.replace(old, new)) for kind, block in blocks]
     follow(blocks)
 
 
