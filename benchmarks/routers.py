@@ -39,7 +39,7 @@ QUESTIONS = {
     "long system prompt": f"{CHAT} rate=7 {SYSTEM}",
     "long system prompt, small batches": f"{LIGHT} rate=4 input=4000 shared_prefix=3000",
     "long system prompt, one turn": f"{CHAT} rate=7 {SYSTEM} turns=1",
-    "DP ranks of one replica": f"{EXPERTS} role=both dp=8 ep=8 rate=2",
+    "DP ranks on one node": f"{EXPERTS} role=both dp=8 ep=8 rate=2",
     "DP ranks on two nodes, long system prompt": f"{EXPERTS} role=both dp=16 ep=16 rate=8 {SYSTEM}",
     "disaggregated": SPLIT,
     "disaggregated, long system prompt": f"{SPLIT} {SYSTEM}",
