@@ -28,6 +28,15 @@ def write_trace(path, count):
     np.savetxt(path, rows, "%.4f,%d,%d", header="seconds,input,output", comments="")
 
 
+def write_hour(path):
+    """20,000 requests in an hour, in stretches whose rates differ up to fivefold."""
+    random = np.random.default_rng(1)
+    arrival = np.cumsum(random.exponential(1 / np.repeat(random.choice([0.5, 1, 1, 2.5], 40), 500)))
+    lengths = (np.ceil(random.lognormal(*log, len(arrival))) for log in ((7, 0.9), (5.3, 0.8)))
+    rows = np.column_stack([arrival * 3600 / arrival[-1], *lengths])
+    np.savetxt(path, rows, "%.3f,%d,%d", header="seconds,input,output", comments="")
+
+
 def timed(label, arguments, saved):
     with saved.open("w") as output:
         seconds, megabytes = run(arguments, output)
@@ -39,6 +48,10 @@ def timed(label, arguments, saved):
 def main(largest):
     with tempfile.TemporaryDirectory() as folder:
         plan, other, trace = (Path(folder, name) for name in ("plan.json", "other.json", "t.csv"))
+        write_hour(trace)
+        for service in ("qwen3-8b --gpu h100", "qwen3-32b --gpu h100", "deepseek-v3 --gpu h200"):
+            asked = f"plan {service} --speed 30 --ttft 2s --trace {trace} --json"
+            timed(f"An hour's log, {service}", asked, other)
         for rate, saved in ((100, other), (1000, plan), (4000, other)):
             timed(f"p99 at {rate:,} req/s", f"{QUESTION} --rate {rate} --percentile 99", saved)
         timed("p99 with long prompts", f"{QUESTION} --rate 1000 --percentile 99 {LONG}", other)
