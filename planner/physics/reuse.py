@@ -12,8 +12,9 @@ from planner.physics.arrays import BoolArray, FloatArray
 from planner.physics.layouts import Layouts, has_no_table, of_first_row
 from planner.spec.workload import Conversation, Reuse, Workload
 
-REPLY_SPEED = 30.0
-"""Tokens a second. A prefill pool sees no turn of a conversation while its reply is written."""
+REPLY_SPEED = 10.0
+"""Tokens a second. A prefill pool must keep a conversation while its reply is written, which may be
+this slowly. Were it the speed SLO, a looser SLO could cost more."""
 
 _LEAST_NEW = 0.1
 # Real turns differ in length, so a threshold needs room between their matches.

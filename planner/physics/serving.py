@@ -265,9 +265,8 @@ def _sharing(operators: Operators, requests: Requests, batch: Number) -> Serving
     decode_load = plain_load(layouts, requests, batch)
     apart = layouts.prefills_apart
     share = occupied / _share_of_steps(ranks, occupied, window, rounds)
-    # Ranks that take prompts in the same step wait for the longest, up to the step's budget.
+    # Ranks that take prompts in the same step wait for the longest, in this step or in later ones.
     longest = 1 + _excess(requests.fresh_spread, together, np.maximum(ranks * share, 1))
-    longest = np.clip(layouts.step_tokens("both") / (chunk * together), 1, longest)
     mixed_load = replace(
         requests.with_prompts(decode_load, chunk * together * longest),
         sequences=decode_load.sequences * ~apart,

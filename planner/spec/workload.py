@@ -1,5 +1,6 @@
 """The requests that a pool serves, with every default filled in."""
 
+from statistics import NormalDist
 from typing import Annotated, Self
 
 from pydantic import model_validator
@@ -15,6 +16,7 @@ DEFAULT_INPUT = 4000
 DEFAULT_OUTPUT = 1000
 DEFAULT_THINK_TIME = 30.0
 DEFAULT_IMAGE_SIZE = "1024x1024"
+_NINE_IN_TEN = NormalDist().inv_cdf(0.9)
 MAX_IMAGES = 1000
 MAX_TURNS = 10_000
 MOST_CACHED = 0.999
@@ -115,10 +117,8 @@ def workload_of(
     """Fill in the lengths that were left out. A mean context alone sets the prompt's length."""
     limit = model.max_context
     for option, lengths in (("input", input), ("output", output)):
-        if isinstance(lengths, Distribution) and lengths.at(0) > limit:
-            cause = (
-                f"the median is {lengths.at(0):,.0f}, and {model.title} takes at most {limit:,}."
-            )
+        if isinstance(lengths, Distribution) and (long := lengths.at(_NINE_IN_TEN)) > limit:
+            cause = f"one in ten is over {long:,.0f}, and {model.title} takes at most {limit:,}."
             raise InputError(cause, option=option)
     means = [
         round(x.moment(1, limit)) if isinstance(x, Distribution) else x for x in (input, output)

@@ -10,6 +10,7 @@ from planner.console.flags import as_typed
 from planner.question.options import PLAN
 from planner.question.scenario import question_of
 from planner.spec.plan import Costed
+from planner.testing import plan_for
 from tests.api.test_drafts_and_images import EAGLE
 from tests.cli.option_tables import COMMANDS, PAGE, rewritten
 
@@ -120,8 +121,8 @@ def test_a_varied_case_is_the_plan_with_that_option(cli, name):
     line = shlex.join(["whatif", base["model"], *as_typed(given), "--vary", varied, "--json"])
     (case,) = planner.WhatIf.model_validate(cli(line).json).cases
     asked = with_sample(name)
-    # A grid sizes a log for its busiest minute, as `plan` does where it cannot replay.
-    plan = planner.plan(**asked, export="model.mps" if asked.get("trace") else None)
+    # A grid sizes a log for its busiest minute, where `plan` replays it.
+    plan = plan_for(asked.pop("model"), {}, **asked) if "trace" in asked else planner.plan(**asked)
     assert {key: getattr(case, key) for key in Costed.model_fields} == {
         key: getattr(plan, key) for key in Costed.model_fields
     }

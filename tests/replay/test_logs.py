@@ -101,6 +101,40 @@ def test_requests_over_the_models_context_are_not_served(tmp_path):
         planner.plan(trace=log(20), **Q)
 
 
+def test_a_light_log_has_the_batch_and_the_cap_of_its_rate(tmp_path):
+    rows = "".join(f"{n},2000,300\n" for n in range(300))
+    (log := tmp_path / "log.csv").write_text("seconds,input,output\n" + rows)
+    asked = Q | {"model": "qwen3-8b"}
+    (logged,), (steady,) = (
+        planner.plan(**asked, **demand).pools for demand in ({"trace": log}, {"rate": 1, **LENGTHS})
+    )
+    assert logged.batch <= steady.batch < logged.batch_limit == steady.batch_limit
+
+
+def test_export_is_refused_where_replays_choose_the_plan(stray, tmp_path):
+    with pytest.raises(planner.InputError, match="replays choose the plan"):
+        planner.plan(trace=stray, export=tmp_path / "model.mps", **Q)
+
+
+def test_lengths_that_often_pass_the_models_context_are_refused():
+    with pytest.raises(planner.InputError, match=r"one in ten is over .* at most 40,960"):
+        planner.plan(rate=2, input="p50=30k,p99=120k", **Q)
+
+
+def test_replicas_take_turns_as_behind_the_launched_router(tmp_path):
+    # Every second reply is long, so one of two replicas gets them all.
+    rows = "".join(f"{n / 4},100,{2000 if n % 2 else 2}\n" for n in range(800))
+    (log := tmp_path / "log.csv").write_text("seconds,input,output\n" + rows)
+    plan = planner.plan("qwen3-8b", gpu="h100", engine="vllm", tp=1, rate=1)
+
+    def slow_tpot(replicas):
+        pool = plan.pools[0].model_copy(update={"replicas": replicas})
+        return planner.replay(plan.model_copy(update={"pools": (pool,)}), trace=log).tpot_ms.p90
+
+    assert "round_robin" in planner.launch("qwen3-8b", gpu="h100", rate=9, tp=1).routers[0].argv
+    assert slow_tpot(2) == pytest.approx(slow_tpot(1), rel=0.05)
+
+
 def test_replay_plays_the_plans_log_or_says_that_it_is_gone(stray):
     plan = planner.plan(trace=stray, **Q)
     replay = planner.replay(plan)

@@ -22,7 +22,6 @@ from planner.spec.question import Question
 from planner.spec.replay import MEDIAN, OF_A_LOG, Percentile
 from planner.spec.traffic import Traffic
 
-_MOST_REPLAYED = 100_000
 _NEEDS_LIMIT = "needs a limit: --budget, --max-gpus, --power, or a stock of each GPU type."
 
 
@@ -107,8 +106,11 @@ def _solved(
             cause = "cannot go with --percentile, where replays choose the plan and no model does."
             raise InputError(cause, option="export")
         return _for_tail(first, timing, progress)
-    is_plain = len(questions) == 1 and not (aim.maximize or timing.is_measured or export)
-    if is_plain and _can_be_replayed(first.service.traffic):
+    is_plain = len(questions) == 1 and not (aim.maximize or timing.is_measured)
+    if is_plain and _has_arrivals(first.service.traffic):
+        if export is not None:
+            cause = "cannot go with a log of requests, where replays choose the plan. Give --rate."
+            raise InputError(cause, option="export")
         found = _for_tail(first.with_targets(percentile=OF_A_LOG), timing, progress)
         # The targets stay as they were asked. The plan's `tail` has the percentile.
         return found.model_copy(update={"services": (first.at_peak(1).service,)})
@@ -129,10 +131,9 @@ def _solved(
     return cheapest_plan(questions, timing, progress, write)
 
 
-def _can_be_replayed(traffic: Traffic | None) -> bool:
-    """Totals have no arrivals to replay, and a search on a long log would take minutes."""
-    log = log_of(traffic) if traffic and traffic.trace else None
-    return isinstance(log, Trace) and len(log) <= _MOST_REPLAYED
+def _has_arrivals(traffic: Traffic | None) -> bool:
+    """Totals have none to replay."""
+    return bool(traffic and traffic.trace and isinstance(log_of(traffic), Trace))
 
 
 def _for_tail(question: Question, timing: Timing, progress: Progress | None) -> Plan:

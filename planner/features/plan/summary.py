@@ -48,6 +48,7 @@ def summary(plan: Plan, typed: Sequence[str]) -> Facts:
             ("rent", renting.in_full(plan)),
             ("needs", renting.needs(plan)),
             ("context", _context(plan)),
+            ("refused", _refused(plan)),
             ("size" if month is None else "bill", "; ".join(filter(None, [monthly, each, full]))),
             ("", "the cost per output token includes the prompts" if has_prompts else None),
             ("", bill.token_prices(plan)),
@@ -84,6 +85,15 @@ def _context(plan: Plan) -> str | None:
             "ask for more with --max-length"
         )
     return None
+
+
+def _refused(plan: Plan) -> str | None:
+    seen = plan.tail.replayed if plan.tail else None
+    if not seen or seen.completed == seen.requests:
+        return None
+    limit = plan.context_limits.get(plan.services[0].name)
+    over = f"over {limit:,} tokens" if limit else "too long"
+    return f"{seen.requests - seen.completed:,} of the {seen.requests:,} requests are {over}"
 
 
 def _limit(plan: Plan) -> str | None:

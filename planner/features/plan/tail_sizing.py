@@ -72,7 +72,7 @@ def tail_plan(
         if for_mean is None:
             return answer(solver)
         return finished(solver, solver.empty_plan("unknown"), reason=search.why_none())
-    plan = trials.plan(counts)
+    plan = trials.at_planned_load(counts)
     tail = Tail(
         replayed=trials.latencies(counts),
         for_mean=for_mean and alternative(for_mean, plan),

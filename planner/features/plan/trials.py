@@ -132,6 +132,24 @@ class Trials:
             self._plans[key] = costed([self.question], pools, dict(self._limits.stock), "feasible")
         return self._plans[key]
 
+    def at_planned_load(self, counts: Counts) -> Plan:
+        """The plan with each pool's figures at the least batch that carries the demand with its
+        headroom. The batch that was replayed is its `batch_limit`."""
+        pools = check.joined([self._at_planned_load(*own) for own in counts.items()])
+        return costed([self.question], pools, dict(self._limits.stock), "feasible")
+
+    def _at_planned_load(self, shape: Deployment, replicas: int) -> Pool:
+        busy = replace(self._limits, rate=self.busy_rate)
+
+        def at(batch: int) -> Pool:
+            return self._pool(shape.model_copy(update={"batch": batch}), replicas)
+
+        def is_enough(batch: int) -> bool:
+            return not {"demand", "first_token"} & set(check.broken(at(batch), busy))
+
+        least = 1 + bisect_left(range(1, shape.batch), True, key=is_enough)
+        return at(least).model_copy(update={"batch_limit": shape.batch})
+
     def keeps_shared_limits(self, counts: Counts) -> bool:
         broken = check.broken_by_plan(self.plan(counts), {self.question.service.name: self._limits})
         return not set(broken) & set(SHARED)

@@ -101,7 +101,7 @@ def tail_facts(plan: Plan, tail: Tail) -> Iterator[tuple[str, str]]:
     least = words.hourly(plan.lower_bound or 0) + " an hour"
     least = least if plan.cost_per_hour is not None else f"{plan.lower_bound:,.0f} GPUs"
     yield "proven", f"nothing under {least} carries even the mean load at this speed"
-    if tail.for_mean and (mean := tail.mean_replayed):
+    if tail.for_mean and (mean := tail.mean_replayed) and mean != seen:
         times = {"first token": mean.ttft_ms.judged, "each later token": mean.tpot_ms.judged}
         judged = listed(
             [f"{name} {duration(ms)}" for name, ms in times.items() if ms]
@@ -111,5 +111,5 @@ def tail_facts(plan: Plan, tail: Tail) -> Iterator[tuple[str, str]]:
         met = _meeting(mean)
         bill += f", batch {' + '.join(f'{pool.batch:,}' for pool in tail.for_mean.pools)}"
         yield "for the mean", f"{bill}: at p{mean.percentile:g}, {judged}; {met}"
-    if tail.extra_cost is not None:
+    if tail.extra_cost:
         yield "the tail costs", f"{tail.extra_cost:+.0%} over sizing for the mean"

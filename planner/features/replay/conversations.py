@@ -33,14 +33,15 @@ def in_conversations(
     turns = Turns.of(conversation, workload.input, workload.output)
     output = np.resize(requests.output, earlier + count)
     size = np.maximum(requests.input[whose % count] - turns.shared, 1)
-    size = size / (workload.input - turns.shared)
+    size = size / size.mean()
     own = size * (turns.new + turn * (turns.new + turns.kept))
-    kept = np.minimum(size * turns.kept, output)
+    # A prompt's history is of real replies, so a turn leaves all that the next one repeats.
+    kept = size * turns.kept
 
     block = max((workload.input + workload.output) // _BLOCKS_OF_A_REQUEST, 1)
     shared, read, ends = (
         np.rint(np.minimum(turns.shared + tokens, workload.longest) / block).astype(np.int64)
-        for tokens in (0 * own, own + kept, own + output)
+        for tokens in (0 * own, own + kept, own + np.maximum(kept, output))
     )
     row = np.repeat(np.arange(len(ends)), ends)
     place = np.arange(len(row)) - np.repeat(np.cumsum(ends) - ends, ends)

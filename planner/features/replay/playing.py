@@ -206,10 +206,6 @@ def _assumptions(
         yield "The spare replicas are down."
     if confidence := service.targets.confidence:
         yield f"Steps are as slow as the plan's {confidence:.0%} confidence allows for."
-    follows = ""
-    if served.prefixes:
-        follows = "the rank that has its prefix, where the router can, or else to "
-    yield f"Each request goes to {follows}the least busy replica."
     yield "Steps take the times that the plan predicts, so they share its error."
 
 

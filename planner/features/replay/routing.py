@@ -22,8 +22,9 @@ _SWEEP = 8
 
 
 class Phase:
-    """The engines of one role. A request goes to the one with the least work for its capacity,
-    unless another has its prefix and is not too busy."""
+    """The engines of one role, behind the router that is launched. They take requests in turn, by
+    their capacity. A router that follows prefixes sends a request to the one that has its prefix,
+    unless that is too busy, and otherwise to the one with the least work."""
 
     def __init__(self, pools: Pools, ledger: Ledger) -> None:
         self.engines = [
@@ -35,6 +36,7 @@ class Phase:
         servers = [server for server, _ in pools]
         self.most_tokens = min(min(s.room - s.state - s.accepted, s.max_length) for s in servers)
         self._is_routed_by_prefix = all(server.is_routed_by_prefix for server in servers)
+        self._takes_turns = not any(server.is_routed_by_load for server in servers)
         self._ledger, self._homes = ledger, dict[int, tuple[int, int]]()
         self._prefixes = ledger.prefixes if self.engines[0].caches else None
         if self._prefixes:
@@ -82,7 +84,9 @@ class Phase:
 
     def count(self, number: int, request: int, sign: int) -> None:
         engine = self.engines[number]
-        self._work[number] += sign * engine.work(request)
+        if self._takes_turns and sign < 0:
+            return
+        self._work[number] += 1 if self._takes_turns else sign * engine.work(request)
         load = self._loads[number] = self._work[number] / engine.server.weight
         heappush(self._idlest, (load, number))
         if len(self._idlest) > _SWEEP * len(self._loads):

@@ -48,6 +48,7 @@ class Server:
     copy_time: float = 0.0
     """Seconds for a token to come from host memory."""
     is_routed_by_prefix: bool = True
+    is_routed_by_load: bool = True
     finds_logged_hits: bool = True
 
     def kv_transfer_time(self, tokens: float) -> float:
@@ -91,6 +92,7 @@ class Server:
             host_room=one(host_bytes(layouts, workload)) / cached_bytes,
             copy_time=one(copy_time(layouts, workload)),
             is_routed_by_prefix=is_routed,
+            is_routed_by_load=is_routed and role != "decode" and workload.prefix_hit > 0,
             finds_logged_hits=is_routed or not workload.needs_routing,
         )
         if role != "prefill":
