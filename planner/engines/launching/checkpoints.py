@@ -11,6 +11,7 @@ from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
 from planner.spec.model import Chat, Model, Parsers, Variant, VllmParsers, is_usable
 from planner.spec.plan import Pool
+from planner.spec.redaction import without_logins
 from planner.spec.support import stored_form
 
 _WIDTHS = {"bf16": 16, "fp8": 8, "fp4": 4, "int4": 4, "int8": 8}
@@ -28,9 +29,25 @@ class Weights:
     remote_code: bool = False
 
 
+def refuse_login(source: str | None, option: str | None = None) -> None:
+    """Commands are printed, saved and shown by `ps`, so they hold no secret."""
+    if source and without_logins(source) != source:
+        cause = (
+            "the address of a checkpoint or a draft has a login or a query, which the commands "
+            "would show. Leave it out, and give the server its credentials in the environment."
+        )
+        raise InputError(cause, option=option)
+
+
+def refuse_logins(model: Model) -> None:
+    for own in (model, model.draft, *model.variants, *model.siblings):
+        refuse_login(own.source if own else None)
+
+
 def weights_of(
     pool: Pool, model: Model, gpu: Gpu, given: str | None, variables: Variables
 ) -> Weights:
+    refuse_logins(model)
     checkpoint, quantize = _published(pool, model, gpu)
     if given and given != checkpoint:
         checkpoint, quantize = given, False
