@@ -273,3 +273,51 @@ def test_vllm_stops_where_its_cap_is_over_its_state_blocks(tmp_path, flags, stop
     found = faults(flags)
     assert [change.flag for change in found] == ["--max-num-seqs"] * stops
     assert not any(faults(f"{change.flag} {change.then}") for change in found)
+
+
+CAPPED = "vllm serve Qwen/Qwen3-32B -tp 2 --max-num-seqs %s"
+
+
+@pytest.mark.parametrize(
+    "asked", [{"rate": 3}, {"rate": 3, "speed": 40}, {"rate": 0.5}, {"users": 60}], ids=str
+)
+def test_a_cap_that_keeps_the_traffic_out_is_raised_first(cli, asked):
+    asked = {"gpu": "h100", "replicas": 2, **asked}
+    audit = planner.audit(CAPPED % 3, **asked)
+    raised = audit.keep_if_raised
+    (cap,) = raised.caps
+    assert audit.held_speed == pytest.approx(asked.get("speed", 20), rel=0.25)
+    assert audit.cheaper.services[0].targets.speed == audit.held_speed
+    assert raised.replicas < audit.keep.replicas
+    options = " ".join(f"--{name} {value}" for name, value in asked.items())
+    first = cli(f"audit '{CAPPED % 3}' {options}").stdout.split("\n\n")[1]
+    assert first.startswith("Raise the cap")
+    assert f"Set --max-num-seqs {cap.then} (now 3)." in first
+    mended = planner.audit(CAPPED % cap.then, **asked)
+    assert mended.pools[0].batch == int(cap.then)
+    assert mended.speed >= audit.held_speed
+    assert mended.keep_if_raised is None
+    if raised.replicas > (2,):
+        assert mended.keep.replicas == raised.replicas
+
+
+@pytest.mark.parametrize(("cap", "asked"), [(3, {"rate": 0.2}), (999, {"rate": 3}), (3, {})])
+def test_a_cap_that_is_not_in_the_way_stays(cap, asked):
+    audit = planner.audit(CAPPED % cap, gpu="h100", replicas=2, **asked)
+    assert audit.keep_if_raised is None
+    assert (audit.held_speed > 50) == (cap == 3)
+
+
+def test_the_speed_observed_behind_a_low_cap_is_no_target(pages):
+    seen = pages(page(0, 0.0125), page(200, 0.0125, waiting=700))
+    audit = planner.audit(QWEN + " --max-num-seqs 3", **seen)
+    assert audit.keep_if_raised
+    assert audit.cheaper.services[0].targets.speed == audit.held_speed < 40
+
+
+def test_a_cap_that_keeps_the_speed_is_not_shown_as_a_loss(cli):
+    audit = planner.audit(QWEN, gpu="h100", speed=40)
+    (cap,) = (own for own in audit.findings if own.flag == "--max-num-seqs")
+    assert cap.capacity_change == 0
+    text = cli(f"audit '{QWEN}' --gpu h100 --speed 40").stdout
+    assert text.index("Serve FP8") < text.index("also  Cap the batch")

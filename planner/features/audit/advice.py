@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from planner.features.audit.answer import Audit, Change, Cheaper, Finding, Keep
+from planner.features.audit.answer import Audit, Change, Cheaper, Finding, Keep, KeepIfRaised
 from planner.report import replica, words
 from planner.report.blocks import Facts, Headline, Note, Phrases, Section, Value
 from planner.report.no_plan import no_plan
@@ -29,13 +29,14 @@ def start_up(audit: Audit) -> Section | None:
 
 
 def keeping(audit: Audit) -> Iterator[Headline]:
-    keep, targets = audit.keep, audit.services[0].targets
+    raised, targets = audit.keep_if_raised, audit.services[0].targets
+    keep = raised or audit.keep
     if keep is None:
         if audit.cheaper:
             speed = figure(audit.held_speed)
             yield Headline(f"No number of these replicas gives {speed} tok/s per user", "warning")
         return
-    who = "Users get" if keep.gpus == audit.gpus else "Users then get"
+    who = "Users get" if keep.gpus == audit.gpus and not raised else "Users then get"
     notes = [f"{who} {_experience(keep)}."] if keep.speed or keep.ttft_ms else []
     is_late = bool(targets.ttft_ms and (keep.ttft_ms or 0) > targets.ttft_ms)
     if is_late:
@@ -45,8 +46,10 @@ def keeping(audit: Audit) -> Iterator[Headline]:
             f"If {_experience(fewer)} will do, keep {_counts(audit, fewer)} and save "
             f"{dollars(fewer.saving_per_month or 0)} a month."
         )
-    if _is_short(audit):
-        text = f"Too small for this traffic: it needs {_counts(audit, keep)}"
+    is_short = _is_short(audit, keep)
+    if is_short:
+        text = "It then needs" if raised else "Too small for this traffic: it needs"
+        text += f" {_counts(audit, keep)}"
     elif keep.gpus == audit.gpus:
         total = sum(keep.replicas)
         text = "Keep " + {1: "the one replica", 2: "both replicas"}.get(
@@ -57,13 +60,23 @@ def keeping(audit: Audit) -> Iterator[Headline]:
     else:
         text = f"Keep {_counts(audit, keep)}"
         text += ", though that frees no whole machine" if audit.cost_per_hour else ""
-    yield Headline(text, "warning" if is_late or _is_short(audit) else "good", notes)
+    if raised:
+        text = f"Raise the cap. {text}"
+        notes = [*_caps(audit, raised), *notes]
+        if audit.keep:
+            notes.append(f"With the cap as it is, it needs {_counts(audit, audit.keep)}.")
+    yield Headline(text, "warning" if is_late or is_short or raised else "good", notes)
 
 
-def _is_short(audit: Audit) -> bool:
-    if audit.keep is None:
-        return True
-    return any(n > pool.replicas for n, pool in zip(audit.keep.replicas, audit.pools, strict=True))
+def _caps(audit: Audit, raised: KeepIfRaised) -> Iterator[str]:
+    for pool, cap in zip(audit.pools, raised.caps, strict=True):
+        where = f" on {replica.title(pool).casefold()}" if len(audit.pools) > 1 else ""
+        if cap:
+            yield f"Set {_said(cap)}{where}."
+
+
+def _is_short(audit: Audit, keep: Keep) -> bool:
+    return any(n > pool.replicas for n, pool in zip(keep.replicas, audit.pools, strict=True))
 
 
 def _experience(keep: Keep) -> str:
@@ -94,7 +107,11 @@ def withheld(audit: Audit) -> Note | None:
 
 def findings(audit: Audit) -> Section | Note:
     speed = f" at {figure(audit.held_speed)} tok/s" if audit.speed else ""
-    rows = [row for own in audit.findings if not own.stops_start for row in _rows(audit, own)]
+    # What gains neither requests nor money comes last.
+    ranked = sorted(
+        audit.findings, key=lambda own: not (own.capacity_change or own.saving_per_month)
+    )
+    rows = [row for own in ranked if not own.stops_start for row in _rows(audit, own)]
     if not rows:
         return Note(f"No single flag would carry 3% more requests{speed}.")
     return Section(f"Flags, each by itself: more requests{speed}", [Facts(rows)])
@@ -138,9 +155,9 @@ def _cost(plan: Audit | Cheaper) -> float:
 
 
 def _cost_as_kept(audit: Audit) -> float:
-    if (keep := audit.keep) is None:
+    if (keep := audit.keep_if_raised or audit.keep) is None:
         return math.inf
-    if audit.cost_per_hour is None or _is_short(audit):
+    if audit.cost_per_hour is None or _is_short(audit, keep):
         return _cost(audit) * keep.gpus / (audit.gpus or 1)
     return audit.cost_per_hour - (keep.saving_per_month or 0) / HOURS_A_MONTH
 
@@ -160,11 +177,10 @@ def _asked(plan: Cheaper) -> tuple[str, Value]:
 
 
 def _flags(changes: Sequence[Change]) -> Phrases:
-    def said(change: Change) -> str:
-        if change.then is None:
-            return f"no {change.flag}"
-        return " ".join(
-            filter(None, [change.flag, change.then, change.now and f"(now {change.now})"])
-        )
+    return Phrases(list(map(_said, changes)))
 
-    return Phrases(list(map(said, changes)))
+
+def _said(change: Change) -> str:
+    if change.then is None:
+        return f"no {change.flag}"
+    return " ".join(filter(None, [change.flag, change.then, change.now and f"(now {change.now})"]))

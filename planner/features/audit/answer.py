@@ -44,6 +44,13 @@ class Keep(Spec):
     saving_per_month: float | None
 
 
+class KeepIfRaised(Keep):
+    """The same, once the caps that are too low for the traffic are raised."""
+
+    caps: tuple[Change | None, ...]
+    """For each pool. None where its cap stays."""
+
+
 class Observed(Spec):
     """Means of the finished requests of one metrics page, or of those between two."""
 
@@ -115,6 +122,8 @@ class Audit(Costed, Answer):
     """At `held_speed`. None where no demand is known, or no number of replicas reaches it."""
     keep_if_slower: Keep | None = None
     """At 20 tok/s, where no speed was asked for and that saves more."""
+    keep_if_raised: KeepIfRaised | None = None
+    """Where a low cap is why the traffic is not carried. It is then the first advice."""
     cheaper: Cheaper | None = None
     cheaper_on_same_gpu: Cheaper | None = None
     """Where `cheaper` is on another type."""

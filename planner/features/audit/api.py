@@ -11,7 +11,7 @@ from planner.features.audit.loaded import Loaded
 from planner.features.audit.metrics import observe
 from planner.features.audit.options import ASKED, AUDIT, AuditOptions, Parsed
 from planner.features.audit.running import Running, pools_of, transfers_kv
-from planner.features.audit.scenario import write_scenario
+from planner.features.audit.scenario import refuse_other_file, write_scenario
 from planner.features.audit.services import Service, at_most, services_of
 from planner.features.audit.sources import servers_in
 from planner.features.audit.traffic import (
@@ -53,6 +53,8 @@ def _audited(source: Reference, options: AuditOptions, progress: Progress | None
     refuse_unknown(options, AUDIT)
     asked = {name: value for name, value in options.items() if name in ASKED and value is not None}
     given = parsed(Parsed, {name: value for name, value in options.items() if name not in ASKED})
+    if given["out"]:
+        refuse_other_file(user_path(given["out"]))
     role = AUDIT["role"].parse("role", asked.get("role"))
     services = services_of(pools_of(*servers_in(source), given, role), asked.pop("service", None))
     running, lead = services[0].running, services[0].running[-1]
@@ -80,6 +82,9 @@ def _audited(source: Reference, options: AuditOptions, progress: Progress | None
     plan, pools = loaded_pools(services, questions, timing, demand_of(traffic))
     answer |= deployed(plan, pools)
     if has_traffic or given["out"]:
+        if "speed" not in asked and any(map(keeping.higher_cap, pools[0])):
+            # The observed speed is that of the few whom the cap lets in.
+            traffic = {name: value for name, value in traffic.items() if name != "speed"}
         same = cheaper.like_for_like(pools[0], traffic, answer["held_speed"], observed)
         answer |= _advised(pools[0], same, answer) if has_traffic else {}
         if given["out"]:
@@ -131,6 +136,7 @@ def _advised(
         return found | {"withheld": withheld, "findings": findings}
     found["keep"] = keeping.keep_at(pools, answer["held_speed"])
     found["keep_if_slower"] = keeping.slower(pools, found["keep"])
+    found["keep_if_raised"] = keeping.with_higher_caps(pools, answer["held_speed"])
     running, cost = [own.running for own in pools], answer["cost_per_hour"]
     question = cheaper.question_for(running, options, timing, anywhere=True)
     best = cheaper.cheaper(running, cost, question, timing)

@@ -34,6 +34,13 @@ def as_launched(running: Running, pool: Pool) -> Arguments:
     return arguments_of(pool.engine, process)
 
 
+def cap_change(running: Running, pool: Pool, batch: int) -> Change:
+    then = as_launched(running.changed(batch=batch), pool)
+    return Change(
+        flag=then.flags["batch"], now=running.arguments.text("batch"), then=then.text("batch")
+    )
+
+
 def changes(now: Arguments, then: Arguments, kept: Collection[str] = ()) -> Iterator[Change]:
     for setting in then.flags | now.flags:
         before, after = (_shown(own.values.get(setting)) for own in (now, then))

@@ -5,7 +5,7 @@ from typing import Any
 
 from planner.engines.vllm.memory import state_blocks
 from planner.features.audit.answer import Change, Finding
-from planner.features.audit.changes import as_launched
+from planner.features.audit.changes import as_launched, cap_change
 from planner.features.audit.loaded import Loaded, saving
 
 # The engines' own room differs a little from ours.
@@ -25,7 +25,7 @@ def faults_of(number: int, loaded: Loaded, speed: float) -> Iterator[Finding]:
         return Change(flag=flag, now=now, then=str(then))
 
     def cap(batch: int) -> Change:
-        return setting("batch", as_launched(running.changed(batch=batch), pool).text("batch"))
+        return cap_change(running, pool, batch)
 
     if idle := running.idle_gpus:
         asked = pool.gpus_per_replica + idle
@@ -48,7 +48,8 @@ def faults_of(number: int, loaded: Loaded, speed: float) -> Iterator[Finding]:
         yield finding(cap(batch if rate and asked_speed else pool.batch), text, stops_start=True)
     elif rate and asked_speed and pool.speed and pool.speed < asked_speed:
         text = f"Cap the batch, to keep {asked_speed:g} tok/s when full."
-        yield finding(cap(batch), text, capacity_change=rate / pool.requests_per_s_per_replica - 1)
+        # At that speed it carries the same with the cap as without.
+        yield finding(cap(batch), text, capacity_change=0)
     if running.arguments.has("no_prefix_cache") and pool.role != "decode":
         change = Change(flag=running.arguments.flags["no_prefix_cache"], now="", then=None)
         yield finding(change, "Cache prefixes, if your prompts share any.")

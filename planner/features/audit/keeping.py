@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from planner.features.audit.answer import Keep
+from planner.features.audit.answer import Keep, KeepIfRaised
+from planner.features.audit.changes import cap_change
 from planner.features.audit.loaded import Loaded, saving
 from planner.spec.units import MILLISECOND
 
@@ -31,16 +32,43 @@ def ttft_on(pools: Sequence[Loaded], replicas: Sequence[int]) -> float | None:
 
 def held_speed(pools: Sequence[Loaded]) -> float:
     """The one asked for, or else today's. Where that is not known, users get at least the speed
-    of a full server. A server with no real cap is held to a readable speed that it can reach."""
+    of a full server. A server with no real cap is held to a readable speed that it can reach, and
+    so is one whose cap keeps the traffic out: its users queue for the speed that it shows."""
     asked = pools[-1].question.service.targets.speed
     if speed := asked or speed_on(pools, [own.pool.replicas for own in pools]):
         return speed
     speeds = (
-        max(own.pool.speed, READABLE_SPEED * bool(own.curve.most_at(READABLE_SPEED)[0]))
+        max(_full_speed(own), READABLE_SPEED * bool(own.curve.most_at(READABLE_SPEED)[0]))
         for own in pools
         if own.pool.speed and own.pool.fits
     )
     return rounded_down(min(speeds, default=READABLE_SPEED))
+
+
+def _full_speed(own: Loaded) -> float:
+    curve = own.uncapped.curve if higher_cap(own) else None
+    return (curve.speed(len(curve.points)) if curve else own.pool.speed) or 0
+
+
+def higher_cap(own: Loaded) -> int | None:
+    """The largest batch that fits and keeps the asked or a readable speed, where the pool cannot
+    carry its traffic and would need fewer replicas with that cap."""
+    if own.pool.role == "prefill" or not own.pool.fits or not own.is_overloaded:
+        return None
+    speed = own.question.service.targets.speed or READABLE_SPEED
+    if (batch := own.uncapped.curve.most_at(speed)[1]) <= len(own.curve.points):
+        return None
+    now, then = (one.replicas_at(speed) or math.inf for one in (own, own.capped_at(batch)))
+    return batch if then < now else None
+
+
+def with_higher_caps(pools: Sequence[Loaded], speed: float) -> KeepIfRaised | None:
+    caps = [(own, higher_cap(own)) for own in pools]
+    if not any(batch for _, batch in caps):
+        return None
+    keep = keep_at([own.capped_at(batch) if batch else own for own, batch in caps], speed)
+    flags = (cap_change(own.running, own.pool, batch) if batch else None for own, batch in caps)
+    return KeepIfRaised(**dict(keep), caps=tuple(flags)) if keep else None
 
 
 def keep_at(pools: Sequence[Loaded], speed: float, *, is_slo: bool = False) -> Keep | None:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from planner.features.audit.running import Running
 from planner.physics.datasheet import Datasheet
 from planner.solve.limits import SLACK
 from planner.solve.purchases import Use, bill, rentals_for
+from planner.solve.space import MAX_BATCH
 from planner.spec.plan import Pool
 from planner.spec.question import Offer, Question
 from planner.spec.units import HOURS_A_MONTH
@@ -47,6 +48,18 @@ class Loaded:
     @cached_property
     def curve(self) -> Curve:
         return self.running.curve(self.question, self.timing)
+
+    @cached_property
+    def uncapped(self) -> "Loaded":
+        return self.capped_at(MAX_BATCH)
+
+    def capped_at(self, batch: int) -> "Loaded":
+        """`pool` keeps today's figures."""
+        return replace(self, running=self.running.changed(batch=batch))
+
+    @property
+    def is_overloaded(self) -> bool:
+        return self.demand.is_known and not self._batch_on(self.curve, self.pool.replicas)
 
     def speed_on(self, replicas: int) -> float | None:
         """What users get at the demand. None if there is none, or so many cannot carry it."""

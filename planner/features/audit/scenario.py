@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,43 @@ from planner.features.audit.running import Running
 from planner.question.options import SERVICE, SETTINGS
 from planner.spec import catalogue
 from planner.spec.errors import InputError
-from planner.spec.files import was_read, write_toml
+from planner.spec.files import read_toml, write_toml
 from planner.spec.question import Offer, Question
+
+_TABLES = {"service", "headroom", "layouts", "gpu", "correction"}
+_ALWAYS = {"model", "engine", "weights", "max_length"}
+_SERVICE = _ALWAYS | {
+    *("checkpoint", "checkpoint_weights", "speed", "ttft", "rate", "users", "input", "output"),
+    *("prefix_hit", "offload", "kv", "role", "text_only", "draft", "draft_tokens", "accepted"),
+}
+
+
+def refuse_other_file(out: Path) -> None:
+    """Only an empty file, or a scenario such as `write_scenario` writes, may be replaced."""
+    if not os.path.isfile(out) or not out.stat().st_size:  # noqa: PTH113 (pathlib raises on a long name)
+        return
+    with suppress(InputError):
+        if _is_ours(read_toml(out)):
+            return
+    cause = f"{out} exists, and is not a scenario that audit wrote. Name another file."
+    raise InputError(cause, option="out")
+
+
+def _is_ours(content: Mapping[str, Any]) -> bool:
+    match {"gpu": {}, **content}:
+        case {"service": [dict(service)], "gpu": dict(gpus)}:
+            return (
+                content.keys() <= _TABLES
+                and _ALWAYS <= service.keys() <= _SERVICE
+                and all(isinstance(own, dict) and own.keys() <= {"price"} for own in gpus.values())
+            )
+    return False
 
 
 def write_scenario(
     out: Path, lead: Running, question: Question, traffic: Mapping[str, Any]
 ) -> None:
-    if was_read(out):
-        raise InputError("is one of the question's own files. Name another.", option="out")
+    refuse_other_file(out)
     content: dict[str, Any] = {"service": [_service(lead, question, traffic)]}
     settings = {"headroom": question.service.targets.headroom, "layouts": question.layouts}
     content |= {key: own for key, own in settings.items() if own != SETTINGS[key].default}
@@ -28,7 +57,8 @@ def write_scenario(
         }
     if question.correction:
         content["correction"] = question.correction.model_dump(exclude_defaults=True)
-    write_toml(out, content, "The traffic of an audited deployment. Run: planner plan THIS_FILE")
+    comment = "The traffic of an audited deployment. Run: planner plan THIS_FILE"
+    write_toml(out, content, comment, revises=True)
 
 
 def _service(lead: Running, question: Question, traffic: Mapping[str, Any]) -> dict[str, Any]:
