@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
+from planner.spec.redaction import without_logins
+
 WARNING = "Warning: "
 """Marks an assumption that is probably not what the user meant."""
 
@@ -13,6 +15,8 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the place, the cause and the way out."""
 
     def __init__(self, cause: str, *, place: str | None = None, option: str | None = None) -> None:
+        # An address that was given in place of a file may hold a password.
+        cause, place = without_logins(cause), place and without_logins(place)
         # An option is kept apart from other places: the command line spells it as a flag.
         self.cause, self.place, self.option = cause, place, option
         where = option or place

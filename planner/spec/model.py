@@ -10,6 +10,7 @@ from planner.spec.base import FormatVersion, Keyword, Name, Spec, one_of
 from planner.spec.choices import Dtype
 from planner.spec.errors import shortened
 from planner.spec.layers import Absent, Attention, Experts, LayerGroup, SparseLatent
+from planner.spec.redaction import without_logins
 from planner.spec.units import Dimension, Tokens, whole
 from planner.spec.vision import Vision
 
@@ -90,6 +91,8 @@ def is_usable(checkpoint: str) -> bool:
 def _usable(checkpoint: str) -> str:
     if not is_usable(checkpoint):
         raise ValueError("is neither a Hugging Face id nor a folder.")
+    if without_logins(checkpoint) != checkpoint:
+        raise ValueError("has a login or a query, which answers would show. Leave it out.")
     return checkpoint
 
 

@@ -36,6 +36,9 @@ def test_a_scenario_with_a_login_is_refused(tmp_path, key):
     text = f'[[service]]\nmodel = "qwen3-8b"\n{key} = "{SECRET[0]}"\n'
     (path := tmp_path / "s.toml").write_text(text)
     refusal(path, **ASKED)
+    with pytest.raises(planner.InputError) as caught:
+        planner.plan(path, **ASKED)
+    assert "hunter2" not in str(caught.value)
 
 
 def test_a_saved_plan_with_a_login_is_refused(tmp_path):

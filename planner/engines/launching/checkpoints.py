@@ -39,15 +39,9 @@ def refuse_login(source: str | None, option: str | None = None) -> None:
         raise InputError(cause, option=option)
 
 
-def refuse_logins(model: Model) -> None:
-    for own in (model, model.draft, *model.variants, *model.siblings):
-        refuse_login(own.source if own else None)
-
-
 def weights_of(
     pool: Pool, model: Model, gpu: Gpu, given: str | None, variables: Variables
 ) -> Weights:
-    refuse_logins(model)
     checkpoint, quantize = _published(pool, model, gpu)
     if given and given != checkpoint:
         checkpoint, quantize = given, False

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Unpack
 
-from planner.engines.launching.checkpoints import refuse_login, refuse_logins, with_checkpoint
+from planner.engines.launching.checkpoints import refuse_login, with_checkpoint
 from planner.engines.launching.memory import longest_request
 from planner.engines.soundness import checked_layouts
 from planner.features.launch.formats import launch_as
@@ -21,7 +21,6 @@ from planner.spec.launch import Launch
 from planner.spec.model import is_usable
 from planner.spec.plan import Plan
 from planner.spec.question import Question
-from planner.spec.redaction import without_logins
 from planner.spec.workload import with_max_length
 
 _CONFIG_KEYS = ("model_type", "architectures", "hidden_size")
@@ -50,24 +49,6 @@ def launch(
     `listen` gives the address of a front door, which checks an API key.
     """
     target = Target.of(format, image, namespace, rdma_resource, listen)
-    try:
-        return _launched(source, target, checkpoint, maximize, percentile, options)
-    except InputError as error:
-        # An address given in place of a file would be named in full.
-        cause, place = without_logins(error.cause), error.place and without_logins(error.place)
-        if (cause, place) == (error.cause, error.place):
-            raise
-        raise InputError(cause, place=place, option=error.option) from None
-
-
-def _launched(
-    source: Plan | Reference,
-    target: Target,
-    checkpoint: Checkpoints | None,
-    maximize: str | None,
-    percentile: Amount | None,
-    options: PlanOptions,
-) -> Launch:
     refuse_login(str(options.get("draft") or ""), "draft")
     if isinstance(source, Plan) or _is_saved(source):
         max_length = options.pop("max_length", None)
@@ -112,8 +93,6 @@ def _for_checkpoints(
     given: Checkpoints | None, questions: tuple[Question, ...]
 ) -> tuple[Question, ...]:
     """A checkpoint that is given has the plan's dtype already."""
-    for question in questions:
-        refuse_logins(question.model)
     by_service = dict(_pairs(given, [question.service.name for question in questions]))
     return tuple(
         question.model_copy(update={"model": with_checkpoint(question.model, checkpoint)})
