@@ -42,6 +42,9 @@ def refuse_login(source: str | None, option: str | None = None) -> None:
 def weights_of(
     pool: Pool, model: Model, gpu: Gpu, given: str | None, variables: Variables
 ) -> Weights:
+    # A saved plan may have been edited.
+    for own in (model, model.draft, *model.variants, *model.siblings):
+        refuse_login(own.source if own else None)
     checkpoint, quantize = _published(pool, model, gpu)
     if given and given != checkpoint:
         checkpoint, quantize = given, False
