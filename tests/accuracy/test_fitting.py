@@ -54,7 +54,9 @@ def test_a_prediction_never_reads_its_rows_measurements(tmp_path):
 def test_validate_and_estimate_are_one_model(tmp_path):
     spread = {"input_tokens": 5000, "output_tokens": 625, "length_spread": 0.4}
     (row,) = predicted(tmp_path, LOADS[6] | spread)
-    estimate = planner.estimate("llama-3.1-8b", gpu="h100", batch=16, input=4000, output=500)
+    # Prompts that are drawn evenly from 3,000 to 5,000 tokens.
+    lengths = {"input": {"mean": 4000, "sd": 2000 / 12**0.5}, "output": 500}
+    estimate = planner.estimate("llama-3.1-8b", gpu="h100", batch=16, **lengths)
     assert (row.tpot_ms, row.ttft_ms) == pytest.approx((estimate.tpot_ms, estimate.ttft_ms))
     assert (row.tpot_low_ms, row.tpot_high_ms) == pytest.approx(estimate.ranges["tpot_ms"])
 

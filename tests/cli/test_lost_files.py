@@ -53,6 +53,9 @@ def test_every_command_that_writes_a_file_is_tried():
 )
 def test_no_output_replaces_an_input(cli, command, flag):
     question, inputs = QUESTIONS[command]
+    if flag == "--export":
+        # Replays choose the plan for a log of requests, so only totals have a model to write.
+        Path("log.csv").write_text("t_s,requests,in,out\n0,5,900,90\n60,5,900,90\n")
     if command == "replay":
         plan = planner.plan("qwen3-8b", gpu="h100", rate=1, role="both", engine="vllm")
         Path("plan.json").write_text(plan.model_dump_json())
@@ -60,7 +63,8 @@ def test_no_output_replaces_an_input(cli, command, flag):
         before = Path(name).read_bytes()
         result = cli(f"{command} {question} {flag} ./{name}")
         assert (result.exit_code, Path(name).read_bytes()) == (2, before)
-        assert "own files" in result.stderr or "is no calibration" in result.stderr
+        causes = ("own files", "is no calibration", "is not a scenario that audit wrote")
+        assert any(cause in result.stderr for cause in causes)
 
 
 def test_an_input_is_known_under_another_name(cli):

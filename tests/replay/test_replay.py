@@ -146,7 +146,8 @@ def test_a_prefill_pool_has_room_for_the_longest_prompt_of_its_trace(shared_data
     assert planner.replay(plan, trace=trace).completed == 2000
 
 
-@pytest.mark.parametrize(("ttft", "gpus"), [(None, 1), ("2s", 3)])
+# Taking turns, three GPUs reach 98.9% at best over a grid of batches and chunks on both engines.
+@pytest.mark.parametrize(("ttft", "gpus"), [(None, 1), ("2s", 4)])
 def test_the_search_finds_the_small_batches_and_chunks_that_hold_a_tail(shared_data, ttft, gpus):
     trace = shared_data / "samples/azure_2023_code.csv"
     plan = planner.plan("qwen3-8b", gpu="h100", speed=30, ttft=ttft, trace=trace, percentile=99)
