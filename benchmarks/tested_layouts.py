@@ -61,8 +61,6 @@ TWO_NODES = [
     # sgl-project/sglang: docs/basic_usage/deepseek_v3.md
     ("SGLang's docs", {"engine": "sglang", "tp": 8, "dp": 2}),
 ]
-# The recipes name a model that the catalogue lacks.
-_CONFIGS = {"deepseek-v4-pro": "configs/deepseek-ai--DeepSeek-V4-Pro"}
 _WAYS = ("tp", "dp", "ep", "pp")
 
 model_of, gpu_of = cache(resolve_model), cache(catalogue.find_gpu)
@@ -95,7 +93,7 @@ def shown(data):
     for name, source in SOURCES.items():
         folder = (data / name).parent
         for row in rows_of(data / name):
-            model = model_of(_CONFIGS.get(row["model"], row["model"]), folder)
+            model = model_of(row["model"], folder)
             gpu, prompt = gpu_of(row["gpu"], folder), int(float(row["input_tokens"] or 0))
             yield from ((source, model, gpu, pool, prompt) for pool in pools_of(row, model))
     for source, settings in PUBLISHED:

@@ -42,8 +42,8 @@ def test_plan_starts_with_six_options(cli):
     ("typed", "offered"),
     [
         ("fro", "frontier"),
-        ("plan deeps", "deepseek-v3 deepseek-v4-flash deepseek-chat"),
-        ("estimate deeps", "deepseek-v3 deepseek-v4-flash"),
+        ("plan deeps", "deepseek-v3 deepseek-v4-flash deepseek-v4-pro deepseek-chat"),
+        ("estimate deeps", "deepseek-v3 deepseek-v4-flash deepseek-v4-pro"),
         ("plan qwen3-8b --max-g", "--max-gpus"),
         ("plan qwen3-8b --gpu h100,h1", "h100,h100-nvl h100,h100-pcie"),
         ("plan qwen3-8b --role s", "split"),

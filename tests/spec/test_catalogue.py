@@ -11,6 +11,7 @@ PUBLISHED = {
     "deepseek-v3": (671, 37),
     "kimi-k2.5": (1000, 32),
     "deepseek-v4-flash": (284, None),
+    "deepseek-v4-pro": (1600, 49),
     "kimi-k3": (2800, 104),
     "glm-5": (744, None),
     "glm-5.2": (743, None),

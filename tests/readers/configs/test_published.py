@@ -26,6 +26,7 @@ PUBLISHED = {
     "deepseek-ai--DeepSeek-V3": 671,
     "deepseek-ai--DeepSeek-V3.2": 671,
     "deepseek-ai--DeepSeek-V4-Flash": 284,
+    "deepseek-ai--DeepSeek-V4-Pro": 1600,
     "google--gemma-4-26B-A4B": 25.2,
     "meta-llama--Llama-4-Scout-17B-16E-Instruct": 109,
     "meta-llama--Meta-Llama-3.1-405B": 405,
