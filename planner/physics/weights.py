@@ -113,12 +113,22 @@ def weight_bytes(layouts: Layouts) -> FloatArray:
         places = places - held
     if not layouts.draft_tokens.any():
         return np.asarray(total)
-    draft = _layer_bytes(layouts, model.draft_layer, model.weights.quantized_drafts)
+    draft = np.where(
+        layouts.per_weight_dtype(lambda weights: _quantizes_drafts(model, weights)),
+        _layer_bytes(layouts, model.draft_layer),
+        _layer_bytes(layouts, model.draft_layer, quantized=False),
+    )
     if model.eagle:
         ends = sum(matrix_bytes(layouts, matrix) for matrix in eagle_ends(model, layouts.tp))
         return np.asarray(total + draft_layers(layouts) * draft + ends * (layouts.draft_tokens > 0))
     joiner = matrix_bytes(layouts, Matrix(None, model.hidden, 2 * model.hidden))
     return np.asarray(total + draft_layers(layouts) * (draft + joiner))
+
+
+def _quantizes_drafts(model: Model, weights: Dtype) -> bool:
+    """A published conversion may leave the draft layers in 16 bits."""
+    converted = (v.quantized_drafts for v in model.variants if v.dtype == weights)
+    return model.weights.quantized_drafts and (weights == model.weights.dtype or all(converted))
 
 
 def eagle_ends(model: Model, tp: Number) -> tuple[Matrix, ...]:

@@ -268,3 +268,10 @@ def test_vllms_sparse_workspace_grows_with_the_context_limit():
         for limit in (8192, 8192 + 163_840)
     )
     assert (short - long) * GIB == pytest.approx(5 * 163_840 * 576 * 2)
+
+
+def test_a_conversion_that_leaves_the_draft_in_16_bits_weighs_as_its_checkpoint():
+    layout = {"gpu": "b200", "tp": 8, "engine": "sglang", "draft_tokens": 3}
+    converted = planner.estimate("glm-5.2", weights="fp4", **layout).memory
+    published = planner.estimate("nvidia/GLM-5.2-NVFP4", **layout).memory
+    assert converted.weights_gib == pytest.approx(published.weights_gib, abs=0.01)
