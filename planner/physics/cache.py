@@ -56,6 +56,8 @@ class LayerCache:
     is_recurrent: bool
     pending_bytes: float = 0
     """What each token of a step keeps until it is compressed."""
+    index_bytes: Number = 0
+    """The part of `token_bytes` that is an indexer's keys."""
 
     @property
     def slides(self) -> bool:
@@ -107,9 +109,18 @@ def _caches(
             shard.kept_tokens,
             isinstance(attention, Linear),
             shard.pending_bytes,
+            shard.indexed_bytes(value_bytes),
         )
     if shard.local_tokens:
         yield LayerCache(layers, np.asarray(entry), 0, shard.local_tokens, is_recurrent=False)
+
+
+def index_share(layouts: Layouts) -> FloatArray:
+    """The share of a token's cache that is indexers' keys."""
+    caches = layer_caches(layouts)
+    whole = sum(cache.layers * cache.token_bytes for cache in caches)
+    index = sum(cache.layers * cache.index_bytes for cache in caches)
+    return np.asarray(index / np.maximum(whole, 1))
 
 
 def packs_entries(layouts: Layouts) -> BoolArray:

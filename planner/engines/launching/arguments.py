@@ -209,6 +209,10 @@ class Settings:
     draft_tokens: int = 0
     host_bytes: float = 0
     """The host memory in which each GPU keeps prefixes."""
+    host_omits_index: bool = False
+    """Whether indexers' keys get host memory on top of that."""
+    host_ratio: float = 0
+    """Where no size is given: that memory over the GPU's own cache."""
     has_all_to_all: bool = True
     """False where it gathers tokens although a plan of its layout might not."""
 

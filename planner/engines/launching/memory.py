@@ -37,6 +37,8 @@ class MemorySettings:
     """Keys of TensorRT-LLM's `kv_cache_config`."""
     batch: int | None = None
     """The cap of one DP rank, if not the pool's batch."""
+    room: float = 0
+    """The bytes of cache that the fraction leaves on a GPU."""
     spare_slots: int = 0
     """A rank's further requests, whose KV cache may still be in transit."""
 
@@ -102,8 +104,10 @@ class _Cache:
         layouts, load = self._layouts, replace(self._load, limit=context)
         batch, slots = self._pool.batch, self._slots(context)
         fraction, notes = self._fraction(context, slots), tuple(self._notes(context))
-        spare = slots - self._batch
-        settings = MemorySettings(context, fraction, notes, batch=batch, spare_slots=spare)
+        spare, room = slots - self._batch, one(self._budget(context, fraction).room)
+        settings = MemorySettings(
+            context, fraction, notes, batch=batch, room=room, spare_slots=spare
+        )
         if self._pool.engine == "sglang":
             flags = Pools(layouts, load).flags(slots)
             notes = (*settings.notes, *_pool_notes(flags))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from planner.engines.launching.parts import Front, Server, Site, Traffic
 from planner.engines.launching.words import THIS_MACHINE, above_one, flags
+from planner.engines.sglang.memory import offload_flags
 from planner.spec.launch import Process
-from planner.spec.units import GIGA
 
 VERSION = "SGLang 1.0.1"
 
@@ -147,8 +147,7 @@ def _features(server: Server) -> dict[str, object]:
             "--speculative-eagle-topk": 1,
             "--speculative-num-draft-tokens": pool.draft_tokens + 1,
         }
-    if gigabytes := int(server.host_bytes / GIGA):
-        features |= {"--enable-hierarchical-cache": True, "--hicache-size": gigabytes}
+    features |= offload_flags(server.layouts, server.host_bytes, server.memory.room)
     if pool.role != "both":
         features["--disaggregation-mode"] = pool.role
     return features

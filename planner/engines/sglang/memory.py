@@ -1,5 +1,6 @@
 """How SGLang spends memory, and divides its cache into pools by the kind of layer."""
 
+import math
 from dataclasses import replace
 from functools import reduce
 
@@ -8,7 +9,7 @@ import numpy as np
 from planner.engines.rules import has_latent_attention
 from planner.physics.arrays import BoolArray, FloatArray, Number, one
 from planner.physics.budget import Budget, CacheLoad, growth_lines, most_fraction
-from planner.physics.cache import CacheLine, layer_caches
+from planner.physics.cache import CacheLine, index_share, layer_caches
 from planner.physics.footprint import ALL_TO_ALL_BYTES, Footprint, footprint
 from planner.physics.layouts import LARGE_GPU_BYTES, Layouts
 from planner.physics.matrices import ACTIVATION_BYTES, matrix_bytes, vocabulary_matrix
@@ -17,7 +18,7 @@ from planner.spec.choices import Role
 from planner.spec.gpu import Gpu
 from planner.spec.layers import Compressed, KeyValue, Linear, Sliding
 from planner.spec.model import Model
-from planner.spec.units import MIB
+from planner.spec.units import GIGA, MIB
 
 _DEFAULT_STATE_RATIO = 0.9
 _DEFAULT_SLIDING_RATIO = 0.8
@@ -169,6 +170,19 @@ def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
 def environment(gpu: Gpu) -> dict[str, str]:
     """AITER would cut the fraction by 15% for a workspace that the budget has already counted."""
     return {"SGLANG_AITER_HONOR_EXPLICIT_MEM_FRACTION": "1"} if gpu.on_rocm else {}
+
+
+def offload_flags(layouts: Layouts, host_bytes: float, room: float) -> dict[str, object]:
+    """Those that keep `host_bytes` for each GPU whose own cache has `room`.
+
+    A size leaves out the indexers' keys, which get host memory on top of it. Compressed attention
+    refuses a size, and takes a multiple of the GPU's cache.
+    """
+    if any(isinstance(kind, Compressed) for kind in layouts.model.attentions):
+        flag, value = "--hicache-ratio", math.floor(100 * host_bytes / max(room, 1)) / 100
+    else:
+        flag, value = "--hicache-size", int(host_bytes * (1 - one(index_share(layouts))) / GIGA)
+    return {"--enable-hierarchical-cache": True, flag: value} if value else {}
 
 
 def _room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:

@@ -38,5 +38,7 @@ def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
         redundant_experts=given.count("redundant"),
         draft_tokens=drafts,
         host_bytes=given.count("offload") * GIGA,
+        host_omits_index=True,
+        host_ratio=given.number("offload_ratio") or 0,
         has_all_to_all=has_all_to_all,
     )

@@ -24,7 +24,7 @@ from planner.spec.question import Question
 from planner.spec.units import HOURS_A_MONTH
 
 _NO_COARSER = {"bf16": ("bf16",), "fp8": ("bf16", "fp8"), "fp4": ("bf16", "fp8", "fp4")}
-_OF_CACHE = ("offload", "prefix_cache")
+_OF_CACHE = ("offload", "offload_ratio", "prefix_cache")
 _OF_CONNECTOR = ("connector", "kv_role")
 _OF_DRAFTS = ("draft", "draft_method", "draft_tokens", "draft_width", "verified_tokens")
 

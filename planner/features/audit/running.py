@@ -18,6 +18,7 @@ from planner.features.audit.curve import Curve
 from planner.features.audit.options import Parsed
 from planner.physics.arrays import one
 from planner.physics.budget import CacheLoad
+from planner.physics.cache import index_share
 from planner.physics.datasheet import Datasheet
 from planner.physics.layouts import Layouts
 from planner.question.models import as_served
@@ -208,9 +209,16 @@ def _running(
         memory_fraction=fraction,
         max_length=arguments.count("max_length") or None,
         has_graphs=not arguments.has("eager"),
-        host_bytes=settings.host_bytes,
+        host_bytes=_host_bytes(settings, layouts, fraction),
         warnings=(*served.notes, *warnings),
     )
+
+
+def _host_bytes(settings: Settings, layouts: Layouts, fraction: float | None) -> float:
+    if settings.host_bytes or not settings.host_ratio:
+        return settings.host_bytes / (1 - settings.host_omits_index * one(index_share(layouts)))
+    idle = CacheLoad(settings.role, context=1, ending=1, longest=1)
+    return max(settings.host_ratio * one(budget_of(layouts, idle, fraction).room), 0)
 
 
 def _doubts(
