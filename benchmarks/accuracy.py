@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 
 import checks
+import labs
 
 import planner
-from planner.features.accuracy.corpus import KEYS, Folds, corpus_around
-from planner.features.accuracy.predict import build_of
-from planner.features.accuracy.scores import predictions
-from planner.physics.uncertainty import default_uncertainty
+from planner.features.accuracy.corpus import corpus_around
+from planner.features.accuracy.folds import fit_each, folds_of
+from planner.features.accuracy.validate import left_out
 
 
 def print_choices(label, rows):
@@ -30,22 +30,24 @@ def main(data):
     print(f"KV room: {room.min():+.2f} to {room.max():+.2f} GiB")
     print_choices("shipped", planner.validate(data / "runs.csv").rows)
 
-    corpus, _ = corpus_around(data / "runs.csv")
-    folds = Folds(corpus, KEYS["gpu"])
-    fitted = corpus.fit_each(
-        folds.left_out, lambda done, total: print(f"fit {done} of {total}", file=sys.stderr)
+    newest = checks.newest_runs(data)
+    on_amd = [row for row in newest if row.run.gpu.startswith("mi")]
+    print(f"Newest dated runs: {labs.summary(newest)}")
+    print(f"Of those, on AMD: {labs.summary(on_amd)}")
+
+    corpus = corpus_around(data / "runs.csv")
+    cases = [
+        case for case in corpus.all_runs if case.run.source == "inferencex" and case.run.tpot_ms
+    ]
+    fitted = fit_each(
+        corpus,
+        folds_of(cases, "gpu"),
+        lambda done, total: print(f"fit {done} of {total}", file=sys.stderr),
     )
-    rows = predictions(corpus.runs, folds.predict(fitted), default_uncertainty(), "GPU")
+    rows = left_out(cases, fitted)
+    print(f"GPU left out: {labs.summary(rows)}")
     print_choices("GPU left out", rows)
     print(f"Inside a range from the other GPUs' errors alone: {checks.coverage(rows):.0%}")
-    by_gpu = dict(zip(folds.groups, fitted, strict=True))
-    for label, alike, runs in [
-        ("5 runs of a model and engine", lambda case: build_of(case)[:3], 5),
-        ("5 runs of a model, engine and dtype", build_of, 5),
-        ("all runs of a model and engine", lambda case: build_of(case)[:3], None),
-    ]:
-        before, after = checks.calibration_gain(corpus.runs, by_gpu, alike, runs)
-        print(f"Calibrating a GPU left out on {label}: {before:.1%} before, {after:.1%} after")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from collections import defaultdict
 import numpy as np
 
 import planner
-from planner.features.accuracy.factors import errors_under, factors_for
 
 TWO, SINGLE = {"overlap": "two-microbatch"}, {"overlap": "single-batch"}
 H20 = {"gpu": "h20", "dp": 16, "ep": 16, "redundant_experts": 32, "context": 4864, "kv": "fp8"}
@@ -108,17 +107,7 @@ def coverage(rows):
     return inside / len(rows)
 
 
-def calibration_gain(cases, coefficients_of_gpu, alike, runs=5):
-    """Calibrate on random runs of each group of 15 or more. Gives the median TPOT error of the
-    other runs, before and after. With `runs` None, all runs are both fitted and scored."""
-    groups = defaultdict(list)
-    for case in cases:
-        groups[alike(case)].append(case)
-    random, pairs = np.random.default_rng(0), []
-    for group in groups.values():
-        if len(group) >= 15:
-            shuffled = [group[row] for row in random.permutation(len(group))]
-            base = coefficients_of_gpu[group[0].gpu.name]
-            factors = factors_for(shuffled[:runs], base)
-            pairs.append([errors_under(shuffled[runs:], base, f)["tpot"] for f in ({}, factors)])
-    return [float(np.median(np.concatenate(each))) for each in zip(*pairs, strict=True)]
+def newest_runs(data):
+    """Dated from May 2026 on. The fit takes only the TTFT of this file, so their TPOTs test it."""
+    rows = planner.validate(data / "runs_first_token.csv").rows
+    return [row for row in rows if row.run.exported >= "2026-05"]

@@ -16,7 +16,7 @@ from planner.features.replay.cluster import play
 from planner.features.replay.server import Server
 from planner.physics.coefficients import default_coefficients
 from planner.physics.datasheet import Datasheet
-from planner.physics.serving import expected_yield
+from planner.physics.drafts import usual_yield
 from planner.readers.traces.trace import Trace
 from planner.solve.estimate import estimate
 from planner.spec.workload import Workload
@@ -66,7 +66,7 @@ def _pool(case, role, input, output, replicas):
     layouts = layouts_of([case], "prefill_" * (role == "prefill"))
     deployment = layouts.deployment(0, role, round(case.run.concurrency))
     workload = Workload.of_lengths(role, round(input.mean()), round(output.mean()))
-    usual = expected_yield(deployment.draft_tokens, default_coefficients()["draft_acceptance"])
+    usual = usual_yield(case.model, deployment.draft_tokens, default_coefficients())
     accepted = case.run.accepted or usual
     replica = estimate(case.model, case.gpu, deployment, workload, Datasheet(), accepted=accepted)
     server = Server.of(replica, case.model, case.gpu, Datasheet())

@@ -63,6 +63,10 @@ class AttentionShard:
     host_costs: tuple[str, ...] = ()
     """The coefficients of the small kernels that this kind adds to a layer."""
 
+    @property
+    def has_indexer(self) -> bool:
+        return "host_indexer" in self.host_costs
+
     def entry_bytes(self, value_bytes: Number) -> Number:
         size = self.cache_values * value_bytes
         return size + self.quantized_bytes * (value_bytes < 2) if self.quantized_bytes else size
@@ -206,7 +210,7 @@ def _compressed(a: Compressed, hidden: int, tp: Number) -> AttentionShard:
         index_flops_per_pair=2 * index_queries,
         pending_bytes=pending * _STATE_BYTES,
         pending_tokens=overlap * a.ratio,
-        host_costs=("host_latent", *["host_indexer"] * (bool(a.ratio) + bool(a.top_k))),
+        host_costs=("host_attention", *["host_indexer"] * (bool(a.ratio) + bool(a.top_k))),
     )
 
 
@@ -231,7 +235,7 @@ def _latent(a: Latent | SparseLatent, hidden: int, tp: Number) -> AttentionShard
         cache_values=latent,
         decode_flops_per_pair=2 * heads * (latent + a.kv_rank),
         prefill_flops_per_pair=2 * heads * (a.nope_dim + a.rope_dim + a.value_dim),
-        host_costs=("host_latent",),
+        host_costs=("host_attention",),
     )
 
 
@@ -283,5 +287,5 @@ def _linear(a: Linear, hidden: int, tp: Number) -> AttentionShard:
         heads=heads,
         state_bytes=state * _STATE_BYTES + convolved * (a.conv_width - 1) * ACTIVATION_BYTES,
         state_flops_per_token=2 * (1 + gates) * state,
-        host_costs=("host_linear",),
+        host_costs=("host_attention",),
     )

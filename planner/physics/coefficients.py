@@ -1,4 +1,4 @@
-"""The shared coefficients of the latency model, and a calibration's factors on them."""
+"""The shared coefficients of the latency model, and the factors that scale them."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from planner.physics.arrays import BoolArray, Number
-from planner.physics.layouts import Layouts
-from planner.spec.calibration import Calibration, Factor
+from planner.physics.arrays import Number
+from planner.spec.calibration import Factor
 from planner.spec.choices import ENGINES
 from planner.spec.files import read_shipped
 from planner.spec.support import has_table
@@ -27,9 +26,9 @@ TIMES: dict[Factor, tuple[str, ...]] = {
     "launch": (*(f"eager_{engine}" for engine in ENGINES if has_table(engine)), "front_end"),
     "compute": ("flop_energy", "traffic_", "width_bytes"),
     "links": ("all_to_all_latency",),
-    "memory": ("byte_energy",),
     "wait": ("front_end", "first_token_steps", "kv_transfer", "wave_steps"),
     "window": ("window",),
+    "drafts": ("draft_passes",),
 }
 EFFICIENCIES: dict[Factor, tuple[str, ...]] = {
     "memory": ("hbm_",),
@@ -38,6 +37,8 @@ EFFICIENCIES: dict[Factor, tuple[str, ...]] = {
     "links": ("link_",),
 }
 FACTORS = tuple(dict.fromkeys([*TIMES, *EFFICIENCIES]))
+# These count steps or passes, which the other factors lengthen already.
+COUNTS: tuple[Factor, ...] = ("wait", "window", "drafts")
 
 
 @cache
@@ -47,32 +48,22 @@ def default_coefficients() -> dict[str, float]:
     return {name: e["value"] * BASE_UNITS.get(e["unit"], 1) for name, e in entries.items()}
 
 
+@cache
+def direction(factor: Factor, name: str) -> int:
+    """1 if the factor multiplies this coefficient, −1 if it divides it, and otherwise 0."""
+    return name.startswith(TIMES.get(factor, ())) - name.startswith(EFFICIENCIES.get(factor, ()))
+
+
 def scaled(coefficients: Coefficients, factors: Mapping[Factor, Number]) -> dict[str, Number]:
-    """No efficiency rises above 1."""
     c = dict(coefficients)
     for factor, times in factors.items():
         for name in coefficients:
-            if name.startswith(TIMES.get(factor, ())):
-                c[name] = c[name] * times
-            elif name.startswith(EFFICIENCIES.get(factor, ())):
-                c[name] = np.minimum(c[name] / times, 1)
+            if sign := direction(factor, name):
+                c[name] = c[name] * times if sign > 0 else c[name] / times
     return c
 
 
-def covered(calibration: Calibration, layouts: Layouts) -> BoolArray:
-    """The layouts on the GPU and the engines that were benchmarked."""
-    on_gpu = layouts.per_gpu(lambda gpu: gpu.name.casefold() == calibration.gpu.casefold())
-    return np.asarray(on_gpu & np.any([layouts.runs(e) for e in calibration.engines], axis=0))
-
-
-def factors_on(calibration: Calibration, layouts: Layouts) -> dict[Factor, Number]:
-    """A slowdown carries over, or a search would flee to whatever nobody measured. A speed-up
-    holds only for the model, GPU and engines that showed it."""
-    measured = covered(calibration, layouts) & (layouts.model.name == calibration.model)
-    return {f: np.where(measured, v, max(v, 1)) for f, v in calibration.factors.items()}
-
-
-def calibrated(
-    coefficients: Coefficients, calibration: Calibration, layouts: Layouts
-) -> Coefficients:
-    return scaled(coefficients, factors_on(calibration, layouts))
+def within_peak(coefficients: Coefficients) -> dict[str, Number]:
+    """No factor takes a GPU beyond its data sheet."""
+    shares = sum(EFFICIENCIES.values(), ())
+    return {n: np.minimum(v, 1) if n.startswith(shares) else v for n, v in coefficients.items()}

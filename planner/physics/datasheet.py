@@ -8,9 +8,10 @@ import numpy as np
 
 from planner.physics.arrays import Number
 from planner.physics.attention import attention_shard
-from planner.physics.coefficients import Coefficients, calibrated, default_coefficients
+from planner.physics.coefficients import Coefficients, default_coefficients, scaled, within_peak
+from planner.physics.corrections import Corrections, default_corrections
 from planner.physics.kernels import Kernels
-from planner.physics.layouts import Layouts
+from planner.physics.layouts import Layouts, has_no_table
 from planner.physics.links import Links, Transfer
 from planner.physics.load import Load
 from planner.physics.matrices import ACTIVATION_BYTES, head_matrix, math_dtype, stored_bytes
@@ -20,7 +21,7 @@ from planner.physics.uncertainty import Uncertainty, default_uncertainty
 from planner.physics.weights import eagle_ends, feed_forward_on
 from planner.spec.calibration import Calibration
 from planner.spec.errors import listed
-from planner.spec.layers import Absent, Attention, Experts, FeedForward, LayerGroup
+from planner.spec.layers import Absent, Attention, Experts, FeedForward, LayerGroup, Linear
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,16 @@ class Datasheet:
     coefficients: Coefficients = field(default_factory=default_coefficients)
     calibration: Calibration | None = None
     has_graphs: bool = True
+    corrections: Corrections = field(default_factory=default_corrections)
+    may_pass_peak: bool = False
+    """Whether an efficiency may exceed 1, as it may while a fit searches."""
     is_measured = False
 
     def __call__(self, layouts: Layouts) -> "DatasheetOperators":
-        coefficients = self.coefficients
-        if self.calibration:
-            coefficients = calibrated(coefficients, self.calibration, layouts)
+        factors = self.corrections.on(layouts, self.calibration)
+        coefficients = scaled(self.coefficients, factors)
+        if not self.may_pass_peak:
+            coefficients = within_peak(coefficients)
         return DatasheetOperators(layouts, coefficients, self.has_graphs)
 
     @property
@@ -43,7 +48,7 @@ class Datasheet:
         return replace(default_uncertainty(), calibration=self.calibration)
 
     def describe(self, gpus: Iterable[str]) -> list[str]:
-        notes = ["Times come from data sheets and fitted coefficients. Ranges hold 80% of runs."]
+        notes = ["Times come from data sheets, corrected by benchmarks. Ranges hold 80% of runs."]
         if calibration := self.calibration:
             notes.append(
                 f"The calibration is of {calibration.model} on {calibration.gpu} with "
@@ -74,9 +79,13 @@ class DatasheetOperators:
             return {}
         shard = self._shards[attention]
         products = self._kernels.products(shard.inputs + shard.outputs, load.tokens)
+        attending = self._kernels.attention(shard, load)
+        if shard.has_indexer:
+            moved = load.tokens * self.layouts.model.hidden * self._c["traffic_indexer"]
+            attending = attending + self._kernels.elementwise(moved)
         return {
             "qkv": sum(products[: len(shard.inputs)]),
-            "attention": self._kernels.attention(shard, load),
+            "attention": attending,
             "output": sum(products[len(shard.inputs) :]),
         }
 
@@ -85,8 +94,10 @@ class DatasheetOperators:
         shard = feed_forward_on(self.layouts, feed_forward)
         unrouted = self._kernels.products(shard.unrouted + shard.router, load.tokens)
         seconds: Seconds = {"shared": sum(unrouted)}
-        # Norms and residuals are whole on each TP rank, while activations are sharded.
-        moved = load.tokens * model.hidden * model.residual_streams * self._rates.engine("traffic")
+        # Residuals are whole on each TP rank, while activations are sharded.
+        whole = 1 - c["sharded_traffic"] * (1 - 1 / self.layouts.tp)
+        traffic = self._rates.engine("traffic") * whole
+        moved = load.tokens * model.hidden * model.residual_streams * traffic
         moved = moved + load.tokens * c["width_bytes"] * sum(down.k for down in shard.unrouted[1:])
         if isinstance(feed_forward, Experts):
             hidden = feed_forward.latent_width or model.hidden
@@ -117,11 +128,12 @@ class DatasheetOperators:
         )
         out = self._links.all_to_all(load, feed_forward.top_k, self._dispatch_bytes)
         back = self._links.all_to_all(load, feed_forward.top_k, ACTIVATION_BYTES)
+        stack = self._rates.stack("all_to_all")
         return {
             "attention_reduce": reduce,
             "feed_forward_reduce": reduce * (layouts.dp == 1),
-            "dispatch": out * direct + gather,
-            "combine": back * direct + scatter,
+            "dispatch": (out * direct + gather) * stack,
+            "combine": (back * direct + scatter) * stack,
         }
 
     def host(self, group: LayerGroup) -> Number:
@@ -149,12 +161,21 @@ class DatasheetOperators:
         """A step with a prompt runs outside a CUDA graph, and the host launches each kernel."""
         model = self.layouts.model
         routed = sum(g.count for g in model.layers if isinstance(g.feed_forward, Experts))
-        layers = model.layer_count + self._c["eager_experts"] * routed
-        return layers * self._rates.engine("eager")
+        intricate = sum(
+            count
+            for attention, count in model.attentions.items()
+            if self._shards[attention].has_indexer or isinstance(attention, Linear)
+        )
+        added = self._c["eager_experts"] * routed + self._c["eager_attention"] * intricate
+        return (model.layer_count + added) * self._rates.engine("eager")
+
+    def draft_overhead(self) -> Number:
+        """An engine that was not fitted is taken to add nothing."""
+        return np.where(has_no_table(self.layouts), 1, self._c["draft_passes"])
 
     def scheduling(self) -> Scheduling:
         c = self._c
-        in_step = np.where(self.layouts.prefills_apart, c["window_dp_apart"], c["window_dp"])
+        in_step = np.where(self.layouts.balances_prompts, c["window_dp_balanced"], c["window_dp"])
         return Scheduling(
             window=np.where(self.layouts.in_step > 1, in_step, c["window"]),
             front_end=c["front_end"],

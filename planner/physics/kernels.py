@@ -56,17 +56,19 @@ class Rates:
 
     @cached_property
     def hbm(self) -> FloatArray:
-        """Each byte also takes energy, as each FLOP does."""
-        return self._sustained(self._layouts.per_gpu(lambda gpu: gpu.hbm_gb_s * GIGA), "byte")
+        """Each byte also takes energy, which slows only a memory that is fast for its power."""
+        peak = self._layouts.per_gpu(lambda gpu: gpu.hbm_gb_s * GIGA)
+        return np.asarray(1 / rounded_max(1 / peak, self._c["byte_energy"] / self._watts))
 
     @cached_property
     def bf16(self) -> FloatArray:
         """Each FLOP also takes energy, so a GPU with many FLOPS to the watt must slow its clock."""
-        return self._sustained(self._layouts.per_gpu(lambda gpu: gpu.tflops.bf16 * TERA), "flop")
+        peak = self._layouts.per_gpu(lambda gpu: gpu.tflops.bf16 * TERA)
+        return np.asarray(1 / (1 / peak + self._c["flop_energy"] / self._watts))
 
-    def _sustained(self, peak: FloatArray, work: str) -> FloatArray:
-        watts = self._layouts.per_gpu(lambda gpu: gpu.tdp_w or USUAL_WATTS)
-        return np.asarray(1 / (1 / peak + self._c[f"{work}_energy"] / watts))
+    @property
+    def _watts(self) -> FloatArray:
+        return self._layouts.per_gpu(lambda gpu: gpu.tdp_w or USUAL_WATTS)
 
     @cached_property
     def attention(self) -> FloatArray:

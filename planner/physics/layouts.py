@@ -23,6 +23,7 @@ from planner.spec.support import (
     UNNAMED,
     Feature,
     Row,
+    balances_prompts,
     has_table,
     prefills_apart,
     rows_of,
@@ -150,6 +151,11 @@ class Layouts:
     def prefills_apart(self) -> BoolArray:
         """Whether prompts get steps of their layouts, rather than joining one that decodes."""
         return np.array([prefills_apart(engine) for engine in ENGINES]).take(self.engine)
+
+    @cached_property
+    def balances_prompts(self) -> BoolArray:
+        """Whether DP ranks hold their prompts back, to take them in the same step."""
+        return np.array([balances_prompts(engine) for engine in ENGINES]).take(self.engine)
 
     @cached_property
     def island(self) -> IntArray:

@@ -91,7 +91,7 @@ class Links:
 
     def _ring(self, size: Number, gpus: IntArray) -> Transfer:
         """A ring runs at the speed of its slowest link."""
-        latency = self._latency * np.sqrt(np.log2(gpus)) * self._crowding(gpus, "pcie_hops")
+        latency = self._latency * np.sqrt(np.log2(gpus)) * self._crowding(gpus)
         return self._send(ring_bytes(size, gpus), gpus, gpus > self._layouts.island, latency)
 
     def _send(self, sent: Number, gpus: Number, far: BoolArray, latency: Number) -> Transfer:
@@ -102,19 +102,19 @@ class Links:
 
     def _among(self, gpus: Number) -> FloatArray:
         """The scale-up rate within a group. In a mesh, only the links to its members count."""
-        rate = self._scale_up / self._crowding(gpus, "pcie_sharing")
+        rate = self._scale_up / self._crowding(gpus)
         if not self._is_mesh.any():
             return rate
         peers = np.maximum(self._layouts.island - 1, 1)
         used = np.where(self._is_mesh, np.clip(gpus - 1, 1, peers) / peers, 1)
         return np.asarray(rate * used)
 
-    def _crowding(self, gpus: Number, exponent: str) -> Number:
+    def _crowding(self, gpus: Number) -> Number:
         """With no switch between them, more cards than a pair get in each other's way."""
         if not self._over_pcie.any():
             return 1
         pairs = np.maximum(np.minimum(gpus, self._layouts.island) / 2, 1)
-        return np.where(self._over_pcie, pairs ** self._c[exponent], 1)
+        return np.where(self._over_pcie, pairs ** self._c["pcie_sharing"], 1)
 
     @property
     def _one_way_latency(self) -> Number:

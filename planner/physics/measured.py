@@ -5,12 +5,13 @@ A time that the tables do not hold is NaN, and `gaps` says why.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from planner.physics.arrays import FloatArray, IntArray, Number
 from planner.physics.attention import attention_shard
+from planner.physics.corrections import Corrections
 from planner.physics.layouts import Layouts
 from planner.physics.links import Transfer, ring_bytes
 from planner.physics.load import Load
@@ -47,7 +48,8 @@ class Measured:
 
     @property
     def uncertainty(self) -> Uncertainty:
-        return default_uncertainty()
+        # No serving run has corrected these times.
+        return replace(default_uncertainty(), corrections=Corrections())
 
     def __call__(self, layouts: Layouts) -> "MeasuredOperators":
         return MeasuredOperators(layouts, self)
@@ -188,6 +190,9 @@ class MeasuredOperators:
 
     def eager_time(self) -> Number:
         return 0
+
+    def draft_overhead(self) -> Number:
+        return 1
 
     def scheduling(self) -> Scheduling:
         return Scheduling()

@@ -71,6 +71,9 @@ class Operators(Protocol):
     def eager_time(self) -> Number:
         """The least time of a step that holds a prompt."""
 
+    def draft_overhead(self) -> Number:
+        """The time of a draft's passes, over that of their operators."""
+
     def scheduling(self) -> Scheduling: ...
 
     def cache_transfer(self, sent: Number) -> Transfer: ...

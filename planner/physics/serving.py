@@ -95,18 +95,6 @@ class Serving:
     """The parts of `tpot`; of `ttft` for a prefill pool."""
 
 
-def expected_yield(draft_tokens: Number, acceptance: Number) -> Number:
-    """Tokens that a step yields, if each draft is accepted only after all those before it."""
-    most = int(np.max(draft_tokens))
-    return 1 + sum((draft_tokens >= k) * acceptance**k for k in range(1, most + 1))
-
-
-def acceptance_for(draft_tokens: int, step_yield: float) -> float:
-    """The inverse of `expected_yield`: the one positive root of its polynomial."""
-    roots = np.roots([*[1.0] * draft_tokens, 1 - step_yield])
-    return min(float(roots[np.abs(roots.imag) < 1e-9].real.max()), 1.0)
-
-
 def serve(operators: Operators, requests: Requests, batch: Number) -> Serving:
     serving = {"both": _both, "decode": _decode, "prefill": _prefill}[requests.role]
     return serving(operators, requests, batch)

@@ -81,7 +81,7 @@ def _time_of_drafts(step: Step, operators: Operators, load: Load) -> FloatArray:
         prompts = replace(load, sequences=0)
         _add_pass(drafts, operators, prompts, layers, layouts.draft_tokens > 0, of_eagle=True)
     step.traffic += drafts.traffic
-    return drafts.time
+    return np.asarray(drafts.time * operators.draft_overhead())
 
 
 def _add_pass(

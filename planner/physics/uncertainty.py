@@ -1,17 +1,25 @@
-"""How far a prediction may be off, from the errors on runs that its fit did not see."""
+"""How far a prediction may be off, from the errors on left-out runs with as much evidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from planner.physics.arrays import BoolArray, FloatArray, Number
-from planner.physics.coefficients import covered
+from planner.physics.arrays import BoolArray, FloatArray, IntArray, Number
+from planner.physics.corrections import (
+    Build,
+    Corrections,
+    Row,
+    default_corrections,
+    is_calibrated,
+    known_name,
+    per_build,
+)
 from planner.physics.layouts import Layouts
 from planner.spec.calibration import Calibration
-from planner.spec.choices import ENGINES, Role
+from planner.spec.choices import EVIDENCE, Evidence, Role
 from planner.spec.files import read_shipped
 from planner.spec.model import Model
 
@@ -19,80 +27,117 @@ SHIPPED = Path(__file__).with_name("uncertainty.toml")
 
 Quantity = Literal["tpot", "ttft", "throughput"]
 Cause = Literal["GPU", "model", "vendor", "architecture", "regime"]
+STACKS = ("cuda", "rocm")
 
 RANGE = (0.1, 0.9)
 
+# Fewer runs than this show one load at most, and move a correction little.
 _RUNS_THAT_VOUCH = 3
+
+
+class Support(NamedTuple):
+    """The runs behind a prediction, and the first and the last month of those."""
+
+    evidence: Evidence
+    runs: int = 0
+    period: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What the runs of a fit have."""
+
+    gpus: list[str]
+    vendors: list[str]
+    layers: list[str]
+    largest: dict[str, float]
+    shortest_output: float
 
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """The content of `uncertainty.toml`."""
+    """The content of `uncertainty.toml`, and the runs that count as evidence."""
 
     probabilities: list[float]
-    quantiles: dict[str, dict[str, list[float]]]
-    """Of log(measured / predicted), where all was measured: by software stack, and for TTFT, which
-    turns on the scheduler, by engine."""
+    quantiles: dict[Evidence, dict[str, dict[Quantity, list[float]]]]
+    """Of log(measured / predicted), by level of evidence and software stack."""
     widening: dict[Cause, float]
-    gpus: list[str]
-    vendors: list[str]
-    models: list[str]
-    layers: list[str]
-    largest: dict[str, float]
-    shortest_output: float
+    """A GPU or a model that no run has adds nothing to the range of its level of evidence."""
+    coverage: Coverage
+    corrections: Corrections = field(default_factory=default_corrections)
     calibration: Calibration | None = None
-    """Not of the file: a user's own runs, which vouch for their GPU, engines and model."""
+    """A user's own runs, which vouch for their GPU, engines and model."""
+
+    def support(self, layout: Layouts) -> Support:
+        """That of one layout."""
+        if self.calibration and self._vouched(layout)[0]:
+            return Support("measured", self.calibration.runs)
+        return self._support_of(Build(*map(str, per_build(layout, tuple)[0])))
+
+    def levels(self, layouts: Layouts) -> IntArray:
+        """Each layout's place in `EVIDENCE`."""
+        levels = per_build(layouts, lambda build: EVIDENCE.index(self._support_of(build).evidence))
+        return np.where(self._vouched(layouts), EVIDENCE.index("measured"), levels)
 
     def causes(
         self, layouts: Layouts, input: Number, output: Number, idealised: bool = False
     ) -> dict[Cause, BoolArray]:
         """What no run has covered, of each layout. `idealised` times are not an engine's."""
         model, everywhere = layouts.model, np.ones(len(layouts), dtype=bool)
-        calibration = self.calibration
-        vouched = (
-            covered(calibration, layouts)
-            if calibration and calibration.runs >= _RUNS_THAT_VOUCH
-            else ~everywhere
-        )
+        seen, unvouched = self.coverage, ~self._vouched(layouts)
         beyond = [
-            *(getattr(layouts, ways) > self.largest[ways] for ways in ("tp", "dp", "pp")),
-            everywhere & (input + output > self.largest["tokens"]),
-            everywhere & (output < self.shortest_output),
+            *(getattr(layouts, ways) > seen.largest[ways] for ways in ("tp", "dp", "pp")),
+            everywhere & (input + output > seen.largest["tokens"]),
+            everywhere & (output < seen.shortest_output),
             layouts.runs("custom") | idealised,
             ~layouts.overlaps("none"),
             layouts.redundant_experts > 0,
             layouts.has("kv_dtype", "fp4"),
             layouts.has("weight_dtype", "int8") | (model.weights.method == "bitsandbytes"),
-            (layouts.draft_tokens > 0) & bool(model.eagle),
-            (layouts.size > 1) & layouts.per_gpu(lambda gpu: gpu.scale_up_domain == 1),
         ]
-        model_vouched = vouched & (calibration is not None and calibration.model == model.name)
         return {
-            "GPU": layouts.per_gpu(lambda gpu: gpu.name not in self.gpus) & ~vouched,
-            "model": (model.name not in self.models) & ~model_vouched,
-            "vendor": layouts.per_gpu(lambda gpu: gpu.vendor not in self.vendors),
-            "architecture": everywhere & (not layer_kinds(model) <= set(self.layers)),
+            "GPU": layouts.per_gpu(lambda gpu: gpu.name not in seen.gpus) & unvouched,
+            "model": (self._runs_of(Build(model=known_name(model))) is None) & unvouched,
+            "vendor": layouts.per_gpu(lambda gpu: gpu.vendor not in seen.vendors),
+            "architecture": (not layer_kinds(model) <= set(seen.layers)) & unvouched,
             "regime": np.any(beyond, axis=0),
         }
 
     def width(self, causes: dict[Cause, BoolArray]) -> FloatArray:
         """Causes are taken as independent, so the variances that they add are summed."""
-        added = sum(applies * (self.widening[cause] ** 2 - 1) for cause, applies in causes.items())
+        added = sum(causes[cause] * (factor**2 - 1) for cause, factor in self.widening.items())
         return np.asarray(np.sqrt(1 + added))
 
     def factor(
         self, layouts: Layouts, width: Number, quantity: Quantity, chance: float
     ) -> FloatArray:
         """The multiple of a prediction below which a measurement falls with this chance."""
+        curves = [self.quantiles[level][stack][quantity] for level in EVIDENCE for stack in STACKS]
+        quantiles = np.array([np.interp(chance, self.probabilities, curve) for curve in curves])
+        which = self.levels(layouts) * len(STACKS) + layouts.per_gpu(lambda gpu: gpu.on_rocm)
+        return np.asarray(np.exp(quantiles[which] * width))
 
-        def of(group: str) -> float:
-            return float(np.interp(chance, self.probabilities, self.quantiles[group][quantity]))
+    def _support_of(self, build: Build) -> Support:
+        """A model's runs elsewhere say nothing of a vendor or an engine that has none."""
+        if row := self._runs_of(build.at(("model", "generation", "engine"))):
+            evidence: Evidence = "measured"
+        elif self._runs_of(build.at(("vendor", "engine"))) and (
+            row := self._runs_of(build.at(("model",)))
+        ):
+            evidence = "related"
+        else:
+            return Support("none")
+        return Support(evidence, row.runs, (row.first, row.last) if row.first else None)
 
-        quantile = np.where(layouts.per_gpu(lambda gpu: gpu.on_rocm), of("rocm"), of("cuda"))
-        for engine in ENGINES:
-            if quantity in self.quantiles.get(engine, ()):
-                quantile = np.where(layouts.runs(engine), of(engine), quantile)
-        return np.asarray(np.exp(quantile * width))
+    def _runs_of(self, build: Build) -> Row | None:
+        row = self.corrections.rows.get(build)
+        is_of_a_model = build.model or build.vendor
+        return row if row and is_of_a_model and row.runs >= _RUNS_THAT_VOUCH else None
+
+    def _vouched(self, layouts: Layouts) -> BoolArray:
+        if self.calibration and self.calibration.runs >= _RUNS_THAT_VOUCH:
+            return is_calibrated(self.calibration, layouts)
+        return np.zeros(len(layouts), dtype=bool)
 
 
 @dataclass(frozen=True)
@@ -122,4 +167,5 @@ def layer_kinds(model: Model) -> set[str]:
 
 @cache
 def default_uncertainty() -> Uncertainty:
-    return Uncertainty(**read_shipped(SHIPPED))
+    content = read_shipped(SHIPPED)
+    return Uncertainty(coverage=Coverage(**content.pop("coverage")), **content)

@@ -55,7 +55,7 @@ def as_served(model: Model, draft: str | None, text_only: bool | None) -> Model:
                     f"as {CONFIG}, beside the draft's weights."
                 )
         found = configs.draft_of(config, source, model).model_copy(update={"inferred": misnamed})
-        return model.model_copy(update={"draft": found})
+        return model.model_copy(update={"draft": found, "accepted": ()})
 
 
 def in_checkpoint(model: Model, checkpoint: str, weights: Dtype | None) -> Model:
@@ -85,7 +85,7 @@ def _in_catalogue(repository: str) -> Model | None:
 
 
 def _recognised(model: Model) -> Model:
-    """With a catalogue model's shape, it takes that name: the measured errors go by it.
+    """With a catalogue model's shape, it takes that name, which calibrations go by.
 
     It takes no parsers and no conversions, since a shape does not tell how it was tuned.
     """

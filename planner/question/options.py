@@ -281,7 +281,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
             "TOKENS",
             "What a step yields with drafts, the undrafted token included.",
             DEPLOYMENT,
-            unset="as fitted",
+            unset="as measured for the model, or as fitted",
         ),
     ]
     tp: Annotated[

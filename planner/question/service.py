@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from planner.physics.drafts import acceptance_for
 from planner.physics.jobs import startup_time
-from planner.physics.serving import acceptance_for
 from planner.physics.weights import checkpoint_bytes
 from planner.question.conversations import conversation_of
 from planner.question.demand import demand_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from planner.physics.reuse import reuse_of
-from planner.report import words
+from planner.report import evidence, words
 from planner.report.blocks import Breakdown, Phrases, Table, Value
 from planner.report.words import duration, figure, percent
 from planner.spec.deployment import Replica
@@ -84,7 +84,7 @@ def pool_facts(pool: Pool, targets: Targets) -> list[tuple[str, Value | None]]:
         ("links", busy and f"{busy}; limit {percent(targets.link_load)}"),
         ("memory", memory(pool)),
         ("step time", step_time(pool)),
-        ("ranges", doubt(pool)),
+        ("ranges", evidence.of_ranges(pool)),
     ]
 
 
@@ -121,12 +121,6 @@ def prefix_hits(replica: Replica) -> str | None:
     found = f"{percent(replica.prefix_hit or 0)} of prompt tokens"
     copied = f", {percent(replica.host_hit)} from host memory" * bool(replica.workload.offload)
     return f"{found}{copied}; {percent(reuse.hits[-1])} could be"
-
-
-def doubt(replica: Replica) -> str:
-    if not replica.unmeasured:
-        return "80%; runs of this GPU and this model were fitted"
-    return f"80%, widened: no fitted run has this {listed(replica.unmeasured, 'or')}"
 
 
 def memory(replica: Replica) -> Breakdown:

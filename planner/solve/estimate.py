@@ -52,6 +52,7 @@ def estimate(
     rate = deployment.dp * deployment.batch / cycle
     throughput = one(tokens_per_gpu(layouts, requests, deployment.batch, cycle))
     uncertainty = timing.uncertainty
+    support = uncertainty.support(layouts)
     causes = uncertainty.causes(layouts, workload.input, workload.output, timing.is_measured)
 
     def around(value: float, quantity: Quantity) -> Range:
@@ -87,6 +88,9 @@ def estimate(
         requests_per_s_per_replica=rate,
         memory=memory,
         ranges=ranges,
+        evidence=support.evidence,
+        evidence_runs=support.runs,
+        evidence_period=support.period,
         unmeasured=tuple(cause for cause, applies in causes.items() if applies[0]),
         remarks=tuple(operators.remarks),
         time_ms={

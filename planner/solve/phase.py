@@ -27,7 +27,7 @@ from planner.solve.space import (
     shared_heads,
 )
 from planner.solve.tree import SpanTree
-from planner.spec.choices import Constraint, KvDtype
+from planner.spec.choices import EVIDENCE, Constraint, Evidence, KvDtype
 from planner.spec.deployment import Deployment
 from planner.spec.errors import InputError
 from planner.spec.plan import Pool
@@ -42,6 +42,8 @@ class Only:
     kv_dtype: KvDtype | None = None
     split: bool | None = None
     tested: bool = False
+    evidence: Evidence | None = None
+    """The least that a layout must have."""
 
 
 ANY = Only()
@@ -78,6 +80,9 @@ class Phase:
         allowed = self.layouts.per_gpu(lambda gpu: only.gpus is None or gpu.name in only.gpus)
         if only.kv_dtype:
             allowed &= self.layouts.has("kv_dtype", only.kv_dtype)
+        if only.evidence:
+            levels = self._timing.uncertainty.levels(self.layouts)
+            allowed &= levels <= EVIDENCE.index(only.evidence)
         return allowed & self._tested if only.tested else allowed
 
     @cached_property
@@ -89,7 +94,9 @@ class Phase:
         contest = self._contest(limits)
         # Points do not compete across GPU types or kinds, so some restrictions can come after.
         before = Only(
-            kv_dtype=None if self.question.is_phase else only.kv_dtype, tested=only.tested
+            kv_dtype=None if self.question.is_phase else only.kv_dtype,
+            tested=only.tested,
+            evidence=only.evidence,
         )
         if repr((contest, before)) not in self._points and only.gpus and len(only.gpus) == 1:
             before = replace(before, gpus=only.gpus)

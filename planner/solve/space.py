@@ -11,12 +11,13 @@ import numpy as np
 from planner import engines
 from planner.engines.rules import can_transfer_kv, pairs_freely
 from planner.engines.support import engines_for
-from planner.physics.arrays import BoolArray, IntArray, one
+from planner.physics.arrays import BoolArray, IntArray
 from planner.physics.coefficients import default_coefficients
+from planner.physics.drafts import expected_yield, usual_yield
 from planner.physics.layouts import NAMED, Layouts
 from planner.physics.reuse import reuse_of
 from planner.physics.routing import REDUNDANT_SHARE
-from planner.physics.serving import Requests, expected_yield, saturating_batch
+from planner.physics.serving import Requests, saturating_batch
 from planner.solve.tested import is_tested
 from planner.spec.choices import ENGINES, OVERLAPS
 from planner.spec.gpu import Gpu
@@ -132,12 +133,13 @@ def left_to_custom(question: Question) -> list[Gpu]:
 
 
 def requests_on(layouts: Layouts, question: Question) -> Requests:
-    acceptance = question.acceptance
-    if acceptance is None:
-        acceptance = one(default_coefficients()["draft_acceptance"])
+    if question.acceptance is None:
+        accepted = usual_yield(layouts.model, layouts.draft_tokens, default_coefficients())
+    else:
+        accepted = expected_yield(layouts.draft_tokens, question.acceptance)
     return replace(
         Requests.on(layouts, question.service.workload),
-        accepted=expected_yield(layouts.draft_tokens, acceptance),
+        accepted=accepted,
         transfers_kv=question.is_phase,
     )
 

@@ -13,7 +13,16 @@ from planner.spec.units import number, whole
 REPRODUCED = 0.15
 
 _Factor = Literal[
-    "latency", "sequence", "launch", "memory", "compute", "attention", "links", "wait", "window"
+    "latency",
+    "sequence",
+    "launch",
+    "memory",
+    "compute",
+    "attention",
+    "links",
+    "wait",
+    "window",
+    "drafts",
 ]
 Factor = Annotated[_Factor, one_of("factor", _Factor)]
 
@@ -26,6 +35,8 @@ class Calibration(Spec):
     gpu: Name
     engines: Annotated[tuple[Engine, ...], Field(min_length=1, fail_fast=True)]
     runs: Annotated[int, whole(0, 10**9)] = 0
+    corrected: bool = False
+    """Whether the factors multiply the shipped corrections. If not, they take their place."""
     factors: Map[Factor, Annotated[float, number(0.01, 100)]]
 
     @property

@@ -1,7 +1,7 @@
 """The models, GPUs, clouds and scenarios that ship with the planner, and users' own files."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -86,6 +86,16 @@ def find_model(reference: Reference, folder: Path = Path()) -> Model:
     if is_path(reference):
         return _read(Model, "model", folder / user_path(reference))
     raise InputError(unknown("model", reference, model_names(), see=SEE_LIST))
+
+
+def same_shape(model: Model) -> Model | None:
+    """The catalogue model that this is a checkpoint of, whatever it is called."""
+    return _by_sizes().get(model.sizes())
+
+
+@cache
+def _by_sizes() -> dict[Hashable, Model]:
+    return {model.sizes(): model for model in models().values()}
 
 
 def find_gpu(reference: Reference, folder: Path = Path()) -> Gpu:
@@ -190,7 +200,7 @@ def _holding(source: str, models: Iterable[Model]) -> Iterator[tuple[Model, Vari
 
 
 def _sibling(model: Model, sibling: Sibling) -> Model:
-    """It keeps the model's name, since measured errors and calibrations go by the shape."""
+    """It keeps the model's name, which calibrations go by."""
     labels = {"source": sibling.source, "title": _title(sibling.source), "base": sibling.base}
     chat = Chat() if sibling.base else sibling.chat or model.chat
     return model.model_copy(

@@ -25,6 +25,8 @@ Arrangement = Annotated[_Arrangement, one_of("role", _Arrangement)]
 """The pools of a service: one of that role, or for "split" one for each phase."""
 CacheSplit = Annotated[_CacheSplit, one_of("cache split", _CacheSplit)]
 """SGLang's pools for states and sliding layers: of its default sizes, or sized for the batch."""
+Evidence = Literal["measured", "related", "none"]
+"""Runs of this model on this GPU generation and engine; of this model elsewhere; or neither."""
 Aim = Literal["rate", "users", "speed"]
 """What a plan can have the most of."""
 Space = Annotated[_Space, one_of("set of layouts", _Space)]
@@ -37,6 +39,7 @@ KV_DTYPES: tuple[KvDtype, ...] = get_args(_KvDtype)
 ENGINES: tuple[Engine, ...] = get_args(_Engine)
 OVERLAPS: tuple[Overlap, ...] = get_args(_Overlap)
 ROLES: tuple[Role, ...] = get_args(_Role)
+EVIDENCE: tuple[Evidence, ...] = get_args(Evidence)
 BASES: tuple[Basis, ...] = get_args(_Basis)
 FABRIC_TITLES: dict[Fabric, str] = {
     "rdma": "InfiniBand or RoCE",

@@ -2,15 +2,18 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from planner.spec.answer import Answer
 from planner.spec.base import Map, Spec
-from planner.spec.choices import CacheSplit, Dtype, Engine, KvDtype, Overlap, Role
+from planner.spec.choices import CacheSplit, Dtype, Engine, Evidence, KvDtype, Overlap, Role
 from planner.spec.units import Count, Figure, Fraction, Gpus, Positive, Signed, loaded, whole
 from planner.spec.workload import Workload
 
 MAX_DRAFT_TOKENS = 16
 
 Ways = Annotated[int, whole(1, 4096)]
+Month = Annotated[str, Field(pattern=r"^\d{4}-(0[1-9]|1[0-2])$")]
 ChunkTokens = Annotated[int, whole(64, 10_000_000)]
 
 
@@ -100,8 +103,13 @@ class Replica(Deployment):
     """The share of time that the scale-up link and the network are busy."""
     ranges: Map[str, Range]
     """For each of `speed`, `tpot_ms`, `ttft_ms` and `tokens_per_s_per_gpu` that it has."""
+    evidence: Evidence | None = None
+    """It sets the ranges. None in a plan that was saved without it."""
+    evidence_runs: Count = 0
+    evidence_period: tuple[Month, Month] | None = None
+    """The runs behind `evidence`, and their first and last month. A calibration's have none."""
     unmeasured: tuple[str, ...]
-    """What widens the ranges: any of GPU, model, vendor, architecture and regime."""
+    """What no fitted run has: any of GPU, model, vendor, architecture and regime."""
     remarks: tuple[str, ...] = ()
     """Where these times go beyond what was measured."""
 

@@ -1,6 +1,8 @@
 """A model: its shape, the precision of its main checkpoint, and its other checkpoints."""
 
 import re
+from collections import Counter
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
@@ -11,7 +13,7 @@ from planner.spec.choices import Dtype
 from planner.spec.errors import shortened
 from planner.spec.layers import Absent, Attention, Experts, LayerGroup, SparseLatent
 from planner.spec.redaction import without_logins
-from planner.spec.units import Dimension, Tokens, whole
+from planner.spec.units import Dimension, Tokens, number, whole
 from planner.spec.vision import Vision
 
 _Server = Literal["vllm", "sglang", "trtllm"]
@@ -79,7 +81,7 @@ MXFP4_GROUP = 32
 _Method = Literal["modelopt", "modelopt-mixed", "awq", "gptq", "bitsandbytes"]
 Method = Annotated[_Method, one_of("method", _Method)]
 """The quantisers whose checkpoints some engine treats apart from others of their format."""
-_LABELS = {"name", "title", "aliases", "notes"}
+_LABELS = {"name", "title", "aliases", "notes", "accepted"}
 _LAUNCHING = {"source", "variants", "siblings", "base", "chat", "remote_code", "text_only"}
 
 
@@ -213,6 +215,8 @@ class Model(Spec):
     tied_embeddings: bool = False
     draft_layers: Annotated[int, whole(0, 16)] = 0
     draft: Draft | None = None
+    accepted: Annotated[tuple[Annotated[float, number(1, 17)], ...], Field(max_length=16)] = ()
+    """The tokens that a step yields with 1, 2, ... draft tokens, where someone has measured it."""
     weights: Checkpoint = Field(default_factory=Checkpoint)
     layers: Annotated[tuple[LayerGroup, ...], Field(min_length=1, max_length=256)]
 
@@ -221,6 +225,21 @@ class Model(Spec):
         if not self.attentions:
             raise ValueError("at least one layer must have attention.")
         return self
+
+    @model_validator(mode="after")
+    def _accepts_no_more_than_it_drafts(self) -> Self:
+        for drafts, tokens in enumerate(self.accepted, start=1):
+            if tokens > drafts + 1:
+                raise ValueError(f"accepted: {drafts} draft tokens cannot yield {tokens:g} a step.")
+        return self
+
+    def sizes(self) -> Hashable:
+        """What all checkpoints of a model share, whatever their precision and context limit."""
+        layers: Counter[Hashable] = Counter()
+        for group in self.layers:
+            for half in (group.attention, group.feed_forward):
+                layers[tuple(item for item in half if item[0] != "unquantized")] += group.count
+        return self.hidden, self.residual_streams, frozenset(layers.items())
 
     def shape(self) -> dict[str, Any]:
         """Its sizes and precision, whatever it is called and however it was tuned."""

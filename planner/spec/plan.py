@@ -324,6 +324,8 @@ class Plan(Costed, Answer):
     quicker: Alternative | None = None
     """Where no TTFT was asked for and the first token is slow, the plan that holds it to 5 s."""
     next_best: Alternative | None = None
+    with_better_evidence: Alternative | None = None
+    """Where the plan is not measured, the best one whose every pool has more evidence."""
     smallest: Alternative | None = None
     compact: Alternative | None = None
     """With no demand, separate pools on fewer GPUs that cost nearly as little a token."""

@@ -64,9 +64,13 @@ class Run(Observation):
     prefill_dp: NoneOrWays = 0
     prefill_ep: NoneOrWays = 0
     prefill_replicas: NoneOrWays = 0
+    eager: bool = False
+    """Whether the server ran without CUDA graphs."""
     num_prompts: Annotated[float, number(1, 1e12)] | None = None
     source: str | None = None
     """Who measured it."""
+    exported: str | None = None
+    """When, as a year and month."""
 
     @model_validator(mode="after")
     def _whole_prefill_pool(self) -> Self:

@@ -126,7 +126,11 @@ def prefills_apart(engine: Engine) -> bool:
     return bool(_tables().get(engine, {}).get("prefills_apart"))
 
 
-def has_table(engine: Engine) -> bool:
+def balances_prompts(engine: Engine) -> bool:
+    return bool(_tables().get(engine, {}).get("balances_prompts"))
+
+
+def has_table(engine: str) -> bool:
     """An engine with no table is limited by physics alone."""
     return engine in _tables()
 

@@ -13,6 +13,11 @@ def runs(shared_data):
     return planner.validate(shared_data / "runs.csv")
 
 
+@pytest.fixture(scope="module")
+def newer(shared_data):
+    return planner.validate(shared_data / "newer" / "inferencex.csv")
+
+
 def test_every_run_is_predicted_and_errors_stay_where_they_are(runs):
     errors = runs.overall
     assert errors.tpot.runs == len(runs.rows) >= 2328
@@ -22,6 +27,23 @@ def test_every_run_is_predicted_and_errors_stay_where_they_are(runs):
     assert errors.ttft.median < 0.16
     assert 0.75 < errors.inside_range < 0.95
     assert max(group.tpot.median for group in runs.groups["gpu"].values()) < 0.115
+
+
+def test_the_newer_runs(newer):
+    assert newer.overall.tpot.runs >= 4119
+    assert newer.overall.tpot.median < 0.08
+    assert newer.overall.tpot.p90 < 0.33
+
+
+@pytest.mark.parametrize("engine", ["vllm", "trtllm"])
+def test_dp_attention_in_one_pool_is_not_predicted_too_fast(newer, engine):
+    rows = [r for r in newer.rows if r.run.dp > 1 and not r.run.is_split and r.run.engine == engine]
+    assert len(rows) > 50
+    assert abs(labs.errors_of(rows).tpot.bias) < 0.1
+
+
+def test_the_newest_dated_runs_whose_tpot_was_not_fitted(shared_data):
+    assert labs.errors_of(checks.newest_runs(shared_data)).tpot.median < 0.11
 
 
 def test_other_laboratories(shared_data):

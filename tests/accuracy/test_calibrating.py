@@ -9,7 +9,8 @@ import planner
 from planner.features.accuracy.identity import contradiction
 from planner.physics.coefficients import EFFICIENCIES, TIMES
 from planner.spec import catalogue
-from tests.accuracy.test_fitting import DEFAULTS, SERVER, SPLIT, predicted, write
+from tests.accuracy.simulated import DEFAULTS, SERVER, write
+from tests.accuracy.test_fitting import SPLIT, predicted
 
 ON = {"model": "llama-3.1-8b", "gpu": "h100"}
 FLAGS = "--model llama-3.1-8b --gpu h100"

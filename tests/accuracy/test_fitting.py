@@ -1,43 +1,18 @@
 """Runs made here from known coefficients, so that a fit has a right answer."""
 
-import csv
 import json
 import tomllib
-from itertools import product
 
 import numpy as np
 import pytest
 
 import planner
-from planner.features.accuracy.corpus import priors, read_cases
-from planner.features.accuracy.predict import Predictor, as_trials
+from planner.features.accuracy.fitting import Fit, priors
 from planner.features.accuracy.validate import write_fit
-from planner.physics import closed_loop, coefficients, uncertainty
-from planner.physics.coefficients import scaled
+from planner.physics import closed_loop, coefficients, corrections, uncertainty
+from tests.accuracy.simulated import DEFAULTS, LOADS, simulated, write
 
-DEFAULTS = coefficients.default_coefficients()
-SERVER = {"model": "llama-3.1-8b", "gpu": "h100", "engine": "vllm", "weight_dtype": "bf16"}
-LOADS = [
-    SERVER | {"input_tokens": input, "output_tokens": 500, "concurrency": clients}
-    for input, clients in product((200, 4000), (1, 4, 16, 64))
-]
 SPLIT = {"prefill_tp": 1, "prefill_dp": 1, "prefill_ep": 1, "prefill_replicas": 1}
-
-
-def write(path, rows):
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list({name: 0 for row in rows for name in row}))
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
-
-
-def simulated(path, rows, **factors):
-    """A runs file of a world in which these factors hold."""
-    truth = Predictor(read_cases(write(path, rows)))(as_trials(scaled(DEFAULTS, factors)))
-    figures = zip(*(truth[name][0] for name in ("tpot", "ttft", "throughput")), strict=True)
-    seen = [{"tpot_ms": a * 1000, "ttft_ms": b * 1000, "output_tok_s": c} for a, b, c in figures]
-    return write(path, [row | own for row, own in zip(rows, seen, strict=True)])
 
 
 def predicted(tmp_path, *rows):
@@ -137,12 +112,12 @@ def test_drafts_speed_up_a_small_batch_by_less_than_they_yield(tmp_path):
 
 
 def test_a_left_out_gpu_cannot_pull_its_own_predictions(tmp_path):
-    rows = [load | {"gpu": gpu} for gpu in ("h100", "a100") for load in LOADS]
+    rows = [load | {"gpu": gpu} for gpu in ("h100", "h200") for load in LOADS]
     path = simulated(tmp_path / "runs.csv", rows)
     first = planner.validate(path, hold_out="gpu").rows
     slower = [
         r.run.model_dump(exclude_none=True)
-        | {"tpot_ms": r.run.tpot_ms * (1.2 if r.run.gpu == "a100" else 1)}
+        | {"tpot_ms": r.run.tpot_ms * (1.2 if r.run.gpu == "h200" else 1)}
         for r in first
     ]
     second = planner.validate(write(path, slower), hold_out="gpu").rows
@@ -186,9 +161,9 @@ def test_a_calibration_of_format_1_opens(tmp_path):
         planner.estimate("qwen3-8b", gpu="l4", calibration=c) for c in (None, tmp_path / "c.toml")
     )
     assert own.tpot_ms / plain.tpot_ms == pytest.approx(1.25, rel=0.03)
-    assert (plain.unmeasured, own.unmeasured) == (("GPU", "model"), ())
+    assert (plain.evidence, own.evidence, own.evidence_runs) == ("related", "measured", 5)
     other = planner.estimate("qwen3-8b", gpu="l4", engine="sglang", calibration=tmp_path / "c.toml")
-    assert other.unmeasured == plain.unmeasured
+    assert other.evidence == plain.evidence
 
 
 def test_calibrate_overwrites_only_calibrations_and_doubts_a_wrong_layout(tmp_path, monkeypatch):
@@ -284,6 +259,7 @@ def test_the_coefficients_are_few_named_and_within_their_bounds():
 
 
 def test_a_fit_writes_the_shipped_files_as_they_are(tmp_path):
-    write_fit(tmp_path, DEFAULTS, uncertainty.default_uncertainty())
-    for shipped in (coefficients.SHIPPED, uncertainty.SHIPPED):
+    shipped_fit = Fit(DEFAULTS, corrections.default_corrections())
+    write_fit(tmp_path, shipped_fit, uncertainty.default_uncertainty())
+    for shipped in (coefficients.SHIPPED, corrections.SHIPPED, uncertainty.SHIPPED):
         assert (tmp_path / shipped.name).read_text("utf-8") == shipped.read_text("utf-8")

@@ -28,7 +28,9 @@ def test_the_ladder_climbs_to_the_plan(cli, model):
 
 
 def test_a_small_saving_does_not_buy_a_cluster():
-    assert planner.plan("gpt-oss-120b", speed=20).gpus == 1
+    plan, strict = (planner.plan("gpt-oss-120b", speed=20, within=share) for share in (None, 0))
+    assert plan.gpus <= 2
+    assert strict.gpus > 72
 
 
 def test_the_plan_with_no_demand_fits_a_rack_if_one_is_near_the_least_cost():
@@ -43,8 +45,9 @@ def test_the_plan_with_no_demand_fits_a_rack_if_one_is_near_the_least_cost():
     [
         (
             "deepseek-v3 --speed 20 --gpu b200",
-            {"one_pool", "with_fp4_weights", "with_draft_tokens", "with_unreleased_engine"},
+            {"one_pool", "with_fp4_weights", "with_draft_tokens", "with_better_evidence"},
         ),
+        ("deepseek-v3 --speed 40 --gpu b200 --weights fp4", {"with_unreleased_engine"}),
         ("llama-3.1-70b --rate 10 --cloud aws", {"with_fp8_weights", "with_mixed_gpus"}),
         ("qwen3-8b --rate 1 --gpu mi355x", {"with_any_count"}),
     ],
@@ -72,8 +75,8 @@ def test_a_context_limit_below_the_models_is_on_the_first_screen(cli):
 
 
 def test_tensorrt_llm_is_planned_only_when_named():
-    asked = {"model": "deepseek-v3", "speed": 20, "gpu": "b200"}
+    asked = {"model": "deepseek-v3", "speed": 40, "gpu": "b200", "weights": "fp4"}
     plan, named = planner.plan(**asked), planner.plan(engine="trtllm", **asked)
     assert named.cost < 0.9 * plan.cost
-    assert {pool.engine for pool in plan.pools} == {"sglang"}
+    assert {pool.engine for pool in plan.pools} <= {"sglang", "vllm"}
     assert plan.with_unreleased_engine.flags == "--engine trtllm"

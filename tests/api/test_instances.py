@@ -80,7 +80,7 @@ def test_with_no_fabric_nothing_crosses_machines(edited):
 
 
 def test_a_service_keeps_to_one_gpu_type_unless_mixing_is_on():
-    asked = {"gpu": "mi300x,mi325x", "speed": 30, "rate": 5, "layouts": "all"}
+    asked = {"gpu": "mi300x,mi325x", "speed": 30, "rate": 4, "layouts": "all"}
     asked["whole_instances"] = False
     plain, mixed = (planner.plan("qwen3-32b", mix=mix, **asked) for mix in (None, True))
     assert [len({pool.gpu for pool in plan.pools}) for plan in (plain, mixed)] == [1, 2]

@@ -63,7 +63,7 @@ def test_two_pages_give_a_rate_and_a_cheaper_plan_that_carries_it(audit, tmp_pat
     cheaper = answer.cheaper
     assert cheaper.speed >= 83.3
     assert cheaper.saving_per_month == pytest.approx(
-        (answer.cost_per_hour - cheaper.cost_per_hour) * 730
+        max(answer.cost_per_hour - cheaper.cost_per_hour, 0) * 730
     )
     assert any("alias" in note for note in answer.assumptions)
     (service,) = planner.plan(tmp_path / "traffic.toml").services

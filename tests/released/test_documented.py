@@ -20,8 +20,6 @@ UPGRADES = {
         "--rate 10 --engine vllm --layouts all --no-whole-instances",
         "--layouts all",
     ),
-    # The page shows a replay that missed for the low cap on the batch, and now passes.
-    "docs/tutorial.md": ("--percentile 99  # exits 1", "--percentile 99", "batch_limit"),
 }
 
 

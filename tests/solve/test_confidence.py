@@ -14,14 +14,14 @@ def test_what_nobody_has_measured_gets_a_plan_with_a_wider_range(edited):
     hybrid = edited("models/llama-3.1-70b.toml", '"grouped-query"', '"sliding", window = 512')
     ladder = [
         width("llama-3.1-70b", "h200", tp=4),
-        width("llama-3.1-70b", "b300", tp=4),
-        width("qwen3-32b", "b300", tp=4),
-        width(hybrid, "b300", tp=4),
-        width(hybrid, "b300", tp=4, pp=2),
-        width(hybrid, "ascend-910c", tp=4, pp=2),
+        width("qwen3-32b", "h200", tp=4),
+        width("llama-3.1-405b", "h200", tp=8),
+        width(hybrid, "h200", tp=4),
+        width(hybrid, "h200", tp=4, engine="custom"),
+        width(hybrid, "ascend-910c", tp=4),
     ]
     assert [w for w, _ in ladder] == sorted({w for w, _ in ladder})
-    assert [len(causes) for _, causes in ladder] == [0, 1, 2, 3, 4, 5]
+    assert [len(causes) for _, causes in ladder] == [0, 0, 1, 2, 3, 5]
 
 
 def test_at_90_percent_the_slow_end_of_the_range_meets_the_target():

@@ -65,7 +65,7 @@ def test_with_no_demand_a_cap_never_makes_a_token_cheaper(service, max_gpus):
     ("service", "speeds"),
     [
         ({"model": "llama-3.1-405b", "gpu": "h100"}, (20, 28, 29, 35)),
-        ({"model": "llama-3.1-70b", "gpu": "l40s", "cloud": "aws"}, (20, 29, 30)),
+        ({"model": "llama-3.1-70b", "gpu": "l40s", "cloud": "aws"}, (20, 29, 30, 36)),
     ],
 )
 def test_a_higher_speed_never_costs_less_where_tested_layouts_end(service, speeds):

@@ -4,7 +4,10 @@ from typing import Literal
 
 from planner.spec.answer import Answer
 from planner.spec.base import Map, Spec
+from planner.spec.choices import Evidence
 from planner.spec.runs import Run
+
+HoldOut = Literal["layout", "build", "gpu", "model", "source"]
 
 
 class Prediction(Spec):
@@ -16,6 +19,7 @@ class Prediction(Spec):
     ttft_ms: float
     output_tok_s: float
     queues_for_memory: bool
+    evidence: Evidence
     run: Run
 
 
@@ -38,10 +42,10 @@ class GroupErrors(Spec):
 
 
 class Validation(Answer):
-    """`rows` are in the file's order. `groups` is by GPU, model, engine, MTP, pools and
-    source."""
+    """`rows` are in the file's order. `groups` is by evidence, GPU, model, engine, MTP, pools
+    and source."""
 
-    hold_out: Literal["gpu", "model", "source"] | None
+    hold_out: HoldOut | None
     overall: GroupErrors
     groups: Map[str, Map[str, GroupErrors]]
     rows: tuple[Prediction, ...]

@@ -123,6 +123,7 @@ _MEANINGS = {
     "links": "time of transfers between GPUs",
     "wait": "waits before a first token",
     "window": "steps over which prompts gather",
+    "drafts": "passes of the draft model",
 }
 _UNITS = {"tpot": "TPOT, ms", "ttft": "TTFT, ms", "throughput": "tok/s"}
 _MOST_FIGURES = 9

@@ -92,6 +92,7 @@ def calibrate(
         gpu=device.name,
         engines=tuple(dict.fromkeys(case.run.engine for case in cases)),
         runs=len(cases),
+        corrected=True,
         factors=factors_for(cases, defaults),
     )
     if earlier and not overwrite and _subject(earlier) != _subject(calibration):

@@ -15,7 +15,9 @@ from planner.spec import catalogue
 Runs = Annotated[str, argument("RUNS.csv", "Measured runs, one a row.")]
 
 _HOLD_OUT = Option(
-    "GROUP", "Refit without each gpu, model or source in turn.", complete=("gpu", "model", "source")
+    "GROUP",
+    "Refit without each layout, build, gpu, model or source in turn.",
+    complete=("layout", "build", "gpu", "model", "source"),
 )
 
 
@@ -36,9 +38,10 @@ def validate(runs: Runs, as_json: Json = False, **options: Any) -> None:
 
 @takes({"out": Option("DIR", "Where to write.", unset="in the package, where they ship")})
 def fit(runs: Runs, out: str | None = None) -> None:
-    """For maintainers: refit the shipped coefficients and ranges.
+    """For maintainers: refit the shipped latency model and its ranges.
 
-    It also reads runs_*.csv, labs/ and kernels/ beside it. For your own runs, use calibrate.
+    It also reads runs_*.csv, labs/, newer/ and kernels/ beside it. For your own runs, use
+    calibrate.
 
     \b
     Example:

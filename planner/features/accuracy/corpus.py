@@ -1,132 +1,66 @@
-"""Everything that the shared coefficients are fitted to, and the files that it is read from."""
+"""Everything that the latency model is fitted to, and the files that it is read from."""
 
-import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from math import log
 from pathlib import Path
 
-import numpy as np
-
-from planner.features.accuracy.predict import QUANTITIES, Case, Predictor, as_trials
-from planner.features.accuracy.terms import Prior, Term, deepep_term, fit, kernel_terms, runs_term
-from planner.physics.arrays import FloatArray
-from planner.physics.coefficients import BASE_UNITS, SHIPPED
+from planner.features.accuracy.kernel_terms import (
+    KernelShare,
+    deepep_term,
+    kernel_terms,
+    share_terms,
+)
+from planner.features.accuracy.predict import Case
+from planner.features.accuracy.terms import Term
 from planner.question.models import resolve_model
 from planner.readers.kernels import gpus_with_tables, read_tables
 from planner.readers.table import read_rows
 from planner.spec import catalogue
-from planner.spec.base import Progress
 from planner.spec.errors import located
-from planner.spec.files import is_lock_file, read_lines, read_shipped
+from planner.spec.files import is_lock_file, read_lines
 from planner.spec.runs import Run
-
-# Runs of one build share their errors, so the priors count for more than one run each.
-_PULL = 4.0
-_SPREADS_BETWEEN_BOUNDS = 4
-
-LeftOut = Callable[[Case], bool]
 
 # Whose operators the published kernel tables time, and where DeepEP's table was measured.
 _TIMED_MODEL, _DEEPEP_GPU = "deepseek-v3", "h800"
+_PLAIN_MODEL = "llama-3.1-8b"
 _FIRST_TOKEN_ONLY = "runs_first_token.csv"
-_LABS = "labs"
-# Files with no `source` column whose laboratory has other files too.
-_SOURCES = {_FIRST_TOKEN_ONLY: "runs", "runs_one_stream.csv": "accelmark"}
+_LABS, _NEWER = "labs", "newer"
+_SETTINGS, _SHARES = "runs_settings.csv", "kernel_shares.csv"
+# What the publishers say of their files, beyond the columns.
+_DEFAULTS: dict[str, dict[str, object]] = {
+    _FIRST_TOKEN_ONLY: {"source": "runs"},
+    "runs_one_stream.csv": {"source": "accelmark"},
+    "tandemn.csv": {"eager": True},
+}
+# The newer runs are from the laboratory of `runs.csv`. Its last export has medians of ten months.
+_MAIN_SOURCE, _MEDIANS_EXPORTED, _MEDIANS_SINCE = "inferencex", "2026-07", "2025-09"
+_LOAD = {"model", "gpu", "engine", "weight_dtype", "mtp", "concurrency"}
+_LOAD |= {"input_tokens", "output_tokens", "replicas", "prefill_replicas"}
+_LAYOUT = {"tp", "dp", "ep", "prefill_tp", "prefill_dp", "prefill_ep"}
+# A row of settings has its run's TPOT, and may correct its layout; or it is of another date.
+_SAME_RUN = (_LOAD | {"tpot_ms"}, _LOAD | _LAYOUT)
+_SET = _LAYOUT | {"kv_dtype", "draft_tokens"}
 # More clients than any server concurrency.
 _ALL_AT_ONCE = 1e7
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """`runs` are scored as well as fitted to; `more_runs` and `operators` are only fitted to."""
+    """`runs` are those of the file that was named. `used` names what else was read."""
 
     runs: Sequence[Case]
     more_runs: Sequence[Case]
-    operators: Sequence[Term]
+    kernels: Sequence[Term]
+    used: Sequence[str]
 
     @property
-    def all_scored(self) -> "Corpus":
-        return Corpus([*self.runs, *self.more_runs], [], self.operators)
-
-    def fit(self, left_out: LeftOut = lambda case: False) -> dict[str, float]:
-        """From the priors, so that nothing of the runs left out comes in by the shipped values."""
-        cases = [case for case in (*self.runs, *self.more_runs) if not left_out(case)]
-        terms = [runs_term(cases)] if cases else []
-        return fit([*terms, *self.operators], priors(), {}, _PULL)
-
-    def fit_each(
-        self, folds: Sequence[LeftOut], progress: Progress | None
-    ) -> list[dict[str, float]]:
-        fitted = []
-        # numpy releases the interpreter's lock on arrays this large.
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-        try:
-            for coefficients in pool.map(self.fit, folds):
-                fitted.append(coefficients)
-                if progress:
-                    progress(len(fitted), len(folds))
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return fitted
-
-
-@cache
-def priors() -> Mapping[str, Prior]:
-    found = {}
-    for name, entry in read_shipped(SHIPPED).items():
-        unit = BASE_UNITS.get(entry["unit"], 1)
-        low, high = (bound * unit for bound in entry["bounds"])
-        found[name] = Prior(
-            entry["prior"] * unit, low, high, log(high / low) / _SPREADS_BETWEEN_BOUNDS
-        )
-    return found
-
-
-Key = Callable[[Case], Hashable]
-
-KEYS: dict[str, Key] = {
-    "gpu": lambda case: case.gpu.name,
-    "model": lambda case: case.model.name,
-    "source": lambda case: case.run.source,
-}
-
-
-@dataclass(frozen=True)
-class Folds:
-    """The corpus's runs, in groups that are left out in turn."""
-
-    corpus: Corpus
-    key: Key
-
-    @property
-    def groups(self) -> list[Hashable]:
-        return list(dict.fromkeys(map(self.key, self.corpus.runs)))
-
-    @property
-    def left_out(self) -> list[LeftOut]:
-        def of(group: Hashable) -> LeftOut:
-            return lambda case: self.key(case) == group
-
-        return [of(group) for group in self.groups]
-
-    def predict(self, fitted: Sequence[Mapping[str, float]]) -> dict[str, FloatArray]:
-        """`fitted` has the coefficients of each fold."""
-        runs = self.corpus.runs
-        predicted = {name: np.empty(len(runs)) for name in QUANTITIES}
-        for is_left_out, coefficients in zip(self.left_out, fitted, strict=True):
-            rows = [row for row, case in enumerate(runs) if is_left_out(case)]
-            for name, values in Predictor([runs[row] for row in rows])(
-                as_trials(coefficients)
-            ).items():
-                predicted[name][rows] = values[0]
-        return predicted
+    def all_runs(self) -> list[Case]:
+        return [*self.runs, *self.more_runs]
 
 
 def read_cases(path: Path, unread: list[str] | None = None, **defaults: object) -> list[Case]:
-    defaults["source"] = _SOURCES.get(path.name, path.stem)
+    defaults = {"source": path.stem} | _DEFAULTS.get(path.name, {}) | defaults
     with located(place=str(path)):
         runs = read_rows(path, Run, defaults=defaults, exact=True, unread=unread)
         return cases_of(runs, path.parent)
@@ -143,33 +77,63 @@ def cases_of(runs: Iterable[Run], folder: Path) -> list[Case]:
     ]
 
 
-def corpus_around(path: Path, unread: list[str] | None = None) -> tuple[Corpus, list[str]]:
-    """The runs of `path` with the `runs_*.csv`, `labs/` and `kernels/` beside it, and what those
-    are. A file in `labs/` has those beside that folder, and `runs.csv`."""
+def corpus_around(path: Path, unread: list[str] | None = None) -> Corpus:
+    """The runs of `path` with the `runs_*.csv`, `labs/`, `newer/` and `kernels/` beside it. A file
+    in `labs/` or `newer/` has those beside that folder, and `runs.csv`."""
     runs, path = read_cases(path, unread), path.absolute()
-    in_labs = path.parent.name == _LABS
-    folder = path.parent.parent if in_labs else path.parent
-    others = sorted(folder.glob("runs*.csv" if in_labs else "runs_*.csv"))
-    others = [other for other in others if other != path]
-    more = [case for other in others for case in _usable(read_cases(other), other)]
-    files = (lab for lab in sorted(folder.glob(f"{_LABS}/*.csv")) if not is_lock_file(lab))
-    labs = [case for lab in files if lab != path for case in _of_lab(lab)]
+    is_nested = path.parent.name in (_LABS, _NEWER)
+    folder = path.parent.parent if is_nested else path.parent
+
+    def others(pattern: str) -> list[Path]:
+        files = sorted(folder.glob(pattern))
+        return [f for f in files if f != path and f.name != _SETTINGS and not is_lock_file(f)]
+
+    beside = others("runs*.csv" if is_nested else "runs_*.csv")
+    more = [case for other in beside for case in _usable(read_cases(other), other)]
+    used = [other.name for other in beside]
+    for name in (_LABS, _NEWER):
+        if cases := [case for other in others(f"{name}/*.csv") for case in _runs_in(other)]:
+            more, used = more + cases, [*used, f"{name}/"]
+    if (settings := folder / _NEWER / _SETTINGS).is_file():
+        known = read_cases(settings)
+        runs, more = (_of_main_source(cases, known) for cases in (runs, more))
     model = catalogue.find_model(_TIMED_MODEL)
-    operators = [deepep_term(model, catalogue.find_gpu(_DEEPEP_GPU))]
-    used = [other.name for other in others] + [f"{_LABS}/"] * bool(labs)
-    if (kernels := folder / "kernels").is_dir():
+    kernels = [deepep_term(model, catalogue.find_gpu(_DEEPEP_GPU))]
+    if (tables := folder / "kernels").is_dir():
         used.append("kernels/")
-        for name in gpus_with_tables(kernels):
-            operators += kernel_terms(model, catalogue.find_gpu(name), read_tables(kernels, name))
-    return Corpus(runs, more + labs, operators), [*used, "DeepEP's table"]
+        for name in gpus_with_tables(tables):
+            kernels += kernel_terms(model, catalogue.find_gpu(name), read_tables(tables, name))
+    if (shares := folder / _NEWER / _SHARES).is_file():
+        kernels += share_terms(catalogue.find_model(_PLAIN_MODEL), read_rows(shares, KernelShare))
+    return Corpus(runs, more, kernels, [*used, "DeepEP's table"])
 
 
-def _of_lab(path: Path) -> list[Case]:
+def _of_main_source(cases: Sequence[Case], settings: Sequence[Case]) -> list[Case]:
+    """The runs, with the settings and the periods that are known of the main source's."""
+
+    def names_of(run: Run) -> list[tuple[object, ...]]:
+        return [tuple(run.model_dump(include=fields).items()) for fields in _SAME_RUN]
+
+    known = {name: c.run.model_dump(include=_SET) for c in settings for name in names_of(c.run)}
+
+    def completed(case: Case) -> Case:
+        run = case.run
+        if run.source == "runs":
+            found = next((known[name] for name in names_of(run) if name in known), {})
+            run = run.model_copy(update=found | {"source": _MAIN_SOURCE})
+        is_median = (run.source, run.exported) == (_MAIN_SOURCE, _MEDIANS_EXPORTED)
+        return replace(case, run=run, since=_MEDIANS_SINCE if is_median else None)
+
+    return list(map(completed, cases))
+
+
+def _runs_in(path: Path) -> list[Case]:
     """Closed loops, and runs with every request queued at once. Other kinds are passed over."""
     columns = next(iter(read_lines(path)), "").strip().split(",")
     if "concurrency" in columns:
         return read_cases(path)
-    return read_cases(path, concurrency=_ALL_AT_ONCE) if "output_tok_s" in columns else []
+    is_offline = {"output_tok_s", "num_prompts"} <= set(columns)
+    return read_cases(path, concurrency=_ALL_AT_ONCE) if is_offline else []
 
 
 def _usable(cases: list[Case], path: Path) -> list[Case]:

@@ -12,7 +12,7 @@ from scipy.optimize import least_squares
 from planner.features.accuracy.predict import Case, Predictor, as_trials
 from planner.features.accuracy.terms import measured
 from planner.physics.arrays import FloatArray
-from planner.physics.coefficients import FACTORS, scaled
+from planner.physics.coefficients import COUNTS, FACTORS, scaled
 from planner.spec.calibration import REPRODUCED, ErrorChange, Factor
 
 # Standard deviations of logarithms. Builds differ most in their small kernels and host time, and
@@ -27,12 +27,11 @@ _SPREADS: dict[Factor, float] = {
     "links": 0.3,
     "wait": 0.8,
     "window": 0.3,
+    "drafts": 0.3,
 }
 # The part that the factors share. One run cannot tell which time is off, and to blame the fixed
 # times alone would promise that a larger batch is nearly free.
 _SHARED_SPREAD = 0.3
-# These count steps, which the other factors lengthen already.
-_UNSHARED = ("wait", "window")
 # A server that is slow in every run is not credited with faster hardware, to mend its first token.
 _HARDWARE = ("memory", "compute", "attention", "links")
 # How far a run may lie from a right calibration. Throughput mostly repeats the other two.
@@ -69,7 +68,7 @@ def _most_probable(
     widening: float,
 ) -> dict[Factor, float]:
     """Under a pseudo-Huber loss of the runs' logarithmic errors, and log-normal priors."""
-    shared = np.array([_SHARED_SPREAD * (factor not in _UNSHARED) for factor in FACTORS])
+    shared = np.array([_SHARED_SPREAD * (factor not in COUNTS) for factor in FACTORS])
     covariance = np.diag([_SPREADS[factor] ** 2 for factor in FACTORS]) + np.outer(shared, shared)
     whitening = np.linalg.cholesky(np.linalg.inv(covariance)) / widening
 

@@ -1,7 +1,9 @@
 """What the equations predict for measured runs. Nothing here reads a run's measurements."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,20 @@ from planner.physics.arrays import FloatArray, IntArray
 from planner.physics.budget import CacheLoad
 from planner.physics.cache import cache_line
 from planner.physics.closed_loop import Loop, Server, Waves, one_pool, split_pools
+from planner.physics.coefficients import Coefficients, scaled
+from planner.physics.corrections import (
+    Build,
+    Corrections,
+    build_on,
+    default_corrections,
+    known_name,
+)
 from planner.physics.datasheet import Datasheet
+from planner.physics.drafts import measured_yields, usual_yield
 from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
-from planner.physics.serving import Requests, expected_yield
-from planner.spec.calibration import Calibration
+from planner.physics.serving import Requests
+from planner.spec.calibration import Calibration, Factor
 from planner.spec.choices import KvDtype, Role
 from planner.spec.deployment import Deployment
 from planner.spec.gpu import Gpu
@@ -27,6 +38,8 @@ Trials = Mapping[str, FloatArray]
 
 QUANTITIES = ("tpot", "ttft", "throughput", "queued")
 
+_MONTH = re.compile(r"\d{4}-(0[1-9]|1[0-2])")
+
 
 @dataclass(frozen=True)
 class Case:
@@ -35,11 +48,20 @@ class Case:
     run: Run
     model: Model
     gpu: Gpu
+    since: str | None = None
+    """Where the run is a median over several months, the first of them."""
 
+    @cached_property
+    def build(self) -> Build:
+        """Runs that share it share their kernels, and so most of their error."""
+        model = known_name(self.model) or self.model.name
+        return build_on(model, self.gpu, self.run.engine, self.run.weight_dtype)
 
-def build_of(case: Case) -> tuple[str, ...]:
-    """Runs that share these share their kernels, and so most of their error."""
-    return case.model.name, case.gpu.name, case.run.engine, case.run.weight_dtype
+    @property
+    def period(self) -> tuple[str, str] | None:
+        """Its first and last month, as 2026-05."""
+        month = _MONTH.match(self.run.exported or "")
+        return (self.since or month[0], month[0]) if month else None
 
 
 def kv_dtype_of(case: Case) -> KvDtype:
@@ -64,29 +86,49 @@ def as_trials(coefficients: Mapping[str, Any]) -> Trials:
 class Predictor:
     """Lays the runs out once, to predict them under many sets of coefficients."""
 
-    def __init__(self, cases: Sequence[Case], calibration: Calibration | None = None) -> None:
-        self._calibration = calibration
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        calibration: Calibration | None = None,
+        corrections: Corrections | None = None,
+    ) -> None:
+        corrections = corrections or default_corrections()
+        self._timing = Datasheet(calibration=calibration, corrections=corrections)
         variants = [_variants(case) for case in cases]
         ends = np.cumsum([len(group) for group in variants])
         counts = np.array([len(group) for group in variants])
         self._variants = ends[:, None] - np.minimum(
             np.arange(len(USUAL_DRAFT_TOKENS)) + 1, counts[:, None]
         )
+        self._run_of = np.repeat(np.arange(len(cases)), counts)
         cases = [case for group in variants for case in group]
         self._count = len(cases)
-        alike: dict[tuple[str, bool], list[int]] = {}
+        alike: dict[tuple[str, bool, bool], list[int]] = {}
         for row, case in enumerate(cases):
-            alike.setdefault((case.run.model, case.run.is_split), []).append(row)
+            alike.setdefault((case.run.model, case.run.is_split, case.run.eager), []).append(row)
         self._groups = [
             (np.array(rows), _Group([cases[r] for r in rows])) for rows in alike.values()
         ]
 
-    def __call__(self, trials: Trials) -> dict[str, FloatArray]:
-        """Each of `QUANTITIES`, with a row for each set and a column for each run."""
+    def __call__(
+        self,
+        trials: Trials,
+        factors: Mapping[Factor, FloatArray] | None = None,
+        may_pass_peak: bool = False,
+    ) -> dict[str, FloatArray]:
+        """Each of `QUANTITIES`, with a row for each set and a column for each run.
+
+        `factors` have a value for each run, and take the place of the corrections.
+        """
         sets = len(next(iter(trials.values())))
         predicted = {name: np.empty((sets, self._count)) for name in QUANTITIES}
         for rows, group in self._groups:
-            for name, values in group.predict(trials, sets, self._calibration).items():
+            c: Coefficients = {name: np.repeat(v, len(rows)) for name, v in trials.items()}
+            timing = replace(self._timing, coefficients=c, may_pass_peak=may_pass_peak)
+            if factors is not None:
+                tiled = {f: np.tile(v[self._run_of[rows]], sets) for f, v in factors.items()}
+                timing = replace(timing, coefficients=scaled(c, tiled), corrections=Corrections())
+            for name, values in group.predict(timing, sets).items():
                 predicted[name][:, rows] = values.reshape(sets, -1)
         # Whoever ran it will have picked the draft length that is fastest.
         fastest = predicted["tpot"][:, self._variants].argmin(axis=2)
@@ -97,7 +139,7 @@ class Predictor:
 
 
 class _Group:
-    """Runs of one model, either all in one pool or all in two."""
+    """Runs of one model, alike in their number of pools and in their use of CUDA graphs."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
         def column(name: str) -> FloatArray:
@@ -111,22 +153,20 @@ class _Group:
         self._replicas, self._prefill_replicas = column("replicas"), column("prefill_replicas")
         self._in_waves, prompts = column("has_fixed_lengths"), column("num_prompts")
         self._waves = np.where(prompts, prompts / self._clients, np.inf)
-        self._is_split = cases[0].run.is_split
+        self._is_split, self._has_graphs = cases[0].run.is_split, not cases[0].run.eager
         self._layouts = layouts_of(cases)
         self._prefill = layouts_of(cases, "prefill_") if self._is_split else None
         self._concurrency = self._concurrency_of("decode" if self._is_split else "both")
 
-    def predict(
-        self, trials: Trials, sets: int, calibration: Calibration | None
-    ) -> dict[str, FloatArray]:
-        count = len(self._clients)
-        rows: IntArray = np.tile(np.arange(count), sets)
-        c = {name: np.repeat(values, count) for name, values in trials.items()}
-        timing, layouts = Datasheet(c, calibration), self._layouts.take(rows)
+    def predict(self, timing: Datasheet, sets: int) -> dict[str, FloatArray]:
+        rows: IntArray = np.tile(np.arange(len(self._clients)), sets)
+        c, layouts = timing.coefficients, self._layouts.take(rows)
+        timing = replace(timing, has_graphs=self._has_graphs)
         input, output, given = self._input[rows], self._output[rows], self._accepted[rows]
-        accepted = np.where(
-            given, given, expected_yield(layouts.draft_tokens, c["draft_acceptance"])
-        )
+        usual = usual_yield(layouts.model, layouts.draft_tokens, c)
+        if measured_yields(layouts.model):
+            usual = 1 + (usual - 1) * c["benchmark_acceptance"]
+        accepted = np.where(given, given, usual)
         requests = Requests("both", input, output, input + output / 2, accepted)
         requests = requests.with_spread(self._input_sd[rows])
         server = Server(timing(layouts), self._replicas[rows], self._concurrency[rows])

@@ -1,119 +1,124 @@
 """From held-out errors to the ranges that reports give."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import get_args
 
 import numpy as np
 
-from planner.features.accuracy.corpus import KEYS, Corpus, Folds
-from planner.features.accuracy.predict import Case, Predictor, as_trials
-from planner.features.accuracy.scores import fair_ttft, widths_of
-from planner.features.accuracy.terms import measured, weights_of
-from planner.physics.arrays import FloatArray
-from planner.physics.uncertainty import RANGE, Cause, Uncertainty, layer_kinds
+from planner.features.accuracy.corpus import Corpus
+from planner.features.accuracy.fitting import Fit
+from planner.features.accuracy.folds import Fitted, Fold, fit_each, folds_of
+from planner.features.accuracy.predict import Case
+from planner.features.accuracy.scores import by_model, causes_of, fair_ttft
+from planner.features.accuracy.terms import capped_weights_of, measured
+from planner.physics.arrays import BoolArray, FloatArray
+from planner.physics.uncertainty import RANGE, STACKS, Cause, Quantity, Uncertainty
 from planner.spec.base import Progress
+from planner.spec.choices import EVIDENCE
 
 PROBABILITIES = [0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99]
 
 _RUNS_FOR_QUANTILES = 50
-# A source that is left out often takes its GPUs and models with it, so these add little.
-_LEAST_WIDENING = 1.1
-# No run can be left out to measure the others well, so they are a judgement.
-_ASSUMED_WIDENING = 1.5
-_WIDENING: dict[Cause, float] = {
-    "GPU": _LEAST_WIDENING,
-    "model": _LEAST_WIDENING,
-    "vendor": _ASSUMED_WIDENING,
-    "architecture": _ASSUMED_WIDENING,
-    "regime": _ASSUMED_WIDENING,
-}
+# Hardly a run has what makes a regime unmeasured, so this is a judgement.
+_REGIME_WIDENING = 1.5
+
+Columns = dict[str, FloatArray]
+"""A value for each prediction of a left-out run: its errors, weight, level, stack and causes."""
 
 
-def fit_with_ranges(
-    corpus: Corpus, progress: Progress | None
-) -> tuple[dict[str, float], Uncertainty]:
-    """The coefficients from everything, and their ranges from fits that each left a source out."""
-    folds = Folds(corpus.all_scored, KEYS["source"])
-    cases = folds.corpus.runs
-    whole, cuda_only, *fits = corpus.fit_each(
-        [lambda case: False, lambda case: case.gpu.on_rocm, *folds.left_out], progress
-    )
-    covered = _coverage(corpus)
+def fit_with_ranges(corpus: Corpus, progress: Progress | None) -> tuple[Fit, Uncertainty]:
+    """The fit to everything, and its ranges from fits that each left some runs out."""
+    cases = corpus.all_runs
+    on_rocm = Fold("gpu", {case.gpu.name for case in cases if case.gpu.on_rocm})
+    folds = [f for kind in ("layout", "build", "model", "source") for f in folds_of(cases, kind)]
+    # A fit that lacks most of the runs is not like the one that ships.
+    folds = [fold for fold in folds if 2 * sum(map(fold.leaves_out, cases)) <= len(cases)]
+    whole, cuda_only, *fitted = fit_each(corpus, [Fold("gpu"), on_rocm, *folds], progress)
+    return whole.fit, ranges_of(cases, whole, cuda_only, fitted)
+
+
+def ranges_of(
+    cases: Sequence[Case], whole: Fitted, cuda_only: Fitted, fitted: Sequence[Fitted]
+) -> Uncertainty:
+    bare = Uncertainty(PROBABILITIES, {}, {}, whole.coverage, whole.fit.corrections)
+    weights = capped_weights_of(cases)
+    parts = [_left_out(cases, weights, one, bare) for one in fitted]
+    seen = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    unknown = [replace(c, gpu=c.gpu.model_copy(update={"vendor": "unknown"})) for c in cases]
+    foreign = _left_out(unknown, weights, cuda_only, bare)
+
+    unmeasured = seen["level"] == EVIDENCE.index("none")
+    is_new = seen["architecture"] > 0
+    usual = _spread(seen, unmeasured & ~is_new & (seen["stack"] == 0))
+    spreads: dict[Cause, float] = {
+        "vendor": _spread(foreign, foreign["weight"] > 0) / usual,
+        "architecture": _spread(seen, is_new) / _spread(seen, unmeasured & ~is_new),
+    }
+    widening = {cause: round(max(1, ratio), 2) for cause, ratio in spreads.items()}
+    ranges = replace(bare, widening=widening | {"regime": _REGIME_WIDENING})
     # Reports widen a range for what is unmeasured, so the errors are narrowed by as much.
-    widths, weights = widths_of(cases, covered), weights_of(cases)
-    errors = {name: e / widths for name, e in _log_errors(cases, folds.predict(fits)).items()}
-    on_rocm = np.array([case.gpu.on_rocm for case in cases])
-    cuda, rocm = (
-        {name: _quantiles(values[rows], weights[rows]) for name, values in errors.items()}
-        for rows in (~on_rocm, on_rocm)
-    )
-    # Few sources have run ROCm, so they cannot show that it is surer than CUDA.
-    rocm = {name: list(map(_further, tails, cuda[name])) for name, tails in rocm.items()}
-    engines = np.array([case.run.engine for case in cases])
-    timed = {str(e): np.isfinite(errors["ttft"]) & (engines == e) for e in np.unique(engines)}
-    by_engine = {
-        engine: {"ttft": _quantiles(errors["ttft"][rows], weights[rows])}
-        for engine, rows in timed.items()
-        if rows.sum() >= _RUNS_FOR_QUANTILES
+    widths = ranges.width({cause: seen[cause] > 0 for cause in ranges.widening})
+    quantiles = {
+        level: {
+            stack: {q: _at_level(seen, q, widths, place, s) for q in get_args(Quantity)}
+            for s, stack in enumerate(STACKS)
+        }
+        for place, level in enumerate(EVIDENCE)
     }
-    vendor = _spread(_as_unknown_vendor(cases, cuda_only)) / _spread(errors["tpot"][~on_rocm])
-    return whole, replace(
-        covered,
-        quantiles={"cuda": cuda, "rocm": rocm} | by_engine,
-        widening=_WIDENING | {"vendor": round(max(vendor, _ASSUMED_WIDENING), 2)},
-    )
+    # Less evidence never makes a prediction surer.
+    for surer, level in pairwise(EVIDENCE):
+        for stack, curves in quantiles[level].items():
+            for q in curves:
+                curves[q] = list(map(_further, curves[q], quantiles[surer][stack][q]))
+    return replace(ranges, quantiles=quantiles)
 
 
-def _coverage(corpus: Corpus) -> Uncertainty:
-    """Only the scored runs count as measured. The others have a few rows of each thing."""
-    runs = corpus.runs
-    return Uncertainty(
-        probabilities=PROBABILITIES,
-        quantiles={},
-        widening=_WIDENING,
-        gpus=sorted({case.gpu.name for case in runs}),
-        vendors=sorted({case.gpu.vendor for case in runs}),
-        models=sorted({case.model.name for case in runs}),
-        layers=sorted({kind for case in runs for kind in layer_kinds(case.model)}),
-        largest={
-            **{ways: max(getattr(case.run, ways) for case in runs) for ways in ("tp", "dp", "pp")},
-            "tokens": max(case.run.input_tokens + case.run.output_tokens for case in runs),
-        },
-        shortest_output=min(c.run.output_tokens for c in corpus.all_scored.runs if c.run.tpot_ms),
-    )
+def _left_out(
+    cases: Sequence[Case], weights: FloatArray, fitted: Fitted, bare: Uncertainty
+) -> Columns:
+    rows = [row for row, case in enumerate(cases) if fitted.fold.leaves_out(case)]
+    cases, known = [cases[row] for row in rows], fitted.knowing(bare)
+    predicted = fitted.fit.predict(cases)
+    columns = {name: np.log(seen / predicted[name]) for name, seen in measured(cases).items()}
+    # Plans are for random arrivals, so the first tokens of waves say nothing of theirs.
+    in_waves = np.array([c.run.has_fixed_lengths and c.run.concurrency > 1 for c in cases])
+    is_fair = fair_ttft(cases, predicted["queued"]) & ~in_waves
+    columns["ttft"] = np.where(is_fair, columns["ttft"], np.nan)
+    columns |= {"weight": weights[rows], "stack": np.array([c.gpu.on_rocm for c in cases], float)}
+    columns |= {name: np.empty(len(cases)) for name in ("level", *get_args(Cause))}
+    for alike, layouts in by_model(cases):
+        columns["level"][alike] = known.levels(layouts)
+        for cause, applies in causes_of([cases[row] for row in alike], layouts, known).items():
+            columns[cause][alike] = applies
+    return columns
 
 
-def _log_errors(
-    cases: Sequence[Case], predicted: Mapping[str, FloatArray]
-) -> dict[str, FloatArray]:
-    errors = {name: np.log(seen / predicted[name]) for name, seen in measured(cases).items()}
-    return errors | {
-        "ttft": np.where(fair_ttft(cases, predicted["queued"]), errors["ttft"], np.nan)
-    }
+def _spread(columns: Columns, rows: BoolArray) -> float:
+    """The size that the range's share of these TPOT errors stay within; NaN with no errors."""
+    sizes, weights = np.abs(columns["tpot"][rows]), columns["weight"][rows]
+    return float(_quantiles(sizes, weights, [RANGE[1] - RANGE[0]])[0])
 
 
-def _as_unknown_vendor(runs: Sequence[Case], cuda_only: Mapping[str, float]) -> FloatArray:
-    """The errors on AMD of a model that has never heard of it."""
-    cases = [replace(c, gpu=c.gpu.model_copy(update={"vendor": ""})) for c in runs if c.gpu.on_rocm]
-    predicted = Predictor(cases)(as_trials(cuda_only))
-    return _log_errors(cases, {name: values[0] for name, values in predicted.items()})["tpot"]
-
-
-def _spread(errors: FloatArray) -> float:
-    """The size that the range's share of the errors stay within."""
-    return float(np.nanquantile(np.abs(errors), RANGE[1] - RANGE[0]))
-
-
-def _quantiles(errors: FloatArray, weights: FloatArray) -> list[float]:
+def _at_level(
+    seen: Columns, quantity: Quantity, widths: FloatArray, level: int, stack: int
+) -> list[float]:
     """The median is held at the prediction. The tails are not shifted, so they keep their lean."""
-    known = np.isfinite(errors)
-    if not known.any():
-        return [0.0] * len(PROBABILITIES)
-    order = np.argsort(errors[known])
-    errors, weights = errors[known][order], weights[known][order]
-    quantiles = np.interp(PROBABILITIES, (weights.cumsum() - weights / 2) / weights.sum(), errors)
+    known, at_level = np.isfinite(seen[quantity]), seen["level"] == level
+    choices = (known & at_level & (seen["stack"] == stack), known & at_level)
+    rows = next((rows for rows in choices if rows.sum() >= _RUNS_FOR_QUANTILES), known)
+    errors = (seen[quantity] / widths)[rows]
+    quantiles = np.nan_to_num(_quantiles(errors, seen["weight"][rows], PROBABILITIES))
     side = np.sign(np.array(PROBABILITIES) - 0.5)
     return [round(float(q), 3) + 0.0 for q in side * np.maximum(side * quantiles, 0)]
+
+
+def _quantiles(values: FloatArray, weights: FloatArray, chances: Sequence[float]) -> FloatArray:
+    known = np.isfinite(values)
+    if not known.any():
+        return np.full(len(chances), np.nan)
+    return np.quantile(values[known], chances, weights=weights[known], method="inverted_cdf")
 
 
 def _further(one: float, other: float) -> float:

@@ -9,16 +9,17 @@ from planner.features.accuracy.predict import Case, layouts_of
 from planner.physics.arrays import BoolArray, FloatArray
 from planner.physics.layouts import Layouts
 from planner.physics.uncertainty import RANGE, Cause, Uncertainty
-from planner.spec.runs import Run
+from planner.spec.choices import EVIDENCE
 from planner.spec.units import MILLISECOND
 
-GROUPINGS: dict[str, Callable[[Run], str]] = {
-    "gpu": lambda run: run.gpu,
-    "model": lambda run: run.model,
-    "engine": lambda run: run.engine,
-    "mtp": lambda run: "on" if run.mtp or run.draft_tokens else "off",
-    "pools": lambda run: "separate" if run.is_split else "one",
-    "source": lambda run: run.source or "",
+GROUPINGS: dict[str, Callable[[Prediction], str]] = {
+    "evidence": lambda row: row.evidence,
+    "gpu": lambda row: row.run.gpu,
+    "model": lambda row: row.run.model,
+    "engine": lambda row: row.run.engine,
+    "mtp": lambda row: "on" if row.run.mtp or row.run.draft_tokens else "off",
+    "pools": lambda row: "separate" if row.run.is_split else "one",
+    "source": lambda row: row.run.source or "",
 }
 
 
@@ -27,39 +28,28 @@ def fair_ttft(cases: Sequence[Case], queued: FloatArray) -> BoolArray:
     return np.logical_and(queued <= 0, [not case.run.is_split for case in cases])
 
 
-def widths_of(
-    cases: Sequence[Case], uncertainty: Uncertainty, unseen: Cause | None = None
-) -> FloatArray:
-    """How much each run's range is widened for what is unmeasured."""
-    widths = np.empty(len(cases))
-    for rows, layouts in _by_model(cases):
-        lengths = np.array([(cases[r].run.input_tokens, cases[r].run.output_tokens) for r in rows])
-        causes = uncertainty.causes(layouts, lengths[:, 0], lengths[:, 1])
-        if unseen:
-            causes[unseen] = np.ones(len(rows), dtype=bool)
-        widths[rows] = uncertainty.width(causes)
-    return widths
-
-
-def _by_model(cases: Sequence[Case]) -> Iterator[tuple[list[int], Layouts]]:
+def by_model(cases: Sequence[Case]) -> Iterator[tuple[list[int], Layouts]]:
     for name in {case.run.model for case in cases}:
         rows = [row for row, case in enumerate(cases) if case.run.model == name]
         yield rows, layouts_of([cases[row] for row in rows])
 
 
+def causes_of(
+    cases: Sequence[Case], layouts: Layouts, uncertainty: Uncertainty
+) -> dict[Cause, BoolArray]:
+    lengths = np.array([(case.run.input_tokens, case.run.output_tokens) for case in cases])
+    return uncertainty.causes(layouts, lengths[:, 0], lengths[:, 1])
+
+
 def predictions(
-    cases: Sequence[Case],
-    predicted: Mapping[str, FloatArray],
-    uncertainty: Uncertainty,
-    unseen: Cause | None,
+    cases: Sequence[Case], predicted: Mapping[str, FloatArray], uncertainty: Uncertainty
 ) -> list[Prediction]:
-    """`unseen` is what the fit left out of each run, whatever the shipped one saw."""
     low, high = np.empty((2, len(cases)))
-    widths = widths_of(cases, uncertainty, unseen)
-    for rows, layouts in _by_model(cases):
-        low[rows], high[rows] = (
-            uncertainty.factor(layouts, widths[rows], "tpot", p) for p in RANGE
-        )
+    levels = np.empty(len(cases), dtype=int)
+    for rows, layouts in by_model(cases):
+        width = uncertainty.width(causes_of([cases[row] for row in rows], layouts, uncertainty))
+        low[rows], high[rows] = (uncertainty.factor(layouts, width, "tpot", p) for p in RANGE)
+        levels[rows] = uncertainty.levels(layouts)
     tpot_ms = predicted["tpot"] / MILLISECOND
     return [
         Prediction(
@@ -69,6 +59,7 @@ def predictions(
             ttft_ms=predicted["ttft"][row] / MILLISECOND,
             output_tok_s=predicted["throughput"][row],
             queues_for_memory=bool(predicted["queued"][row] > 0),
+            evidence=EVIDENCE[levels[row]],
             run=case.run,
         )
         for row, case in enumerate(cases)
@@ -89,8 +80,8 @@ def errors_of(rows: Sequence[Prediction]) -> GroupErrors:
 def errors_by_group(rows: Sequence[Prediction]) -> dict[str, dict[str, GroupErrors]]:
     return {
         grouping: {
-            name: errors_of([row for row in rows if name_of(row.run) == name])
-            for name in sorted({name_of(row.run) for row in rows})
+            name: errors_of([row for row in rows if name_of(row) == name])
+            for name in sorted({name_of(row) for row in rows})
         }
         for grouping, name_of in GROUPINGS.items()
     }

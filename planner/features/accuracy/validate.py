@@ -1,25 +1,25 @@
 """`validate`, and the fit that makes the shipped coefficients."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from planner.features.accuracy import scores
-from planner.features.accuracy.answer import Validation
-from planner.features.accuracy.corpus import KEYS, Folds, corpus_around, read_cases
-from planner.features.accuracy.predict import Predictor, as_trials
+from planner.features.accuracy.answer import HoldOut, Prediction, Validation
+from planner.features.accuracy.corpus import Corpus, corpus_around, read_cases
+from planner.features.accuracy.fitting import Fit
+from planner.features.accuracy.folds import Fitted, Fold, fit_each, folds_of
+from planner.features.accuracy.predict import Case, Predictor, as_trials
 from planner.features.accuracy.ranges import fit_with_ranges
-from planner.physics import coefficients, uncertainty
+from planner.physics import coefficients, corrections, uncertainty
 from planner.question.effects import no_effect
 from planner.question.timing import datasheet_with
 from planner.readers.delimited import unread_notes
 from planner.spec.base import Progress, Spec, one_of
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed
-from planner.spec.files import from_options, read_shipped, user_path, write_toml
-
-_HoldOut = Literal["gpu", "model", "source"]
+from planner.spec.files import from_options, read_shipped, user_path, write_text, write_toml
 
 _UNSTATED = (
     "Where a row does not say: the cache is FP8 if the GPU multiplies its weights in 8 bits or "
@@ -29,7 +29,7 @@ _UNSTATED = (
 
 
 class _Options(Spec):
-    hold_out: Annotated[_HoldOut, one_of("group", _HoldOut)] | None = None
+    hold_out: Annotated[HoldOut, one_of("group", HoldOut)] | None = None
 
 
 def validate(
@@ -39,19 +39,18 @@ def validate(
     calibration: Reference | None = None,
     progress: Progress | None = None,
 ) -> Validation:
-    """Predict each row of a runs file. `hold_out` refits without each "gpu", "model" or
-    "source" in turn."""
+    """Predict each row of a runs file. `hold_out` refits without each "layout", "build",
+    "gpu", "model" or "source" in turn."""
     path, group = user_path(runs), from_options(_Options, {"hold_out": hold_out}).hold_out
     timing = datasheet_with(calibration)
-    unseen: dict[str | None, uncertainty.Cause] = {"gpu": "GPU", "model": "model"}
     unread: list[str] = []
     if group is None:
         cases = read_cases(path, unread)
         predictor = Predictor(cases, timing.calibration)
         predicted = {q: v[0] for q, v in predictor(as_trials(timing.coefficients)).items()}
-        method = [
-            f"Predicted by the shipped coefficients{' and the calibration' * bool(calibration)}."
-        ]
+        rows = scores.predictions(cases, predicted, timing.uncertainty)
+        levels = ["coefficients", "corrections", *(["your calibration"] if calibration else [])]
+        method = [f"Predicted by the shipped {listed(levels)}."]
         if (
             (fitted := timing.calibration)
             and not fitted.has_slowdown
@@ -66,17 +65,12 @@ def validate(
     elif calibration is not None:
         raise InputError("refits the coefficients, so it takes no calibration.", option="hold_out")
     else:
-        corpus, also = corpus_around(path, unread)
-        cases, folds = list(corpus.runs), Folds(corpus, KEYS[group])
-        # One source's file is enough where other sources lie beside it.
-        if len(Folds(corpus.all_scored if group == "source" else corpus, folds.key).groups) < 2:
-            raise InputError(f"needs runs of more than one {group}.", option="hold_out")
-        predicted = folds.predict(corpus.fit_each(folds.left_out, progress))
+        corpus = corpus_around(path, unread)
+        rows = left_out(corpus.runs, fit_each(corpus, _folds(corpus, group), progress))
         method = [
-            f"Each {unseen.get(group, group)}'s rows come from a fit to the other rows, "
-            f"with {listed(also)}."
+            f"Each {'GPU' if group == 'gpu' else group}'s rows come from a fit to the other rows, "
+            f"with {listed(corpus.used)}."
         ]
-    rows = scores.predictions(cases, predicted, timing.uncertainty, unseen.get(group))
     return Validation(
         hold_out=group,
         overall=scores.errors_of(rows),
@@ -86,13 +80,30 @@ def validate(
     )
 
 
+def _folds(corpus: Corpus, group: HoldOut) -> list[Fold]:
+    # A file of one group is enough where other runs lie beside it.
+    if len(folds_of(corpus.all_runs, group)) < 2:
+        raise InputError(f"needs runs of more than one {group}.", option="hold_out")
+    return folds_of(corpus.runs, group)
+
+
+def left_out(cases: Sequence[Case], fitted: Sequence[Fitted]) -> list[Prediction]:
+    """Each run as the fit that left it out predicts it, with the evidence that this fit had."""
+    found: dict[int, Prediction] = {}
+    for one in fitted:
+        rows = [row for row, case in enumerate(cases) if one.fold.leaves_out(case)]
+        unseen, known = [cases[r] for r in rows], one.knowing(uncertainty.default_uncertainty())
+        found |= zip(rows, scores.predictions(unseen, one.fit.predict(unseen), known), strict=True)
+    return [found[row] for row in sorted(found)]
+
+
 def fit(runs: Reference, out: Reference | None, progress: Progress) -> list[Path]:
-    """Refit the coefficients and their ranges, and write both files, by default in the package."""
+    """Refit the coefficients, the corrections and the ranges, by default into the package."""
     folder = user_path(out) if out else coefficients.SHIPPED.parent
     if not folder.is_dir():
         raise InputError("is not a folder.", place=str(folder))
-    corpus, _ = corpus_around(user_path(runs))
-    sources = Folds(corpus.all_scored, KEYS["source"]).groups
+    corpus = corpus_around(user_path(runs))
+    sources = folds_of(corpus.all_runs, "source")
     if len({case.gpu.on_rocm for case in corpus.runs}) < 2 or len(sources) < 2:
         raise InputError(
             "needs runs on both CUDA and ROCm, and of more than one source. "
@@ -102,24 +113,24 @@ def fit(runs: Reference, out: Reference | None, progress: Progress) -> list[Path
     return write_fit(folder, *fit_with_ranges(corpus, progress))
 
 
-def write_fit(
-    folder: Path, values: Mapping[str, float], ranges: uncertainty.Uncertainty
-) -> list[Path]:
-    """The shipped coefficients with new values, to three digits, and their ranges."""
+def write_fit(folder: Path, fitted: Fit, ranges: uncertainty.Uncertainty) -> list[Path]:
+    """The shipped coefficients with new values, to three digits, their corrections and ranges."""
     entries = read_shipped(coefficients.SHIPPED)
     for name, entry in entries.items():
         unit = coefficients.BASE_UNITS.get(entry["unit"], 1)
-        entry["value"] = float(f"{values[name] / unit:.3g}")
-    paths = [folder / coefficients.SHIPPED.name, folder / uncertainty.SHIPPED.name]
+        entry["value"] = float(f"{fitted.coefficients[name] / unit:.3g}")
+    paths = [folder / file.SHIPPED.name for file in (coefficients, corrections, uncertainty)]
     write_toml(
         paths[0],
         entries,
         "Every coefficient of the latency model. None belongs to one GPU or one model.",
         '"planner fit" writes each value; the prior and the bounds are set by hand.',
     )
+    write_text(paths[1], fitted.corrections.to_csv())
+    stored = {name: getattr(ranges, name) for name in ("probabilities", "quantiles", "widening")}
     write_toml(
-        paths[1],
-        {key: value for key, value in asdict(ranges).items() if value is not None},
+        paths[2],
+        stored | {"coverage": asdict(ranges.coverage)},
         'Errors on runs that were left out, and what the runs cover. "planner fit" writes this.',
     )
     return paths

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from planner.features.audit.answer import Observed, Predicted
 from planner.features.audit.running import Running
 from planner.physics.arrays import one
-from planner.physics.coefficients import FACTORS, factors_on
+from planner.physics.coefficients import COUNTS, FACTORS
 from planner.physics.datasheet import Datasheet
 from planner.spec.calibration import REPRODUCED, Calibration
 from planner.spec.question import Question
@@ -21,8 +21,6 @@ NO_RATE = "one page gives no rate of a busy hour. Give a second and --interval, 
 # A slower server is believed sooner than a faster one: the cheaper plan must keep its speed.
 _SLOWER = 1.05
 _HALVINGS = 12
-# These count steps, which the other factors lengthen already.
-_COUNTS = ("wait", "window")
 _QUEUED_SHARE = 0.5
 
 
@@ -65,13 +63,14 @@ def compared(
     def slowed(factor: float) -> Datasheet:
         """As a calibration, which a scenario and a saved plan can hold."""
         given = timing.calibration
-        held = factors_on(given, running.layouts) if given else {}
+        held = timing.corrections.last_level(running.layouts, given) if given else {}
         known = {name: one(value) for name, value in held.items()}
-        factors = {name: factor * known.get(name, 1) for name in FACTORS if name not in _COUNTS}
+        factors = {name: factor * known.get(name, 1) for name in FACTORS if name not in COUNTS}
         correction = Calibration(
             model=running.served.model.name,
             gpu=running.gpu.name,
             engines=(running.deployment.engine,),
+            corrected=True,
             factors=known | {name: _bounded(value) for name, value in factors.items()},
         )
         return replace(timing, calibration=correction)

@@ -12,9 +12,10 @@ from planner.features.estimate.options import EstimateOptions, Parsed
 from planner.physics.arrays import one
 from planner.physics.budget import CacheLoad
 from planner.physics.coefficients import default_coefficients
+from planner.physics.drafts import usual_yield
 from planner.physics.layouts import Layouts
 from planner.physics.overlap import layer_timeline
-from planner.physics.serving import Requests, expected_yield, plain_load
+from planner.physics.serving import Requests, plain_load
 from planner.question.conversations import with_conversations
 from planner.question.effects import Asked, unused_notes
 from planner.question.images import with_images
@@ -23,12 +24,13 @@ from planner.question.service import check_yield, length_notes
 from planner.question.table import parsed
 from planner.question.timing import DECODE_ONLY, default_engine, role_with, timing_of
 from planner.solve import estimate as exact
-from planner.solve.explain.assumptions import offload_notes
+from planner.solve.explain.assumptions import offload_notes, yield_note
 from planner.solve.space import DRAFT_TOKENS
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference
 from planner.spec.deployment import Deployment, Estimate, Replica
 from planner.spec.errors import InputError, located
+from planner.spec.model import Model
 from planner.spec.support import engines_loading
 from planner.spec.workload import with_max_length, workload_of
 
@@ -71,7 +73,7 @@ def estimate(model: Reference, *, gpu: Reference, **options: Unpack[EstimateOpti
         deployment,
         workload,
         timing,
-        accepted=_accepted(deployment.draft_tokens, given["accepted"]),
+        accepted=_accepted(shape, deployment.draft_tokens, given["accepted"]),
         balanced=balanced,
         memory_fraction=given["memory_fraction"],
     )
@@ -80,7 +82,7 @@ def estimate(model: Reference, *, gpu: Reference, **options: Unpack[EstimateOpti
     notes += [*length_notes(given, workload), *of_images, *of_turns]
     notes += offload_notes(shape, device, deployment, workload)
     if deployment.draft_tokens and given["accepted"] is None:
-        notes.append(f"A step yields {figures.accepted:.2f} tokens. Set yours with --accepted.")
+        notes.append(yield_note(shape, [figures], is_given=False))
     notes += _split_notes(layouts, figures, given["memory_fraction"])
     notes += support_notes(deployment.engine, device)
     if kernels and given["role"] is None:
@@ -102,8 +104,8 @@ def _split_notes(layouts: Layouts, figures: Replica, fraction: float | None) -> 
         )
 
 
-def _accepted(draft_tokens: int, given: float | None) -> float:
+def _accepted(model: Model, draft_tokens: int, given: float | None) -> float:
     if given is None:
-        return one(expected_yield(draft_tokens, default_coefficients()["draft_acceptance"]))
+        return one(usual_yield(model, draft_tokens, default_coefficients()))
     check_yield(draft_tokens, given)
     return given

@@ -1,6 +1,6 @@
 """One given deployment: whether it fits, how fast it is, and where the time goes."""
 
-from planner.report import replica, words
+from planner.report import evidence, replica, words
 from planner.report.blocks import (
     Bar,
     Bullets,
@@ -49,7 +49,8 @@ def estimate_page(estimate: Estimate) -> Report:
                 ("KV cache", f"{e.memory.kv_bytes_per_token:,.0f} bytes a token per GPU\n{cache}"),
                 ("prefix hits", replica.prefix_hits(e)),
                 ("links", replica.links(e)),
-                ("ranges", replica.doubt(e)),
+                ("evidence", evidence.of_replica(e)),
+                ("ranges", evidence.of_ranges(e)),
             ]
         ),
         _time(e),

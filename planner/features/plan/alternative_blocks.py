@@ -22,6 +22,7 @@ _WORTH_TAKING: dict[str, tuple[str, float | None]] = {
 }
 _IN_DOCUMENTS = {
     "next_best": "next best GPU",
+    "with_better_evidence": "better evidence",
     "split_pools": "disaggregated",
     "compact": "nearly as cheap",
     "smallest": "fewest GPUs",

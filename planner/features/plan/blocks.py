@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from planner.features.plan.alternative_blocks import ladder_blocks, the_rest, worth_taking
 from planner.features.plan.summary import cost_range, shows_ladder, slow_start, summary
 from planner.features.replay.blocks import latency_table, tail_facts
-from planner.report import bill, renting, replica, words
+from planner.report import bill, evidence, renting, replica, words
 from planner.report.blocks import (
     Block,
     Bullets,
@@ -121,6 +121,8 @@ def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Bl
         ("cost", cost_range(plan)),
         ("full at", None if has_demand else f"{figure(capacity(plan.pools))} req/s"),
         ("rests on", plan.rests_on and Span(plan.rests_on, tone)),
+        ("evidence", evidence.of_pools(plan.pools)),
+        ("runner-up", evidence.surer_runner_up(plan)),
         ("slow start", slow_start(plan)),
     ]
     whole: list[tuple[str, Value | None]] = [
@@ -135,7 +137,7 @@ def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Bl
             ("settings" if pool.role == "both" else pool.role, Phrases(replica.settings(pool)))
             for pool in plan.pools
         ]
-        whole.append(("ranges", replica.doubt(plan.lead)))
+        whole.append(("ranges", evidence.of_ranges(plan.lead)))
     elif len(pools) == 1:
         whole.append(("overlap", None if plan.lead.overlap == "none" else plan.lead.overlap))
         whole += replica.pool_facts(plan.lead, targets)

@@ -5,7 +5,7 @@ import shlex
 import textwrap
 from collections.abc import Callable, Sequence
 
-from planner.report import bill, renting, words
+from planner.report import bill, evidence, renting, words
 from planner.report.blocks import Facts, Span, Text
 from planner.report.words import dollars, duration, figure
 from planner.spec.errors import listed
@@ -56,6 +56,8 @@ def summary(plan: Plan, typed: Sequence[str]) -> Facts:
             ("limited by", _limit(plan)),
             ("how sure", f"80% likely {cost_range(plan)}"),
             ("", plan.rests_on and rests_on),
+            ("evidence", evidence.of_pools(plan.pools)),
+            ("runner-up", evidence.surer_runner_up(plan)),
             ("slow start", slow_start(plan)),
             ("next", _next(plan, typed, is_sized)),
         ]

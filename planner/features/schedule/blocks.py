@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from planner.features.schedule.answer import Baseline, Hour, Purchase, Schedule
-from planner.report import bill, replica, words
+from planner.report import bill, evidence, replica, words
 from planner.report.blocks import (
     Bullets,
     Facts,
@@ -39,7 +39,13 @@ def schedule_page(schedule: Schedule) -> Report:
         Headline(_decision(schedule.purchases), notes=_cost(schedule)),
         Facts([("an API", bill.against_api(schedule.api, schedule.cost_per_month, None, _RENTED))]),
         Table.of(list(_pool_rows(schedule))),
-        Facts([*_at_peak(schedule.pools), ("rests on", schedule.rests_on)]),
+        Facts(
+            [
+                *_at_peak(schedule.pools),
+                ("rests on", schedule.rests_on),
+                ("evidence", evidence.of_pools(schedule.pools)),
+            ]
+        ),
         Section("By hour", [Table.of(list(_hour_rows(schedule)))]),
         Section("Against sizing for the peak", [Facts(list(_comparison(schedule)))]),
         Bullets("Proven", _proof(schedule)),

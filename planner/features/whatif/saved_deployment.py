@@ -5,8 +5,8 @@ from itertools import product
 from typing import Any, cast
 
 from planner.physics.datasheet import Datasheet
+from planner.physics.drafts import acceptance_for
 from planner.physics.operators import Timing
-from planner.physics.serving import acceptance_for
 from planner.question.effects import no_effect
 from planner.question.offers import gpus_in
 from planner.question.options import DEPLOYMENT, LAYOUTS, PLAN, SOLVING, GpuTerms, PlanOptions

@@ -14,7 +14,7 @@ from planner.solve.phase import Only
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import NEGLIGIBLE, Solver
 from planner.solve.space import MAX_REPLICA_GPUS
-from planner.spec.choices import Constraint
+from planner.spec.choices import EVIDENCE, Constraint
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Alternative, Costed, Plan, Scarcity
@@ -62,6 +62,12 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None, str 
     elif len(solver.services[0].phases) == 3:
         yield "split_pools", _restricted(solver, best, Only(split=True)), "--role split"
     yield "next_best", _restricted(solver, best, solver.without([best.lead.gpu])), None
+    if surer := _with_better_evidence(solver, best):
+        gpus, engines = (
+            ",".join(dict.fromkeys(getattr(pool, name) for pool in surer.pools))
+            for name in ("gpu", "engine")
+        )
+        yield "with_better_evidence", surer, f"--gpu {gpus} --engine {engines}"
     if any(pool.kv_dtype != "bf16" for pool in best.pools):
         yield "with_16_bit_kv", _restricted(solver, best, Only(kv_dtype="bf16")), "--kv bf16"
     if best.objective == "cost_per_million_tokens":
@@ -80,6 +86,14 @@ def _restricted(solver: Solver, best: Plan, only: Only) -> Plan | None:
         budget = best.gpus if best.cost_per_hour is None else best.cost_per_hour
         plan = solver.plan(replace(solver.limits, budget=budget), only)
     return plan if plan and plan.cost * SLACK >= best.cost else None
+
+
+def _with_better_evidence(solver: Solver, best: Plan) -> Plan | None:
+    """An unmeasured build has no correction, so it can win only by being unknown."""
+    weakest = max(EVIDENCE.index(pool.evidence or "none") for pool in best.pools)
+    if weakest == 0 or "model" in best.lead.unmeasured:
+        return None
+    return solver.plan(only=Only(evidence=EVIDENCE[weakest - 1]))
 
 
 def _tested(solver: Solver, best: Plan) -> Alternative | None:

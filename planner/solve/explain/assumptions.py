@@ -6,6 +6,7 @@ from planner.engines import TITLES
 from planner.engines.sglang.memory import has_several_pools
 from planner.engines.support import support_notes
 from planner.physics.arrays import one
+from planner.physics.drafts import measured_yields
 from planner.physics.jobs import BOOT_SECONDS, LOAD_BYTES_PER_S
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
@@ -15,7 +16,7 @@ from planner.solve.explain.price_notes import price_notes
 from planner.solve.solver import MIXING_SERVICES, RENTABLE_GPUS
 from planner.solve.space import MAX_BATCH, MAX_REPLICA_GPUS, left_to_custom
 from planner.solve.tested import sources_of
-from planner.spec.deployment import Deployment
+from planner.spec.deployment import Deployment, Replica
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
@@ -149,15 +150,22 @@ def offload_notes(model: Model, gpu: Gpu, pool: Deployment, workload: Workload) 
 
 
 def _drafts(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[str]:
-    guessed = any(question.acceptance is None for question in questions)
-    yields = {p.draft_tokens: p.accepted for p in pools if p.draft_tokens}
-    if yields:
-        steps = listed(f"{yields[n]:.2f} tokens with {n} drafted" for n in sorted(yields))
-        yield f"A step yields {steps}." + " Set yours with --accepted." * guessed
-    drafting = {pool.service for pool in pools if pool.draft_tokens}
     for question in questions:
-        if (eagle := question.model.eagle) and question.service.name in drafting:
+        drafting = [p for p in pools if p.draft_tokens and p.service == question.service.name]
+        if drafting:
+            note = yield_note(question.model, drafting, is_given=question.acceptance is not None)
+            yield note if len(questions) == 1 else f"{question.model.title}: {note}"
+        if drafting and (eagle := question.model.eagle):
             yield f"The draft is {eagle.source}. {eagle.inferred or ''}".strip()
+
+
+def yield_note(model: Model, replicas: Sequence[Replica], *, is_given: bool) -> str:
+    yields = {replica.draft_tokens: replica.accepted for replica in replicas}
+    steps = listed(f"{yields[n]:.2f} tokens with {n} drafted" for n in sorted(yields))
+    if is_given:
+        return f"A step yields {steps}."
+    source = ", as measured on coding prompts" if measured_yields(model) else ""
+    return f"A step yields {steps}{source}. Set yours with --accepted."
 
 
 def _cache_split(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[str]:

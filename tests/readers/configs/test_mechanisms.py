@@ -54,13 +54,13 @@ def test_what_a_sequence_keeps_whatever_its_length():
 
 
 @pytest.mark.parametrize("name", ["deepseek-v4-flash", "glm-5.2", "minimax-m3"])
-def test_sparse_attention_grows_slowly_and_its_range_says_that_no_run_has_it(name):
+def test_sparse_attention_grows_slowly_and_its_range_says_that_no_run_is_so_long(name):
     short, long = (
         planner.estimate(name, gpu="b300", tp=8, kv="fp8", batch=8, role="decode", context=tokens)
         for tokens in (10_000, 100_000)
     )
     assert 1 < long.time_ms["attention"] / short.time_ms["attention"] < 4
-    assert "architecture" in long.unmeasured
+    assert ("regime" in short.unmeasured, "regime" in long.unmeasured) == (False, True)
 
 
 def test_shared_indexers_by_rule_are_those_of_the_list(config, saved):

@@ -79,6 +79,8 @@ def test_the_names_in_a_config_change_no_figure(configs, name, saved):
 def test_a_catalogue_models_config_gives_the_catalogues_figures(config_of, model):
     imported = planner.show(config_of(model))
     apart = LABELS | ABRIDGED.get(model.name, set()) | ({"draft"} if model.eagle else set())
+    # Measured yields are in no config. A model gets them by its shape.
+    apart |= {"accepted"}
     assert imported.model_dump(exclude=apart) == planner.show(model.name).model_dump(exclude=apart)
 
 

@@ -208,12 +208,12 @@ def test_a_layer_without_attention_has_no_cache_and_one_all_reduce(saved):
     def estimate(attending):
         blocks = [searched(i < attending) for i in range(32)]
         folder = saved(block_configs=blocks, num_key_value_heads=None, intermediate_size=None)
-        return planner.estimate(folder, gpu="h100", tp=2, role="decode")
+        return planner.estimate(folder, **bare)
 
+    # Only the whole model has a catalogue model's shape, and this engine takes no corrections.
+    bare = {"gpu": "h100", "engine": "custom", "tp": 2, "role": "decode"}
     whole, half = estimate(32), estimate(16)
-    assert whole.tpot_ms == pytest.approx(
-        planner.estimate("llama-3.1-8b", gpu="h100", tp=2, role="decode").tpot_ms
-    )
+    assert whole.tpot_ms == pytest.approx(planner.estimate("llama-3.1-8b", **bare).tpot_ms)
     assert half.memory.kv_bytes_per_token == 16 * KV_LAYER / 2
     for part, share in {"attention": 1 / 2, "links": 3 / 4, "dense": 1}.items():
         assert half.time_ms[part] == pytest.approx(whole.time_ms[part] * share)

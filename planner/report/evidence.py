@@ -1,0 +1,70 @@
+"""How many measured runs stand behind a prediction, in words."""
+
+import calendar
+from collections import defaultdict
+from collections.abc import Sequence
+
+from planner.report import renting
+from planner.report.blocks import Span
+from planner.report.words import percent, plural
+from planner.spec.choices import EVIDENCE, Evidence
+from planner.spec.deployment import Replica
+from planner.spec.errors import listed
+from planner.spec.plan import Plan, Pool
+
+_WHERE = {
+    "measured": "on this GPU generation and engine",
+    "related": "on other GPU generations or engines",
+}
+# An unmeasured GPU or model is already in the level of evidence.
+_WIDENING = ("vendor", "architecture", "regime")
+
+
+def of_replica(replica: Replica) -> Span | None:
+    if replica.evidence is None:
+        return None
+    if replica.evidence == "none":
+        return Span("none: no measured run applies, so benchmark it first", "warning")
+    runs = plural(replica.evidence_runs, "run")
+    if replica.evidence_period is None:
+        return Span(f"{replica.evidence}: your calibration's {runs}", "plain")
+    months = dict.fromkeys(map(_month, replica.evidence_period))
+    where = f"of this model {_WHERE[replica.evidence]}"
+    return Span(f"{replica.evidence}: {runs} {where}, {' to '.join(months)}", "plain")
+
+
+def of_pools(pools: Sequence[Pool]) -> Span | None:
+    """In full where the pools share their evidence, and otherwise each one's level."""
+    if len({of_replica(pool) for pool in pools}) < 2:
+        return of_replica(pools[0]) if pools else None
+    is_fleet = len({pool.service for pool in pools}) > 1
+    names: dict[Evidence | None, dict[str, None]] = defaultdict(dict)
+    for pool in pools:
+        runs = f" ({plural(pool.evidence_runs, 'run')})" if pool.evidence_runs else ""
+        names[pool.evidence][(pool.service if is_fleet else pool.gpu_title) + runs] = None
+    levels = (f"{level} for {listed(names[level])}" for level in EVIDENCE if level in names)
+    return Span("; ".join(levels), "warning" if "none" in names else "plain")
+
+
+def surer_runner_up(plan: Plan) -> Span | None:
+    other = plan.with_better_evidence
+    if not (other and other.within_error):
+        return None
+    extra = other.extra_cost or 0
+    cost = f"{percent(abs(extra))} {'more' if extra > 0 else 'less'}"
+    return Span(
+        f"{renting.briefly(other)} has better evidence ({other.lead.evidence}), and costs "
+        f"{cost if abs(extra) >= 0.005 else 'the same'}, which is within the error: {other.flags}",
+        "warning",
+    )
+
+
+def of_ranges(replica: Replica) -> str:
+    held = "80% of left-out runs with as much evidence" if replica.evidence else "80%"
+    if causes := [cause for cause in replica.unmeasured if cause in _WIDENING]:
+        return f"{held}, widened: no run has this {listed(causes, 'or')}"
+    return held
+
+
+def _month(month: str) -> str:
+    return f"{calendar.month_abbr[int(month[5:])]} {month[:4]}"
