@@ -55,6 +55,11 @@ class Datasheet:
                 f"{listed(calibration.engines, 'or')}. Anything else takes its slowdowns, and none "
                 "of its speed-ups."
             )
+            if not calibration.corrected:
+                notes.append(
+                    "The calibration was fitted to other coefficients, so it is no evidence for "
+                    'these. Run "planner calibrate" again.'
+                )
         return notes
 
 

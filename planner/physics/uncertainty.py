@@ -31,8 +31,10 @@ STACKS = ("cuda", "rocm")
 
 RANGE = (0.1, 0.9)
 
-# Fewer runs than this show one load at most, and move a correction little.
-_RUNS_THAT_VOUCH = 3
+ENOUGH_RUNS = 10
+"""Fewer published runs than this may all be of one load or one odd server."""
+# A user's own runs are of the server and the load that they plan for.
+_ENOUGH_CALIBRATION_RUNS = 3
 
 
 class Support(NamedTuple):
@@ -71,7 +73,7 @@ class Uncertainty:
     def support(self, layout: Layouts) -> Support:
         """That of one layout."""
         if self.calibration and self._vouched(layout)[0]:
-            return Support("measured", self.calibration.runs)
+            return Support("measured", self.calibration.tpot_runs)
         return self._support_of(Build(*map(str, per_build(layout, tuple)[0])))
 
     def levels(self, layouts: Layouts) -> IntArray:
@@ -132,10 +134,10 @@ class Uncertainty:
     def _runs_of(self, build: Build) -> Row | None:
         row = self.corrections.rows.get(build)
         is_of_a_model = build.model or build.vendor
-        return row if row and is_of_a_model and row.runs >= _RUNS_THAT_VOUCH else None
+        return row if row and is_of_a_model and row.runs >= ENOUGH_RUNS else None
 
     def _vouched(self, layouts: Layouts) -> BoolArray:
-        if self.calibration and self.calibration.runs >= _RUNS_THAT_VOUCH:
+        if self.calibration and self.calibration.tpot_runs >= _ENOUGH_CALIBRATION_RUNS:
             return is_calibrated(self.calibration, layouts)
         return np.zeros(len(layouts), dtype=bool)
 

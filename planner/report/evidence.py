@@ -4,6 +4,7 @@ import calendar
 from collections import defaultdict
 from collections.abc import Sequence
 
+from planner.engines import TITLES
 from planner.report import renting
 from planner.report.blocks import Span
 from planner.report.words import percent, plural
@@ -13,8 +14,8 @@ from planner.spec.errors import listed
 from planner.spec.plan import Plan, Pool
 
 _WHERE = {
-    "measured": "on this GPU generation and engine",
-    "related": "on other GPU generations or engines",
+    "measured": "of this model on this GPU generation and engine",
+    "related": "of this model, few or none on this GPU generation and engine",
 }
 # An unmeasured GPU or model is already in the level of evidence.
 _WIDENING = ("vendor", "architecture", "regime")
@@ -24,12 +25,12 @@ def of_replica(replica: Replica) -> Span | None:
     if replica.evidence is None:
         return None
     if replica.evidence == "none":
-        return Span("none: no measured run applies, so benchmark it first", "warning")
+        return Span("none: too few measured runs apply, so benchmark it first", "warning")
     runs = plural(replica.evidence_runs, "run")
     if replica.evidence_period is None:
         return Span(f"{replica.evidence}: your calibration's {runs}", "plain")
     months = dict.fromkeys(map(_month, replica.evidence_period))
-    where = f"of this model {_WHERE[replica.evidence]}"
+    where = _WHERE[replica.evidence]
     return Span(f"{replica.evidence}: {runs} {where}, {' to '.join(months)}", "plain")
 
 
@@ -38,10 +39,13 @@ def of_pools(pools: Sequence[Pool]) -> Span | None:
     if len({of_replica(pool) for pool in pools}) < 2:
         return of_replica(pools[0]) if pools else None
     is_fleet = len({pool.service for pool in pools}) > 1
-    names: dict[Evidence | None, dict[str, None]] = defaultdict(dict)
-    for pool in pools:
+    # A service or a GPU type has the evidence of its weakest pool, which comes last.
+    by_evidence = sorted(pools, key=lambda pool: EVIDENCE.index(pool.evidence or "none"))
+    weakest = {pool.service if is_fleet else pool.gpu_title: pool for pool in by_evidence}
+    names: dict[Evidence | None, list[str]] = defaultdict(list)
+    for name, pool in weakest.items():
         runs = f" ({plural(pool.evidence_runs, 'run')})" if pool.evidence_runs else ""
-        names[pool.evidence][(pool.service if is_fleet else pool.gpu_title) + runs] = None
+        names[pool.evidence].append(name + runs)
     levels = (f"{level} for {listed(names[level])}" for level in EVIDENCE if level in names)
     return Span("; ".join(levels), "warning" if "none" in names else "plain")
 
@@ -52,9 +56,13 @@ def surer_runner_up(plan: Plan) -> Span | None:
         return None
     extra = other.extra_cost or 0
     cost = f"{percent(abs(extra))} {'more' if extra > 0 else 'less'}"
+    if abs(extra) < 0.005:
+        cost = "the same"
+    if plan.objective == "cost_per_million_tokens":
+        cost += " per token"
     return Span(
-        f"{renting.briefly(other)} has better evidence ({other.lead.evidence}), and costs "
-        f"{cost if abs(extra) >= 0.005 else 'the same'}, which is within the error: {other.flags}",
+        f"{renting.briefly(other)} with {TITLES[other.lead.engine]} has better evidence "
+        f"({other.lead.evidence}), and costs {cost}, which is within the error: {other.flags}",
         "warning",
     )
 

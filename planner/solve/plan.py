@@ -1,18 +1,24 @@
 """The cheapest plan or the reason that there is none, with its assumptions and inputs."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
 
 from planner.engines.launching.memory import settings_of
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.solve.constraints import in_force
 from planner.solve.costing import empty_plan
-from planner.solve.explain.alternatives import beside_even_odds, scarce_types, with_alternatives
+from planner.solve.explain.alternatives import (
+    beside_even_odds,
+    scarce_types,
+    with_alternatives,
+    with_better_evidence,
+)
 from planner.solve.explain.assumptions import assumptions, rests_on
 from planner.solve.explain.diagnosis import diagnose, diagnose_fleet
 from planner.solve.explain.relaxing import ALL_LAYOUTS, allowances, nearest, rounded_down
 from planner.solve.largest import aimed, maximized
+from planner.solve.limits import SLACK
 from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
 from planner.solve.widening import searched
@@ -35,7 +41,7 @@ def cheapest_plan(
     export: Export | None = None,
 ) -> Plan:
     try:
-        solver, plan = searched(questions, timing, partial(Solver.plan, explain=True), progress)
+        solver, plan = searched(questions, timing, _cheapest, progress)
     except OutOfTimeError:
         return empty_plan(questions, "unknown")
     if export and plan:
@@ -81,9 +87,23 @@ def best_plan(question: Question, aim: Aim, timing: Timing, export: Export | Non
     return plan.model_copy(update={f"max_{aim}": most}) if plan.pools else plan
 
 
+def _cheapest(solver: Solver) -> Plan | None:
+    """Of plans with one bill, GPU count and arrangement, the one with the best evidence."""
+    plan = solver.plan(explain=True)
+    with suppress(OutOfTimeError):
+        while plan and plan.status == "optimal" and not solver.is_fleet:
+            surer = with_better_evidence(solver, plan, explain=True)
+            if surer is None or surer.status != "optimal" or surer.cost > plan.cost * SLACK:
+                break
+            if (surer.gpus, surer.is_split) != (plan.gpus, plan.is_split):
+                break
+            plan = surer
+    return plan
+
+
 def answer(solver: Solver) -> Plan:
     try:
-        return explained(solver, solver.plan(explain=True))
+        return explained(solver, _cheapest(solver))
     except OutOfTimeError:
         return finished(solver, solver.empty_plan("unknown"))
 

@@ -35,6 +35,8 @@ class Calibration(Spec):
     gpu: Name
     engines: Annotated[tuple[Engine, ...], Field(min_length=1, fail_fast=True)]
     runs: Annotated[int, whole(0, 10**9)] = 0
+    tpot_runs: Annotated[int, whole(0, 10**9)] = 0
+    """Those that have a TPOT. Only they count as evidence."""
     corrected: bool = False
     """Whether the factors multiply the shipped corrections. If not, they take their place."""
     factors: Map[Factor, Annotated[float, number(0.01, 100)]]

@@ -92,6 +92,7 @@ def calibrate(
         gpu=device.name,
         engines=tuple(dict.fromkeys(case.run.engine for case in cases)),
         runs=len(cases),
+        tpot_runs=sum(bool(case.run.tpot_ms) for case in cases),
         corrected=True,
         factors=factors_for(cases, defaults),
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from planner.features.accuracy.corpus import Corpus
 from planner.features.accuracy.fitting import Fit
-from planner.features.accuracy.folds import Fitted, Fold, fit_each, folds_of
+from planner.features.accuracy.folds import KEYS, Fitted, Fold, fit_each, folds_of
 from planner.features.accuracy.predict import Case
 from planner.features.accuracy.scores import by_model, causes_of, fair_ttft
 from planner.features.accuracy.terms import capped_weights_of, measured
@@ -25,7 +25,8 @@ _RUNS_FOR_QUANTILES = 50
 _REGIME_WIDENING = 1.5
 
 Columns = dict[str, FloatArray]
-"""A value for each prediction of a left-out run: its errors, weight, level, stack and causes."""
+"""A value for each prediction of a left-out run: its errors, weight, kind of fold, level, stack and
+causes."""
 
 
 def fit_with_ranges(corpus: Corpus, progress: Progress | None) -> tuple[Fit, Uncertainty]:
@@ -46,6 +47,10 @@ def ranges_of(
     weights = capped_weights_of(cases)
     parts = [_left_out(cases, weights, one, bare) for one in fitted]
     seen = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    # As with a build's runs: many errors from one kind of fold say little more than a few. Left
+    # as they are, the main source's would drown those of other laboratories.
+    _, alike = np.unique([seen["kind"], seen["level"]], axis=1, return_inverse=True)
+    seen["weight"] = seen["weight"] / np.sqrt(np.bincount(alike, seen["weight"]))[alike]
     unknown = [replace(c, gpu=c.gpu.model_copy(update={"vendor": "unknown"})) for c in cases]
     foreign = _left_out(unknown, weights, cuda_only, bare)
 
@@ -87,6 +92,7 @@ def _left_out(
     is_fair = fair_ttft(cases, predicted["queued"]) & ~in_waves
     columns["ttft"] = np.where(is_fair, columns["ttft"], np.nan)
     columns |= {"weight": weights[rows], "stack": np.array([c.gpu.on_rocm for c in cases], float)}
+    columns["kind"] = np.full(len(cases), list(KEYS).index(fitted.fold.kind))
     columns |= {name: np.empty(len(cases)) for name in ("level", *get_args(Cause))}
     for alike, layouts in by_model(cases):
         columns["level"][alike] = known.levels(layouts)

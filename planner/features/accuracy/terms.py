@@ -7,6 +7,7 @@ import numpy as np
 
 from planner.features.accuracy.predict import Case, Trials
 from planner.physics.arrays import FloatArray, IntArray
+from planner.physics.uncertainty import ENOUGH_RUNS
 from planner.spec.runs import USUAL_DRAFT_TOKENS
 from planner.spec.units import MILLISECOND
 
@@ -18,7 +19,6 @@ _SOURCE_DAMPING = 0.25
 _HALF_LIFE_IN_A_BUILD, _HALF_LIFE = 1.25, 12
 # What each draft token adds to the error of a guessed yield, over a run's usual error.
 _DOUBT_OF_A_DRAFT_TOKEN = 0.5
-_ENOUGH_RUNS = 10
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def certainty_of(cases: Sequence[Case]) -> FloatArray:
     runs = [case.run for case in cases]
     guessed = [0 if r.accepted else r.draft_tokens or r.mtp * max(USUAL_DRAFT_TOKENS) for r in runs]
     doubt = 1 + (_DOUBT_OF_A_DRAFT_TOKEN * np.array(guessed)) ** 2
-    return np.asarray(np.clip(timed / _ENOUGH_RUNS, 1 / _ENOUGH_RUNS, 1) / doubt)
+    return np.asarray(np.clip(timed / ENOUGH_RUNS, 1 / ENOUGH_RUNS, 1) / doubt)
 
 
 def _middle(period: tuple[str, str]) -> float:

@@ -68,8 +68,8 @@ def validate(
         corpus = corpus_around(path, unread)
         rows = left_out(corpus.runs, fit_each(corpus, _folds(corpus, group), progress))
         method = [
-            f"Each {'GPU' if group == 'gpu' else group}'s rows come from a fit to the other rows, "
-            f"with {listed(corpus.used)}."
+            f"Each {'GPU' if group == 'gpu' else group}'s rows come from a fit that saw none of "
+            f"them: to other rows, with {listed(corpus.used)}."
         ]
     return Validation(
         hold_out=group,

@@ -41,7 +41,7 @@ _COLUMNS = (
     *("service", "model", "kind", "plan", "chosen", *_PLAN, *_POOL),
     *(f"{name}_{end}" for name in _RANGED for end in _ENDS),
     *("confidence", "assured_tpot_ms", "assured_ttft_ms", "reason", "untested"),
-    *("prefix_hit", "total_cost", "hours", "cloud", "rent", *_BILL),
+    *("prefix_hit", "total_cost", "hours", "cloud", "rent", *_BILL, "evidence"),
 )
 
 
@@ -118,6 +118,7 @@ def _rows(plan: Plan | None, frontier: Frontier | None) -> Iterator[dict[str, ob
                 **{name: getattr(pool, name) for name in _POOL},
                 "prefix_hit": pool.prefix_hit,
                 "cloud": pool.cloud,
+                "evidence": pool.evidence,
                 "rent": renting.briefly(costed),
                 "total_cost": costed.total_cost,
                 "hours": costed.hours,

@@ -62,12 +62,8 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None, str 
     elif len(solver.services[0].phases) == 3:
         yield "split_pools", _restricted(solver, best, Only(split=True)), "--role split"
     yield "next_best", _restricted(solver, best, solver.without([best.lead.gpu])), None
-    if surer := _with_better_evidence(solver, best):
-        gpus, engines = (
-            ",".join(dict.fromkeys(getattr(pool, name) for pool in surer.pools))
-            for name in ("gpu", "engine")
-        )
-        yield "with_better_evidence", surer, f"--gpu {gpus} --engine {engines}"
+    if surer := with_better_evidence(solver, best):
+        yield "with_better_evidence", surer, _gpu_and_engine_flags(solver, surer)
     if any(pool.kv_dtype != "bf16" for pool in best.pools):
         yield "with_16_bit_kv", _restricted(solver, best, Only(kv_dtype="bf16")), "--kv bf16"
     if best.objective == "cost_per_million_tokens":
@@ -88,12 +84,21 @@ def _restricted(solver: Solver, best: Plan, only: Only) -> Plan | None:
     return plan if plan and plan.cost * SLACK >= best.cost else None
 
 
-def _with_better_evidence(solver: Solver, best: Plan) -> Plan | None:
+def _gpu_and_engine_flags(solver: Solver, plan: Plan) -> str:
+    """--gpu is left out where the question names no other, since it may name a file."""
+    gpus = dict.fromkeys(pool.gpu for pool in plan.pools)
+    engine = f"--engine {','.join(dict.fromkeys(pool.engine for pool in plan.pools))}"
+    if {offer.gpu.name for offer in solver.question.offers} == set(gpus):
+        return engine
+    return f"--gpu {','.join(gpus)} {engine}"
+
+
+def with_better_evidence(solver: Solver, best: Plan, explain: bool = False) -> Plan | None:
     """An unmeasured build has no correction, so it can win only by being unknown."""
     weakest = max(EVIDENCE.index(pool.evidence or "none") for pool in best.pools)
     if weakest == 0 or "model" in best.lead.unmeasured:
         return None
-    return solver.plan(only=Only(evidence=EVIDENCE[weakest - 1]))
+    return solver.plan(only=Only(evidence=EVIDENCE[weakest - 1]), explain=explain)
 
 
 def _tested(solver: Solver, best: Plan) -> Alternative | None:

@@ -16,6 +16,7 @@ from planner.solve.explain.price_notes import price_notes
 from planner.solve.solver import MIXING_SERVICES, RENTABLE_GPUS
 from planner.solve.space import MAX_BATCH, MAX_REPLICA_GPUS, left_to_custom
 from planner.solve.tested import sources_of
+from planner.spec import catalogue
 from planner.spec.deployment import Deployment, Replica
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
@@ -164,8 +165,16 @@ def yield_note(model: Model, replicas: Sequence[Replica], *, is_given: bool) -> 
     steps = listed(f"{yields[n]:.2f} tokens with {n} drafted" for n in sorted(yields))
     if is_given:
         return f"A step yields {steps}."
-    source = ", as measured on coding prompts" if measured_yields(model) else ""
+    source = (
+        ", as measured on coding prompts" if max(yields) <= len(_published_yields(model)) else ""
+    )
     return f"A step yields {steps}{source}. Set yours with --accepted."
+
+
+def _published_yields(model: Model) -> tuple[float, ...]:
+    """Nothing is known of how the yields in a user's model file were found."""
+    known, yields = catalogue.same_shape(model), measured_yields(model)
+    return yields if known and known.accepted == yields else ()
 
 
 def _cache_split(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[str]:
