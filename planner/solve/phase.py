@@ -27,7 +27,7 @@ from planner.solve.space import (
     shared_heads,
 )
 from planner.solve.tree import SpanTree
-from planner.spec.choices import EVIDENCE, Constraint, Evidence, KvDtype
+from planner.spec.choices import EVIDENCE, Constraint, Engine, Evidence, KvDtype
 from planner.spec.deployment import Deployment
 from planner.spec.errors import InputError
 from planner.spec.plan import Pool
@@ -40,6 +40,7 @@ class Only:
 
     gpus: frozenset[str] | None = None
     kv_dtype: KvDtype | None = None
+    engine: Engine | None = None
     split: bool | None = None
     tested: bool = False
     evidence: Evidence | None = None
@@ -80,6 +81,8 @@ class Phase:
         allowed = self.layouts.per_gpu(lambda gpu: only.gpus is None or gpu.name in only.gpus)
         if only.kv_dtype:
             allowed &= self.layouts.has("kv_dtype", only.kv_dtype)
+        if only.engine:
+            allowed &= self.layouts.runs(only.engine)
         if only.evidence:
             levels = self._timing.uncertainty.levels(self.layouts)
             allowed &= levels <= EVIDENCE.index(only.evidence)
@@ -95,6 +98,7 @@ class Phase:
         # Points do not compete across GPU types or kinds, so some restrictions can come after.
         before = Only(
             kv_dtype=None if self.question.is_phase else only.kv_dtype,
+            engine=only.engine,
             tested=only.tested,
             evidence=only.evidence,
         )

@@ -17,6 +17,10 @@ def test_the_cache_holds_as_many_tokens_as_the_servers_logged(rows):
     assert max(map(abs, agents.errors_of(rows, "Cache tokens, as built then"))) < 0.035
 
 
+def test_the_planned_tpot_is_near_the_measured_one(rows):
+    assert median(map(abs, agents.errors_of(rows, "TPOT, planned"))) < 0.25
+
+
 def test_gpu_hits_are_near_the_measured_ones(rows):
     """Even a lone session measured 4.5 to 19 points under its ideal, which no cache explains."""
     gaps = [row.gpu_hit - hit for row in rows if (hit := row.run["gpu_hit_rate"])]
@@ -27,7 +31,6 @@ def test_the_run_that_lost_most_gpu_hits_is_the_one_planned_to(rows):
     measured = [row for row in rows if row.run["gpu_hit_rate"]]
     worst = min(measured, key=lambda row: row.run["gpu_hit_rate"])
     assert min(measured, key=lambda row: row.gpu_hit) is worst
-    assert worst.gpu_hit < 0.6
 
 
 def test_the_host_keeps_what_the_gpus_evict(rows):

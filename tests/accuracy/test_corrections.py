@@ -160,11 +160,12 @@ def test_calibrating_on_the_predictions_changes_nothing(tmp_path):
     ],
 )
 def test_left_out_runs_cannot_pull_their_own_predictions(tmp_path, group, other, evidence):
-    path = simulated(tmp_path / "runs.csv", LOADS[:4] + [load | other for load in LOADS[:4]])
+    ten = (LOADS * 2)[:10]
+    path = simulated(tmp_path / "runs.csv", ten + [load | other for load in ten])
     first = planner.validate(path, hold_out=group).rows
     rows = [row.run.model_dump(exclude_none=True) for row in first]
-    slower = rows[:4] + [row | {"tpot_ms": 1.3 * row["tpot_ms"]} for row in rows[4:]]
+    slower = rows[:10] + [row | {"tpot_ms": 1.3 * row["tpot_ms"]} for row in rows[10:]]
     second = planner.validate(write(path, slower), hold_out=group)
-    assert [r.tpot_ms for r in second.rows[4:]] == pytest.approx([r.tpot_ms for r in first[4:]])
+    assert [r.tpot_ms for r in second.rows[10:]] == pytest.approx([r.tpot_ms for r in first[10:]])
     assert second.rows[0].tpot_ms > first[0].tpot_ms
     assert list(second.groups["evidence"]) == [evidence]

@@ -9,6 +9,7 @@ import planner
 from planner.physics.drafts import measured_yields
 from planner.report import evidence
 from planner.spec import catalogue
+from tests.accuracy.simulated import LOADS, write
 
 LLAMA = {"model": "llama-3.1-70b", "tp": 4, "weights": "fp8", "batch": 8}
 
@@ -55,24 +56,41 @@ def test_the_first_screen_has_the_runs_and_their_period(cli):
 
 
 def test_a_runner_up_with_better_evidence_is_named_only_within_the_error(cli):
-    """On SGLang this model has runs on Ampere, and none on Hopper."""
-    options = {"engine": "sglang", "weights": "bf16", "speed": 20, "rate": 5}
+    """On vLLM this model has runs on Hopper, and too few on Ampere."""
+    options = {"engine": "vllm", "weights": "bf16", "speed": 20, "rate": 5}
     gpus = {
         gpu: planner.plan("llama-3.1-70b", gpu=gpu, whole_instances=False, **options).gpus
         for gpu in ("h100", "a100")
     }
 
-    def first_screen(a100_over_h100):
-        price = a100_over_h100 * gpus["h100"] / gpus["a100"]
+    def first_screen(h100_over_a100):
+        price = h100_over_a100 * gpus["a100"] / gpus["h100"]
         flags = " ".join(f"--{name} {value}" for name, value in options.items())
-        prices = f"--gpu h100,a100 --price h100=1,a100={price} --no-whole-instances"
+        prices = f"--gpu h100,a100 --price a100=1,h100={price} --no-whole-instances"
         return " ".join(cli(f"plan llama-3.1-70b {flags} {prices}").stdout.splitlines()[:24])
 
     said = " ".join(first_screen(1.05).split())
-    assert "has better evidence (measured), and costs 5% more" in said
-    assert "--gpu a100 --engine sglang" in said
+    assert "with vLLM has better evidence (measured), and costs 5% more" in said
+    assert "--gpu h100 --engine vllm" in said
     assert "better evidence" not in first_screen(3)
     assert "better evidence" not in first_screen(0.95)
+
+
+def test_of_equal_bills_the_one_with_more_evidence_is_chosen():
+    asked = {"model": "gpt-oss-120b", "gpu": "b200", "speed": 50, "rate": 3}
+    each = [planner.plan(**asked, engine=engine) for engine in ("vllm", "sglang")]
+    assert [(plan.gpus, plan.lead.evidence) for plan in each] == [(1, "measured"), (1, "related")]
+    assert planner.plan(**asked).lead.engine == "vllm"
+
+
+def test_only_a_calibrations_runs_with_a_tpot_are_evidence(tmp_path):
+    def evidence_with(**measured):
+        runs = [load | {"model": "qwen3-8b"} | measured for load in LOADS[:1] * 3]
+        out = tmp_path / "c.toml"
+        planner.calibrate(write(tmp_path / "runs.csv", runs), model="qwen3-8b", gpu="h100", out=out)
+        return planner.estimate("qwen3-8b", gpu="h100", calibration=out).evidence
+
+    assert (evidence_with(ttft_ms=30), evidence_with(tpot_ms=8)) == ("none", "measured")
 
 
 def test_pools_with_different_evidence_are_told_apart():

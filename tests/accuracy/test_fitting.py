@@ -161,9 +161,8 @@ def test_a_calibration_of_format_1_opens(tmp_path):
         planner.estimate("qwen3-8b", gpu="l4", calibration=c) for c in (None, tmp_path / "c.toml")
     )
     assert own.tpot_ms / plain.tpot_ms == pytest.approx(1.25, rel=0.03)
-    assert (plain.evidence, own.evidence, own.evidence_runs) == ("related", "measured", 5)
-    other = planner.estimate("qwen3-8b", gpu="l4", engine="sglang", calibration=tmp_path / "c.toml")
-    assert other.evidence == plain.evidence
+    assert own.evidence == plain.evidence
+    assert any('Run "planner calibrate" again' in note for note in own.assumptions)
 
 
 def test_calibrate_overwrites_only_calibrations_and_doubts_a_wrong_layout(tmp_path, monkeypatch):

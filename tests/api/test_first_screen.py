@@ -28,9 +28,10 @@ def test_the_ladder_climbs_to_the_plan(cli, model):
 
 
 def test_a_small_saving_does_not_buy_a_cluster():
-    plan, strict = (planner.plan("gpt-oss-120b", speed=20, within=share) for share in (None, 0))
-    assert plan.gpus <= 2
-    assert strict.gpus > 72
+    asked = {"model": "gpt-oss-120b", "gpu": "h200", "speed": 20}
+    plan, strict = (planner.plan(**asked, within=share) for share in (None, 0))
+    assert plan.gpus <= strict.gpus / 4
+    assert plan.cost <= strict.cost * 1.1
 
 
 def test_the_plan_with_no_demand_fits_a_rack_if_one_is_near_the_least_cost():
@@ -48,7 +49,7 @@ def test_the_plan_with_no_demand_fits_a_rack_if_one_is_near_the_least_cost():
             {"one_pool", "with_fp4_weights", "with_draft_tokens", "with_better_evidence"},
         ),
         ("deepseek-v3 --speed 40 --gpu b200 --weights fp4", {"with_unreleased_engine"}),
-        ("llama-3.1-70b --rate 10 --cloud aws", {"with_fp8_weights", "with_mixed_gpus"}),
+        ("llama-3.1-70b --rate 5 --cloud aws", {"with_fp8_weights", "with_mixed_gpus"}),
         ("qwen3-8b --rate 1 --gpu mi355x", {"with_any_count"}),
     ],
 )

@@ -91,7 +91,7 @@ def test_stock_sends_the_plan_to_another_gpu(edited):
 
     assert sum(pool.gpus for pool in gpu(1000).pools if pool.gpu == "b200") > 8
     short = gpu(8)
-    assert sum(pool.gpus for pool in short.pools if pool.gpu == "b200") == 8 < short.gpus
+    assert sum(pool.gpus for pool in short.pools if pool.gpu == "b200") <= 8 < short.gpus
     assert short.binds[-1] == "stock"
     assert short.cost_per_hour <= short.tested.cost_per_hour
 

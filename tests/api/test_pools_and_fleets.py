@@ -59,7 +59,7 @@ def test_a_network_too_slow_for_the_cache_is_blamed_on_bandwidth(edited):
 
 
 def test_a_large_plan_with_no_demand_names_a_small_one_that_is_nearly_as_cheap():
-    plan = planner.plan("qwen3-32b", gpu="h200", speed=50, within=0, layouts="all")
+    plan = planner.plan("qwen3-32b", gpu="h200", speed=60, within=0, layouts="all")
     assert plan.compact.gpus <= plan.gpus / 2
     assert 0 < plan.compact.extra_cost <= 0.03
 

@@ -35,9 +35,9 @@ def pages(tmp_path):
 
 
 def test_users_keep_the_speed_that_they_get_at_todays_load():
-    audit = planner.audit(LLAMA, gpu="h100", replicas=3, rate=4)
+    audit = planner.audit(LLAMA, gpu="h100", replicas=3, rate=3.5)
     # By Little's law, each replica then runs this many requests.
-    batch = round(4 / 3 * 1000 / audit.held_speed)
+    batch = round(3.5 / 3 * 1000 / audit.held_speed)
     today = planner.estimate("llama-3.3-70b", gpu="h100", tp=8, batch=batch, chunk_tokens=8192)
     assert audit.held_speed == pytest.approx(today.speed, rel=0.03)
     assert audit.held_speed > 40

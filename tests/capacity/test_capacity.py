@@ -60,9 +60,10 @@ def test_where_only_an_untested_layout_fits_the_row_says_so(cli):
 
 
 def test_with_all_layouts_tested_users_are_those_of_the_default():
-    wide = only_row("mixtral-8x7b", weights="bf16", layouts="all", **L40S)
+    asked = L40S | {"gpus": 8, "weights": "bf16"}
+    wide = only_row("mixtral-8x7b", layouts="all", **asked)
     assert wide.untested
-    assert wide.users > wide.tested_users == only_row("mixtral-8x7b", weights="bf16", **L40S).users
+    assert wide.users > wide.tested_users == only_row("mixtral-8x7b", **asked).users
 
 
 def test_one_model_that_refuses_an_option_leaves_the_others():

@@ -20,6 +20,8 @@ UPGRADES = {
         "--rate 10 --engine vllm --layouts all --no-whole-instances",
         "--layouts all",
     ),
+    # The page calibrates the GPU type that the plan before it chose.
+    "docs/tutorial.md": ("--gpu h200 --calibration", "--gpu h100 --calibration", "plans change"),
 }
 
 

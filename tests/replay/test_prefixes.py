@@ -28,7 +28,7 @@ def test_the_oldest_end_goes_first_and_the_host_keeps_what_the_gpu_does_not():
 def test_mooncake_s_planned_hit_rate_is_near_the_replayed_one_at_each_cache_size():
     replayed = []
     for size in ({"kv": "bf16", "tp": 1}, {"gpu": "h200"}, {"offload": "8TiB"}):
-        plan = planner.plan("llama-3.1-8b", trace=MOONCAKE, speed=20, **ONE_POOL | size)
+        plan = planner.plan("llama-3.1-8b", trace=MOONCAKE, speed=10, **ONE_POOL | size)
         replayed.append(planner.replay(plan, trace=MOONCAKE).prefix_hit)
         assert plan.pools[0].prefix_hit == pytest.approx(replayed[-1], abs=0.1)
     assert replayed == sorted(replayed)

@@ -59,7 +59,7 @@ def test_csv_has_every_point_of_the_json_unrounded(cli, tmp_path):
 
     assert pairs(row for row in table if row["kind"] == "frontier") == pairs(frontier["points"])
     assert pairs(row for row in table if row["chosen"] == "1") == pairs([frontier["at_target"]])
-    assert list(table[0])[-4::3] == ["cost_per_month", "cost_per_million_output_tokens"]
+    assert list(table[0])[-5::3] == ["cost_per_month", "cost_per_million_output_tokens"]
     assert float(table[0]["cost_per_month"]) == frontier["points"][0]["cost_per_month"]
     assert set(pairs(table)) >= {p for plans in frontier["series"].values() for p in pairs(plans)}
 

@@ -14,7 +14,7 @@ def test_what_nobody_has_measured_gets_a_plan_with_a_wider_range(edited):
     hybrid = edited("models/llama-3.1-70b.toml", '"grouped-query"', '"sliding", window = 512')
     ladder = [
         width("llama-3.1-70b", "h200", tp=4),
-        width("qwen3-32b", "h200", tp=4),
+        width("llama-3.1-70b", "h200", tp=4, engine="sglang"),
         width("llama-3.1-405b", "h200", tp=8),
         width(hybrid, "h200", tp=4),
         width(hybrid, "h200", tp=4, engine="custom"),

@@ -131,6 +131,7 @@ class _Search:
             cheapest = sorted(passing, key=lambda s: self._cost(s, self._sized[s][0] or 0))
             for shape in dict.fromkeys([*cheapest[:1], own[0]]):
                 self._vary(shape)
+        self._try_other_engines()
         best = self._cheapest_joined()
         return best and self.trials.trimmed(best)
 
@@ -183,6 +184,20 @@ class _Search:
                 for pool in other.pools:
                     self._size(pool, limits)
                 tried.append(next(p.gpu for p in other.pools if p.role == dearest.role))
+
+    def _try_other_engines(self) -> None:
+        """Engines that tie in the mean differ in the tail, by how they schedule prefill."""
+        solver = self._solver
+        aggregated = [shape for shape in self._proposed if shape.role == "both"]
+        proposed = {shape.engine for shape in aggregated}
+        limits = replace(solver.limits, rate=self.trials.busy_rate)
+        for engine in solver.question.engines if aggregated else ():
+            if engine in proposed:
+                continue
+            plan = solver.plan(limits, Only(engine=engine, split=False))
+            if plan and plan.cost < min(map(self._total, self._joined()), default=math.inf):
+                self._size(plan.lead, limits)
+                self._vary(widest(solver.question, plan.lead, limits, solver.timing))
 
     def _size(self, pool: Pool, limits: Limits) -> str | None:
         """Why the pool misses as it was proposed, if it does."""

@@ -73,8 +73,15 @@ def whatif(
         judge = any if requirements or saved else all
         passes = not judge(case.failures for case in outcomes)
         return WhatIf(mode="grid", passes=passes, cases=outcomes, break_evens=flips, **common)
-    ranked = grid.ranking(cases) if cases.base.pools and not saved else ()
-    return WhatIf(mode="ranking", passes=not cases.base.failures, sensitivities=ranked, **common)
+    passes, can_rank = not cases.base.failures, bool(cases.base.pools) and not saved
+    targets = inputs.base.service.targets
+    if can_rank and inputs.base.within and not (targets.rate or targets.users or targets.requests):
+        # The plan may cost up to --within more than the least, which would drown a 10% change.
+        least = Inputs(model, cast(PlanOptions, of_plan | {"within": 0}), None)
+        cases = Cases(least, (), _counter(progress, count))
+        common["assumptions"] += ("The changes are those of the least cost per token.",)
+    ranked = grid.ranking(cases) if can_rank else ()
+    return WhatIf(mode="ranking", passes=passes, sensitivities=ranked, **common)
 
 
 def _flat(table: Mapping[str, Any], path: str = "") -> dict[str, Any]:
