@@ -18,7 +18,7 @@ from planner.physics.coefficients import default_coefficients
 from planner.physics.datasheet import Datasheet
 from planner.physics.drafts import usual_yield
 from planner.readers.traces.trace import Trace
-from planner.solve.estimate import estimate
+from planner.solve.evaluate.estimate import estimate
 from planner.spec.workload import Workload
 
 WAVES, LEAST_REQUESTS, MOST_CLIENTS = 6, 120, 2048

@@ -9,7 +9,7 @@ from planner.features.whatif.inputs import Inputs
 from planner.features.whatif.options import ByInput
 from planner.features.whatif.search import values_in
 from planner.question.options import Amount, PlanOptions
-from planner.solve.plan import cheapest_plan
+from planner.solve.explain.answer import cheapest_plan
 from planner.spec.catalogue import Reference
 from planner.spec.plan import Plan
 

@@ -13,8 +13,8 @@ from planner.physics.operators import Timing
 from planner.physics.queueing import waiting_time
 from planner.physics.serving import kv_transfer_time, receiving_delay
 from planner.physics.uncertainty import Margins
-from planner.solve.confidence import margins_for
-from planner.solve.estimate import estimate
+from planner.solve.evaluate.confidence import margins_for
+from planner.solve.evaluate.estimate import estimate
 from planner.solve.limits import Limits
 from planner.solve.space import requests_on
 from planner.solve.tested import untested_in

@@ -17,12 +17,12 @@ from planner.physics.arrays import FloatArray, IntArray, Number
 from planner.physics.jobs import conversation_time, job_time
 from planner.solve import constraints
 from planner.solve.columns import Columns, has_role
+from planner.solve.cpsat import OutOfTimeError
 from planner.solve.limits import SLACK
 from planner.solve.model import Allocation, Problem
-from planner.solve.pairing import fewest_gpus
-from planner.solve.program import OutOfTimeError
+from planner.solve.objectives import SECONDS_FOR_ANY, Search
+from planner.solve.presolve.pairing import fewest_gpus
 from planner.solve.purchases import Use, bill, cheapest_rentals
-from planner.solve.search import SECONDS_FOR_ANY, Search
 from planner.spec.units import HOUR, MAX_GPUS
 
 _FEW = 1000

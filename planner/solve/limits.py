@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from planner.spec.choices import Engine, Evidence, KvDtype
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
 from planner.spec.workload import Conversation
@@ -59,3 +60,19 @@ class Limits:
     @property
     def has_demand(self) -> bool:
         return self.rate is not None or self.users is not None
+
+
+@dataclass(frozen=True)
+class Only:
+    """A restriction of the question, for an alternative. None is no restriction."""
+
+    gpus: frozenset[str] | None = None
+    kv_dtype: KvDtype | None = None
+    engine: Engine | None = None
+    split: bool | None = None
+    tested: bool = False
+    evidence: Evidence | None = None
+    """The least that a layout must have."""
+
+
+ANY = Only()

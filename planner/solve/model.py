@@ -15,9 +15,9 @@ import numpy as np
 from planner.physics.arrays import FloatArray, IntArray
 from planner.solve import constraints
 from planner.solve.columns import Columns
-from planner.solve.least_bills import LeastBills
+from planner.solve.cpsat import Program, Solution, Sum, plus
 from planner.solve.limits import SLACK, TOLERANCE, Limits
-from planner.solve.program import Program, Solution, Sum, plus
+from planner.solve.presolve.least_bills import LeastBills
 from planner.solve.purchases import Purchases, Transfers
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import ROLES

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from planner.solve.cpsat import Program, Sum, plus
 from planner.solve.limits import SLACK
-from planner.solve.program import Program, Sum, plus
 from planner.spec.plan import Rental
 from planner.spec.question import Offer
 from planner.spec.units import MAX_GPUS

@@ -14,15 +14,14 @@ from planner.physics.operators import Timing
 from planner.solve import check
 from planner.solve.columns import NO_COLUMNS, Columns, gpus_of, groups, joined, sized
 from planner.solve.constraints import sharing
-from planner.solve.costing import costed, empty_plan
+from planner.solve.cpsat import OutOfTimeError
+from planner.solve.evaluate.costing import costed, empty_plan
 from planner.solve.jobs import cheapest_job
-from planner.solve.limits import SLACK, Limits
-from planner.solve.mixing import FIRST_CUTS, cuts_for
+from planner.solve.limits import ANY, SLACK, Limits, Only
 from planner.solve.model import Allocation, Model, Problem
-from planner.solve.phase import ANY, Only
-from planner.solve.program import OutOfTimeError
-from planner.solve.search import Clock, Search, least_with
-from planner.solve.service import Service
+from planner.solve.objectives import Clock, Search, least_with
+from planner.solve.presolve.mixing import FIRST_CUTS, cuts_for
+from planner.solve.presolve.service import Service
 from planner.spec.base import Progress
 from planner.spec.plan import Plan, Pool, Status
 from planner.spec.question import Question

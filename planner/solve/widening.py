@@ -8,9 +8,8 @@ from typing import TypeVar
 
 from planner.physics.operators import Timing
 from planner.solve.constraints import SHARED, without
-from planner.solve.limits import Limits
-from planner.solve.phase import Only
-from planner.solve.service import Service
+from planner.solve.limits import Limits, Only
+from planner.solve.presolve.service import Service
 from planner.solve.solver import Solver
 from planner.spec.base import Progress
 from planner.spec.errors import InputError

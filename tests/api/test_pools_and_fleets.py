@@ -202,7 +202,7 @@ def hard_fleet(tmp_path):
 
 
 def test_a_time_limit_gives_the_best_plan_so_far_with_its_bound(tmp_path, monkeypatch):
-    from planner.solve.program import Program
+    from planner.solve.cpsat import Program
 
     solve = Program.solve
     # A limit on work stops the search at the same place on any machine.

@@ -101,8 +101,8 @@ def run(tmp_path_factory):
         # Building every command's flags takes longer than most of these answers.
         patch.setattr("typer.testing._get_command", lambda app: PROGRAM)
         # A flag must change the decision itself, so what is said around that is not worked out.
-        patch.setattr("planner.solve.plan.with_alternatives", lambda solver, plan: plan)
-        patch.setattr("planner.solve.plan.allowances", lambda question, timing: ())
+        patch.setattr("planner.solve.explain.answer.with_alternatives", lambda solver, plan: plan)
+        patch.setattr("planner.solve.explain.answer.allowances", lambda question, timing: ())
         patch.setattr("planner.features.plan.frontier.STEPS", 2)
         patch.setattr(solver, "Clock", watched(solver.Clock))
         patch.setattr("planner.features.whatif.search.Random", watched(Random))

@@ -7,7 +7,7 @@ from planner.physics.budget import CacheLoad
 from planner.physics.datasheet import Datasheet
 from planner.physics.queueing import waiting_time
 from planner.physics.serving import serve
-from planner.solve.confidence import margins_for
+from planner.solve.evaluate.confidence import margins_for
 from planner.solve.space import batch_limit, layouts_for, requests_on
 
 CLOSE = 1 + 1e-9

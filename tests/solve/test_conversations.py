@@ -9,8 +9,8 @@ import planner
 from planner.physics.datasheet import Datasheet
 from planner.physics.reuse import Turns, reuse_of
 from planner.question.scenario import question_of
-from planner.solve.candidates import Candidates
 from planner.solve.columns import TIMES
+from planner.solve.presolve.candidates import Candidates
 from planner.solve.solver import Solver
 from planner.solve.space import layouts_for
 from planner.spec.workload import Conversation, Workload

@@ -3,7 +3,7 @@ from hypothesis import assume, given
 
 import planner
 from planner.physics.datasheet import Datasheet
-from planner.solve import search
+from planner.solve import objectives as search
 from planner.solve.constraints import in_force, relaxing, without
 from planner.solve.explain.diagnosis import diagnose
 from planner.solve.solver import Solver

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from planner.physics.datasheet import Datasheet
 from planner.solve import space
-from planner.solve.plan import cheapest_plan
+from planner.solve.explain.answer import cheapest_plan
 from planner.solve.solver import Solver
 from tests import strategies
 from tests.solve import brute_fleet

@@ -3,7 +3,7 @@
 import pytest
 
 import planner
-from planner.solve.program import Program
+from planner.solve.cpsat import Program
 from planner.solve.purchases import Use, bill, rentals_for
 from planner.spec.question import Instance, Offer
 

@@ -10,7 +10,7 @@ import planner
 from planner.features.whatif.inputs import readable
 from planner.physics.datasheet import Datasheet
 from planner.question.scenario import question_of
-from planner.solve.phase import ANY
+from planner.solve.limits import ANY
 from planner.solve.solver import Solver
 from tests.solve.brute_force import steady_points
 

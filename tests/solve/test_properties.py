@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from planner.features.plan.frontier import frontier
 from planner.physics.datasheet import Datasheet
 from planner.solve import check
+from planner.solve.explain.answer import cheapest_plan
 from planner.solve.limits import Limits
-from planner.solve.plan import cheapest_plan
 from planner.solve.solver import Solver
 from tests import strategies
 from tests.solve import brute_force

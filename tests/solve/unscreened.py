@@ -4,10 +4,10 @@ import numpy as np
 
 from planner.physics.datasheet import Datasheet
 from planner.solve import check
-from planner.solve.candidates import points_of, spans_of
 from planner.solve.columns import joined, replicas_for_demand, whole_pools
-from planner.solve.costing import costed
+from planner.solve.evaluate.costing import costed
 from planner.solve.model import Model, Problem
+from planner.solve.presolve.candidates import points_of, spans_of
 from planner.solve.solver import Solver
 
 # A queue that never ends cannot be a coefficient. This is far over any limit.

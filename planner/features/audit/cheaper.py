@@ -16,7 +16,7 @@ from planner.features.launch.assembly import launch_of
 from planner.features.launch.servers import servers_of
 from planner.physics.datasheet import Datasheet
 from planner.physics.prefix_cache import most_offload
-from planner.solve.plan import cheapest_plan
+from planner.solve.explain.answer import cheapest_plan
 from planner.solve.space import DRAFT_TOKENS
 from planner.spec.errors import InputError
 from planner.spec.plan import Plan

@@ -11,7 +11,7 @@ from planner.features.audit.loaded import Demand, Loaded
 from planner.features.audit.running import Running
 from planner.features.audit.services import Service
 from planner.physics.datasheet import Datasheet
-from planner.solve.costing import costed
+from planner.solve.evaluate.costing import costed
 from planner.spec.plan import Costed, Plan, capacity
 from planner.spec.question import Question
 

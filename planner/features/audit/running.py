@@ -25,7 +25,7 @@ from planner.question.models import as_served
 from planner.question.options import PlanOptions
 from planner.question.scenario import Source
 from planner.solve import check
-from planner.solve.candidates import Candidates
+from planner.solve.presolve.candidates import Candidates
 from planner.solve.space import batch_limit, requests_on
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference

@@ -8,10 +8,10 @@ from planner.physics.operators import Timing
 from planner.physics.weights import checkpoint_bytes, encoder_bytes
 from planner.report.words import figure
 from planner.solve.constraints import in_force, without
+from planner.solve.cpsat import OutOfTimeError
 from planner.solve.explain.relaxing import ALL_LAYOUTS
-from planner.solve.largest import aimed, at_least, highest, maximized
 from planner.solve.limits import Limits
-from planner.solve.program import OutOfTimeError
+from planner.solve.searches import aimed, at_least, highest, maximized
 from planner.solve.solver import Solver
 from planner.solve.widening import TESTED, has_plan
 from planner.spec.choices import Constraint

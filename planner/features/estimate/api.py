@@ -23,7 +23,7 @@ from planner.question.models import as_served, resolve_model
 from planner.question.service import check_yield, length_notes
 from planner.question.table import parsed
 from planner.question.timing import DECODE_ONLY, default_engine, role_with, timing_of
-from planner.solve import estimate as exact
+from planner.solve.evaluate import estimate as exact
 from planner.solve.explain.assumptions import offload_notes, yield_note
 from planner.solve.space import DRAFT_TOKENS
 from planner.spec import catalogue

@@ -10,7 +10,7 @@ from planner.engines.support import support_notes
 from planner.features.launch.benchmarks import can_calibrate
 from planner.physics.datasheet import Datasheet
 from planner.report.words import plural
-from planner.solve.estimate import estimate
+from planner.solve.evaluate.estimate import estimate
 from planner.spec.plan import Plan
 from planner.spec.units import GIB
 

@@ -82,7 +82,7 @@ def plan_for(
     found = _solved(questions, timing, aim, options, progress, export)
     if quote is None:
         return found
-    from planner.solve.costing import served_rate
+    from planner.solve.evaluate.costing import served_rate
 
     (service,) = found.services
     rate = served_rate(service, found.pools) if found.pools else service.mean_rate
@@ -119,7 +119,7 @@ def _solved(
         raise InputError(cause, option="export")
     if aim.maximize:
         _check_maximizable(questions, options, aim.maximize)
-    from planner.solve.plan import best_plan, cheapest_plan, largest_plan
+    from planner.solve.explain.answer import best_plan, cheapest_plan, largest_plan
 
     write = None if export is None else partial(write_text, writable(export, "export"))
     sought = ("rate", "users") if aim.finds_demand else ("speed",)

@@ -21,7 +21,7 @@ def beside_api(
 ) -> Answer:
     if quote is None:
         return answer
-    from planner.solve.break_even import api_cost
+    from planner.solve.explain.api_cost import api_cost
 
     fields = dict(answer)
     bill = fields.get("total_cost") or fields["cost_per_month"]

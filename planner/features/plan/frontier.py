@@ -13,8 +13,7 @@ from planner.solve.constraints import relaxing, without
 from planner.solve.explain.assumptions import assumptions
 from planner.solve.explain.diagnosis import diagnose
 from planner.solve.explain.relaxing import nearest
-from planner.solve.limits import SLACK, TOLERANCE, Limits
-from planner.solve.phase import ANY, Only
+from planner.solve.limits import ANY, SLACK, TOLERANCE, Limits, Only
 from planner.solve.solver import Solver
 from planner.solve.widening import has_plan, searched
 from planner.spec.base import Progress

@@ -14,11 +14,10 @@ from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.readers.traces.trace import Trace
 from planner.solve.constraints import SHARED, without
+from planner.solve.evaluate.kept import widest
 from planner.solve.explain.alternatives import alternative
-from planner.solve.kept import widest
-from planner.solve.limits import SLACK, Limits
-from planner.solve.phase import Only
-from planner.solve.plan import answer, finished
+from planner.solve.explain.answer import answer, finished
+from planner.solve.limits import SLACK, Limits, Only
 from planner.solve.solver import Solver
 from planner.solve.widening import searched
 from planner.spec.base import Progress

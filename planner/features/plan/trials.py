@@ -14,7 +14,7 @@ from planner.question.peaks import busy_rate
 from planner.readers.traces.trace import Trace
 from planner.solve import check
 from planner.solve.constraints import SHARED
-from planner.solve.costing import costed
+from planner.solve.evaluate.costing import costed
 from planner.solve.limits import SLACK, Limits
 from planner.spec.base import Progress
 from planner.spec.deployment import Deployment

@@ -11,8 +11,8 @@ from planner.features.schedule.reserving import Tariff
 from planner.features.schedule.sizing import Sized, searched_rates, sized
 from planner.physics.operators import Timing
 from planner.solve import widening
+from planner.solve.explain.answer import cheapest_plan
 from planner.solve.explain.assumptions import assumptions, rests_on
-from planner.solve.plan import cheapest_plan
 from planner.spec.base import Progress
 from planner.spec.errors import InputError
 from planner.spec.gpu import Quote

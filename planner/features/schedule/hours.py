@@ -10,9 +10,9 @@ from planner.features.schedule.answer import Holding, Hour, Purchase, Shift
 from planner.features.schedule.choosing import Design
 from planner.solve import check
 from planner.solve.columns import joined
-from planner.solve.costing import costed
+from planner.solve.evaluate.costing import costed
 from planner.solve.limits import Limits
-from planner.solve.service import Service
+from planner.solve.presolve.service import Service
 from planner.spec.plan import Pool
 from planner.spec.question import Offer, Question
 

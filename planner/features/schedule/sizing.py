@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planner.physics.arrays import IntArray
-from planner.solve.candidates import points_of, spans_of
 from planner.solve.columns import NO_COLUMNS, Columns, has_role, replicas_needed, whole_pools
 from planner.solve.constraints import keeps, without
-from planner.solve.limits import Limits
-from planner.solve.phase import ANY, Only, Phase
-from planner.solve.screen import FewestReplicas, screened
+from planner.solve.limits import ANY, Limits, Only
+from planner.solve.presolve.candidates import points_of, spans_of
+from planner.solve.presolve.dominance import FewestReplicas, screened
+from planner.solve.presolve.phase import Phase
 from planner.solve.solver import Solver
 from planner.spec.units import MAX_GPUS
 

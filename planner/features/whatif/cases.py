@@ -9,9 +9,9 @@ from planner.features.whatif.answer import Outcome, Value
 from planner.features.whatif.inputs import Inputs
 from planner.features.whatif.requirements import Requirement
 from planner.physics.operators import Timing
-from planner.solve.kept import kept_plan
-from planner.solve.phase import Only
-from planner.solve.program import OutOfTimeError
+from planner.solve.cpsat import OutOfTimeError
+from planner.solve.evaluate.kept import kept_plan
+from planner.solve.limits import Only
 from planner.solve.solver import Solver
 from planner.solve.widening import searched
 from planner.spec.choices import Constraint

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from planner.features.whatif.answer import OneGpu, Outcome, Value
 from planner.features.whatif.cases import Cases
 from planner.features.whatif.grid import in_solving_order
-from planner.solve.program import OutOfTimeError
+from planner.solve.cpsat import OutOfTimeError
 
 
 def one_gpu(cases: Cases, values: Mapping[str, Sequence[Value]]) -> OneGpu | None:

@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import partial
 
 from planner.solve.constraints import SHARED, in_force, without
+from planner.solve.cpsat import OutOfTimeError
 from planner.solve.explain.ladder import ladder
 from planner.solve.explain.other_options import plan_with, with_other_options
-from planner.solve.limits import SLACK, TOLERANCE
-from planner.solve.phase import Only
-from planner.solve.program import OutOfTimeError
+from planner.solve.limits import SLACK, TOLERANCE, Only
 from planner.solve.solver import NEGLIGIBLE, Solver
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import EVIDENCE, Constraint

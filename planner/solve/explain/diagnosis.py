@@ -11,9 +11,9 @@ import numpy as np
 from planner.physics.jobs import conversation_time
 from planner.physics.weights import checkpoint_bytes, encoder_bytes
 from planner.solve.constraints import SHARED, in_force, relaxing, without
+from planner.solve.cpsat import OutOfTimeError
 from planner.solve.explain.relaxing import loosest, nearest, rounded_down
 from planner.solve.limits import Limits
-from planner.solve.program import OutOfTimeError
 from planner.solve.solver import Solver
 from planner.spec.choices import Constraint
 from planner.spec.errors import listed

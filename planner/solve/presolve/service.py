@@ -15,10 +15,10 @@ from planner.solve.columns import (
     whole_pools,
 )
 from planner.solve.constraints import SHARED, without
-from planner.solve.limits import Limits
-from planner.solve.mixing import mixable
-from planner.solve.pairing import fewest_gpus, paired
-from planner.solve.phase import Only, Phase
+from planner.solve.limits import Limits, Only
+from planner.solve.presolve.mixing import mixable
+from planner.solve.presolve.pairing import fewest_gpus, paired
+from planner.solve.presolve.phase import Phase
 from planner.spec.choices import ROLES
 from planner.spec.errors import InputError
 from planner.spec.question import Question

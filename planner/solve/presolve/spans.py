@@ -3,8 +3,8 @@
 import numpy as np
 
 from planner.physics.arrays import IntArray
-from planner.solve.candidates import Candidates, spans_of
 from planner.solve.columns import Columns
+from planner.solve.presolve.candidates import Candidates, spans_of
 
 # Timing this few spans costs little more than timing one, so they are cut further at once.
 _FEW = 700

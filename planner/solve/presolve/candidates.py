@@ -13,7 +13,7 @@ from planner.physics.prefix_cache import serve_cached
 from planner.physics.reuse import reuse_of
 from planner.physics.serving import kv_transfer_time, serve
 from planner.solve.columns import COLUMN, TIMES, Columns
-from planner.solve.confidence import margins_for
+from planner.solve.evaluate.confidence import margins_for
 from planner.solve.space import MAX_BATCH, batch_limit, requests_on
 from planner.spec.choices import ROLES, CacheSplit
 from planner.spec.question import Question

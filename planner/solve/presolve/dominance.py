@@ -24,7 +24,7 @@ from planner.solve.columns import (
 )
 from planner.solve.constraints import in_force, keeps
 from planner.solve.limits import SLACK, Limits
-from planner.solve.tree import SpanTree
+from planner.solve.presolve.spans import SpanTree
 from planner.spec.choices import Role
 
 # Above every index of a GPU type, and every replica's size, and its TP and PP together.

@@ -1,6 +1,5 @@
 """The most users, requests a second or tokens a second that have a plan."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 
 import numpy as np
@@ -9,8 +8,7 @@ from planner.physics.operators import Timing
 from planner.solve.columns import replicas_for_demand
 from planner.solve.constraints import relaxing
 from planner.solve.explain.relaxing import digits_of, notch_of
-from planner.solve.limits import Limits
-from planner.solve.phase import ANY, Only
+from planner.solve.limits import ANY, Limits, Only
 from planner.solve.solver import Solver
 from planner.solve.widening import searched
 from planner.spec.choices import Aim
@@ -22,6 +20,27 @@ _RANGES: dict[Aim, tuple[float, float]] = {
     "rate": (MIN_RATE, MAX_RATE),
     "speed": (MIN_SPEED, MAX_SPEED),
 }
+
+
+def last_passing(
+    passes: Callable[[int], bool], low: int, high: int, guess: int | None = None, step: int = 1
+) -> int:
+    """Bisect for the largest of low..high that passes, or low - 1 if none does.
+
+    Every number below one that passes must pass too. With a `guess`, the answer is first bracketed
+    by growing steps from there, which takes few tries if the guess is close.
+    """
+    passing, failing = low - 1, high + 1
+    trial = None if guess is None else min(max(guess, low), high)
+    while failing - passing > 1:
+        if trial is None or not passing < trial < failing:
+            trial, step = (passing + failing) // 2, 0
+        if passes(trial):
+            passing, trial = trial, trial + step
+        else:
+            failing, trial = trial, trial - step
+        step *= 4
+    return passing
 
 
 def aimed(question: Question, aim: Aim, value: float | None) -> Question:
@@ -54,23 +73,9 @@ def highest(solver: Solver, aim: Aim, only: Only = ANY) -> float | None:
 
     guess = notch(max(_guess(solver, aim, least, only), value_at(low)))
     # The bound needs no model, and is nearly always met.
-    found = _last(passes(solver.may_have_plan), low, high, guess)
-    found = _last(passes(solver.has_plan), low, found, found)
+    found = last_passing(passes(solver.may_have_plan), low, high, guess)
+    found = last_passing(passes(solver.has_plan), low, found, found)
     return value_at(found) if found >= low else None
-
-
-def _last(works: Callable[[int], bool], low: int, high: int, guess: int) -> int:
-    """A notch that works where the next does not; or one less than `low`."""
-    at, step, low = min(max(guess, low), high), 1, low - 1
-    if at <= low or works(at):
-        while at + step <= high and works(at + step):
-            at, step = at + step, step * 8
-        low, high = at, min(at + step - 1, high)
-    else:
-        while at - step > low and not works(at - step):
-            at, step = at - step, step * 8
-        low, high = max(at - step, low), at - 1
-    return low + bisect_left(range(low + 1, high + 1), True, key=lambda at: not works(at))
 
 
 def _guess(solver: Solver, aim: Aim, least: Limits, only: Only) -> float:

@@ -10,9 +10,9 @@ import numpy as np
 from planner.physics.arrays import FloatArray, IntArray
 from planner.solve import constraints
 from planner.solve.columns import Columns, gpus_of, groups, has_role
+from planner.solve.cpsat import OutOfTimeError, Solution, Sum, plus
 from planner.solve.limits import SLACK
 from planner.solve.model import Allocation, Model, Problem
-from planner.solve.program import OutOfTimeError, Solution, Sum, plus
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.units import MAX_GPUS
 

@@ -21,8 +21,8 @@ from planner.solve.columns import (
 )
 from planner.solve.constraints import excess, first_token
 from planner.solve.limits import Limits
-from planner.solve.pairing import fewest_gpus
-from planner.solve.screen import undominated
+from planner.solve.presolve.dominance import undominated
+from planner.solve.presolve.pairing import fewest_gpus
 from planner.spec.question import Offer
 from planner.spec.units import MAX_GPUS
 

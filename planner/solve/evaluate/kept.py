@@ -6,12 +6,12 @@ from dataclasses import replace
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.solve import check
-from planner.solve.candidates import Candidates
 from planner.solve.columns import NO_COLUMNS, joined, sized
 from planner.solve.constraints import excess, keeps
-from planner.solve.costing import costed
+from planner.solve.evaluate.costing import costed
 from planner.solve.limits import Limits
-from planner.solve.phase import cap_of
+from planner.solve.presolve.candidates import Candidates
+from planner.solve.presolve.phase import cap_of
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool, rate_of_users

@@ -18,7 +18,7 @@ from planner.solve.columns import (
 )
 from planner.solve.constraints import first_token
 from planner.solve.limits import SLACK, Limits
-from planner.solve.screen import undominated
+from planner.solve.presolve.dominance import undominated
 from planner.spec.question import Offer
 from planner.spec.units import MAX_GPUS
 

@@ -7,7 +7,8 @@ from planner.engines.launching.memory import settings_of
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.solve.constraints import in_force
-from planner.solve.costing import empty_plan
+from planner.solve.cpsat import OutOfTimeError
+from planner.solve.evaluate.costing import empty_plan
 from planner.solve.explain.alternatives import (
     beside_even_odds,
     scarce_types,
@@ -17,9 +18,8 @@ from planner.solve.explain.alternatives import (
 from planner.solve.explain.assumptions import assumptions, rests_on
 from planner.solve.explain.diagnosis import diagnose, diagnose_fleet
 from planner.solve.explain.relaxing import ALL_LAYOUTS, allowances, nearest, rounded_down
-from planner.solve.largest import aimed, maximized
 from planner.solve.limits import SLACK
-from planner.solve.program import OutOfTimeError
+from planner.solve.searches import aimed, maximized
 from planner.solve.solver import Solver
 from planner.solve.widening import searched
 from planner.spec.base import FrozenDict, Progress

@@ -4,7 +4,7 @@ from decimal import ROUND_CEILING, Context
 from functools import cached_property
 
 from planner.physics.operators import Timing
-from planner.solve.program import OutOfTimeError
+from planner.solve.cpsat import OutOfTimeError
 from planner.solve.solver import Solver
 from planner.solve.widening import in_default_space
 from planner.spec.api_cost import ApiCost, ApiPrice

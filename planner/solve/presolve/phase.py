@@ -1,6 +1,6 @@
 """The candidates for the pools of one role of one service."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,11 +13,12 @@ from planner.physics.operators import Timing
 from planner.physics.reuse import reuse_of
 from planner.physics.serving import serve
 from planner.solve import check
-from planner.solve.candidates import Candidates
 from planner.solve.columns import Columns, joined, replicas_for_demand, sized
 from planner.solve.constraints import SHARED, excess, keeps, without
-from planner.solve.limits import Limits
-from planner.solve.screen import FewestReplicas, Quickest, latency, screened
+from planner.solve.limits import ANY, Limits, Only
+from planner.solve.presolve.candidates import Candidates
+from planner.solve.presolve.dominance import FewestReplicas, Quickest, latency, screened
+from planner.solve.presolve.spans import SpanTree
 from planner.solve.space import (
     MAX_BATCH,
     all_layouts,
@@ -26,28 +27,12 @@ from planner.solve.space import (
     requests_on,
     shared_heads,
 )
-from planner.solve.tree import SpanTree
-from planner.spec.choices import EVIDENCE, Constraint, Engine, Evidence, KvDtype
+from planner.spec.choices import EVIDENCE, Constraint
 from planner.spec.deployment import Deployment
 from planner.spec.errors import InputError
 from planner.spec.plan import Pool
 from planner.spec.question import Question
 
-
-@dataclass(frozen=True)
-class Only:
-    """A restriction of the question, for an alternative. None is no restriction."""
-
-    gpus: frozenset[str] | None = None
-    kv_dtype: KvDtype | None = None
-    engine: Engine | None = None
-    split: bool | None = None
-    tested: bool = False
-    evidence: Evidence | None = None
-    """The least that a layout must have."""
-
-
-ANY = Only()
 # Throughput also dips a little where a batch spills into another tile.
 _NOTICEABLE = 0.98
 

@@ -1,0 +1,1 @@
+"""The speed, memory and bill of a deployment that is already chosen."""
