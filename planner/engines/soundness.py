@@ -1,4 +1,4 @@
-"""A saved plan may have been edited, so every command that takes one checks it first."""
+"""Check that a saved plan, which may have been edited, describes servers that would start."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -15,7 +15,7 @@ from planner.spec.workload import with_max_length
 
 
 def checked_layouts(plan: Plan) -> list[Layouts]:
-    """Each pool's layout. One that would not start is an error."""
+    """Return each pool's layout, or raise InputError for the first that would not start."""
     if not plan.pools:
         raise InputError("holds no deployment.")
     if plan.inputs is None:
@@ -67,7 +67,7 @@ def _checked(pool: Pool, plan: Plan, inputs: Inputs) -> Layouts:
             raise InputError(f"prefix_hit must be from 0 to 1, not {load.prefix_hit:g}.")
     layouts = Layouts.of(model, [inputs.gpu_of(pool)], [pool])
     if refusal := _layout_refusal(pool, layouts):
-        # What follows the rule names options of estimate, which a saved plan does not take.
+        # Keep the rule alone: the advice after it names options that a saved plan does not take.
         rule = refusal.partition(". ")[0].removesuffix(".")
         again = replanning(plan, pool.service)
         raise InputError(f"its layout would not start as planned: {rule}. {again}")
@@ -89,7 +89,7 @@ def _layout_refusal(pool: Pool, layouts: Layouts) -> str | None:
 def _service_refusal(pools: Sequence[Pool]) -> str | None:
     roles = {pool.role for pool in pools}
     if "both" in roles and len(roles) > 1:
-        return 'has pools of role "both" beside pools of one phase.'
+        return 'has pools of role "both" beside prefill or decode pools.'
     if len({pool.model for pool in pools}) > 1:
         return "has pools of different models."
     for prefill, decode in product(pools, pools):

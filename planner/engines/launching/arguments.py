@@ -1,4 +1,4 @@
-"""A server's command line, read back by the names in its engine's `flags.toml`."""
+"""Parse a server's command line into settings, by the flag names in its engine's `flags.toml`."""
 
 import json
 import re
@@ -31,7 +31,7 @@ _DEEPEST = 3
 class _Table(NamedTuple):
     programs: list[list[str]]
     settings: dict[str, str]
-    """The setting of each spelling."""
+    """The setting that each flag sets."""
     switches: frozenset[str]
     inert: re.Pattern[str]
     unmodelled: frozenset[str]
@@ -55,7 +55,7 @@ def _plain(flag: str) -> str:
 
 
 def find_server(words: Sequence[str]) -> tuple[Engine, Sequence[str]] | None:
-    """The engine that a command starts, behind whatever wraps it, and its words."""
+    """Find the engine that a command starts, behind any wrapper, and the arguments given to it."""
     names = [word.rpartition("/")[2] for word in words]
     for engine in filter(has_table, ENGINES):
         for program in _table(engine).programs:
@@ -66,16 +66,16 @@ def find_server(words: Sequence[str]) -> tuple[Engine, Sequence[str]] | None:
 
 
 class Arguments:
-    """Only the values of settings are kept, so that no secret can be shown.
+    """A server's settings, from its flags and from the `keys` of its configuration file.
 
-    `keys` are those of a configuration file, which the flags override.
+    Flags override keys. Only the values of known settings are kept, so no secret can be shown.
     """
 
     def __init__(self, engine: Engine, words: Sequence[str], keys: Mapping[str, Any]) -> None:
         self.engine, self._table = engine, _table(engine)
         self.values: dict[str, Any] = {}
         self.flags: dict[str, str] = {}
-        """How each setting was spelled."""
+        """The flag with which each setting was given."""
         self.unknown: list[str] = []
         self.unmodelled: list[str] = []
         for key, value in keys.items():
@@ -84,9 +84,12 @@ class Arguments:
             self._set(flag, value)
 
     def _pairs(self, words: list[str]) -> Iterator[tuple[str, Any]]:
-        """A flag that is no setting takes the words up to the next flag, unless the model can only
-        be among them."""
-        takes_words, flag_before, last_path, flag_said = False, "", None, "the model"
+        """Yield each flag with its value, and store the positional model. `words` are reversed.
+
+        An unknown flag takes the words up to the next flag, unless the model can only be among
+        them.
+        """
+        takes_words, flag_before, last_path, shown_flag = False, "", None, "the model"
         while words:
             flag, has_value, value = (word := words.pop()).partition("=")
             if not _FLAG.fullmatch(flag):
@@ -99,10 +102,10 @@ class Arguments:
                 elif word and "model" not in self.values and not _NO_MODEL.match(word):
                     self.values["model"] = safe_value(word)
                 elif word and safe_value(word) != self.values.get("model"):
-                    # It may be a secret, so only its place is told.
-                    self.unmodelled.append(f"a stray word after {flag_said}")
+                    # It may be a secret, so report only its position.
+                    self.unmodelled.append(f"a stray word after {shown_flag}")
                 continue
-            flag_before, flag_said = _plain(flag), safe_flag(flag)
+            flag_before, shown_flag = _plain(flag), safe_flag(flag)
             setting = self._table.settings.get(_plain(flag))
             is_secret = bool(_SECRET.search(flag)) and not setting
             is_switch = setting in self._table.switches
@@ -115,7 +118,7 @@ class Arguments:
             self.values.setdefault("model", safe_value(last_path))
 
     def _set(self, flag: str, value: Any, depth: int = 0) -> None:
-        """A table's keys are settings too, whether in JSON, in YAML or after a dot."""
+        """Store one flag. A table is flattened, whether in JSON, in YAML or as dotted flags."""
         name, table = _plain(flag), self._table
         head, _, key = name.partition(".")
         if setting := table.settings.get(name):
@@ -124,14 +127,15 @@ class Arguments:
                 value = _table_in(value, flag)
             if isinstance(value, dict) and depth < _DEEPEST:
                 self.values[setting] = True
-                for inner, own in value.items():
-                    self._set(f"{flag}.{inner}", own, depth + 1)
+                for inner, inner_value in value.items():
+                    self._set(f"{flag}.{inner}", inner_value, depth + 1)
             elif not (isinstance(value, dict | list) and not setting.endswith("_list")):
                 self.values[setting] = safe_value(value) if isinstance(value, str) else value
         elif key and (parent := table.settings.get(head)):
             self.values.setdefault(parent, True)
         elif name in table.unmodelled:
-            self.unmodelled += [flag] * (value not in ("1", 1, "0", 0) or value is True)
+            if value is True or value not in ("1", 1, "0", 0):
+                self.unmodelled.append(flag)
         elif not table.inert.fullmatch(head) and _FLAG.fullmatch("--" + name):
             self.unknown.append(safe_flag(flag))
 
@@ -158,14 +162,14 @@ class Arguments:
         return value
 
     def is_auto(self, setting: str) -> bool:
-        """The engines take -1 or "auto" for their own choice."""
+        """True for -1 or "auto", which leave the value to the engine."""
         return str(self.values.get(setting)).casefold() in ("-1", "auto")
 
     def count(self, setting: str, default: int = 0) -> int:
         return default if self.is_auto(setting) else int(self.number(setting) or default)
 
     def rank(self, *settings: str) -> int:
-        """One that the cluster fills in is taken for the first's."""
+        """Sum these rank settings. One that is an unset variable counts as rank 0."""
         known = (s for s in settings if not _VARIABLE.search(str(self.values.get(s))))
         return sum(map(self.count, known))
 
@@ -177,7 +181,7 @@ class Arguments:
         return InputError(f"{self.flags[setting]} {cause}")
 
 
-# Flags that start so take no value, so a word after one is the model.
+# Flags with these prefixes take no value, so a word after one is the model.
 _BARE = ("--enable", "--disable", "--no-", "--trust")
 
 
@@ -193,7 +197,7 @@ def _table_in(text: str, flag: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    """One server in the planner's words, with its engine's defaults filled in."""
+    """One server's layout and limits, with its engine's defaults filled in."""
 
     role: Role
     tp: int
@@ -203,18 +207,18 @@ class Settings:
     batch: int
     chunk_tokens: int
     copies: int = 1
-    """Whole replicas behind the one command."""
+    """The independent replicas that this one command starts."""
     overlap: Overlap = "none"
     redundant_experts: int = 0
     draft_tokens: int = 0
     host_bytes: float = 0
-    """The host memory in which each GPU keeps prefixes."""
+    """The host memory for KV cache offloading, per GPU."""
     host_omits_index: bool = False
-    """Whether indexers' keys get host memory on top of that."""
+    """True if sparse attention's indexer keys take host memory on top of `host_bytes`."""
     host_ratio: float = 0
-    """Where no size is given: that memory over the GPU's own cache."""
+    """Host memory as a multiple of the GPU's KV cache, where no size is given."""
     has_all_to_all: bool = True
-    """False where it gathers tokens although a plan of its layout might not."""
+    """False if the flags select all-gather in place of an all-to-all backend for the experts."""
 
 
 def settings_of(arguments: Arguments, model: Model, gpu: Gpu) -> Settings:

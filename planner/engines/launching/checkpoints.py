@@ -30,7 +30,7 @@ class Weights:
 
 
 def refuse_login(source: str | None, option: str | None = None) -> None:
-    """Commands are printed, saved and shown by `ps`, so they hold no secret."""
+    """Refuse a URL with credentials: commands are printed, saved and shown by `ps`."""
     if source and without_logins(source) != source:
         cause = (
             "the address of a checkpoint or a draft has a login or a query, which the commands "
@@ -43,8 +43,8 @@ def weights_of(
     pool: Pool, model: Model, gpu: Gpu, given: str | None, variables: Variables
 ) -> Weights:
     # A saved plan may have been edited.
-    for own in (model, model.draft, *model.variants, *model.siblings):
-        refuse_login(own.source if own else None)
+    for variant in (model, model.draft, *model.variants, *model.siblings):
+        refuse_login(variant.source if variant else None)
     checkpoint, quantize = _published(pool, model, gpu)
     if given and given != checkpoint:
         checkpoint, quantize = given, False
@@ -72,7 +72,7 @@ def weights_of(
 
 
 def with_checkpoint(model: Model, given: str) -> Model:
-    """The model to plan where `given` will be launched. It is FP8 unless known to be BF16."""
+    """The model to plan for the checkpoint `given`, which is taken as FP8 unless known as BF16."""
     tuning, variant = find_tuning(given, [model, *catalogue.models().values()]) or (None, None)
     others = tuple(other for other in model.variants if other.dtype != "fp8")
     if tuning and (variant or tuning.weights).dtype == model.weights.dtype == "bf16":
@@ -92,7 +92,7 @@ def _published(pool: Pool, model: Model, gpu: Gpu) -> tuple[str | None, bool]:
 
 
 def _tuning(model: Model) -> Model:
-    """A config, or a plan of release 1a21435, has no parsers. The catalogue may know its source."""
+    """Add the catalogue's tool and reasoning parsers to a model that has none, by its source."""
     if model.base or model.chat != Chat() or not model.source:
         return model
     known, _ = find_tuning(model.source, catalogue.models().values()) or (model, None)
@@ -101,6 +101,7 @@ def _tuning(model: Model) -> Model:
 
 
 def _mismatch(given: str, pool: Pool) -> Iterator[str]:
+    """Yield a note if the checkpoint's dtype is not the plan's. A wider dtype is an error."""
     if known := find_tuning(given, catalogue.models().values()):
         tuning, variant = known
         if (dtype := (variant or tuning.weights).dtype) != pool.weight_dtype:
@@ -116,7 +117,7 @@ _FLAGS = {
     "sglang": ("--tool-call-parser", "--reasoning-parser", "--trust-remote-code"),
     "trtllm": ("--tool_parser", "--reasoning_parser", "--trust_remote_code"),
 }
-# SGLang reads them off the chat template. TensorRT-LLM's "auto" reads only a local folder.
+# SGLang detects parsers from the chat template. TensorRT-LLM's "auto" needs a local folder.
 _DETECTED = {"sglang": Parsers(tool_parser="auto", reasoning_parser="auto")}
 
 

@@ -12,7 +12,7 @@ from planner.spec.gpu import Gpu
 
 
 class Packaging(Spec):
-    """An engine in containers."""
+    """An engine's container images and cache folders."""
 
     images: dict[str, str]
     router_image: str | None = None
@@ -31,7 +31,7 @@ class Vendor(Spec):
 
     resource: str
     docker_driver: str | None = None
-    """With none, a container sees all the host's GPUs, and a variable picks its own."""
+    """Without a driver, a container sees all the host's GPUs, and a variable selects among them."""
     compose: dict[str, list[str]] = Field(default_factory=dict)
     rack_label: str | None = None
     """The label that is the same on the nodes of one scale-up domain."""

@@ -1,4 +1,4 @@
-"""The settings that follow from a pool's memory."""
+"""A pool's memory flags: the context limit, the memory fraction and the maximum batch."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,16 +17,17 @@ from planner.spec.units import GIB
 
 _STEPS = 10_000
 _CONTEXT_STEP = 256
-# vLLM refuses to start unless one request at the limit fits, and its logs differ from our room by
-# up to 1 GiB. So the limit leaves this share of the room, within these bounds.
+# vLLM refuses to start unless one request at the context limit fits, and the KV cache that it logs
+# differs from our estimate by up to 1 GiB. So leave this share spare, within these bounds.
 _SPARE_SHARE, _LEAST_SPARE, _MOST_SPARE = 0.08, 0.5 * GIB, GIB
-# Of 131 vendors' recipes for an SGLang prefill server, 125 give a rank at least so many.
+# Of 131 vendors' recipes for an SGLang prefill server, 125 give a rank at least this many slots.
 _LEAST_PREFILL_SLOTS = 16
 
 
 @dataclass(frozen=True)
 class MemorySettings:
-    """The context limit, the fraction in the engine's own meaning, and what else sizes a cache."""
+    """The context limit, the engine's memory fraction, and other settings that size the KV
+    cache."""
 
     context: int
     fraction: float
@@ -36,16 +37,18 @@ class MemorySettings:
     config: Mapping[str, object] = field(default_factory=dict)
     """Keys of TensorRT-LLM's `kv_cache_config`."""
     batch: int | None = None
-    """The cap of one DP rank, if not the pool's batch."""
+    """The maximum batch of one DP rank, if it is not the pool's batch."""
     room: float = 0
-    """The bytes of cache that the fraction leaves on a GPU."""
+    """The bytes of KV cache that the fraction leaves on a GPU."""
     spare_slots: int = 0
-    """A rank's further requests, whose KV cache may still be in transit."""
+    """Extra request slots of a rank, for requests whose KV transfer is still in progress."""
 
 
 def settings_of(pools: Sequence[Pool], layouts: Sequence[Layouts]) -> list[MemorySettings]:
-    """For each pool. A request may reach any pool of its service, so they share one limit."""
-    caches = [_Cache(own, _capped(own, pool)) for own, pool in zip(layouts, pools, strict=True)]
+    """Each pool's settings. Requests may reach any pool of a service, so those share one limit."""
+    caches = [
+        _Cache(layout, _capped(layout, pool)) for layout, pool in zip(layouts, pools, strict=True)
+    ]
     limits: dict[str, int] = {}
     for pool, cache in zip(pools, caches, strict=True):
         most = cache.context_limit()
@@ -73,7 +76,7 @@ def longest_request(layouts: Layouts, pool: Pool) -> int:
 
 
 def _capped(layouts: Layouts, pool: Pool) -> Pool:
-    """The pool at its limit. That gives way if an edit, or --max-length, has left it too high."""
+    """The pool at its maximum batch, lowered if an edit or --max-length made that too large."""
     fits = budget_of(layouts, CacheLoad.of(pool.workload, pool.cache_split)).largest_batch()
     most = min(pool.at_limit.batch, one(fits), one(batch_cap(layouts, pool.role)))
     return pool.model_copy(update={"batch": max(pool.batch, int(most))})
@@ -83,7 +86,7 @@ class _Cache:
     def __init__(self, layouts: Layouts, pool: Pool) -> None:
         self._layouts, self._pool = layouts, pool
         self._load = CacheLoad.of(pool.workload, pool.cache_split)
-        # An edited plan, or one of an earlier release, may ask for more than fits.
+        # A saved plan may ask for a larger batch than fits.
         self._batch = int(min(pool.batch, one(budget_of(layouts, self._load).largest_batch())))
 
     def context_limit(self) -> int:
@@ -94,6 +97,7 @@ class _Cache:
         return max(most if is_whole else most - most % _CONTEXT_STEP, self._least_limit())
 
     def most_tokens(self, *, surely: bool) -> int:
+        """The longest request that fits. `surely` leaves a margin for the error of our estimate."""
         most = self._layouts.model.max_context
         if self._holds(most, surely=surely):
             return most
@@ -119,15 +123,18 @@ class _Cache:
         return settings
 
     def _slots(self, context: int) -> int:
-        """An SGLang prefill server keeps a request's slot until its KV transfer ends, and with no
-        spare one it would idle meanwhile."""
+        """The request slots of one rank.
+
+        An SGLang prefill server holds a slot until the KV transfer ends, so it needs spare ones.
+        """
         if (self._pool.engine, self._pool.role) != ("sglang", "prefill"):
             return self._batch
         wanted = max(2 * self._batch, _LEAST_PREFILL_SLOTS)
         return max(self._batch, int(min(wanted, one(self._budget(context).largest_batch()))))
 
     def _least_limit(self) -> int:
-        """That which the workload needs. A prefill server also counts the reply that is asked."""
+        """The context limit that the workload needs. A prefill server counts the output length
+        too."""
         load = self._pool.workload
         whole = min(max(load.longest, load.input + load.output), self._layouts.model.max_context)
         return whole if self._holds(whole, surely=False) else load.longest
@@ -143,13 +150,14 @@ class _Cache:
         return one(budget.lone_at(self._batch)) <= room
 
     def _fraction(self, context: int, slots: int) -> float:
-        """The least that leaves the room that was planned, found in the engine's own equation."""
+        """The smallest memory fraction that gives the planned KV cache, by the engine's
+        equation."""
 
         def room(fraction: float | None) -> float:
             return one(self._budget(context, fraction).room_at(slots))
 
         steps = range(1, round(MOST_FRACTION * _STEPS))
-        # A byte less, for the rounding of two ways to the same figure.
+        # One byte less, to allow for floating-point rounding.
         found = bisect_left(steps, room(None) - 1, key=lambda step: room(step / _STEPS))
         return (found + 1) / _STEPS
 
@@ -158,15 +166,15 @@ class _Cache:
         if context < most and not pool.workload.max_length:
             yield (
                 f"requests over {context:,} tokens are refused: the model takes {most:,}, but the "
-                "cache holds no more with a safe margin. Plan with --max-length for a higher limit."
+                "KV cache holds no more with a safe margin. Plan with --max-length to raise it."
             )
         if pool.engine == "vllm" and not self._holds(context, surely=True):
             yield (
-                f"the cache barely holds one request of {context:,} tokens. If the server refuses "
-                "to start, --max-model-len auto takes the most that fits."
+                f"the KV cache barely holds one request of {context:,} tokens. If the server "
+                "refuses to start, --max-model-len auto takes the most that fits."
             )
         if self._batch < pool.batch:
-            yield f"the cache does not hold a batch of {pool.batch:,}, so fewer will run."
+            yield f"the KV cache does not hold a batch of {pool.batch:,}, so fewer will run."
 
 
 def _pool_notes(flags: Mapping[str, object]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What an engine's `launch` module is given, and what it provides."""
+"""The inputs of an engine's `launch` module, and the interface that it implements."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +32,7 @@ START_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Server:
-    """What all replicas of a pool share."""
+    """The settings that all replicas of a pool share."""
 
     name: str
     """Unique in the plan, and safe in a file's name."""
@@ -44,11 +44,11 @@ class Server:
     kv_crosses: bool = True
     """Whether its KV cache goes to, or comes from, another machine."""
     routes_prefixes: bool = False
-    """Whether its hits depend on which replica or DP rank a request reaches."""
+    """Whether its prefix cache hit rate depends on which replica or DP rank a request reaches."""
 
     @property
     def flags(self) -> dict[str, object]:
-        """Those that its engine's table, its cache and its checkpoint need."""
+        """The flags that the engine's support table, the KV cache and the checkpoint require."""
         return self._from_rows("flags") | {**self.memory.flags, **self.weights.flags}
 
     @property
@@ -71,25 +71,27 @@ class Server:
 
     @property
     def follows_prefixes(self) -> bool:
-        """Whether its engine's router sends nearly every turn back to its cache."""
+        """Whether the engine's router sends nearly every turn to the rank that has its prefix."""
         return bool(follows_prefixes(self.layouts, self.pool.workload)[0])
 
     @property
     def _load_gap(self) -> int:
-        """The difference in running requests at which a router gives up a hit to even the load.
-        Chance alone seldom makes one of four standard deviations."""
+        """The imbalance in running requests at which the router prefers load to a prefix hit.
+
+        It is four standard deviations, which random arrivals seldom reach.
+        """
         by_chance = math.ceil(4 * math.sqrt(self.pool.batch)) if self.follows_prefixes else 0
         return max(by_chance, _LEAST_LOAD_GAP)
 
     @property
     def has_given_hits(self) -> bool:
-        """Whether the plan takes its hits on the user's word, whatever the router does."""
+        """Whether the hit rate was given by --prefix-hit, and not derived from the routing."""
         load = self.pool.workload
         return not (load.conversation or load.reuse or load.needs_routing)
 
     @property
     def router_flags(self) -> dict[str, object]:
-        """Those with which a router keeps its hits."""
+        """The router's flags for prefix-aware routing."""
         return self._from_rows("router")
 
     @property
@@ -97,8 +99,8 @@ class Server:
         """The software that its commands take, beyond the engine's published build."""
         return list(dict.fromkeys(row.needs for row in self.rows.values() if row.needs))
 
-    def _from_rows(self, kind: str) -> dict[str, object]:
-        """With the pool's own figures in place of their names in braces."""
+    def _from_rows(self, column: str) -> dict[str, object]:
+        """Merge one column of the support table's rows, filling in placeholders such as {dp}."""
         pool, tokens = self.pool, max(self.decode_tokens, _LEAST_BUFFER_TOKENS)
         experts = max((layer.experts for layer in self.model.expert_layers), default=0)
         # DeepEP needs the tokens of all ranks to be a multiple of 4.
@@ -118,7 +120,7 @@ class Server:
                 return {key: filled(inner) for key, inner in value.items()}
             return figures.get(str(value), value)
 
-        return {k: filled(v) for row in self.rows.values() for k, v in getattr(row, kind).items()}
+        return {k: filled(v) for row in self.rows.values() for k, v in getattr(row, column).items()}
 
     @property
     def model(self) -> Model:
@@ -138,7 +140,7 @@ class Server:
 
     @property
     def batch(self) -> int:
-        """The cap of one DP rank. The pool's own batch is the load that the plan expects."""
+        """The maximum batch of one DP rank. `pool.batch` is the batch that the plan expects."""
         return self.memory.batch or self.pool.batch
 
     @property
@@ -152,23 +154,23 @@ class Server:
 
     @property
     def decode_tokens(self) -> int:
-        """The tokens of one DP rank's full batch in a step, drafts included."""
+        """The tokens in one DP rank's decode step at the maximum batch, draft tokens included."""
         return self.batch * (self.pool.draft_tokens + 1)
 
     @property
     def prompt_tokens(self) -> int:
-        """Those of one prompt that are not cached."""
+        """The tokens of one prompt that miss the prefix cache."""
         return int(replace(Requests.of(self.pool.workload), prefix_hit=self.prefix_hit).fresh)
 
     @property
     def prefix_hit(self) -> float:
-        """A plan of release 1a21435 has it only in its workload."""
+        """The pool's prefix cache hit rate, or the workload's where the pool records none."""
         pool = self.pool
         return pool.workload.prefix_hit if pool.prefix_hit is None else pool.prefix_hit
 
     @property
     def host_bytes(self) -> float:
-        """Each GPU's share of the host memory that keeps prefixes."""
+        """The host memory for KV cache offloading, per GPU."""
         return one(host_bytes(self.layouts, self.pool.workload))
 
     @property
@@ -188,28 +190,30 @@ class Site:
     hosts: tuple[str, ...]
     first_gpu: int = 0
     shared_gpus: range = range(0)
-    """Where prefill and decode share a machine, the GPUs of them all."""
+    """The GPUs of all the service's replicas, where prefill and decode share a machine."""
     leader: str | None = None
-    """The first node's name, where the others cannot know its address."""
+    """The first node's DNS name, where the other nodes cannot know its address."""
     worker_rank: str | None = None
-    """What stands for each other node's rank, where they all have one command."""
+    """A variable that holds each worker node's rank, where all workers run one command."""
     is_contained: bool = False
-    """Whether it has a container's own network, which nothing reaches unless it is published."""
+    """Whether it runs on a container's private network, where only published ports are open."""
 
     def bound(self, node: int = 0) -> str:
         """The address on which that node's server listens."""
         return EVERY_ADDRESS if self.is_contained else self.hosts[node]
 
     def inner_env(self, server: Server, variable: str, node: int = 0) -> dict[str, str]:
-        """What keeps the sockets between an engine's processes off the machine's other addresses.
-        `variable` is that in which the engine takes its own."""
+        """The environment that keeps an engine's internal sockets off public interfaces.
+
+        `variable` is the one from which the engine reads its host address.
+        """
         if self.is_contained:
             return {}
         if len(self.nodes) > 1:
             return {variable: self.hosts[node]}
-        own = {variable: self.hosts[0] if server.kv_crosses else THIS_MACHINE}
+        address = {variable: self.hosts[0] if server.kv_crosses else THIS_MACHINE}
         libraries = ("GLOO", "NCCL") if server.size > 1 else ("GLOO",)
-        return own | {f"{library}_SOCKET_IFNAME": "lo" for library in libraries}
+        return address | {f"{library}_SOCKET_IFNAME": "lo" for library in libraries}
 
     @property
     def head(self) -> str:
@@ -266,14 +270,14 @@ class Front:
     decode: Sequence[Site]
     caches_prefixes: bool
     is_uneven: bool
-    """Whether the replicas of some phase differ, so that they must not simply take turns."""
+    """Whether replicas of one role differ in capacity, so that round robin would overload some."""
     prefix_flags: Mapping[str, object]
-    """Those of the engine's table that send a request to the cache that has its prefix."""
+    """The flags for prefix-aware routing, from the engine's support table."""
     discovery: Discovery | None = None
 
     @property
     def flags(self) -> tuple[str, ...]:
-        """Those that vLLM's and SGLang's routers share; one is a fork of the other."""
+        """The flags that vLLM's and SGLang's routers share; one is a fork of the other."""
         settings = {
             "--policy": "power_of_two" if self.is_uneven else "round_robin",
             **self.prefix_flags,
@@ -308,19 +312,19 @@ class Launcher(Protocol):
     VERSION: str
 
     def processes(self, server: Server, site: Site) -> Iterator[Process]:
-        """One replica's processes, by node rank. What differs between them comes last."""
+        """One replica's processes, by node rank. Flags that differ between them come last."""
 
     def launcher(self, server: Server, site: Site) -> tuple[str, ...]:
-        """The words that spread a process over the replica's nodes, if the engine needs any."""
+        """The command prefix, such as srun, that spreads a process over the replica's nodes."""
 
     def router(self, front: Front) -> Process | None:
-        """None if the engine has no router for such replicas."""
+        """The router's process, or None if the engine has no router for such replicas."""
 
     def pod_annotations(self, server: Server, site: Site) -> dict[str, str]:
         """What a router that discovers pods cannot learn from their labels."""
 
     def benchmark(self, traffic: Traffic) -> tuple[str, ...]:
-        """A client whose result `calibrate` reads."""
+        """The command of a benchmark client whose result `calibrate` reads."""
 
     def notes(self, server: Server) -> Iterator[str]:
         """Where the commands depart from the plan, or need more than the engine."""

@@ -1,4 +1,4 @@
-"""The words of a command line, with named placeholders for what only the user knows."""
+"""Build command-line arguments and YAML, with placeholders for what only the user knows."""
 
 import json
 import math
@@ -47,13 +47,13 @@ def yaml_text(*documents: Mapping[str, object]) -> str:
 
 
 class Variables:
-    """The names that were handed out, each with what it stands for."""
+    """The shell variables that the user must set, each with its meaning."""
 
     def __init__(self) -> None:
         self.meanings: dict[str, str] = {}
 
     def numbered(self, stem: str, meaning: str) -> str:
-        """The placeholder for this meaning: the stem, numbered from its second use on."""
+        """The placeholder for this meaning: STEM for the first meaning, then STEM_2, and so on."""
         names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
         return placeholder(
             next(n for n in names if self.meanings.setdefault(n, meaning) == meaning)

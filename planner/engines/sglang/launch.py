@@ -12,7 +12,7 @@ VERSION = "SGLang 1.0.1"
 
 _BOOTSTRAP_PORT = 9000
 _RENDEZVOUS_PORT = 20_000
-# DP attention also takes ports up to 13 above that of the rendezvous.
+# DP attention also uses up to 13 ports above the rendezvous port.
 _RENDEZVOUS_STRIDE = 20
 
 
@@ -99,7 +99,7 @@ def _bootstrap(site: Site) -> int:
 
 
 def _layout(server: Server) -> dict[str, object]:
-    """Unless told to keep them whole, it shards dense layers over the GPUs of all DP ranks."""
+    """The parallelism flags. By default SGLang shards dense layers over all DP ranks' GPUs."""
     pool, has_experts = server.pool, bool(server.model.expert_layers)
     return {
         "--tp-size": server.stage_gpus,
@@ -112,12 +112,12 @@ def _layout(server: Server) -> dict[str, object]:
 
 
 def _limits(server: Server) -> dict[str, object]:
-    """The batch and the chunk are those of all DP ranks together."""
+    """The batch and memory flags. SGLang counts batch and chunk size over all DP ranks."""
     pool, batch, spare = server.pool, server.batch, server.memory.spare_slots
     return {
         "--quantization": "fp8" if server.weights.quantize else None,
         "--max-running-requests": (batch + spare) * pool.dp,
-        # Of one rank's step, so that spare slots make no step larger.
+        # Limits one rank's step, so that spare slots do not make a step larger.
         "--prefill-max-requests": math.ceil(batch / pool.pp) if spare else None,
         "--cuda-graph-max-bs-decode": _graph_batch(server),
         "--chunked-prefill-size": server.chunk_tokens * pool.dp,
@@ -127,15 +127,18 @@ def _limits(server: Server) -> dict[str, object]:
 
 
 def _graph_batch(server: Server) -> int | None:
-    """Graphs are captured only for batches that split evenly over TP and microbatches. With none
-    as large as the batch, SGLang would decode without them, or not start."""
+    """The batch rounded up to a size for which SGLang captures a CUDA graph, if it is not one.
+
+    Those sizes divide evenly over TP and microbatches. With no graph as large as the batch, SGLang
+    would decode without graphs, or not start.
+    """
     pool, batch = server.pool, server.batch
     step = (pool.tp if pool.dp > 1 else 1) * (2 if pool.overlap == "two-microbatch" else 1)
     return batch + -batch % step if batch % step else None
 
 
 def _features(server: Server) -> dict[str, object]:
-    """Prefix caching has no flag: it is on unless it is turned off."""
+    """Speculative decoding, offloading and disaggregation. Prefix caching is on by default."""
     pool = server.pool
     features: dict[str, object] = {"--enable-metrics": True}
     if pool.draft_tokens:

@@ -1,4 +1,4 @@
-"""How SGLang spends memory, and divides its cache into pools by the kind of layer."""
+"""SGLang's memory model. Full, sliding-window and recurrent layers each have a cache pool."""
 
 import math
 from dataclasses import replace
@@ -26,42 +26,43 @@ _DEFAULT_SLIDING_RATIO = 0.8
 _PAGE_TOKENS = 64
 _TRIMMED_EVERY = 128
 _CHUNKS_IN_FLIGHT = 2
-# These check drafts from a log of each position, this share of a state. Others copy the state.
+# These verify draft tokens from a log of each position, this share of a recurrent state. Other
+# architectures copy the whole state.
 _LOGGING_ARCHITECTURES = ("qwen3_5_moe_text", "qwen3_5_text", "qwen3_next")
 _LOGGED_SHARE = 0.03
-# With these the sliding layers keep every token: always, and with Hopper's attention kernels.
+# Architectures whose sliding-window layers keep every token: on any GPU, and on Hopper.
 _NO_SLIDING_POOL = ("exaone_moe", "gemma3n_text")
 _NO_SLIDING_POOL_ON_HOPPER = ("gemma3_text",)
-# With AMD's kernels only these have the pool.
+# On ROCm only these architectures get a sliding-window pool.
 _SLIDING_POOL_ON_ROCM = ("gemma4_text", "gpt_oss", "llama4_text", "mimo_v2", "mimo_v2_flash")
 
 _GRAPH_BATCH = 256
 _EMBEDDING_CACHE_BYTES = 100 * MIB
 _TOKEN_INDEX_BYTES = 4
 _AITER_PARTITION_TOKENS = 256
-# Their embedding table is not sharded by TP.
+# Architectures whose embedding table is not sharded by TP.
 _WHOLE_EMBEDDING_ARCHITECTURES = ("gemma3_text", "gemma4_text")
 
 
 class Pools:
-    """What a load needs of each pool. Sizes are in bytes, but the two lines of tokens."""
+    """What a workload needs of each cache pool. Sizes are in bytes unless named as tokens."""
 
     def __init__(self, layouts: Layouts, load: CacheLoad) -> None:
         self._layouts, self._load = layouts, load
         caches, nothing = layer_caches(layouts), np.zeros(len(layouts))
         slides = [cache for cache in caches if cache.slides]
-        sliding = sum((cache.layers * cache.token_bytes for cache in slides), nothing)
-        self._sliding = sliding * _has_sliding_pool(layouts)
+        sliding_bytes = sum((cache.layers * cache.token_bytes for cache in slides), nothing)
+        self._sliding = sliding_bytes * _has_sliding_pool(layouts)
         self._full = sum(cache.layers * cache.token_bytes for cache in caches) - self._sliding
         self._state = sum((cache.layers * cache.state_bytes for cache in caches), nothing)
         self._window = max((cache.window for cache in slides), default=0)
         self._has_states = any(cache.is_recurrent for cache in caches)
-        # A decode server has no prefix cache. A state pool is better off without an idle one.
+        # A decode server has no prefix cache. With recurrent states, an unused one wastes slots.
         drops_it = load.split == "fitted" and self._has_states and not load.shares_prefixes
         self._caches_prefixes = load.role != "decode" and not drops_it
 
     def lines(self, mean: Number, longest: Number) -> tuple[CacheLine, ...]:
-        """The room for a batch whose full layers hold `mean` tokens each, and `longest` for one."""
+        """The bytes needed by a batch of `mean` tokens a request, one of which has `longest`."""
         full, sliding = self._full_tokens(mean, longest), self._sliding_tokens(longest)
         states = self._states() * self._state
         if self._load.split == "fitted" or not self._caches_prefixes:
@@ -72,7 +73,7 @@ class Pools:
         return full * token, sliding * sliding_token, states * (1 / (share or 1))
 
     def flags(self, batch: int) -> dict[str, object]:
-        """Those that fit the pools of a single layout to the load."""
+        """The flags that size each cache pool for this batch, on a single layout."""
         load, ranks = self._load, int(self._layouts.dp[0])
         slides = one(self._sliding) > 0
         if not (slides or self._has_states):
@@ -100,7 +101,7 @@ class Pools:
         return flags
 
     def _full_tokens(self, mean: Number, longest: Number) -> CacheLine:
-        """The sliding pool is at most as large, and must hold more than a window and a page."""
+        """The full-attention pool's tokens, which must exceed a sliding window plus a page."""
         least = (self._sliding > 0) * (self._window + 2 * _PAGE_TOKENS)
         return CacheLine(np.zeros_like(self._full) + mean, np.maximum(longest, least))
 
@@ -110,7 +111,7 @@ class Pools:
         each = np.asarray(self._window + untrimmed + 2 * _PAGE_TOKENS, dtype=float)
         prompts = _CHUNKS_IN_FLIGHT * layouts.step_tokens(load.role) * (load.role != "decode")
         if not self._caches_prefixes:
-            # It then sizes the pool by itself, for this worst case, however short the requests.
+            # SGLang then sizes the pool for this worst case, however short the requests.
             return CacheLine(each, each + prompts)
         # A cached prefix is of use only while its last window is kept too.
         each = each + self._window * load.shares_prefixes
@@ -120,12 +121,12 @@ class Pools:
         return CacheLine(np.minimum(each, load.context), first)
 
     def _slots(self) -> FloatArray:
-        """For one request. The prefix cache takes two more, and one for each step in flight."""
+        """State slots per request. The prefix cache takes two more, and one per step in flight."""
         with_cache = np.where(self._layouts.pp > 1, 4.0, 5.0)
         return with_cache if self._caches_prefixes else np.ones_like(with_cache)
 
     def _states(self) -> CacheLine:
-        """The slots and the drafts' scratch, each of which has one more for padding."""
+        """The recurrent states, and scratch for speculative decoding. Each has one for padding."""
         layouts = self._layouts
         positions = (layouts.draft_tokens + 1) * (layouts.draft_tokens > 0)
         logs = layouts.model.architecture in _LOGGING_ARCHITECTURES
@@ -134,11 +135,13 @@ class Pools:
 
 
 def has_several_pools(model: Model) -> bool:
-    return any(isinstance(kind, Linear | Sliding | Compressed) for kind in model.attentions)
+    return any(
+        isinstance(attention, Linear | Sliding | Compressed) for attention in model.attentions
+    )
 
 
 def _has_sliding_pool(layouts: Layouts) -> BoolArray:
-    """Only a model that has full attention too gets one."""
+    """Whether sliding-window layers get their own pool. The model must have full attention too."""
     model = layouts.model
     is_mixed = any(not isinstance(attention, Linear | Sliding) for attention in model.attentions)
     lacking = (
@@ -173,12 +176,12 @@ def environment(gpu: Gpu) -> dict[str, str]:
 
 
 def offload_flags(layouts: Layouts, host_bytes: float, room: float) -> dict[str, object]:
-    """Those that keep `host_bytes` for each GPU whose own cache has `room`.
+    """The HiCache flags that offload `host_bytes` per GPU, whose KV cache is `room` bytes.
 
-    A size leaves out the indexers' keys, which get host memory on top of it. Compressed attention
+    --hicache-size leaves out the indexers' keys, which get host memory on top. Compressed attention
     refuses a size, and takes a multiple of the GPU's cache.
     """
-    if any(isinstance(kind, Compressed) for kind in layouts.model.attentions):
+    if any(isinstance(attention, Compressed) for attention in layouts.model.attentions):
         flag, value = "--hicache-ratio", math.floor(100 * host_bytes / max(room, 1)) / 100
     else:
         flag, value = "--hicache-size", int(host_bytes * (1 - one(index_share(layouts))) / GIGA)
@@ -186,17 +189,17 @@ def offload_flags(layouts: Layouts, host_bytes: float, room: float) -> dict[str,
 
 
 def _room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:
-    """The fraction is of what is free before the weights load, and pays for weights and cache."""
+    """KV cache bytes. The fraction is of memory free before loading, and includes the weights."""
     usual = 1 - _reserve(layouts, held, role) / held.total
     static = fraction or np.minimum(usual, most_fraction(layouts))
     allowed = static * (held.total - held.runtime) - held.weights - _draft_tables(layouts)
-    # It would start with more, and run out of memory at the first full step.
+    # SGLang would start with a larger cache, but run out of memory at the first full step.
     most = held.total - held.resident - held.activations
     return np.asarray(np.minimum(allowed - _EMBEDDING_CACHE_BYTES * layouts.model.multimodal, most))
 
 
 def _draft_tables(layouts: Layouts) -> FloatArray:
-    """A draft loads its own embeddings and head, and frees them only once the cache is sized."""
+    """A draft model's embeddings and head, which are freed only after the cache is sized."""
     table = matrix_bytes(layouts, vocabulary_matrix(layouts.model, layouts.tp))
     return np.asarray(2 * table * (layouts.draft_tokens > 0))
 
@@ -214,8 +217,11 @@ def _reserve(layouts: Layouts, held: Footprint, role: Role) -> FloatArray:
 
 
 def _unsharded_bytes(layouts: Layouts) -> Number:
-    """For each head size, a 32-bit rotary table of every position; some embedding tables; and
-    the feed-forwards that it keeps whole under DP."""
+    """Bytes that every GPU holds whole.
+
+    They are a 32-bit rotary table for each head size, some architectures' embedding tables, and the
+    dense feed-forwards under DP attention.
+    """
     model = layouts.model
     rotated = {
         attention.head_dim if isinstance(attention, KeyValue) else attention.rope_dim
@@ -229,7 +235,7 @@ def _unsharded_bytes(layouts: Layouts) -> Number:
 
 
 def _loaded_bytes(layouts: Layouts, held: Footprint) -> FloatArray:
-    """To quantise, it first loads all weights in 16 bits, and then copies layer after layer."""
+    """Peak weight bytes while loading. To quantise, SGLang first loads all weights in 16 bits."""
     quantizes = layouts.stored_as(["fp8-on-load"])
     if not quantizes.any():
         return held.weights
@@ -238,9 +244,9 @@ def _loaded_bytes(layouts: Layouts, held: Footprint) -> FloatArray:
 
 
 def _table_bytes(layouts: Layouts, held: Footprint, load: CacheLoad) -> FloatArray:
-    """What each slot keeps for every token of the context limit, outside the fraction.
+    """Bytes that each request slot keeps for the whole context limit, outside the fraction.
 
-    With no limit given, it is the highest that could be launched.
+    With no limit given, the highest that could be launched is assumed.
     """
     model = layouts.model
     growing = sum(c.layers * c.token_bytes for c in layer_caches(layouts) if not c.slides)

@@ -13,7 +13,7 @@ _BATCH, _BATCH_WITH_DRAFTS, _DRAFT_TOKENS = 2048, 48, 3
 
 
 def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
-    """Its TP counts all the GPUs of a stage, and its batch and chunk all the DP ranks."""
+    """SGLang's TP size counts all GPUs of a stage, and its batch and chunk all DP ranks."""
     stage, copies = given.count("tp", 1), given.count("dp", 1)
     dp = given.count("attention_dp", 1)
     if given.has("dp_attention"):
@@ -23,7 +23,7 @@ def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
     has_all_to_all = given.text("all_to_all") not in (None, "none") or given.has("deepep")
     ep = stage if has_all_to_all or given.has("expert_parallel") else given.count("ep", 1)
     chunk = next(tokens for gib, tokens in _CHUNKS if gpu.memory_mib >= gib * 1024)
-    drafts = given.count("draft_tokens", _DRAFT_TOKENS) * given.has("draft_method")
+    drafts = given.count("draft_tokens", _DRAFT_TOKENS) if given.has("draft_method") else 0
     overlap: Overlap = "single-batch" if given.has("single_batch") else "none"
     return Settings(
         role=_ROLES.get(given.text("role"), "both"),

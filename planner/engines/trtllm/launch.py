@@ -12,7 +12,7 @@ VERSION = "TensorRT-LLM's development tree after 1.2.1 (000f4ba3)"
 
 
 def processes(server: Server, site: Site) -> Iterator[Process]:
-    """One for the whole replica: MPI starts its ranks."""
+    """Yield one process for the whole replica: MPI starts its ranks."""
     pool, file = server.pool, f"{server.name}.yaml"
     settings = {
         "--tp_size": server.stage_gpus,
@@ -30,7 +30,7 @@ def processes(server: Server, site: Site) -> Iterator[Process]:
         "--port": site.port,
     }
     env = server.env
-    # Left to itself it would try an all-to-all that the plan does not count on.
+    # By default TensorRT-LLM would try an all-to-all that the plan does not assume.
     if pool.dp > 1 and pool.ep == pool.dp and not server.uses_all_to_all:
         env["TRTLLM_FORCE_COMM_METHOD"] = "ALLGATHER"
     argv = ("trtllm-serve", server.weights.checkpoint, *flags(settings))
@@ -68,7 +68,7 @@ def router(front: Front) -> Process | None:
         "generation_servers": servers(front.decode, policy),
     }
     file = f"{front.name}.router.yaml"
-    # By default it gives up on a server's start, and on a reply, after three minutes.
+    # By default the router times out after three minutes, on start-up and on each request.
     waits = {"--server_start_timeout": START_SECONDS, "--request_timeout": START_SECONDS}
     argv = ("trtllm-serve", "disaggregated", "-c", file, *flags(waits))
     return Process(argv=argv, files={file: yaml_text(config)})
@@ -85,7 +85,7 @@ def benchmark(traffic: Traffic) -> tuple[str, ...]:
 
 def notes(server: Server) -> Iterator[str]:
     if server.pool.kv_dtype == "bf16" and server.pool.weight_dtype != "bf16":
-        yield "the cache has the checkpoint's dtype. The plan needs one that leaves it at 16 bits."
+        yield "the checkpoint sets the KV cache's dtype. The plan needs one with a 16-bit cache."
     if server.size > server.gpu.gpus_per_node:
         yield (
             "a replica's first node starts the others with srun, which needs an allocation and a "
@@ -94,7 +94,7 @@ def notes(server: Server) -> Iterator[str]:
 
 
 def _microbatch(server: Server) -> int:
-    """Its batch size is that of one step, and a pipeline has a step in flight for each stage."""
+    """TensorRT-LLM's batch size is per step, and each pipeline stage has a step in flight."""
     return math.ceil(server.batch / server.pool.pp)
 
 

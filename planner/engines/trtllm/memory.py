@@ -1,4 +1,4 @@
-"""How TensorRT-LLM spends memory. Its pools are sized for the mean length that it is told."""
+"""TensorRT-LLM's memory model. It sizes its cache pools for a given mean sequence length."""
 
 import numpy as np
 
@@ -13,19 +13,19 @@ from planner.spec.model import Model
 
 _DEFAULT_FRACTION = 0.9
 _BLOCK_TOKENS = 32
-# These select the cache manager that reads the windows. Others keep every token in every layer.
+# These architectures get a sliding-window cache. Others keep every token in every layer.
 _SLIDING_POOL_ARCHITECTURES = ("gemma3_text", "gemma4_text", "gpt_oss")
 
 
 def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
-    """The fraction is of what the weights and the peak activations leave."""
+    """The memory fraction is of what remains after the weights and the peak activations."""
     held, caches = footprint(layouts, load.role), layer_caches(layouts)
-    # Its towers are not known to be sharded.
+    # Vision encoders are not known to be sharded by TP.
     weights = held.weights + encoder_bytes(layouts.model) * (1 - 1 / layouts.tp)
     left = held.total - weights - held.runtime - held.buffers - held.activations
     left = left - system_bytes(layouts, held.total)
     slides = layouts.model.architecture in _SLIDING_POOL_ARCHITECTURES
-    # A draft is checked from a copy of the state at each position.
+    # Speculative decoding keeps a copy of the recurrent state for each draft position.
     drafted = (layouts.draft_tokens > 0) & (load.role != "prefill")
     states = 1 + drafted * (layouts.draft_tokens + 1)
 
@@ -37,10 +37,10 @@ def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
         return np.asarray(sum(cache.layers * layer(cache) for cache in caches))
 
     def in_prompt(tokens: Number) -> FloatArray:
-        """With a step's tokens in the sliding layers, and the state that pads a graph's batch."""
+        """Bytes during prefill: sliding layers also hold a chunk, and graphs pad with one state."""
         return sequence(tokens, _BLOCK_TOKENS + layouts.step_tokens(load.role), 2 * states)
 
-    # Its scheduler admits a request only if all that run could then finish.
+    # The scheduler admits a request only if all running requests could then finish.
     running = sequence(load.ending, _BLOCK_TOKENS, states)
     # Every slot has its state and its window, whether or not it is taken.
     slot = running - sum(
@@ -61,7 +61,7 @@ def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
 
 
 def cache_config(model: Model, load: CacheLoad) -> dict[str, object]:
-    """Untold, it splits its pools for a length that has nothing to do with the workload."""
+    """Set avg_seq_len, without which the cache pools are split for an unrelated length."""
     has_states = any(isinstance(attention, Linear) for attention in model.attentions)
     if has_states or model.architecture in _SLIDING_POOL_ARCHITECTURES:
         return {"avg_seq_len": round(float(load.ending))}

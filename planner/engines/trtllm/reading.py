@@ -10,7 +10,7 @@ _BATCH, _CHUNK = 2048, 8192
 
 
 def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
-    """Its batch is that of one step, and a pipeline has a step in flight for each stage."""
+    """TensorRT-LLM's batch size is per step, and each pipeline stage has a step in flight."""
     stage, pp = given.count("tp", 1), given.count("pp", 1)
     dp = stage if given.has("dp_attention") else 1
     experts = max((layer.experts for layer in model.expert_layers), default=0)
@@ -29,7 +29,7 @@ def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
 
 
 def _role(given: Arguments) -> Role:
-    """Only the router's file says which is which, but a context server must not overlap steps."""
+    """The role given, or else inferred: only a prefill server disables the overlap scheduler."""
     if role := _ROLES.get((given.text("role") or "").casefold()):
         return role
     if not given.has("transfer_config"):

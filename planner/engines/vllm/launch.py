@@ -63,7 +63,7 @@ def benchmark(traffic: Traffic) -> tuple[str, ...]:
         "--random-input-len": traffic.input - traffic.prefix,
         "--random-output-len": traffic.output,
         "--ignore-eos": True,
-        # Other prompts than those of a run with no prefix, which may still be cached.
+        # A new seed, since the prompts of a run with no prefix may still be cached.
         "--seed": traffic.prefix or None,
         "--max-concurrency": traffic.concurrency,
         "--num-prompts": traffic.requests,
@@ -83,7 +83,7 @@ def _layout(server: Server) -> dict[str, object]:
         "--tensor-parallel-size": pool.tp,
         "--data-parallel-size": above_one(pool.dp),
         "--pipeline-parallel-size": above_one(pool.pp),
-        # The default gathers tokens on most GPUs, and on others does not. A row may replace this.
+        # The default backend depends on the GPU, so name it. The support table may override this.
         "--all2all-backend": "allgather_reducescatter" if pool.dp > 1 and pool.ep > 1 else None,
     }
 
@@ -106,7 +106,7 @@ def _features(server: Server) -> dict[str, object]:
     features: dict[str, object] = {"--enable-prefix-caching": server.caches_prefixes}
     if pool.overlap == "two-microbatch":
         features["--enable-dbo"] = True
-        # The plan's times overlap every step, and vLLM only those above a threshold.
+        # The plan assumes overlap in every step, but vLLM overlaps only above a token threshold.
         steps = {"decode": server.decode_tokens, "prefill": server.prompt_tokens}
         for phase, tokens in steps.items():
             if pool.role in ("both", phase) and tokens < 2 * _OVERLAP_THRESHOLDS[phase]:
@@ -119,7 +119,10 @@ def _features(server: Server) -> dict[str, object]:
 
 
 def _connectors(server: Server) -> dict[str, object]:
-    """The size is that of all of a DP rank's GPUs. Its own flag would replace another connector."""
+    """The flags for KV transfer and offloading, whose size is for all of a DP rank's GPUs.
+
+    --kv-offloading-size would replace the transfer's connector, so both go in a MultiConnector.
+    """
     pool = server.pool
     size = int(server.host_bytes * pool.tp * pool.pp)
     if pool.role == "both":

@@ -1,4 +1,4 @@
-"""How vLLM spends memory. All kinds of layers draw blocks from one pool."""
+"""vLLM's memory model. All types of layer draw KV cache blocks from one pool."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,11 +18,11 @@ from planner.spec.layers import SparseLatent
 from planner.spec.units import GIB
 
 _BLOCK_TOKENS = 64
-# CUDA's own context, which is there before vLLM first looks and so lies outside the fraction.
+# The CUDA context, which exists before vLLM measures memory and so is outside the fraction.
 _UNCOUNTED_BYTES = 0.5 * GIB
-# With prefix caching, a prompt also holds the state that it leaves and a checkpoint.
+# With prefix caching, prefill holds two more recurrent states: its last, and a checkpoint.
 _PROMPT_STATES = 2
-# Kinds whose layer counts are closer than this are padded to the larger.
+# Layer types whose counts differ by less than this factor are padded to the larger count.
 _ALIKE_COUNTS = 1.5
 
 _Kind = tuple[bool, float]
@@ -49,7 +49,7 @@ def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
 
 
 def state_blocks(layouts: Layouts, role: Role, fraction: float | None) -> float:
-    """Those of one layout's pool, each of which can hold a state; endless if no layer has one.
+    """How many recurrent states one layout's cache holds; infinite if no layer is recurrent.
 
     With full CUDA graphs vLLM stops if `max_num_seqs` is more (`config/compilation.py`).
     """
@@ -59,7 +59,7 @@ def state_blocks(layouts: Layouts, role: Role, fraction: float | None) -> float:
 
 
 def _room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None) -> FloatArray:
-    """The fraction is of all memory. Whatever it is, vLLM leaves a margin of the device free."""
+    """KV cache bytes. The fraction is of all memory, and vLLM always leaves a margin free."""
     least_margin = layouts.per_gpu(lambda gpu: 3 * GIB if gpu.on_rocm else GIB)
     margin = np.maximum(least_margin, 0.75 * held.activations)
     if role != "both":
@@ -71,7 +71,7 @@ def _room(layouts: Layouts, held: Footprint, role: Role, fraction: float | None)
 
 
 def _workspace_bytes(layouts: Layouts, room: FloatArray, limit: int | None) -> Number:
-    """With no limit given, it is the highest that could be launched."""
+    """Sparse attention's prefill workspace. With no `limit`, the highest that fits is assumed."""
     model = layouts.model
     latents = [a.kv_rank + a.rope_dim for a in model.attentions if isinstance(a, SparseLatent)]
     if not latents:
@@ -82,7 +82,7 @@ def _workspace_bytes(layouts: Layouts, room: FloatArray, limit: int | None) -> N
 
 
 def _unquantized_layer(layouts: Layouts) -> Number:
-    """It quantises each layer as soon as that has loaded."""
+    """The one 16-bit layer in memory while loading: vLLM quantises each as soon as it loads."""
     quantizes = layouts.stored_as(["fp8-on-load"])
     return quantizes * largest_layer_bytes(in_bf16(layouts)) if quantizes.any() else 0
 
@@ -109,12 +109,12 @@ class _Blocks:
         self.state_block = self._state_page * _group_layers(_layer_counts(caches, layouts))
 
     def running(self, tokens: Number) -> FloatArray:
-        """While it decodes. Its last block is half full, and its window straddles one more."""
+        """Bytes during decode. The last block is half full, and a window spans one block more."""
         block = np.maximum(self._wide_block, _BLOCK_TOKENS)
         return self._bytes(tokens + self._wide_block / 2, block, self._states, 0)
 
     def at_most(self, tokens: Number) -> FloatArray:
-        """While its prompt is computed. vLLM starts, and admits a request, only if this is free."""
+        """Peak bytes, during prefill. vLLM starts, and admits a request, only if they are free."""
         beyond = self._in_flight + np.maximum(self._wide_block, _BLOCK_TOKENS)
         states = self._states + _PROMPT_STATES
         return self._bytes(tokens + self._wide_block, beyond, states, self._in_flight)
@@ -132,21 +132,24 @@ class _Blocks:
 
 
 def _padded_layers(caches: Sequence[LayerCache], layouts: Layouts) -> list[FloatArray]:
-    """Layers share blocks in groups of one kind and one size, and a kind's last group is padded."""
+    """Layer counts after padding: vLLM puts layers of one type in groups of equal size."""
     counts = _layer_counts(caches, layouts)
     group = _group_layers(counts)
-    padding = {kind: np.ceil(count / group) * group / count for kind, count in counts.items()}
+    padding = {
+        layer_type: np.ceil(count / group) * group / count for layer_type, count in counts.items()
+    }
     return [cache.layers * padding[cache.is_recurrent, cache.window] for cache in caches]
 
 
 def _layer_counts(caches: Sequence[LayerCache], layouts: Layouts) -> dict[_Kind, FloatArray]:
     counts: dict[_Kind, FloatArray] = {}
     for cache in caches:
-        kind = cache.is_recurrent, cache.window
-        counts[kind] = counts.get(kind, np.zeros(len(layouts))) + cache.layers
-    # A draft's kind has no layers where nothing is drafted.
+        layer_type = cache.is_recurrent, cache.window
+        counts[layer_type] = counts.get(layer_type, np.zeros(len(layouts))) + cache.layers
+    # The draft model's layer type has no layers without speculative decoding.
     return {
-        kind: np.where(n > 0, n, reduce(np.maximum, counts.values())) for kind, n in counts.items()
+        layer_type: np.where(n > 0, n, reduce(np.maximum, counts.values()))
+        for layer_type, n in counts.items()
     }
 
 

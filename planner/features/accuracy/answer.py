@@ -11,7 +11,7 @@ HoldOut = Literal["layout", "build", "gpu", "model", "source"]
 
 
 class Prediction(Spec):
-    """All but `run` is predicted. `tpot_low_ms` to `tpot_high_ms` is the 80% range."""
+    """The predictions for one `run`. `tpot_low_ms` to `tpot_high_ms` is the 80% range."""
 
     tpot_ms: float
     tpot_low_ms: float
@@ -24,7 +24,7 @@ class Prediction(Spec):
 
 
 class Errors(Spec):
-    """Of predicted / measured − 1: the median, and the median and 90th percentile of its size."""
+    """Relative errors: `bias` is their median, and `median` and `p90` are of their size."""
 
     runs: int
     bias: float
@@ -33,7 +33,7 @@ class Errors(Spec):
 
 
 class GroupErrors(Spec):
-    """`ttft` is over runs in one pool where nothing queues for memory."""
+    """Errors of a group. `ttft` covers only aggregated runs that never wait for KV cache."""
 
     tpot: Errors | None
     ttft: Errors | None

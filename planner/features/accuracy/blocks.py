@@ -1,4 +1,4 @@
-"""Predictions beside measurements: of `validate`, and of `calibrate`."""
+"""The reports of `validate` and `calibrate`."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def validation_page(validation: Validation) -> Report:
         )
     inside = overall.inside_range
     rows = [
-        [_TITLES.get(grouping, grouping) * (position == 0), name, *_cells(errors)]
+        [_TITLES.get(grouping, grouping) if position == 0 else "", name, *_cells(errors)]
         for grouping, groups in validation.groups.items()
         for position, (name, errors) in enumerate(groups.items())
         if grouping != "source" or len(groups) > 1
@@ -46,7 +46,7 @@ def validation_page(validation: Validation) -> Report:
     summary = [
         ("TPOT", _summary(overall.tpot)),
         ("throughput", _summary(overall.throughput)),
-        ("TTFT", _summary(overall.ttft, " in one pool with no queue")),
+        ("TTFT", _summary(overall.ttft, ", aggregated, with no queue")),
         ("range", None if inside is None else f"{percent(inside)} of TPOTs lie in their 80% range"),
     ]
     by_group = Section("Median errors by group", [Table(["", "", *_COLUMNS], rows)])
@@ -77,16 +77,14 @@ def _cells(errors: GroupErrors) -> list[str]:
 
 
 def _rows(validation: Validation) -> Section:
-    """A short file whole; of a long one, the rows whose TPOT is furthest off."""
+    """Every row of a short file, or the rows of a long one with the largest TPOT error."""
     numbered, title = list(enumerate(validation.rows, start=1)), "TPOT in ms, row by row"
     if len(numbered) > _ROWS_SHOWN:
         numbered.sort(
             key=lambda n: -abs(math.log(n[1].tpot_ms / (n[1].run.tpot_ms or n[1].tpot_ms)))
         )
-        numbered, title = (
-            numbered[:_WORST_SHOWN],
-            "TPOT in ms of the worst rows; --json has them all",
-        )
+        numbered = numbered[:_WORST_SHOWN]
+        title = "TPOT in ms of the worst rows; --json has them all"
     lines = [
         (
             str(number),
@@ -121,8 +119,8 @@ _MEANINGS = {
     "memory": "time of reading weights and cache",
     "attention": "time of attention's FLOPs",
     "links": "time of transfers between GPUs",
-    "wait": "waits before a first token",
-    "window": "steps over which prompts gather",
+    "wait": "scheduling delays in the TTFT",
+    "window": "steps between prefill batches",
     "drafts": "passes of the draft model",
 }
 _UNITS = {"tpot": "TPOT, ms", "ttft": "TTFT, ms", "throughput": "tok/s"}
@@ -137,7 +135,11 @@ def calibration_page(answer: Calibrated) -> Report:
     ]
     tpot = answer.errors.get("tpot")
     subject = f"{c.model} on {c.gpu}, with {listed(c.engines)}"
-    no_help = ["It does not lower the TPOT error on runs left out: the defaults do as well."]
+    remarks = list(answer.remarks)
+    if tpot and tpot.after >= tpot.before:
+        remarks.insert(
+            0, "It does not lower the TPOT error on runs left out: the defaults do as well."
+        )
     doubts = [doubt for doubt in answer.doubts if doubt not in answer.unreconciled]
     what = "runs cannot be reconciled" if c.runs > 1 else "run is not reproduced"
     factors = [(name, f"{factor:.2f}", _MEANINGS[name]) for name, factor in c.factors.items()]
@@ -152,12 +154,12 @@ def calibration_page(answer: Calibrated) -> Report:
         Table(["factor", ">times", "on the"], factors),
         Bullets("Check the model, the GPU and the layout before you use it", doubts),
         Note(use, "plain" if answer.doubts else "good"),
-        Bullets("Remarks", [*no_help * bool(tpot and tpot.after >= tpot.before), *answer.remarks]),
+        Bullets("Remarks", remarks),
     ]
 
 
 def _figures(figures: Sequence[Figure]) -> Section:
-    """In the runs' order; of many, those that are missed most."""
+    """The figures in the runs' order. If there are many, only those with the largest errors."""
     ranked = sorted(range(len(figures)), key=lambda row: -abs(figures[row].error))
     shown = [figures[row] for row in sorted(ranked[:_MOST_FIGURES])]
     rows: list[list[Text]] = [
@@ -171,4 +173,4 @@ def _figures(figures: Sequence[Figure]) -> Section:
     ]
     fitted = Table(["fitted to", "", ">measured", ">before", ">after", ">miss"], rows)
     cut = f"The {len(shown)} worst of {len(figures):,}. --json has all."
-    return Section(Detail("The runs"), [fitted, Note(cut * (len(shown) < len(figures)))])
+    return Section(Detail("The runs"), [fitted, Note(cut if len(shown) < len(figures) else None)])

@@ -1,4 +1,4 @@
-"""`calibrate`."""
+"""`planner.calibrate`: read a team's benchmarks, fit factors to them, and say what is doubtful."""
 
 import os
 import statistics
@@ -31,7 +31,7 @@ from planner.spec.runs import Benchmark, Observation, Run
 from planner.spec.units import MILLISECOND
 
 _HEADER = 'Written by "planner calibrate". A factor above 1 makes its kind of time longer.'
-# A miss beyond this may say more about a wrong layout or GPU than about a build.
+# An error beyond this factor more likely means a wrong layout or GPU than a slow build.
 _SUSPECT = 2
 
 
@@ -78,8 +78,8 @@ def calibrate(
     cases: list[Case] = []
     remarks: list[str] = []
     for path in dict.fromkeys(paths):
-        read, said = _read(path, shape, device, server, layout)
-        cases, remarks = cases + read, remarks + said
+        read, file_remarks = _read(path, shape, device, server, layout)
+        cases, remarks = cases + read, remarks + file_remarks
     cases = [c for c in cases if c.run.tpot_ms or c.run.ttft_ms or c.run.output_tok_s]
     if not cases:
         raise InputError("no run has a TPOT, a TTFT or a throughput to fit to.")
@@ -168,7 +168,7 @@ def _model_remarks(benchmarks: Sequence[Benchmark], model: Model) -> Iterator[st
 
 
 def _server(model: Model, gpu: Gpu, layout: LayoutOptions) -> Run:
-    """The layout, as a run with no load yet."""
+    """The server's layout, as a `Run` with a placeholder load."""
     given: dict[str, Any] = {name: value for name, value in layout.items() if value is not None}
     given["weight_dtype"] = given.pop("weights", model.weights.dtype)
     given["kv_dtype"] = given.pop("kv", "bf16")
@@ -191,7 +191,7 @@ def _read(
     names = list(_model_remarks(reading.benchmarks, model))
     yielded = max(b.accepted or 1 for b in reading.benchmarks)
     if yielded > (server.draft_tokens or 0) + 1:
-        cause = f"was run with drafts, at {yielded:.3g} tokens a step. Give its --draft-tokens."
+        cause = f"used speculative decoding, at {yielded:.3g} tokens a step. Give --draft-tokens."
         raise InputError(cause, place=str(path))
     is_open = layout.get("engine") is None and bool(engines_for(gpu))
     cases = []
@@ -212,8 +212,11 @@ def _read(
 
 
 def _load(benchmark: Benchmark) -> dict[str, Any]:
-    """Away from a closed loop, throughput is only the rate offered, and some requests only wait.
-    Little's law then gives those that decode."""
+    """A benchmark's load and results, as fields of a `Run`.
+
+    In an open loop, throughput is only the offered rate and some requests only wait, so the
+    concurrency is that of the decoding requests, by Little's law.
+    """
     load = benchmark.model_dump(include=set(Observation.model_fields))
     if not benchmark.is_closed_loop and benchmark.output_tok_s and benchmark.tpot_ms:
         decoding = benchmark.output_tok_s * benchmark.tpot_ms * MILLISECOND

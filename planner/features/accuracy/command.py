@@ -69,7 +69,7 @@ _CALIBRATE = {
     **{name: ESTIMATE[name] for name in ("weights", "kv", "tp", "dp", "ep", "pp", "draft_tokens")},
     "replicas": Option("N", "Replicas behind the endpoint.", unset="1"),
     **{
-        f"prefill_{name}": Option("N", f"--{name} of a separate prefill pool.")
+        f"prefill_{name}": Option("N", f"--{name} of the prefill pool, if disaggregated.")
         for name in ("tp", "dp", "ep", "replicas")
     },
 }

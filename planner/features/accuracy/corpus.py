@@ -21,33 +21,33 @@ from planner.spec.errors import located
 from planner.spec.files import is_lock_file, read_lines
 from planner.spec.runs import Run
 
-# Whose operators the published kernel tables time, and where DeepEP's table was measured.
+# The model that the published kernel tables time, and the GPU of DeepEP's table.
 _TIMED_MODEL, _DEEPEP_GPU = "deepseek-v3", "h800"
 _PLAIN_MODEL = "llama-3.1-8b"
 _FIRST_TOKEN_ONLY = "runs_first_token.csv"
 _LABS, _NEWER = "labs", "newer"
 _SETTINGS, _SHARES = "runs_settings.csv", "kernel_shares.csv"
-# What the publishers say of their files, beyond the columns.
+# Facts about each file that its publisher states outside the columns.
 _DEFAULTS: dict[str, dict[str, object]] = {
     _FIRST_TOKEN_ONLY: {"source": "runs"},
     "runs_one_stream.csv": {"source": "accelmark"},
     "tandemn.csv": {"eager": True},
 }
-# The newer runs are from the laboratory of `runs.csv`. Its last export has medians of ten months.
+# The newer runs have the same source as `runs.csv`, whose last export has ten months' medians.
 _MAIN_SOURCE, _MEDIANS_EXPORTED, _MEDIANS_SINCE = "inferencex", "2026-07", "2025-09"
 _LOAD = {"model", "gpu", "engine", "weight_dtype", "mtp", "concurrency"}
 _LOAD |= {"input_tokens", "output_tokens", "replicas", "prefill_replicas"}
 _LAYOUT = {"tp", "dp", "ep", "prefill_tp", "prefill_dp", "prefill_ep"}
-# A row of settings has its run's TPOT, and may correct its layout; or it is of another date.
+# Match a row of settings to its run by load and TPOT, or else by load and layout.
 _SAME_RUN = (_LOAD | {"tpot_ms"}, _LOAD | _LAYOUT)
 _SET = _LAYOUT | {"kv_dtype", "draft_tokens"}
-# More clients than any server concurrency.
+# The concurrency of an offline run, with every request queued at the start.
 _ALL_AT_ONCE = 1e7
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """`runs` are those of the file that was named. `used` names what else was read."""
+    """The named file's `runs`, and the data found beside it, whose files `used` lists."""
 
     runs: Sequence[Case]
     more_runs: Sequence[Case]
@@ -67,7 +67,7 @@ def read_cases(path: Path, unread: list[str] | None = None, **defaults: object) 
 
 
 def cases_of(runs: Iterable[Run], folder: Path) -> list[Case]:
-    """Each run takes the catalogue's spelling of its names."""
+    """Look up each run's model and GPU, and give it the catalogue's spelling of their names."""
     model_of = cache(partial(resolve_model, folder=folder))
     gpu_of = cache(partial(catalogue.find_gpu, folder=folder))
     found = ((run, model_of(run.model), gpu_of(run.gpu)) for run in runs)
@@ -109,7 +109,7 @@ def corpus_around(path: Path, unread: list[str] | None = None) -> Corpus:
 
 
 def _of_main_source(cases: Sequence[Case], settings: Sequence[Case]) -> list[Case]:
-    """The runs, with the settings and the periods that are known of the main source's."""
+    """Add the known settings and measurement periods to the main source's runs."""
 
     def names_of(run: Run) -> list[tuple[object, ...]]:
         return [tuple(run.model_dump(include=fields).items()) for fields in _SAME_RUN]
@@ -128,7 +128,7 @@ def _of_main_source(cases: Sequence[Case], settings: Sequence[Case]) -> list[Cas
 
 
 def _runs_in(path: Path) -> list[Case]:
-    """Closed loops, and runs with every request queued at once. Other kinds are passed over."""
+    """A file's closed-loop or offline runs. A file of any other type gives none."""
     columns = next(iter(read_lines(path)), "").strip().split(",")
     if "concurrency" in columns:
         return read_cases(path)
@@ -137,7 +137,7 @@ def _runs_in(path: Path) -> list[Case]:
 
 
 def _usable(cases: list[Case], path: Path) -> list[Case]:
-    """Those are older builds of runs that stand elsewhere too, and add only their TTFT."""
+    """Keep only the TTFT of the TTFT-only file, whose runs repeat others on older builds."""
     if path.name != _FIRST_TOKEN_ONLY:
         return cases
     unknown = {"tpot_ms": None, "output_tok_s": None}

@@ -1,7 +1,7 @@
-"""A few factors on the shared coefficients, fitted to one team's runs.
+"""Fit a few factors on the shipped coefficients to one team's runs.
 
-The shared fit discounts a run that is far from the rest, as a slow build's. Here that build is the
-subject, so the loss is convex and the priors only share the miss out among the factors.
+The shipped fit discounts outliers as slow builds. Here the team's build is the subject, so the loss
+is convex, and the priors only divide the error among the factors.
 """
 
 from collections.abc import Mapping, Sequence
@@ -29,12 +29,12 @@ _SPREADS: dict[Factor, float] = {
     "window": 0.3,
     "drafts": 0.3,
 }
-# The part that the factors share. One run cannot tell which time is off, and to blame the fixed
-# times alone would promise that a larger batch is nearly free.
+# The spread that all factors share. One run cannot tell which time is off, and blaming only the
+# fixed times would predict that a larger batch is nearly free.
 _SHARED_SPREAD = 0.3
-# A server that is slow in every run is not credited with faster hardware, to mend its first token.
+# If the TPOT is slow in every run, these factors may not go below 1 to fit the TTFT.
 _HARDWARE = ("memory", "compute", "attention", "links")
-# How far a run may lie from a right calibration. Throughput mostly repeats the other two.
+# Each quantity's measurement noise. Throughput mostly repeats the other two.
 _NOISE = {"tpot": 0.04, "ttft": 0.08, "throughput": 0.12}
 # Beyond this many deviations a run pulls no harder, so that one cannot drag all the others.
 _HARDEST_PULL = 2
@@ -67,7 +67,7 @@ def _most_probable(
     coefficients: Mapping[str, float],
     widening: float,
 ) -> dict[Factor, float]:
-    """Under a pseudo-Huber loss of the runs' logarithmic errors, and log-normal priors."""
+    """The most probable factors, under a pseudo-Huber loss of log errors and log-normal priors."""
     shared = np.array([_SHARED_SPREAD * (factor not in COUNTS) for factor in FACTORS])
     covariance = np.diag([_SPREADS[factor] ** 2 for factor in FACTORS]) + np.outer(shared, shared)
     whitening = np.linalg.cholesky(np.linalg.inv(covariance)) / widening

@@ -1,6 +1,6 @@
-"""The fit: first the physics, and then the corrections that it leaves to be made.
+"""Fit the latency model: first its coefficients, then each build's correction factors.
 
-Both are the most probable values under log-normal priors and a Cauchy loss of logarithmic errors.
+Both are the most probable values under log-normal priors and a Cauchy loss of log errors.
 """
 
 from collections import defaultdict
@@ -33,21 +33,22 @@ from planner.spec.files import read_shipped
 _PULL = 12.0
 _SPREADS_BETWEEN_BOUNDS = 4
 
-# How far a row lies from the level above, in the order of `LEVELS`: standard deviations of the
-# logarithm that its factors share, and of each one's own. Little carries over between builds.
+# The prior spread of a correction around the level above, in the order of `LEVELS`. Each pair is
+# the standard deviation of the log that all factors share, and of each factor's own. Little carries
+# over between builds.
 _SPREADS = ((0.015, 0.015), (0.01, 0.01), (0.02, 0.02), (0.1, 0.2), (0.1, 0.15))
-# Drafts' passes are a small part of a step, and their factor also stands for their acceptance.
+# Draft passes are a small part of a step, and their factor also absorbs the acceptance rate.
 _DRAFTS_SPREAD = 3
 
 # Kernel timings pin these rates, so a build can hardly beat them. A larger gain would be some other
 # error of the layouts that were run, and the solver would claim it for those that were not.
 _LEAST = {"compute": 0.97, "links": 0.95}
 
-# While the physics is fitted, corrections have this share of their room. With none, a few slow
-# builds bend the coefficients; with all, they describe only the builds that vendors have tuned.
+# While the coefficients are fitted, the corrections' priors are narrowed to this share. At 0 a few
+# slow builds bend the coefficients; at 1 they describe only the builds that vendors have tuned.
 _ROOM_BESIDE_PHYSICS = 0.15
-# The errors that are usual, beyond which a run counts for less and less. The physics must also
-# serve builds that have no correction, so it heeds the slow ones more.
+# The Cauchy scales: a run with a larger error counts for less and less. The coefficients must also
+# predict builds that have no correction, so they give slow runs more weight.
 _USUAL_OF_PHYSICS, _USUAL_OF_CORRECTIONS = 0.25, 0.12
 _STEP = 1e-4
 # A run that changes its draft length or starts to queue within one step has no true slope.
@@ -87,14 +88,16 @@ class Fit:
 
 
 def fit(cases: Sequence[Case], kernels: Sequence[Term]) -> Fit:
-    """From the priors, so that nothing comes in by the shipped values."""
+    """Fit starting from the priors, so that the shipped values cannot leak into held-out tests."""
     coefficients = fit_physics(cases, kernels)
     return Fit(coefficients, fit_corrections(cases, coefficients))
 
 
 class _Runs:
-    """Each known figure of each run is a measurement. `effects` below are the logarithms of the
-    factors of all `keys`, one row after another."""
+    """The runs as a regression problem, with one residual for each measured figure.
+
+    `effects` are the logs of every build's correction factors, flattened build by build.
+    """
 
     def __init__(self, cases: Sequence[Case]) -> None:
         self._predictor, self._seen = Predictor(cases), measured(cases)
@@ -116,7 +119,7 @@ class _Runs:
     def errors(
         self, points: FloatArray, effects: FloatArray, may_pass_peak: bool = False
     ) -> FloatArray:
-        """A row for each point, which has the logarithms of the coefficients."""
+        """Log errors, with a row for each of `points`, which are logs of the coefficients."""
         factors = np.exp(self._belongs @ effects.reshape(-1, len(CORRECTED)))
         by_name = dict(zip(CORRECTED, factors.T, strict=True))
         predicted = self._predictor(_trials(points), by_name, may_pass_peak)
@@ -124,18 +127,18 @@ class _Runs:
         return np.log(np.hstack(ratios))
 
     def by_effects(self, by_factors: FloatArray) -> sparse.csr_array:
-        """The slopes of the errors in the effects, from those in a run's own factors."""
+        """The Jacobian in the effects, from the Jacobian in each run's own factors."""
         rows = np.concatenate([np.flatnonzero(known) for known in self._known.values()])
         of_factors = sparse.kron(self._belongs[rows], np.ones((1, len(CORRECTED))), format="coo")
         of_factors.data = by_factors[of_factors.row, of_factors.col % len(CORRECTED)]
         return of_factors.tocsr()
 
     def precision(self, room: float) -> sparse.csr_array:
-        """That of the effects' prior."""
+        """The precision matrix of the effects' prior, with its spreads scaled by `room`."""
         counts = np.array([factor in COUNTS for factor in CORRECTED])
         blocks = {}
-        for level, (shared, own) in zip(LEVELS, _SPREADS, strict=True):
-            together, apart = shared * ~counts, own * np.where(counts, _DRAFTS_SPREAD, 1)
+        for level, (shared, separate) in zip(LEVELS, _SPREADS, strict=True):
+            together, apart = shared * ~counts, separate * np.where(counts, _DRAFTS_SPREAD, 1)
             blocks[level] = np.linalg.inv(np.outer(together, together) + np.diag(apart**2))
         whole = sparse.block_diag([blocks[self._levels[key]] for key in self.members])
         return sparse.csr_array(whole / room**2)
@@ -151,7 +154,7 @@ def _directions() -> FloatArray:
 
 
 def _slopes(errors: FloatArray, step: float) -> FloatArray:
-    """`errors` are those at a point, and then at a step from it in each direction."""
+    """Finite differences. `errors` has a row at a point, then one per `step` from it."""
     return np.asarray(np.clip((errors[1:] - errors[0]).T / step, -_STEEPEST, _STEEPEST))
 
 
@@ -185,7 +188,7 @@ def fit_physics(cases: Sequence[Case], kernels: Sequence[Term]) -> dict[str, flo
         low=np.pad(low, (0, effects), constant_values=-np.inf),
         high=np.pad(high, (0, effects), constant_values=np.inf),
     )
-    # To the digits that ship, so that the corrections are those of the shipped values.
+    # Round to the digits that ship, so that the corrections are fitted to the shipped values.
     values = np.exp(minimise(problem)[:count])
     return {name: float(f"{value:.3g}") for name, value in zip(priors(), values, strict=True)}
 

@@ -1,4 +1,4 @@
-"""Predictions of runs by fits that did not see them."""
+"""Cross-validation: fits that each leave out a group of runs."""
 
 import os
 from collections import Counter
@@ -14,7 +14,7 @@ from planner.spec.base import Progress
 
 
 def _layout(case: Case) -> Hashable:
-    """At all its lengths, loads, draft lengths and counts of replicas."""
+    """A run's layout, ignoring its lengths, load, draft tokens and replicas."""
     run = case.run
     return case.build, run.gpu, run.tp, run.dp, run.ep, run.pp, run.is_split
 
@@ -32,7 +32,7 @@ _MOST_FOLDS = {"build": 5, "layout": 5, "model": 10}
 
 @dataclass(frozen=True)
 class Fold:
-    """Leaves out the runs whose key of this kind is among `groups`."""
+    """Leaves out the runs whose key, by `KEYS[kind]`, is among `groups`."""
 
     kind: str
     groups: Collection[Hashable] = ()
@@ -50,15 +50,15 @@ class Fitted:
     coverage: Coverage
 
     def knowing(self, uncertainty: Uncertainty) -> Uncertainty:
-        """With only this fit's runs as evidence."""
+        """The uncertainty model with only this fit's runs as evidence."""
         return replace(uncertainty, coverage=self.coverage, corrections=self.fit.corrections)
 
 
-def folds_of(cases: Sequence[Case], kind: str) -> list[Fold]:
-    """Groups are dealt out from the largest down."""
-    groups = [group for group, _ in Counter(map(KEYS[kind], cases)).most_common()]
-    count = min(len(groups), _MOST_FOLDS.get(kind, len(groups)))
-    return [Fold(kind, frozenset(groups[first::count])) for first in range(count)]
+def folds_of(cases: Sequence[Case], grouping: str) -> list[Fold]:
+    """Deal the groups into folds, from the largest down."""
+    groups = [group for group, _ in Counter(map(KEYS[grouping], cases)).most_common()]
+    count = min(len(groups), _MOST_FOLDS.get(grouping, len(groups)))
+    return [Fold(grouping, frozenset(groups[first::count])) for first in range(count)]
 
 
 def fit_each(corpus: Corpus, folds: Sequence[Fold], progress: Progress | None) -> list[Fitted]:
@@ -80,14 +80,14 @@ def fit_each(corpus: Corpus, folds: Sequence[Fold], progress: Progress | None) -
 
 
 def _coverage(cases: Sequence[Case]) -> Coverage:
-    """Of the runs that have a TPOT."""
+    """The GPUs, layer types and sizes covered by the runs that have a TPOT."""
     timed = [case for case in cases if case.run.tpot_ms] or cases
     runs = [case.run for case in timed]
     models = {case.model.name: case.model for case in timed}.values()
     return Coverage(
         gpus=sorted({case.gpu.name for case in timed}),
         vendors=sorted({case.gpu.vendor for case in timed}),
-        layers=sorted({kind for model in models for kind in layer_kinds(model)}),
+        layers=sorted({layer for model in models for layer in layer_kinds(model)}),
         largest={
             **{ways: max(getattr(run, ways) for run in runs) for ways in ("tp", "dp", "pp")},
             "tokens": max(run.input_tokens + run.output_tokens for run in runs),

@@ -30,7 +30,7 @@ _HUB_CACHE = re.compile(r"models--[^/]+?--([^/]+)")
 
 
 def short_name(name: str) -> str:
-    """Without its owner or its folders, those of the Hub's cache included."""
+    """A model's name without its owner or folders, including those of the Hub's cache."""
     cached = _HUB_CACHE.search(name)
     return (cached[1] if cached else name.rstrip("/").rpartition("/")[2])[:_LONGEST_NAME]
 
@@ -43,7 +43,7 @@ def is_name_of(name: str, model: Model) -> bool:
 
 
 def contradiction(name: str, model: Model) -> str | None:
-    """What shows that the name is another model's, if anything does. Precision does not count."""
+    """Why `name` must be another model's, or None. A different precision does not count."""
     if is_name_of(name, model):
         return None
     for known in catalogue.models().values():
@@ -55,13 +55,13 @@ def contradiction(name: str, model: Model) -> str | None:
     for is_active, actual in ((False, parameters(model)), (True, active_parameters(model))):
         sizes = [size for active, size in stated if active == is_active]
         if sizes and all(max(size / actual, actual / size) > _SIZE_SLACK for size in sizes):
-            kind = "active parameters" if is_active else "parameters"
-            return f"its name says {sizes[0] / 1e9:.4g} billion {kind}, not {actual / 1e9:.4g}"
+            counted = "active parameters" if is_active else "parameters"
+            return f"its name says {sizes[0] / 1e9:.4g} billion {counted}, not {actual / 1e9:.4g}"
     return _other_family(name, model)
 
 
 def _other_family(name: str, model: Model) -> str | None:
-    """Distilled models carry two families' names, so one that has the model's own passes."""
+    """Detect another family's name. A distilled model names two, so either one passes."""
     types = (t for f in FEATURES for row in rows_of(f) for t in row.when.get("family", ()))
     families = {_words(known)[0] for known in (*catalogue.models(), *map(str, types)) if known}
     families -= _PLAIN_WORDS

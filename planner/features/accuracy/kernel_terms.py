@@ -1,4 +1,4 @@
-"""Measurements of single kernels. They keep a fit's coefficients from making up for each other."""
+"""Kernel timings as terms of the fit. They stop errors in two coefficients from cancelling."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

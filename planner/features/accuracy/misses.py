@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from planner.features.accuracy.factors import ratios_under
 from planner.features.accuracy.predict import Case
+from planner.report.words import plural
 from planner.spec.calibration import REPRODUCED, Factor, Figure
 from planner.spec.errors import InputError
 from planner.spec.runs import Run
@@ -25,7 +26,7 @@ _SLOWER = (
 _FASTER = (
     "the server had a smaller model, or more or faster GPUs than --gpu, --tp and --replicas say"
 )
-# Of a figure that is far off while the run's pace is not: if it is slower, and if it is faster.
+# Likely causes if only this figure is far off: when it is slower, and when it is faster.
 _ALONE = {
     "ttft": ("requests waited in a queue or on the network", "the prompts were in a prefix cache"),
     "throughput": ("it is of one GPU or one user", "it counts the input tokens too"),
@@ -35,9 +36,9 @@ _ALONE = {
 def believable(
     cases: Sequence[Case], coefficients: Mapping[str, float], signs: Sequence[str]
 ) -> tuple[list[Case], list[str]]:
-    """The runs without the lesser figures that are far off, and a doubt for each kind of those.
+    """Drop the secondary figures that are far off, and return the runs with a doubt for each.
 
-    A run whose pace is far off is refused. `signs` are what else is known to be amiss.
+    A run whose main figure (see `_FIELDS`) is far off is refused, citing the first of `signs`.
     """
     ratios = ratios_under(cases, coefficients, {})
     kept, doubts = [], {}
@@ -92,7 +93,11 @@ def unreconciled(figures: Sequence[Figure], runs: int) -> Iterator[str]:
         if of_quantity := [figure for figure in missed if figure.quantity == quantity]:
             worst = max(of_quantity, key=lambda figure: abs(math.log1p(figure.error)))
             count = sum(figure.quantity == quantity for figure in figures)
-            where = f" in {len(of_quantity):,} of {count:,} runs, most at {worst.run}" * (runs > 1)
+            where = (
+                f" in {len(of_quantity):,} of {count:,} runs, most at {worst.run}"
+                if runs > 1
+                else ""
+            )
             yield (
                 f"The calibration misses the {name} by over {REPRODUCED:.0%}{where}: "
                 f"{amount(worst.measured)} {unit} measured, {amount(worst.after)} predicted."
@@ -109,7 +114,7 @@ def unreconciled(figures: Sequence[Figure], runs: int) -> Iterator[str]:
         )
     elif {f.quantity for f in missed} == {"ttft"} and any(f.quantity == "tpot" for f in figures):
         yield (
-            "Every TPOT is reproduced, but do not rely on this file for a first-token target. "
+            "Every TPOT is reproduced, but do not rely on this file for a TTFT SLO. "
             "Queues, cached prefixes and clients that start together all move the TTFT."
         )
     elif runs > 1:
@@ -125,7 +130,7 @@ def unreconciled(figures: Sequence[Figure], runs: int) -> Iterator[str]:
 
 
 def label(run: Run) -> str:
-    clients = f"{run.concurrency:,.0f} client{'s' * (round(run.concurrency) != 1)}"
+    clients = plural(round(run.concurrency), "client")
     return f"{clients}, {run.input_tokens:,.0f} in / {run.output_tokens:,.0f} out"
 
 

@@ -65,7 +65,8 @@ class Case:
 
 
 def kv_dtype_of(case: Case) -> KvDtype:
-    """Where a run does not say: recipes that multiply in 8 bits or fewer keep an 8-bit cache."""
+    """The run's KV dtype. If unstated, FP8 where the GEMMs are in 8 bits or fewer, as in
+    recipes."""
     quantised = case.gpu.math_dtype(case.run.weight_dtype) != "bf16"
     return case.run.kv_dtype or ("fp8" if quantised else "bf16")
 
@@ -130,7 +131,7 @@ class Predictor:
                 timing = replace(timing, coefficients=scaled(c, tiled), corrections=Corrections())
             for name, values in group.predict(timing, sets).items():
                 predicted[name][:, rows] = values.reshape(sets, -1)
-        # Whoever ran it will have picked the draft length that is fastest.
+        # Where the draft length is unstated, assume that the benchmark used the fastest.
         fastest = predicted["tpot"][:, self._variants].argmin(axis=2)
         chosen = self._variants[np.arange(len(self._variants)), fastest]
         return {
@@ -182,8 +183,11 @@ class _Group:
         return {name: np.asarray(value) for name, value in zip(QUANTITIES, values, strict=True)}
 
     def _concurrency_of(self, role: Role) -> FloatArray:
-        """A run that was measured did fit. Where the engine's defaults leave it no room, it has
-        all that the weights leave; where those overflow too, its room is unknown."""
+        """The largest batch of each run, which must have fitted, since it was measured.
+
+        If the engine's defaults leave no KV cache, use all memory beside the weights. If the
+        weights do not fit either, set no limit.
+        """
         layouts, held = self._layouts, footprint(self._layouts, role)
         context, longest = self._input + self._output / 2, self._input + self._output
         usual = budget_of(layouts, CacheLoad(role, context, longest, longest)).largest_batch()
@@ -193,7 +197,7 @@ class _Group:
 
 
 def layouts_of(cases: Sequence[Case], pool: str = "") -> Layouts:
-    """Runs of one model. `pool` is the prefix of the columns that give the layout."""
+    """The layouts of one model's runs. `pool` is the prefix of the layout's columns."""
     gpus = {case.gpu.name: case.gpu for case in cases}
     deployments = [
         Deployment.model_construct(

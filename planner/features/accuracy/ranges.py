@@ -21,19 +21,18 @@ from planner.spec.choices import EVIDENCE
 PROBABILITIES = [0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99]
 
 _RUNS_FOR_QUANTILES = 50
-# Hardly a run has what makes a regime unmeasured, so this is a judgement.
+# Hardly any run is outside the measured sizes, so this widening is a judgement, not a fit.
 _REGIME_WIDENING = 1.5
 
 Columns = dict[str, FloatArray]
-"""A value for each prediction of a left-out run: its errors, weight, kind of fold, level, stack and
-causes."""
+"""Columns with a value for each held-out prediction: errors, weight, fold, level and causes."""
 
 
 def fit_with_ranges(corpus: Corpus, progress: Progress | None) -> tuple[Fit, Uncertainty]:
     """The fit to everything, and its ranges from fits that each left some runs out."""
     cases = corpus.all_runs
     on_rocm = Fold("gpu", {case.gpu.name for case in cases if case.gpu.on_rocm})
-    folds = [f for kind in ("layout", "build", "model", "source") for f in folds_of(cases, kind)]
+    folds = [f for by in ("layout", "build", "model", "source") for f in folds_of(cases, by)]
     # A fit that lacks most of the runs is not like the one that ships.
     folds = [fold for fold in folds if 2 * sum(map(fold.leaves_out, cases)) <= len(cases)]
     whole, cuda_only, *fitted = fit_each(corpus, [Fold("gpu"), on_rocm, *folds], progress)
@@ -47,8 +46,8 @@ def ranges_of(
     weights = capped_weights_of(cases)
     parts = [_left_out(cases, weights, one, bare) for one in fitted]
     seen = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    # As with a build's runs: many errors from one kind of fold say little more than a few. Left
-    # as they are, the main source's would drown those of other laboratories.
+    # Many errors from one type of fold say little more than a few. Without this damping the main
+    # source would drown out the others.
     _, alike = np.unique([seen["kind"], seen["level"]], axis=1, return_inverse=True)
     seen["weight"] = seen["weight"] / np.sqrt(np.bincount(alike, seen["weight"]))[alike]
     unknown = [replace(c, gpu=c.gpu.model_copy(update={"vendor": "unknown"})) for c in cases]
@@ -87,7 +86,7 @@ def _left_out(
     cases, known = [cases[row] for row in rows], fitted.knowing(bare)
     predicted = fitted.fit.predict(cases)
     columns = {name: np.log(seen / predicted[name]) for name, seen in measured(cases).items()}
-    # Plans are for random arrivals, so the first tokens of waves say nothing of theirs.
+    # Plans assume random arrivals, so ignore the TTFT of clients that move in lockstep.
     in_waves = np.array([c.run.has_fixed_lengths and c.run.concurrency > 1 for c in cases])
     is_fair = fair_ttft(cases, predicted["queued"]) & ~in_waves
     columns["ttft"] = np.where(is_fair, columns["ttft"], np.nan)
@@ -102,7 +101,7 @@ def _left_out(
 
 
 def _spread(columns: Columns, rows: BoolArray) -> float:
-    """The size that the range's share of these TPOT errors stay within; NaN with no errors."""
+    """The bound that 80% of these rows' TPOT errors stay within; NaN if there are none."""
     sizes, weights = np.abs(columns["tpot"][rows]), columns["weight"][rows]
     return float(_quantiles(sizes, weights, [RANGE[1] - RANGE[0]])[0])
 
@@ -110,7 +109,7 @@ def _spread(columns: Columns, rows: BoolArray) -> float:
 def _at_level(
     seen: Columns, quantity: Quantity, widths: FloatArray, level: int, stack: int
 ) -> list[float]:
-    """The median is held at the prediction. The tails are not shifted, so they keep their lean."""
+    """The error quantiles at one evidence level, with the median held at zero error."""
     known, at_level = np.isfinite(seen[quantity]), seen["level"] == level
     choices = (known & at_level & (seen["stack"] == stack), known & at_level)
     rows = next((rows for rows in choices if rows.sum() >= _RUNS_FOR_QUANTILES), known)

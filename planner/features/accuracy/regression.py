@@ -1,6 +1,6 @@
-"""Robust regression with a Gaussian prior, by Levenberg and Marquardt's method.
+"""Robust regression with a Gaussian prior, by the Levenberg-Marquardt method.
 
-SciPy's takes a new Jacobian at each step. Ours costs ten times a step, so it is kept for several.
+SciPy's takes a new Jacobian at each step. Ours costs ten steps, so it is reused for several.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from planner.physics.arrays import FloatArray, Number
 
 # The error of one measurement of weight 1, against the prior.
 _NOISE = 0.12
-# The first steps take even large errors as usual, or a slow build would be dismissed as outliers.
+# Start with a wide Cauchy scale, or a slow build's runs would be dismissed as outliers.
 _FIRST_USUAL = (0.5, 0.35, 0.25, 0.17)
 _MOST_STEPS, _STEPS_A_JACOBIAN, _TRIES = 24, 3, 4
 _FIRST_DAMPING = 100.0
@@ -22,7 +22,7 @@ _NEGLIGIBLE_GAIN = 2e-3
 
 @dataclass(frozen=True)
 class Problem:
-    """Errors far beyond `usual` count for little. `centre` and `precision` are the prior's."""
+    """A Cauchy loss of scale `usual`, and a Gaussian prior given by `centre` and `precision`."""
 
     errors: Callable[[FloatArray], FloatArray]
     jacobian: Callable[[FloatArray], sparse.csr_array]

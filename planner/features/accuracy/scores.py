@@ -24,7 +24,7 @@ GROUPINGS: dict[str, Callable[[Prediction], str]] = {
 
 
 def fair_ttft(cases: Sequence[Case], queued: FloatArray) -> BoolArray:
-    """Elsewhere TTFT is mostly a queue, whose length turns on limits that runs do not record."""
+    """The aggregated runs with no queue. Other TTFTs depend on limits that runs do not record."""
     return np.logical_and(queued <= 0, [not case.run.is_split for case in cases])
 
 

@@ -1,4 +1,4 @@
-"""The serving runs that a fit answers to, as weighted errors in the logarithm."""
+"""The measurements and the weights of the serving runs in a fit."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from planner.physics.uncertainty import ENOUGH_RUNS
 from planner.spec.runs import USUAL_DRAFT_TOKENS
 from planner.spec.units import MILLISECOND
 
-# Against a run's TPOT. TTFT is noisier, and throughput mostly repeats the other two.
+# Weights relative to the TPOT's. TTFT is noisier, and throughput mostly repeats the other two.
 WEIGHTS = {"tpot": 1.0, "ttft": 0.4, "throughput": 0.4}
 _SOURCE_DAMPING = 0.25
-# In months. Newer runs of a build soon replace its older ones. With no newer ones, those fade
-# slowly toward the level above.
+# Half-lives in months. A build's newer runs soon replace its older ones. With no newer runs, its
+# correction fades slowly toward the level above.
 _HALF_LIFE_IN_A_BUILD, _HALF_LIFE = 1.25, 12
-# What each draft token adds to the error of a guessed yield, over a run's usual error.
+# The error that each draft token adds if the acceptance length is unstated, in usual errors.
 _DOUBT_OF_A_DRAFT_TOKEN = 0.5
 
 
@@ -30,7 +30,7 @@ class Term:
 
 
 def measured(cases: Sequence[Case]) -> dict[str, FloatArray]:
-    """In seconds and tokens a second; NaN where unknown."""
+    """The measured figures in seconds and tokens a second; NaN where unknown."""
 
     def column(name: str) -> FloatArray:
         return np.array([getattr(case.run, name) or np.nan for case in cases])
@@ -43,7 +43,7 @@ def measured(cases: Sequence[Case]) -> dict[str, FloatArray]:
 
 
 def weights_of(cases: Sequence[Case]) -> FloatArray:
-    """Many runs of one build say little more than a few, and so do many builds of one source."""
+    """Each run's weight, damped so that no build or source dominates by its number of runs."""
     builds = _numbered((case.run.source, case.gpu.name, case.build) for case in cases)
     weights = np.bincount(builds)[builds] ** -0.5
     sources = _numbered(case.run.source for case in cases)
@@ -52,12 +52,12 @@ def weights_of(cases: Sequence[Case]) -> FloatArray:
 
 
 def capped_weights_of(cases: Sequence[Case]) -> FloatArray:
-    """A small source weighs more in the physics, but as evidence its few runs stay few."""
+    """The weights capped at 1, so that a small source's few runs stay weak evidence."""
     return np.minimum(weights_of(cases), 1)
 
 
 def recency_of(cases: Sequence[Case]) -> FloatArray:
-    """How much each run says of today's engines. One with no date counts as the oldest."""
+    """Each run's weight by its age. A run with no date counts as the oldest."""
     months = np.array([_middle(case.period) if case.period else np.nan for case in cases])
     if np.isnan(months).all():
         return np.ones(len(cases))
@@ -71,8 +71,10 @@ def recency_of(cases: Sequence[Case]) -> FloatArray:
 
 
 def certainty_of(cases: Sequence[Case]) -> FloatArray:
-    """How far each run vouches for its build. A handful may all be of one odd server, and one that
-    does not state its drafts' yield says less of a step, the longer they are."""
+    """Each run's weight in its build's correction.
+
+    It is lower if the build has few runs, or if the run's acceptance length had to be guessed.
+    """
     builds = _numbered(case.build for case in cases)
     timed = np.bincount(builds, [case.run.tpot_ms is not None for case in cases])[builds]
     runs = [case.run for case in cases]

@@ -1,4 +1,4 @@
-"""`validate`, and the fit that makes the shipped coefficients."""
+"""`planner.validate`, and the fit that writes the shipped coefficients."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -17,12 +17,13 @@ from planner.question.effects import no_effect
 from planner.question.timing import datasheet_with
 from planner.readers.delimited import unread_notes
 from planner.spec.base import Progress, Spec, one_of
+from planner.spec.calibration import Calibration
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed
 from planner.spec.files import from_options, read_shipped, user_path, write_text, write_toml
 
 _UNSTATED = (
-    "Where a row does not say: the cache is FP8 if the GPU multiplies its weights in 8 bits or "
+    "Where a row does not say: the KV cache is FP8 if the GPU multiplies weights in 8 bits or "
     "fewer, MTP drafts the fastest of 1 to 3 tokens, and the engine keeps its default memory. "
     "With a whole output length and no spread, clients move in waves."
 )
@@ -51,15 +52,8 @@ def validate(
         rows = scores.predictions(cases, predicted, timing.uncertainty)
         levels = ["coefficients", "corrections", *(["your calibration"] if calibration else [])]
         method = [f"Predicted by the shipped {listed(levels)}."]
-        if (
-            (fitted := timing.calibration)
-            and not fitted.has_slowdown
-            and not any(
-                case.gpu.name.casefold() == fitted.gpu.casefold()
-                and case.run.engine in fitted.engines
-                for case in cases
-            )
-        ):
+        fitted = timing.calibration
+        if fitted and not (fitted.has_slowdown or _applies(fitted, cases)):
             where = f"here: no run is on {fitted.gpu} with {listed(fitted.engines, 'or')}"
             method.append(no_effect("calibration", where))
     elif calibration is not None:
@@ -80,6 +74,12 @@ def validate(
     )
 
 
+def _applies(calibration: Calibration, cases: Sequence[Case]) -> bool:
+    """Whether any run is on the calibration's GPU and one of its engines."""
+    gpu, engines = calibration.gpu.casefold(), calibration.engines
+    return any(c.gpu.name.casefold() == gpu and c.run.engine in engines for c in cases)
+
+
 def _folds(corpus: Corpus, group: HoldOut) -> list[Fold]:
     # A file of one group is enough where other runs lie beside it.
     if len(folds_of(corpus.all_runs, group)) < 2:
@@ -88,7 +88,7 @@ def _folds(corpus: Corpus, group: HoldOut) -> list[Fold]:
 
 
 def left_out(cases: Sequence[Case], fitted: Sequence[Fitted]) -> list[Prediction]:
-    """Each run as the fit that left it out predicts it, with the evidence that this fit had."""
+    """Predict each run by the fit that left it out, with only that fit's evidence."""
     found: dict[int, Prediction] = {}
     for one in fitted:
         rows = [row for row, case in enumerate(cases) if one.fold.leaves_out(case)]
@@ -114,7 +114,7 @@ def fit(runs: Reference, out: Reference | None, progress: Progress) -> list[Path
 
 
 def write_fit(folder: Path, fitted: Fit, ranges: uncertainty.Uncertainty) -> list[Path]:
-    """The shipped coefficients with new values, to three digits, their corrections and ranges."""
+    """Write the coefficients to three digits, the corrections and the ranges."""
     entries = read_shipped(coefficients.SHIPPED)
     for name, entry in entries.items():
         unit = coefficients.BASE_UNITS.get(entry["unit"], 1)

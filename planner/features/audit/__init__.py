@@ -1,1 +1,1 @@
-"""What a running deployment is, what it carries, and what would be cheaper."""
+"""What a running deployment is, what it serves, and what would be cheaper."""

@@ -24,11 +24,14 @@ def bill(plan: Audit | Cheaper) -> str:
 
 
 def start_up(audit: Audit) -> Section | None:
-    rows = [row for own in audit.findings if own.stops_start for row in _rows(audit, own)]
+    rows = [
+        row for finding in audit.findings if finding.stops_start for row in _rows(audit, finding)
+    ]
     return Section("It is likely to stop at start-up", [Facts(rows)]) if rows else None
 
 
 def keeping(audit: Audit) -> Iterator[Headline]:
+    """The headline: how many replicas the traffic needs, and what users then get."""
     raised, targets = audit.keep_if_raised, audit.services[0].targets
     keep = raised or audit.keep
     if keep is None:
@@ -40,7 +43,7 @@ def keeping(audit: Audit) -> Iterator[Headline]:
     notes = [f"{who} {_experience(keep)}."] if keep.speed or keep.ttft_ms else []
     is_late = bool(targets.ttft_ms and (keep.ttft_ms or 0) > targets.ttft_ms)
     if is_late:
-        notes.append(f"That misses the TTFT of {duration(targets.ttft_ms or 0)}.")
+        notes.append(f"That misses the TTFT SLO of {duration(targets.ttft_ms or 0)}.")
     if fewer := audit.keep_if_slower:
         notes.append(
             f"If {_experience(fewer)} will do, keep {_counts(audit, fewer)} and save "
@@ -52,19 +55,18 @@ def keeping(audit: Audit) -> Iterator[Headline]:
         text += f" {_counts(audit, keep)}"
     elif keep.gpus == audit.gpus:
         total = sum(keep.replicas)
-        text = "Keep " + {1: "the one replica", 2: "both replicas"}.get(
-            total, f"all {total:,} replicas"
-        )
+        few = {1: "the one replica", 2: "both replicas"}
+        text = "Keep " + few.get(total, f"all {total:,} replicas")
     elif keep.saving_per_month:
         text = f"Keep {_counts(audit, keep)}, and save {dollars(keep.saving_per_month)} a month"
     else:
         text = f"Keep {_counts(audit, keep)}"
         text += ", though that frees no whole machine" if audit.cost_per_hour else ""
     if raised:
-        text = f"Raise the cap. {text}"
+        text = f"Raise the maximum batch. {text}"
         notes = [*_caps(audit, raised), *notes]
         if audit.keep:
-            notes.append(f"With the cap as it is, it needs {_counts(audit, audit.keep)}.")
+            notes.append(f"With today's maximum batch, it needs {_counts(audit, audit.keep)}.")
     yield Headline(text, "warning" if is_late or is_short or raised else "good", notes)
 
 
@@ -72,7 +74,7 @@ def _caps(audit: Audit, raised: KeepIfRaised) -> Iterator[str]:
     for pool, cap in zip(audit.pools, raised.caps, strict=True):
         where = f" on {replica.title(pool).casefold()}" if len(audit.pools) > 1 else ""
         if cap:
-            yield f"Set {_said(cap)}{where}."
+            yield f"Set {_flag_change(cap)}{where}."
 
 
 def _is_short(audit: Audit, keep: Keep) -> bool:
@@ -86,10 +88,10 @@ def _experience(keep: Keep) -> str:
 
 
 def _counts(audit: Audit, keep: Keep) -> str:
-    def count(needed: int, present: int, kind: str) -> str:
+    def count(needed: int, present: int, role: str) -> str:
         if needed > present:
-            return f"{needed:,} {kind}replicas, not {present:,}"
-        return f"{needed:,} of {words.plural(present, f'{kind}replica')}"
+            return f"{needed:,} {role}replicas, not {present:,}"
+        return f"{needed:,} of {words.plural(present, f'{role}replica')}"
 
     return listed(
         count(needed, pool.replicas, "" if pool.role == "both" else f"{pool.role} ")
@@ -107,14 +109,15 @@ def withheld(audit: Audit) -> Note | None:
 
 def findings(audit: Audit) -> Section | Note:
     speed = f" at {figure(audit.held_speed)} tok/s" if audit.speed else ""
-    # What gains neither requests nor money comes last.
+    # Findings that gain neither throughput nor money come last.
     ranked = sorted(
-        audit.findings, key=lambda own: not (own.capacity_change or own.saving_per_month)
+        audit.findings,
+        key=lambda finding: not (finding.capacity_change or finding.saving_per_month),
     )
-    rows = [row for own in ranked if not own.stops_start for row in _rows(audit, own)]
+    rows = [row for finding in ranked if not finding.stops_start for row in _rows(audit, finding)]
     if not rows:
-        return Note(f"No single flag would carry 3% more requests{speed}.")
-    return Section(f"Flags, each by itself: more requests{speed}", [Facts(rows)])
+        return Note(f"No single flag would serve 3% more requests{speed}.")
+    return Section(f"Flags that each serve more requests{speed}", [Facts(rows)])
 
 
 def _rows(audit: Audit, finding: Finding) -> list[tuple[str, Value]]:
@@ -131,7 +134,7 @@ def _rows(audit: Audit, finding: Finding) -> list[tuple[str, Value]]:
 
 
 def plans(audit: Audit) -> Iterator[Section | Note]:
-    """Each is shown only where it saves more than the advice before it."""
+    """The cheaper plans. Each is shown only if it saves more than the advice before it."""
     if (best := audit.cheaper) is None:
         return
     if not best.pools:
@@ -177,10 +180,10 @@ def _asked(plan: Cheaper) -> tuple[str, Value]:
 
 
 def _flags(changes: Sequence[Change]) -> Phrases:
-    return Phrases(list(map(_said, changes)))
+    return Phrases(list(map(_flag_change, changes)))
 
 
-def _said(change: Change) -> str:
+def _flag_change(change: Change) -> str:
     if change.then is None:
         return f"no {change.flag}"
     return " ".join(filter(None, [change.flag, change.then, change.now and f"(now {change.now})"]))

@@ -1,4 +1,4 @@
-"""What `audit` gives."""
+"""The types of `audit`'s answer."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from planner.spec.plan import Costed, Plan, ServiceSummary
 
 
 class Change(Spec):
-    """None is a flag that is left out, and "" one that takes no value."""
+    """A flag's value `now` and `then`. None means absent, and "" a flag that takes no value."""
 
     flag: str
     now: str | None
@@ -16,7 +16,7 @@ class Change(Spec):
 
 
 class Finding(Spec):
-    """One change to one pool, and what it is worth by itself at the same speed."""
+    """One change to one pool, and what it gains alone, at the same speed per user."""
 
     pool: int
     flag: str
@@ -25,9 +25,9 @@ class Finding(Spec):
     capacity_change: float | None
     """0.2 for a fifth more requests on the same GPUs. None where it would not start as it is."""
     saving_per_month: float | None
-    """That of the machines which it lets go, beyond those that `keep` does."""
+    """The rent of the machines that it frees, beyond those that `keep` frees."""
     replicas: int | None = None
-    """Those that the pool then needs, where that saves anything."""
+    """The replicas that the pool then needs, if that saves money."""
     stops_start: bool = False
     """Whether the server is expected to stop at start-up without it."""
 
@@ -40,15 +40,15 @@ class Keep(Spec):
     gpus: int
     speed: float | None
     ttft_ms: float | None
-    """These two are what users then get."""
+    """`speed` and `ttft_ms` are what users get with that many replicas."""
     saving_per_month: float | None
 
 
 class KeepIfRaised(Keep):
-    """The same, once the caps that are too low for the traffic are raised."""
+    """The replicas needed once each maximum batch that is too low for the traffic is raised."""
 
     caps: tuple[Change | None, ...]
-    """For each pool. None where its cap stays."""
+    """Each pool's new maximum batch, or None where it stays."""
 
 
 class Observed(Spec):
@@ -64,25 +64,25 @@ class Observed(Spec):
     queue_ms: float | None
     prefix_hit: float | None
     host_hit: float | None = None
-    """The part of `prefix_hit` that came from outside the GPU."""
+    """The part of `prefix_hit` that came from offloaded KV cache."""
     is_decode: bool = False
-    """Whether the prompts were computed elsewhere, so that `ttft_ms` leaves that out."""
+    """True for a decode server, whose `ttft_ms` leaves out the prefill."""
     accepted: float | None
-    """The tokens that a step yields with drafts."""
+    """The mean acceptance length of speculative decoding, in tokens a step."""
     seconds: float | None
     rate: float | None
     arrival_rate: float | None = None
-    """Between two pages: with the requests that were aborted, or that lengthened the queue."""
+    """Between two pages: `rate` plus the requests that were aborted or lengthened the queue."""
     running: float | None
     waiting: float | None
     kv_usage: float | None
     kv_tokens: int | None
-    """Of one DP rank."""
+    """The KV cache size of one DP rank."""
     preemptions: int | None
 
 
 class Predicted(Spec):
-    """The equations' figures at the observed lengths and load, with no correction."""
+    """The predicted figures at the observed lengths and load, with no correction."""
 
     batch: int
     tpot_ms: float | None
@@ -98,7 +98,7 @@ class Cheaper(Plan):
 
 
 class Audit(Costed, Answer):
-    """A deployment at full load. `max_rate` is what it carries then, in requests a second."""
+    """A deployment at full load. `max_rate` is what it serves then, in requests a second."""
 
     format: FormatVersion = 1
     services: tuple[ServiceSummary, ...]
@@ -108,25 +108,25 @@ class Audit(Costed, Answer):
     observed: Observed | None = None
     predicted: Predicted | None = None
     idle_gpus: int = 0
-    """Those that it holds and does not use. They are in `gpus` and in the costs."""
+    """GPUs that are reserved and unused. They count in `gpus` and in the costs."""
     held_speed: float = 0.0
     held_rate: float = 0.0
-    """The requests a second that it carries at that speed, at which findings are judged too."""
+    """The requests a second served at `held_speed`, the speed that all advice must keep."""
     load: float | None = None
     load_of: Literal["held_rate", "slots"] = "held_rate"
-    """What the traffic is that share of. With no rate, it is the requests under way."""
+    """What `load` is a share of. With no rate it is concurrent requests over batch slots."""
     strain: tuple[Literal["queues", "pre-empts"], ...] = ()
     correction: float | None = None
-    """The observed time of a token over the predicted, where the figures were corrected by it."""
+    """Observed TPOT over predicted TPOT, if the figures were corrected by it."""
     keep: Keep | None = None
     """At `held_speed`. None where no demand is known, or no number of replicas reaches it."""
     keep_if_slower: Keep | None = None
-    """At 20 tok/s, where no speed was asked for and that saves more."""
+    """The replicas needed at 20 tok/s, if no speed was asked for and that saves more."""
     keep_if_raised: KeepIfRaised | None = None
-    """Where a low cap is why the traffic is not carried. It is then the first advice."""
+    """Set if a low maximum batch is why the traffic is not served. It is then the first advice."""
     cheaper: Cheaper | None = None
     cheaper_on_same_gpu: Cheaper | None = None
-    """Where `cheaper` is on another type."""
+    """Set if `cheaper` is on another GPU type."""
     withheld: str | None = None
     """Why there is no `cheaper`."""
     warnings: tuple[str, ...] = ()

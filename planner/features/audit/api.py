@@ -1,4 +1,4 @@
-"""`audit`."""
+"""`planner.audit`: read a deployment, time it under its traffic, and advise."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -61,12 +61,12 @@ def _audited(source: Reference, options: AuditOptions, progress: Progress | None
     observed, notes = _observed(given, lead, progress)
     has_traffic = bool(observed or asked.keys() & DEMANDS)
     if len(services) > 1 and (has_traffic or given["out"]):
-        cause = f"the source serves {listed(own.name for own in services)}. Name one."
+        cause = f"the source serves {listed(service.name for service in services)}. Name one."
         raise InputError(cause, option="service")
     traffic = traffic_of(observed, running, asked)
-    # The speed that was observed is the cheaper plan's target, and no limit on this deployment.
-    own = {k: v for k, v in traffic.items() if k in asked or k not in ("speed", "ttft")}
-    questions = [service.questions(own) for service in services]
+    # The observed speed and TTFT are SLOs for the cheaper plan, not for this deployment.
+    current_traffic = {k: v for k, v in traffic.items() if k in asked or k not in ("speed", "ttft")}
+    questions = [service.questions(current_traffic) for service in services]
     gpus = [pool.gpu for service in services for pool in service.running]
     timing = timing_of(None, gpus, options.get("calibration"))
     assert isinstance(timing, Datasheet)
@@ -83,20 +83,22 @@ def _audited(source: Reference, options: AuditOptions, progress: Progress | None
     answer |= deployed(plan, pools)
     if has_traffic or given["out"]:
         if "speed" not in asked and any(map(keeping.higher_cap, pools[0])):
-            # The observed speed is that of the few whom the cap lets in.
+            # The observed speed is only that of the few requests that the maximum batch admits.
             traffic = {name: value for name, value in traffic.items() if name != "speed"}
         same = cheaper.like_for_like(pools[0], traffic, answer["held_speed"], observed)
         answer |= _advised(pools[0], same, answer) if has_traffic else {}
         if given["out"]:
-            # An instant, or the mean of a server's life, is no demand to plan for.
+            # A single metrics page gives a snapshot or a lifetime mean, not a demand to plan for.
             is_sure = asked.keys() & DEMANDS or (observed and observed.arrival_rate)
             same |= {} if is_sure else dict.fromkeys(DEMANDS)
             question = cheaper.question_for(running, same, timing, anywhere=True)
             write_scenario(user_path(given["out"]), lead, question, same)
-    assumed = _assumed(services, [own[0] for own in questions], timing)
+    assumed = _assumed(services, [whole for whole, *_ in questions], timing)
     is_planned = bool(answer.get("cheaper") or given["out"])
-    # The deployment's question cannot tell what bears on the cheaper plan, or on other GPU types.
-    apart = {*_OF_CHEAPER, "accepted", *["prices"] * is_planned}
+    # These options bear on the cheaper plan, so do not report them as having no effect.
+    apart = {*_OF_CHEAPER, "accepted"}
+    if is_planned:
+        apart.add("prices")
     notes += only_about(assumed, asked.keys() - apart)
     if role in ("prefill", "decode"):
         del asked["role"]
@@ -120,10 +122,10 @@ def _observed(
 def _advised(
     pools: Sequence[Loaded], options: Mapping[str, Any], answer: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """How loaded it is, how much of it to keep, and what would be cheaper."""
+    """The load, the replicas to keep and the cheaper plans, as fields of `Audit`."""
     demand, timing, withheld = pools[0].demand, pools[0].timing, answer["withheld"]
     found: dict[str, Any] = {}
-    replying = [own.pool for own in pools if own.pool.role != "prefill"]
+    replying = [loaded.pool for loaded in pools if loaded.pool.role != "prefill"]
     slots = sum(pool.replicas * pool.dp * pool.batch for pool in replying)
     if demand.is_known and (room := answer["held_rate"] if demand.rate else slots):
         found["load"] = (demand.rate or demand.users or 0) / room
@@ -132,15 +134,15 @@ def _advised(
         withheld = "by the planner's figures, this deployment does not fit."
     if withheld:
         unpaid = {"saving_per_month": None, "replicas": None}
-        findings = tuple(own.model_copy(update=unpaid) for own in answer["findings"])
+        findings = tuple(finding.model_copy(update=unpaid) for finding in answer["findings"])
         return found | {"withheld": withheld, "findings": findings}
     found["keep"] = keeping.keep_at(pools, answer["held_speed"])
     found["keep_if_slower"] = keeping.slower(pools, found["keep"])
     found["keep_if_raised"] = keeping.with_higher_caps(pools, answer["held_speed"])
-    running, cost = [own.running for own in pools], answer["cost_per_hour"]
+    running, cost = [loaded.running for loaded in pools], answer["cost_per_hour"]
     question = cheaper.question_for(running, options, timing, anywhere=True)
     best = cheaper.cheaper(running, cost, question, timing)
-    if {pool.gpu for pool in best.pools} - {own.pool.gpu for own in pools}:
+    if {pool.gpu for pool in best.pools} - {loaded.pool.gpu for loaded in pools}:
         question = cheaper.question_for(running, options, timing, anywhere=False)
         same = cheaper.cheaper(running, cost, question, timing)
         found["cheaper_on_same_gpu"] = same if same.pools else None
@@ -158,7 +160,7 @@ def _unused(
         yield from unused(asked, ["headroom"], ON_USERS)
     most = max(pool.deployment.draft_tokens for pool in pools) + 1
     if most == 1:
-        yield from unused(asked, ["accepted"], "on a server that drafts no tokens")
+        yield from unused(asked, ["accepted"], "on a server without speculative decoding")
     elif (at_most(asked, most + 1) or 0) > most:
         yield no_effect("accepted", f"beyond {most}, the most that this server's step yields")
     if all(service.running[0].arguments.has("no_prefix_cache") for service in services):
@@ -172,4 +174,4 @@ def _assumed(
         yield from price_notes(question, question.offers)
         yield from question.notes
     yield "Flags that are left out have the defaults of the engines' current releases."
-    yield from timing.describe(own.gpu.name for service in services for own in service.running)
+    yield from timing.describe(pool.gpu.name for service in services for pool in service.running)

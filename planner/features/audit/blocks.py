@@ -29,12 +29,15 @@ def audit_page(audit: Audit) -> Report:
         Headline(f"Runs on {advice.bill(audit)}", "strong"),
         replica.pool_table(audit),
         Facts(_load(audit)),
-        Bullets("Mind", audit.warnings, "warning"),
+        Bullets("Warnings", audit.warnings, "warning"),
         advice.withheld(audit),
         advice.findings(audit),
         *advice.plans(audit),
         _observed(audit.observed, audit.predicted, audit.correction),
-        Note(f"Not known, and not counted: {listed(unknown)}." if unknown else None, "warning"),
+        Note(
+            f"Unknown flags, whose effect is not counted: {listed(unknown)}." if unknown else None,
+            "warning",
+        ),
         Bullets("Assumed", audit.assumptions, "faint"),
     ]
 
@@ -48,9 +51,9 @@ def _load(audit: Audit) -> list[tuple[str, str | None]]:
         held = f"nothing at {figure(audit.held_speed)} tok/s: one user alone gets less"
     load = None
     if audit.load is not None and audit.load_of == "slots":
-        load = f"{percent(audit.load)} of its slots"
+        load = f"{percent(audit.load)} of its batch slots"
     elif audit.load is not None and audit.lead.speed and audit.services[0].targets.speed:
-        load = f"{percent(audit.load)} of what it carries at {figure(audit.held_speed)} tok/s"
+        load = f"{percent(audit.load)} of what it serves at {figure(audit.held_speed)} tok/s"
     elif audit.load is not None and audit.max_rate:
         # At today's speed any deployment is nearly full, so that share would say nothing.
         load = f"{percent(audit.load * audit.held_rate / audit.max_rate)} of full"
@@ -59,7 +62,7 @@ def _load(audit: Audit) -> list[tuple[str, str | None]]:
         load = "; ".join(filter(None, [load, how]))
     kind = words.token_kind(audit.lead.workload)
     return [
-        ("carries", full if audit.max_rate else "nothing"),
+        ("serves", full if audit.max_rate else "nothing"),
         ("", held if audit.max_rate and (audit.speed or math.inf) < audit.held_speed else None),
         ("cost", f"{dollars(cost)} per million {kind} tokens when full" if cost else None),
         ("load", load),
@@ -78,17 +81,17 @@ def _observed(
     rows = [
         row("TPOT", duration, seen.tpot_ms, predicted.tpot_ms),
         row(
-            "TTFT, less prefill" if seen.is_decode else "TTFT",
+            "TTFT, without prefill" if seen.is_decode else "TTFT",
             duration,
             seen.ttft_ms,
             predicted.ttft_ms,
         ),
         row("of which queued", duration, seen.queue_ms, None),
-        row("cache, in tokens", figure, seen.kv_tokens, predicted.kv_tokens),
-        row("cache in use", percent, seen.kv_usage, None),
+        row("KV cache, in tokens", figure, seen.kv_tokens, predicted.kv_tokens),
+        row("KV cache in use", percent, seen.kv_usage, None),
         row("prefix hits", percent, seen.prefix_hit, None),
         row("from offload", percent, seen.host_hit, None),
-        row("tokens a step", figure, seen.accepted, None),
+        row("acceptance length", figure, seen.accepted, None),
         row("running", "{:,.0f}".format, seen.running, None),
         row("waiting", "{:,.0f}".format, seen.waiting, None),
         row("pre-empted", "{:,.0f}".format, seen.preemptions, None),
@@ -97,7 +100,9 @@ def _observed(
     title += f", {figure(seen.rate)} a second" if seen.rate else ""
     columns = ["", ">observed", f">predicted at batch {predicted.batch:,}"]
     note = correction and (
-        f"A token takes {correction:.2f} times as long as predicted. Every other figure of this "
+        f"The TPOT is {correction:.2f} times the predicted one. Every other figure of this "
         "report is corrected for that."
     )
-    return Section(title, [Table(columns, [own for own in rows if own[1]]), Note(note or None)])
+    return Section(
+        title, [Table(columns, [cells for cells in rows if cells[1]]), Note(note or None)]
+    )

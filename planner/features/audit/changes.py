@@ -43,7 +43,7 @@ def cap_change(running: Running, pool: Pool, batch: int) -> Change:
 
 def changes(now: Arguments, then: Arguments, kept: Collection[str] = ()) -> Iterator[Change]:
     for setting in then.flags | now.flags:
-        before, after = (_shown(own.values.get(setting)) for own in (now, then))
+        before, after = (_shown(arguments.values.get(setting)) for arguments in (now, then))
         is_default = setting in _WAYS and {before, after} <= {None, "1"}
         is_default |= setting == "kv" and now.kv_dtype() == then.kv_dtype()
         is_hidden = setting in (*_NOT_SHOWN, *kept) or setting.endswith("_config")

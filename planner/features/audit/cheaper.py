@@ -32,11 +32,11 @@ _OF_DRAFTS = ("draft", "draft_method", "draft_tokens", "draft_width", "verified_
 def like_for_like(
     pools: Sequence[Loaded], traffic: Mapping[str, Any], speed: float, observed: Observed | None
 ) -> dict[str, Any]:
-    """The options of `plan`. What the traffic does not set stays as it is today."""
+    """The options of `plan` for an equivalent deployment: the traffic, else today's settings."""
     last, lead = pools[-1], pools[-1].running
     now, workload = lead.deployment, last.question.service.workload
-    roles = {own.pool.role for own in pools}
-    ttft = ttft_on(pools, [own.pool.replicas for own in pools])
+    roles = {loaded.pool.role for loaded in pools}
+    ttft = ttft_on(pools, [loaded.pool.replicas for loaded in pools])
     longest = min(workload.input + workload.output, lead.served.model.max_context)
     today = {
         "speed": None if "tpot" in traffic else speed,
@@ -54,7 +54,7 @@ def like_for_like(
 
 
 def _offload(running: Running, observed: Observed | None) -> int | None:
-    """A node's host memory for prefixes. A connector's size is not in the command."""
+    """A node's host memory for KV offloading. If only the metrics show it, assume the most."""
     size = running.host_bytes * running.gpu.gpus_per_node
     size = size or (math.inf if observed and observed.host_hit else 0)
     size = min(size, most_offload(running.gpu))
@@ -64,14 +64,14 @@ def _offload(running: Running, observed: Observed | None) -> int | None:
 def question_for(
     pools: Sequence[Running], options: Mapping[str, Any], timing: Datasheet, *, anywhere: bool
 ) -> Question:
-    """With `anywhere`, on every GPU type that has a price."""
-    lead, own = pools[-1], [pool.gpu_reference for pool in pools]
-    question = lead.question({**options, "gpu": own})
+    """The question on today's GPU types; with `anywhere`, also on every type that has a price."""
+    lead, gpus = pools[-1], [pool.gpu_reference for pool in pools]
+    question = lead.question({**options, "gpu": gpus})
     if anywhere and question.offers[0].price is not None:
         present = {pool.gpu.name for pool in pools}
         others = lead.question({**options, "gpu": None}).offers
-        own += [offer.gpu.name for offer in others if offer.gpu.name not in present]
-        question = lead.question({**options, "gpu": own})
+        gpus += [offer.gpu.name for offer in others if offer.gpu.name not in present]
+        question = lead.question({**options, "gpu": gpus})
     return question.model_copy(update={"correction": timing.calibration})
 
 
@@ -86,7 +86,7 @@ def cheaper(
 
 
 def _changes(pools: Sequence[Running], plan: Plan) -> Iterator[Change]:
-    """Those of the pool that writes the replies. What the plan does not choose stays as it is."""
+    """The flags to change on the decoding pool. Settings that the plan does not choose stay."""
     if not plan.pools:
         return
     now, number, variables = pools[-1], plan.pools.index(plan.lead), Variables()
@@ -97,5 +97,5 @@ def _changes(pools: Sequence[Running], plan: Plan) -> Iterator[Change]:
         kept += _OF_DRAFTS
     with suppress(InputError):
         launch = launch_of(plan, servers_of(plan, {}, variables), {}, variables)
-        command = next(own for own in launch.commands if own.pool == number)
+        command = next(command for command in launch.commands if command.pool == number)
         yield from changes(now.arguments, arguments_of(command.engine, command), kept)

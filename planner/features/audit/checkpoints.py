@@ -2,18 +2,22 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from planner.engines.launching.arguments import Arguments
 from planner.features.accuracy.identity import is_name_of, short_name
+from planner.features.audit import shell
 from planner.question.models import in_checkpoint, resolve_model
 from planner.readers.configs import hub_id
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference, find_tuning
 from planner.spec.choices import Dtype
 from planner.spec.errors import InputError, located
+from planner.spec.launch import placeholder
 from planner.spec.model import Model, is_usable
 
 _PRECISIONS: dict[Dtype, str] = {
@@ -35,13 +39,13 @@ class Served(NamedTuple):
     checkpoint: str
     notes: tuple[str, ...] = ()
     stored: Dtype | None = None
-    """The checkpoint's dtype, where `reference` alone would serve another checkpoint."""
+    """The checkpoint's dtype, if it is not the checkpoint that `reference` implies."""
 
 
 def served_by(
     arguments: Arguments, text: str, folder: Path, given: Reference | None, weights: Dtype | None
 ) -> Served:
-    """`given` and `weights` are the user's own word. `text` is the whole source."""
+    """Identify a server's model. `given` is --model, and `text` is the whole source."""
     name = str(arguments.values.get("model") or "")
     asked = _precision_in(arguments.text("quantization") or "")
     if given:
@@ -56,7 +60,7 @@ def served_by(
         served = _by_name(name, str(arguments.values.get("alias") or ""), text, folder)
     is_converted = asked and served.weights == "bf16"
     dtype = weights or (asked if asked and is_converted else served.weights)
-    # Only FP8 is made as the weights load. Any other method names what the checkpoint holds.
+    # Only FP8 is quantised on load. Any other method names what the checkpoint already holds.
     stored = "bf16" if is_converted and asked == dtype == "fp8" else dtype
     if not is_usable(served.checkpoint) or "$" in name or (_is_published(served) and not asked):
         return served._replace(weights=dtype)
@@ -65,7 +69,7 @@ def served_by(
 
 
 def _is_published(served: Served) -> bool:
-    """Whether it is the checkpoint of the model that `reference` names, conversions and all."""
+    """True if the checkpoint is the one published for `reference`, in its original dtype."""
     sources = (served.reference, served.model.source or "")
     is_same = served.checkpoint.casefold() in (source.casefold() for source in sources)
     return is_same and served.weights == served.model.weights.dtype
@@ -77,7 +81,7 @@ def _by_name(name: str, alias: str, text: str, folder: Path) -> Served:
         model, variant = known
         return Served(model, (variant or model.weights).dtype, model.source or model.name, name)
     if variable := re.fullmatch(r"\$[{(](\w+)[})]", name):
-        return _by_meaning(variable[1], text)
+        return _by_variable(variable[1], text)
     why = "names no model" if not name else "is neither a folder here nor a Hugging Face id"
     is_here = name and os.path.exists(folder / name / "config.json")  # noqa: PTH110
     if is_here or (hub_id(name) and not name.startswith(("/", "."))):
@@ -103,13 +107,25 @@ def _by_name(name: str, alias: str, text: str, folder: Path) -> Served:
     raise InputError(f"{subject} {why}. Give the model with --model.")
 
 
-def _by_meaning(variable: str, text: str) -> Served:
-    """`launch` says what each of its variables stands for."""
-    meaning = re.search(rf"\b{variable}\b.{{0,80}}?folder of (\S+) with (\w+) weights", text, re.S)
-    for model in catalogue.models().values() if meaning else ():
-        if meaning and is_name_of(meaning[1], model):
-            return Served(model, _precision_in(meaning[2]) or "bf16", model.name, "")
+def _by_variable(variable: str, text: str) -> Served:
+    """The model behind a variable such as CHECKPOINT, in a script that `launch` printed."""
+    for name, dtype in _stated_models(variable, text):
+        for model in catalogue.models().values():
+            if is_name_of(name, model):
+                return Served(model, _precision_in(dtype) or "bf16", model.name, "")
     raise InputError(f"its checkpoint is {variable}, which is not set here. Give it with --model.")
+
+
+def _stated_models(variable: str, text: str) -> Iterator[tuple[str, str]]:
+    """Yield --model and --weights of each `planner calibrate` after a benchmark of the variable."""
+    if "planner calibrate" in text:
+        commands = [words for _, words in shell.parse(text, {}, shell.Budget()).commands]
+        for benchmark, words in pairwise(commands):
+            if placeholder(variable) in benchmark and words[:2] == ["planner", "calibrate"]:
+                values = dict(pairwise(words))
+                yield values.get("--model", ""), values.get("--weights", "")
+    # Scripts that cannot be calibrated, such as a lone decode pool's, have only the description.
+    yield from re.findall(rf"(?s)\b{variable}\b.{{0,80}}?folder of (\S+) with (\w+) weights", text)
 
 
 def _precision_in(name: str) -> Dtype | None:

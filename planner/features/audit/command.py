@@ -12,7 +12,7 @@ _SOURCE = argument("SOURCE", "A command in quotes, a script, a Compose file or a
 
 @takes(AUDIT)
 def audit(source: Annotated[str, _SOURCE], as_json: Json = False, **options: Any) -> None:
-    """Say what a deployment costs and carries, and what to change.
+    """Say what a deployment costs and serves, and what to change.
 
     The source is parsed, never run. With --metrics or --rate it says how many replicas to keep,
     and what would give the same users the same speed for less.

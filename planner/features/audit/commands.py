@@ -1,4 +1,4 @@
-"""A server's command, behind the shells, launchers and images that wrap it."""
+"""Find a server's command inside the shells, launchers and images that wrap it."""
 
 import re
 import shlex
@@ -20,7 +20,7 @@ from planner.spec.redaction import safe_flag
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _NOT_SERVING = ("echo", "printf", "pkill", "pgrep", "grep", "which", "command", "pip", "pip3")
 _OTHER_JOBS = ("disaggregated", "disaggregated_mpi_worker", "--help", "-h")
-# Their entrypoint is `vllm serve`.
+# Images whose entrypoint is `vllm serve`.
 _VLLM_IMAGE = re.compile(r"[\w./:-]*(vllm-openai|llm-d-(cuda|rocm)|/vllm[\w-]*(?<!router)[:@])\S*")
 _FLAG = re.compile(r"\s*(--[A-Za-z][\w.-]{0,80}|-[a-z]{2}\b)(\s)?")
 _DEEPEST = 4
@@ -39,21 +39,21 @@ class Found:
     files: Mapping[str, str] = field(default_factory=dict)
     folder: Path = Path()
     labels: Mapping[str, str] = field(default_factory=dict)
-    """Those that its nodes must have."""
+    """The labels that its nodes must have."""
     gpus: int = 0
-    """Those that each asks the cluster for, if that is said."""
+    """The GPUs that each server requests from the cluster, or 0 if unstated."""
     gpus_key: str = "resources.limits"
     is_otherwise: bool = False
     """Whether it is in an `else` branch."""
     role: Role | None = None
-    """Where the source says it beside the command."""
+    """Set if the source gives the role outside the command, as in a label."""
     doubts: tuple[str, ...] = ()
 
     def doubting(self, *doubts: str) -> "Found":
         return replace(self, doubts=(*self.doubts, *doubts))
 
     def arguments(self) -> tuple[Arguments, str | None]:
-        """With the keys of its configuration file; and that file's name, if it is not here."""
+        """Parse the flags and the configuration file. Also return that file's name if missing."""
         bare = Arguments(self.engine, self.words, {})
         if not (name := bare.values.get("file")) or not isinstance(name, str):
             return bare, None
@@ -73,7 +73,7 @@ class Found:
 
 @lru_cache(maxsize=4)
 def _keys_in(text: str) -> Mapping[str, Any]:
-    """A loop's servers share their file."""
+    """Parse a configuration file. Cached, since the servers of a loop share one."""
     return as_table(next(iter(load_yaml(text)), None))
 
 
@@ -121,7 +121,7 @@ def as_words(value: object) -> list[str]:
 def in_container(
     image: object, command: object, arguments: object, environment: Mapping[str, str]
 ) -> Iterator[Found]:
-    """With no `command`, the image's own comes before the `arguments`."""
+    """The servers of a container. With no `command`, the image's entrypoint takes `arguments`."""
     words = as_words(command) + as_words(arguments)
     words = words if command else [str(image), *words]
     yield from _in_words(words, environment, 0, shell.Budget())
@@ -142,8 +142,8 @@ def in_script(
                 )
             script.budget.spend(len(script.files))
             files, is_otherwise = {**script.files, **found.files}, line in script.otherwise
-            own = replace(found, place=f"line {line}", files=files, is_otherwise=is_otherwise)
-            yield own.doubting(*doubts)
+            server = replace(found, place=f"line {line}", files=files, is_otherwise=is_otherwise)
+            yield server.doubting(*doubts)
 
 
 def _in_words(
@@ -157,7 +157,7 @@ def _in_words(
     has_shell = any(word.rpartition("/")[2] in _SHELLS for word in words)
     for at, word in enumerate(words[:-1] if has_shell else ()):
         if re.fullmatch(r"-[a-z]*c[a-z]*", word) and re.search(r"\s", words[at + 1]):
-            passed = dict(own.split("=", 1) for own in words[:at] if re.match(r"\w+=", own))
+            passed = dict(pair.split("=", 1) for pair in words[:at] if re.match(r"\w+=", pair))
             script = words[at + 1].replace('"$@"', shlex.join(words[at + 3 :]))
             yield from in_script(script, {**variables, **passed}, depth + 1, budget)
             return
@@ -167,5 +167,5 @@ def _in_words(
         rest = words[images[0] + 1 :] if is_run else []
         server = ("vllm", rest[rest[:1] == ["serve"] :]) if rest else None
     if server and not set(server[1][:1]) & set(_OTHER_JOBS):
-        joined = (safe_flag(own[1]) for own in map(_FLAG.match, server[1]) if own and own[2])
+        joined = (safe_flag(flag[1]) for flag in map(_FLAG.match, server[1]) if flag and flag[2])
         yield Found(*server, doubts=tuple(map(_JOINED.format, joined)))

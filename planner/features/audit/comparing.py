@@ -1,4 +1,4 @@
-"""The observed figures beside the predicted ones, and the equations corrected by their ratio."""
+"""Compare observed metrics with predictions, and correct the timing by the ratio of TPOTs."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ MOST_CORRECTION = 2.5
 FEWEST_REQUESTS = 20
 NO_RATE = "one page gives no rate of a busy hour. Give a second and --interval, or --rate."
 
-# A slower server is believed sooner than a faster one: the cheaper plan must keep its speed.
+# Correct for a slower server sooner than for a faster one: the cheaper plan must keep its speed.
 _SLOWER = 1.05
 _HALVINGS = 12
 _QUEUED_SHARE = 0.5
@@ -32,7 +32,7 @@ class Comparison(NamedTuple):
 
 
 def concurrency(observed: Observed, rate: float | None) -> float | None:
-    """By Little's law, from one server's rate."""
+    """One server's mean concurrent requests, from its rate by Little's law."""
     if not (rate and observed.tpot_ms and observed.output_tokens):
         return None
     prefill = max((observed.ttft_ms or 0) - (observed.queue_ms or observed.ttft_ms or 0), 0)
@@ -42,7 +42,7 @@ def concurrency(observed: Observed, rate: float | None) -> float | None:
 def compared(
     observed: Observed, at_once: float | None, running: Running, asked: Question, timing: Datasheet
 ) -> Comparison:
-    """`at_once` are the mean requests of one server. An instant's count is no such mean."""
+    """Predict at the observed load. `at_once` is a server's mean concurrency, not a snapshot."""
     most, ranks = max(running.largest_batch(asked), 1), running.deployment.dp * running.copies
     batch = min(max(round((at_once or observed.running or 0) / ranks), 1), most)
     pool = running.pool(asked, timing, batch)
@@ -51,17 +51,17 @@ def compared(
     if observed.requests < FEWEST_REQUESTS:
         return same._replace(withheld=f"fewer than {FEWEST_REQUESTS} requests say too little.")
     if not (pool.tpot_ms and observed.tpot_ms):
-        return same._replace(withheld="there is no time for a token to check the prediction by.")
+        return same._replace(withheld="there is no TPOT to check the prediction against.")
     if not at_once:
         return same._replace(withheld=NO_RATE)
     ratio = observed.tpot_ms / pool.tpot_ms
-    # Without graphs the host sets the pace, and a quick host says nothing of the GPU.
+    # Without CUDA graphs the CPU sets the TPOT, and a fast CPU says nothing of the GPU.
     fastest = 1 - REPRODUCED if running.has_graphs else 1 / MOST_CORRECTION
     if fastest <= ratio <= _SLOWER:
         return same
 
     def slowed(factor: float) -> Datasheet:
-        """As a calibration, which a scenario and a saved plan can hold."""
+        """Scale all times by `factor`, as a calibration that a scenario or a plan can store."""
         given = timing.calibration
         held = timing.corrections.last_level(running.layouts, given) if given else {}
         known = {name: one(value) for name, value in held.items()}
@@ -84,14 +84,14 @@ def compared(
         low, high = (middle, high) if miss(middle) < 1 else (low, middle)
     if max(ratio, 1 / ratio) > MOST_CORRECTION or abs(miss(high) - 1) > REPRODUCED:
         return same._replace(
-            withheld=f"a token takes {ratio:.2g} times as long as predicted, which is too far "
+            withheld=f"the TPOT is {ratio:.2g} times the predicted one, which is too far "
             "off to correct. Check that the page is this server's, and its --gpu and --model."
         )
     return same._replace(timing=slowed(high), correction=ratio)
 
 
 def _bounded(factor: float) -> float:
-    """As a scenario can hold it."""
+    """Round and clamp a factor to what a scenario file accepts."""
     return min(max(float(f"{factor:.4g}"), 0.01), 100)
 
 

@@ -38,7 +38,7 @@ _DOUBTS = {
 
 
 class _Variables:
-    """Compose takes them from the .env file, and expands them as a shell does."""
+    """Compose's variables, which it reads from the .env file and expands as a shell does."""
 
     def __init__(self, path: Path) -> None:
         self._budget = shell.Budget()
@@ -75,8 +75,8 @@ def servers(document: Mapping[str, Any], folder: Path) -> Iterator[Found]:
             return list(map(variables.filled, as_words(value)))
         return variables.filled(value) if isinstance(value, str) else value
 
-    for name, own in services.items():
-        service, place = as_table(own), f"service {name}"
+    for name, definition in services.items():
+        service, place = as_table(definition), f"service {name}"
         count = filled(as_table(service.get("deploy")).get("replicas", service.get("scale")))
         image, entry, command = (filled(service.get(k)) for k in ("image", "entrypoint", "command"))
         environment = {key: str(filled(value)) for key, value in _environment(service)}
@@ -99,15 +99,17 @@ def _environment(service: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
 
 
 def _configs(service: Mapping[str, Any], document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for own in as_list(service.get("configs")):
-        name = own if isinstance(own, str) else inside(own, "source")
+    for config in as_list(service.get("configs")):
+        name = config if isinstance(config, str) else inside(config, "source")
         if isinstance(name, str) and isinstance(
             content := inside(document, "configs", name, "content"), str
         ):
-            yield str(inside(own, "target") or name), content
+            yield str(inside(config, "target") or name), content
 
 
 def _gpus(service: Mapping[str, Any]) -> int:
     devices = as_list(inside(service, "deploy", "resources", "reservations", "devices"))
-    counts = (inside(own, "count") or len(as_list(inside(own, "device_ids"))) for own in devices)
+    counts = (
+        inside(device, "count") or len(as_list(inside(device, "device_ids"))) for device in devices
+    )
     return sum(count for count in counts if isinstance(count, int))

@@ -12,7 +12,7 @@ from planner.solve.limits import SLACK
 
 @dataclass(frozen=True)
 class Curve:
-    """`points` start at batch 1. There are none where no request fits."""
+    """`points` has a row for each batch from 1. It is empty if no request fits."""
 
     points: Columns
     dp: int
@@ -40,7 +40,7 @@ class Curve:
         return (float(rates.max()), int(rates.argmax()) + 1) if rates.any() else (0.0, 0)
 
     def ttft(self, batch: int, replicas: float, rate: float) -> float:
-        """Seconds, at a mean `batch`. A burst may take every slot up to the cap."""
+        """The TTFT in seconds at a mean `batch`, with queueing. A burst may fill every slot."""
         usual, full = self.points[batch - 1], self.points[-1]
         queue = replicas * self.dp, len(self.points), int(full["pp"])
         waiting = waiting_time(rate, *queue, usual["prefill"], full["cycle"]) if rate else 0

@@ -1,4 +1,4 @@
-"""What the pools cost and carry as they are."""
+"""What the pools cost and serve as they are deployed."""
 
 import math
 from collections import defaultdict
@@ -23,12 +23,14 @@ def loaded_pools(
     demand: Demand,
 ) -> tuple[Plan, list[list[Loaded]]]:
     """The whole deployment with its bill, and each service's pools."""
-    each = [own.pools(asked[1:], timing) for own, asked in zip(services, questions, strict=True)]
+    each = [
+        service.pools(asked[1:], timing) for service, asked in zip(services, questions, strict=True)
+    ]
     offers = tuple(
         {o.gpu.key: o.in_any_count() for asked in questions for o in asked[0].offers}.values()
     )
-    wholes = [own[0].model_copy(update={"offers": offers}) for own in questions]
-    plan = costed(wholes, [pool for own in each for pool in own], {}, "feasible")
+    wholes = [whole.model_copy(update={"offers": offers}) for whole, *_ in questions]
+    plan = costed(wholes, [pool for pools in each for pool in pools], {}, "feasible")
     billed = iter(plan.pools)
     return plan, [
         [
@@ -41,20 +43,26 @@ def loaded_pools(
 
 def deployed(plan: Plan, services: Sequence[Sequence[Loaded]]) -> dict[str, Any]:
     speeds = [held_speed(pools) for pools in services]
-    parts = [(own, speed) for pools, speed in zip(services, speeds, strict=True) for own in pools]
-    running = [own.running for own, _ in parts]
+    parts = [
+        (loaded, speed) for pools, speed in zip(services, speeds, strict=True) for loaded in pools
+    ]
+    running = [loaded.running for loaded, _ in parts]
     held: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for own, speed in parts:
-        held[own.pool.service][own.pool.role] += own.curve.most_at(speed)[0] * own.pool.replicas
-    each = [[own.pool for own in pools] for pools in services]
-    warnings = (w for own, _ in parts for w in (*own.running.warnings, *_misfits(own)))
+    for loaded, speed in parts:
+        held[loaded.pool.service][loaded.pool.role] += (
+            loaded.curve.most_at(speed)[0] * loaded.pool.replicas
+        )
+    each = [[loaded.pool for loaded in pools] for pools in services]
+    warnings = (w for loaded, _ in parts for w in (*loaded.running.warnings, *_misfits(loaded)))
     return _with_idle(plan, running) | {
         "services": plan.services,
-        "max_rate": sum(capacity(own) for own in each if all(pool.fits for pool in own)),
+        "max_rate": sum(capacity(pools) for pools in each if all(pool.fits for pool in pools)),
         "held_speed": min(speeds),
         "held_rate": sum(min(roles.values()) for roles in held.values()),
-        "findings": tuple(f for at, own in enumerate(parts) for f in findings_of(at, *own)),
-        "unknown_flags": tuple(dict.fromkeys(f for own in running for f in own.arguments.unknown)),
+        "findings": tuple(f for at, part in enumerate(parts) for f in findings_of(at, *part)),
+        "unknown_flags": tuple(
+            dict.fromkeys(f for pool in running for f in pool.arguments.unknown)
+        ),
         "warnings": tuple(dict.fromkeys(warnings)),
     }
 
@@ -69,8 +77,8 @@ def _misfits(loaded: Loaded) -> Iterator[str]:
 
 
 def _with_idle(plan: Plan, running: Sequence[Running]) -> dict[str, Any]:
-    """GPUs that are held are paid for."""
-    idle = [own.idle_gpus * own.replicas for own in running]
+    """The bill, with GPUs that are reserved but idle added: they are paid for too."""
+    idle = [pool.idle_gpus * pool.replicas for pool in running]
     paid = sum(count * (pool.price or 0) for count, pool in zip(idle, plan.pools, strict=True))
     figures = {name: getattr(plan, name) for name in Costed.model_fields}
     for name in figures if paid and plan.cost_per_hour else ():

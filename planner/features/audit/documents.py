@@ -1,4 +1,4 @@
-"""YAML as plain values, within limits. An error gives the line alone, which may hold a secret."""
+"""Load YAML within size limits. Errors give only a line's number: its text may hold a secret."""
 
 import re
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _SURROGATE = re.compile(r"(?<=\\u)d[89a-f][0-9a-f]{2}", re.IGNORECASE)
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     def whole_number(self, node: yaml.ScalarNode) -> object:
-        """Python refuses to print a very long one."""
+        """Keep a very long integer as text, since Python refuses to print one."""
         return node.value if len(node.value) > _LONGEST_NUMBER else self.construct_yaml_int(node)
 
 
@@ -34,7 +34,7 @@ class _Collection:
     entries: dict[str, str | None] = field(default_factory=dict)
 
     def add(self, node: yaml.Event) -> None:
-        """The library would keep the last of two keys, and so lose a whole joined file."""
+        """Refuse a duplicate key: PyYAML keeps the last, which would lose a concatenated file."""
         if not isinstance(self.start, yaml.MappingStartEvent):
             return
         key, self.key = self.key, None if self.key else node
@@ -64,7 +64,7 @@ def _at(mark: Any) -> str:
 
 
 def _check(text: str) -> None:
-    """Before anything is built: an alias counts as all that it stands for."""
+    """Check depth and size before anything is built, counting each alias as its expansion."""
     values, nest = 0, [_Collection(None, 0)]
     sizes: dict[str | None, int] = {}
     for event in yaml.parse(text, _Loader):
@@ -76,7 +76,7 @@ def _check(text: str) -> None:
         elif isinstance(event, yaml.AliasEvent):
             values += sizes.get(event.anchor, 1)
         elif isinstance(event, yaml.CollectionStartEvent):
-            # Until it ends, an alias to it is endless.
+            # An alias to a collection that has not ended yet would expand without end.
             sizes[event.anchor] = MAX_VALUES
             nest.append(_Collection(event, values))
             values += 1

@@ -1,4 +1,4 @@
-"""What is wrong with a pool as it is, and the flag that mends it."""
+"""Misconfigurations of a pool, each with the flag that fixes it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ from planner.features.audit.answer import Change, Finding
 from planner.features.audit.changes import as_launched, cap_change
 from planner.features.audit.loaded import Loaded, saving
 
-# The engines' own room differs a little from ours.
+# A margin, since an engine's KV cache differs a little from our estimate.
 _SURE_SHARE = 0.9
 _CONTEXT_STEP = 256
 
@@ -36,27 +36,27 @@ def faults_of(number: int, loaded: Loaded, speed: float) -> Iterator[Finding]:
     limit = min(running.promised_limit or 0, running.served.model.max_context)
     if pool.fits and (held := running.longest_held(loaded.question)) < limit:
         sure = max(int(held * _SURE_SHARE) // _CONTEXT_STEP * _CONTEXT_STEP, pool.workload.longest)
-        text = f"The cache may not hold one request of {limit:,} tokens. Lower the limit."
+        text = f"The KV cache may not hold one request of {limit:,} tokens. Lower the limit."
         yield finding(setting("max_length", sure), text, stops_start=pool.engine == "vllm")
     rate, batch = loaded.curve.most_at(speed)
     asked_speed = loaded.question.service.targets.speed
     if pool.fits and (blocks := _too_few_blocks(loaded)):
         text = (
             f"vLLM needs a state block for each of {running.deployment.batch:,} sequences, and "
-            f"about {blocks:,} fit. Lower the cap."
+            f"about {blocks:,} fit. Lower the maximum batch."
         )
         yield finding(cap(batch if rate and asked_speed else pool.batch), text, stops_start=True)
     elif rate and asked_speed and pool.speed and pool.speed < asked_speed:
-        text = f"Cap the batch, to keep {asked_speed:g} tok/s when full."
-        # At that speed it carries the same with the cap as without.
+        text = f"Lower the maximum batch, to keep {asked_speed:g} tok/s when full."
+        # The throughput at that speed does not change.
         yield finding(cap(batch), text, capacity_change=0)
     if running.arguments.has("no_prefix_cache") and pool.role != "decode":
         change = Change(flag=running.arguments.flags["no_prefix_cache"], now="", then=None)
-        yield finding(change, "Cache prefixes, if your prompts share any.")
+        yield finding(change, "Turn prefix caching on, if your prompts share prefixes.")
 
 
 def _too_few_blocks(loaded: Loaded) -> int | None:
-    """vLLM checks them against its cap as it captures CUDA graphs."""
+    """The state blocks that fit, if fewer than vLLM needs to capture its CUDA graphs."""
     running = loaded.running
     if loaded.pool.engine != "vllm" or not running.has_graphs:
         return None

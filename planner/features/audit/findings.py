@@ -1,4 +1,4 @@
-"""Changes to one flag of a pool, each with what it is worth by itself."""
+"""Try changes to one flag of a pool, and report what each gains alone."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,12 +27,13 @@ class _Trial(NamedTuple):
     setting: str
     text: str
     changed: Running
-    own: Change | None = None
-    """Where `launch` has no flag for the setting that it replaces."""
+    change: Change | None = None
+    """The change to report, for a setting that `launch` has no flag for."""
 
 
 def findings_of(number: int, loaded: Loaded, speed: float) -> list[Finding]:
-    """The faults, and then the most valuable first. Each keeps `speed` and the context limit."""
+    """The faults, then the gains from the largest down. Each keeps `speed` and the context
+    limit."""
     running, question = loaded.running, loaded.question
     base = loaded.curve.most_at(speed)[0] / loaded.curve.size
     limit = min(running.context_limit(question), running.longest_held(question))
@@ -48,7 +49,7 @@ def findings_of(number: int, loaded: Loaded, speed: float) -> list[Finding]:
             trial = trial._replace(changed=trial.changed.changed(batch=batch))
         if trial.changed.longest_held(question) >= limit:
             best[trial.setting] = trial, gain
-    found = (_finding(number, loaded, speed, *own) for own in best.values())
+    found = (_finding(number, loaded, speed, trial, gain) for trial, gain in best.values())
     gains = sorted(filter(None, found), key=lambda finding: -(finding.capacity_change or 0))
     return [*faults_of(number, loaded, speed), *gains]
 
@@ -57,8 +58,8 @@ def _finding(
     number: int, loaded: Loaded, speed: float, trial: _Trial, gain: float | None
 ) -> Finding | None:
     running, pool = loaded.running, loaded.pool
-    before, after = (as_launched(own, pool) for own in (running, trial.changed))
-    if not (flags := (trial.own,) if trial.own else tuple(_as_given(running, before, after))):
+    before, after = (as_launched(server, pool) for server in (running, trial.changed))
+    if not (flags := (trial.change,) if trial.change else tuple(_as_given(running, before, after))):
         return None
     kept = min(loaded.replicas_at(speed) or pool.replicas, pool.replicas) * pool.gpus_per_replica
     replicas, size = loaded.replicas_at(speed, trial.changed), int(trial.changed.layouts.size[0])
@@ -75,7 +76,7 @@ def _finding(
 
 
 def _as_given(running: Running, before: Arguments, after: Arguments) -> Iterator[Change]:
-    """A default that stood in for a flag is no value of the source's."""
+    """The changed flags, with `now` cleared where the source left the flag at its default."""
     given = {
         before.flags[setting] for setting in running.arguments.flags if setting in before.flags
     }
@@ -84,7 +85,7 @@ def _as_given(running: Running, before: Arguments, after: Arguments) -> Iterator
 
 
 def _trials(running: Running, pool: Pool, question: Question) -> Iterator[_Trial]:
-    """Only those that the engine supports; and of layouts, those that someone has run."""
+    """The changes that the engine supports. A new layout must also be one with a known run."""
     role, prompt = pool.role, pool.workload.input
     for trial in _ideas(running, pool):
         layouts = trial.changed.layouts
@@ -104,9 +105,9 @@ def _ideas(running: Running, pool: Pool) -> Iterator[_Trial]:
     if running.memory_fraction:
         usual = settings_of([pool], [running.layouts])[0].fraction if pool.fits else MOST_FRACTION
         roomier = replace(running, memory_fraction=usual)
-        yield _Trial("memory_fraction", "Give the cache more of the memory.", roomier)
+        yield _Trial("memory_fraction", "Give the KV cache more of the memory.", roomier)
     if now.kv_dtype == "bf16":
-        text = "Keep the cache in FP8. Check your answers' quality."
+        text = "Keep the KV cache in FP8. Check your answers' quality."
         yield _Trial("kv", text, running.changed(kv_dtype="fp8"))
     if now.weight_dtype == "bf16":
         narrow = running.changed(weight_dtype="fp8")
@@ -119,16 +120,15 @@ def _ideas(running: Running, pool: Pool) -> Iterator[_Trial]:
                 "weights", "Serve FP8 weights. Check your answers' quality.", narrow, change
             )
     for chunk in CHUNKS if now.role == "both" else ():
-        text = "Change the tokens of a step, which also moves the first token."
+        text = "Change the prefill chunk size, which also changes the TTFT."
         yield _Trial("chunk", text, running.changed(chunk_tokens=chunk))
     if model.can_draft and not now.draft_tokens and now.role == "both":
-        text = "Draft tokens. What it gains depends on your traffic."
+        text = "Turn speculative decoding on. The gain depends on your traffic."
         yield _Trial("drafts", text, running.changed(draft_tokens=_DRAFT_TOKENS))
     for stage in (n for n in (1, 2, 4, 8, 16, 32) if pool.gpus % n == 0):
-        ways = [
-            (stage, 1, 1),
-            *([(stage, 1, stage), (1, stage, stage)] * bool(model.expert_layers)),
-        ]
+        ways = [(stage, 1, 1)]
+        if model.expert_layers:
+            ways += [(stage, 1, stage), (1, stage, stage)]
         for tp, dp, ep in dict.fromkeys(ways):
             other = running.changed(tp=tp, dp=dp, ep=ep, pp=1, overlap="none", redundant_experts=0)
             yield _Trial("layout", f"Run each replica as {other.deployment.ways}.", other)

@@ -38,30 +38,30 @@ _WAYS = {"tensor": "-tp", "data": "-dp", "pipeline": "-pp"}
 
 
 def servers(documents: Sequence[Object]) -> Iterator[Found]:
-    objects = [as_table(own) for top in documents for own in as_list(top.get("items")) or [top]]
-    names = {(str(own.get("kind")), str(inside(own, "metadata", "name"))) for own in objects}
+    objects = [as_table(obj) for top in documents for obj in as_list(top.get("items")) or [top]]
+    names = {(str(obj.get("kind")), str(inside(obj, "metadata", "name"))) for obj in objects}
     maps = {
-        str(inside(own, "metadata", "name")): as_table(own.get("data"))
-        for own in objects
-        if own.get("kind") == "ConfigMap"
+        str(inside(obj, "metadata", "name")): as_table(obj.get("data"))
+        for obj in objects
+        if obj.get("kind") == "ConfigMap"
     }
     scaled = {
-        str(inside(own, "spec", "scaleTargetRef", "name"))
-        for own in objects
-        if own.get("kind") in _SCALERS
+        str(inside(obj, "spec", "scaleTargetRef", "name"))
+        for obj in objects
+        if obj.get("kind") in _SCALERS
     }
     found, unread = [], []
-    for own in objects:
-        # What a cluster lists holds each workload again as its ReplicaSet and its pods.
-        owners = as_list(inside(own, "metadata", "ownerReferences"))
+    for obj in objects:
+        # `kubectl get` lists each workload again as its ReplicaSet and its pods.
+        owners = as_list(inside(obj, "metadata", "ownerReferences"))
         if any((str(inside(o, "kind")), str(inside(o, "name"))) in names for o in owners):
             continue
-        place = f"{own.get('kind')} {inside(own, 'metadata', 'name')}"
-        doubts = list(_about_count(own, str(inside(own, "metadata", "name")) in scaled))
-        for server in _of_object(own, maps):
-            role = server.role or _labelled_role(own)
+        place = f"{obj.get('kind')} {inside(obj, 'metadata', 'name')}"
+        doubts = list(_about_count(obj, str(inside(obj, "metadata", "name")) in scaled))
+        for server in _of_object(obj, maps):
+            role = server.role or _labelled_role(obj)
             found.append(replace(server.doubting(*doubts), place=place, role=role))
-        if own.get("kind") not in (*_WORKLOADS, *_OTHERS) and _may_serve(own):
+        if obj.get("kind") not in (*_WORKLOADS, *_OTHERS) and _may_serve(obj):
             unread.append(shortened(place))
     doubts = (
         [f"{listed(unread[:5])} may start a server, but that kind is not read."] if unread else []
@@ -71,30 +71,30 @@ def servers(documents: Sequence[Object]) -> Iterator[Found]:
     yield from (server.doubting(*doubts) for server in found)
 
 
-def _may_serve(own: Object) -> bool:
-    spec = str(own.get("spec"))
+def _may_serve(obj: Object) -> bool:
+    spec = str(obj.get("spec"))
     return "'image':" in spec and bool(_SIGN.search(spec))
 
 
-def _about_count(own: Object, is_scaled: bool) -> Iterator[str]:
-    if is_scaled or inside(own, "spec", "predictor", "maxReplicas"):
+def _about_count(obj: Object, is_scaled: bool) -> Iterator[str]:
+    if is_scaled or inside(obj, "spec", "predictor", "maxReplicas"):
         yield "It may be autoscaled. The manifest's replicas are counted, or give --replicas."
-    is_parallel = own.get("kind") == "Job" and inside(own, "spec", "parallelism")
-    if is_parallel or own.get("kind") == "DaemonSet":
-        yield f"Its {own['kind']} is counted as one replica. Give --replicas."
+    is_parallel = obj.get("kind") == "Job" and inside(obj, "spec", "parallelism")
+    if is_parallel or obj.get("kind") == "DaemonSet":
+        yield f"Its {obj['kind']} is counted as one replica. Give --replicas."
 
 
-def _labelled_role(own: Object) -> Role | None:
-    """In llm-d both pools have the same connector, and only a label tells them apart."""
-    group = inside(own, "spec", "leaderWorkerTemplate")
-    pods = (inside(own, "spec", "template"), *as_table(group).values(), own)
+def _labelled_role(obj: Object) -> Role | None:
+    """The role in a pod's labels. In llm-d both pools have the same connector settings."""
+    group = inside(obj, "spec", "leaderWorkerTemplate")
+    pods = (inside(obj, "spec", "template"), *as_table(group).values(), obj)
     labels = (as_table(inside(pod, "metadata", "labels")) for pod in pods)
     roles = [value for each in labels for key, value in each.items() if str(key).endswith("role")]
     return next((role for role in _PHASES if role in roles), None)
 
 
-def _of_object(own: Object, maps: Mapping[str, Object]) -> Iterator[Found]:
-    kind, spec = own.get("kind"), as_table(own.get("spec"))
+def _of_object(obj: Object, maps: Mapping[str, Object]) -> Iterator[Found]:
+    kind, spec = obj.get("kind"), as_table(obj.get("spec"))
     count = as_count(spec.get("replicas"), 1, "replicas")
     if kind == "Pod":
         yield from _of_pod(spec, 1, 1, maps)
@@ -122,7 +122,7 @@ def _of_object(own: Object, maps: Mapping[str, Object]) -> Iterator[Found]:
 
 
 def _of_dynamo(services: Object, maps: Mapping[str, Object]) -> Iterator[Found]:
-    """Beside prefill workers, the others decode."""
+    """A Dynamo graph's workers. If some are prefill workers, the rest are decode workers."""
     workers = []
     for service in services.values():
         pod = as_table(inside(service, "extraPodSpec"))
@@ -131,7 +131,7 @@ def _of_dynamo(services: Object, maps: Mapping[str, Object]) -> Iterator[Found]:
             is_named = inside(service, "subComponentType") == "prefill"
             workers.append((found, is_named or found.arguments()[0].has("prefill_worker")))
     for found, prefills in workers:
-        is_split = any(own for _, own in workers)
+        is_split = any(is_prefill for _, is_prefill in workers)
         yield replace(found, role="prefill" if prefills else "decode") if is_split else found
 
 
@@ -146,21 +146,22 @@ def _of_pod(pod: Object, count: int, size: int, maps: Mapping[str, Object]) -> I
 def _of_kserve(
     service: Object, pool: Object, role: Role | None, maps: Mapping[str, Object]
 ) -> Iterator[Found]:
-    """Its presets run `vllm serve` on the model, and pass the flags through `eval`."""
+    """An LLMInferenceService's pool. Presets run `vllm serve`, and pass flags through `eval`."""
     pod, ways = as_table(pool.get("template")), as_table(pool.get("parallelism"))
-    containers = [as_table(own) for own in as_list(pod.get("containers"))]
-    main = next((own for own in containers if own.get("name") == "main"), {})
+    containers = [as_table(container) for container in as_list(pod.get("containers"))]
+    main = next((container for container in containers if container.get("name") == "main"), {})
     count, variables = as_count(pool.get("replicas"), 1, "replicas"), _variables(main, 1, maps)
     first = [_checkpoint(inside(service, "model", "uri"))]
     for key, flag in _WAYS.items():
         if ways.get(key) and (key == "tensor" or "worker" in pool):
             first += [flag, str(as_count(ways[key], 1, key))]
-    first += ["-ep"] * bool(ways.get("expert") and "worker" in pool)
+    if ways.get("expert") and "worker" in pool:
+        first.append("-ep")
     flags = [variables.get("VLLM_ADDITIONAL_ARGS", ""), *_filled(main.get("args"), variables)]
     found = list(_of_pod(pod, count, 1, maps)) if main.get("command") else []
-    for own in found or in_script(" ".join(["vllm serve", *flags]), variables):
-        own = replace(own, words=[*first, *own.words], role=role)
-        yield replace(_placed(own, pod, main, count, 1, maps), gpus=0)
+    for server in found or in_script(" ".join(["vllm serve", *flags]), variables):
+        server = replace(server, words=[*first, *server.words], role=role)
+        yield replace(_placed(server, pod, main, count, 1, maps), gpus=0)
 
 
 def _of_predictor(predictor: Object, maps: Mapping[str, Object]) -> Iterator[Found]:
@@ -178,14 +179,16 @@ def _checkpoint(uri: object) -> str:
 
 def _variables(container: Object, size: int, maps: Mapping[str, Object]) -> dict[str, str]:
     variables = {"LWS_GROUP_SIZE": str(size), "LWS_WORKER_INDEX": "0"}
-    for own in as_list(container.get("envFrom")):
-        given = maps.get(str(inside(own, "configMapRef", "name")), {})
+    for entry in as_list(container.get("envFrom")):
+        given = maps.get(str(inside(entry, "configMapRef", "name")), {})
         variables |= {str(name): value for name, value in given.items() if isinstance(value, str)}
-    for own in as_list(container.get("env")):
-        key = as_table(inside(own, "valueFrom", "configMapKeyRef"))
-        value = inside(own, "value") or maps.get(str(key.get("name")), {}).get(str(key.get("key")))
+    for entry in as_list(container.get("env")):
+        key = as_table(inside(entry, "valueFrom", "configMapKeyRef"))
+        value = inside(entry, "value") or maps.get(str(key.get("name")), {}).get(
+            str(key.get("key"))
+        )
         if isinstance(value, str | int | float):
-            variables[str(inside(own, "name"))] = _filled([value], variables)[0][:100_000]
+            variables[str(inside(entry, "name"))] = _filled([value], variables)[0][:100_000]
     return variables
 
 
@@ -219,11 +222,15 @@ def _placed(
             found = found.doubting(
                 f"It asks for {shortened(resource)}, which is taken for a whole GPU."
             )
-    mounted = (str(inside(own, "configMap", "name")) for own in as_list(pod.get("volumes")))
-    files = {str(name): str(text) for own in mounted for name, text in maps.get(own, {}).items()}
+    mounted = (str(inside(volume, "configMap", "name")) for volume in as_list(pod.get("volumes")))
+    files = {
+        str(name): str(text)
+        for config_map in mounted
+        for name, text in maps.get(config_map, {}).items()
+    }
     asked = (
-        inside(container, "resources", kind, name)
-        for kind in ("limits", "requests")
+        inside(container, "resources", section, name)
+        for section in ("limits", "requests")
         for name in _GPUS
     )
     return replace(

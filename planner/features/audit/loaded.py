@@ -20,11 +20,11 @@ from planner.spec.question import Offer, Question
 from planner.spec.units import HOURS_A_MONTH
 
 UNNOTICED_TTFT = 1.0
-"""Seconds. Today's TTFT is kept only where it is longer."""
+"""Seconds. Advice must keep today's TTFT, or this if it is longer."""
 
 
 class Demand(NamedTuple):
-    """That of a whole service. `ttft` is the one asked for or observed, in seconds."""
+    """A whole service's demand. `ttft` is the SLO or the observed one, in seconds."""
 
     rate: float | None = None
     users: int | None = None
@@ -54,7 +54,7 @@ class Loaded:
         return self.capped_at(MAX_BATCH)
 
     def capped_at(self, batch: int) -> "Loaded":
-        """`pool` keeps today's figures."""
+        """A copy with another maximum batch. Its `pool` keeps today's figures."""
         return replace(self, running=self.running.changed(batch=batch))
 
     @property
@@ -62,12 +62,12 @@ class Loaded:
         return self.demand.is_known and not self._batch_on(self.curve, self.pool.replicas)
 
     def speed_on(self, replicas: int) -> float | None:
-        """What users get at the demand. None if there is none, or so many cannot carry it."""
+        """The speed per user at the demand. None with no demand, or if `replicas` are too few."""
         batch = self._batch_on(self.curve, replicas)
         return self.curve.speed(batch) if batch else None
 
     def ttft_on(self, replicas: int) -> float:
-        """In seconds, with the queue. It is endless where so many cannot carry the demand."""
+        """The TTFT in seconds, with queueing. Infinite if `replicas` cannot serve the demand."""
         if not (batch := self._batch_on(self.curve, replicas)):
             return math.inf
         return self.curve.ttft(batch, replicas / self.pool.share, self.demand.rate or 0)
@@ -75,11 +75,11 @@ class Loaded:
     def replicas_at(
         self, speed: float, changed: Running | None = None, *, is_slo: bool = False
     ) -> int | None:
-        """The fewest that carry the demand at `speed`; None if no number does. With no demand,
-        the fewest that carry what the pool does now.
+        """The fewest replicas that serve the demand at `speed`, or None if no number does.
 
-        What is given back must leave the TTFT and the headroom. An SLO holds within the headroom
-        too. Today's speed is that at today's load, and need not. What is enough today stays so.
+        With no demand, match the pool's present throughput. Replicas are removed only while the
+        TTFT and the headroom hold. A speed SLO must hold within the headroom too, but today's speed
+        need not. A count that serves today's load is never raised.
         """
         curve = changed.curve(self.question, self.timing) if changed else self.curve
         present, (rate, batch) = self.pool.gpus // curve.size, curve.most_at(speed)
@@ -88,7 +88,7 @@ class Loaded:
         if not self.demand.is_known:
             return _whole(self.curve.most_at(speed)[0] * self.pool.replicas / rate) or present
         if self.demand.users:
-            # The users' pace is decode's, and says nothing of what prefill could spare.
+            # A count of users sets decode's load, and says nothing of how busy prefill is.
             needed = self.demand.users * self.pool.share / (curve.dp * batch)
             return present if self.pool.role == "prefill" else _whole(needed)
         needed = (self.demand.rate or 0) * self.pool.share / rate
@@ -101,7 +101,7 @@ class Loaded:
         return fewer.start + bisect_left(fewer, True, key=lambda n: self._holds_up(curve, n))
 
     def _holds_up(self, curve: Curve, replicas: int) -> bool:
-        """Whether the TTFT and the links do, at the batch that a plan would size for."""
+        """Whether the TTFT and the link load stay within their limits, with the headroom."""
         targets = self.question.service.targets
         if not (batch := self._batch_on(curve, replicas * (1 - targets.headroom))):
             return False
@@ -110,7 +110,7 @@ class Loaded:
         return ttft <= limit and curve.link_load(batch) <= targets.link_load
 
     def _batch_on(self, curve: Curve, replicas: float) -> int:
-        """The mean batch at the demand, rounded up; or 0."""
+        """The mean batch at the demand, rounded up; 0 if it is unknown or cannot be served."""
         if not self.demand.is_known:
             return 0
         held = curve.rates if self.demand.rate else curve.batches * curve.dp
@@ -124,11 +124,13 @@ class Loaded:
 
 
 def saving(changes: Sequence[tuple[Loaded, int, int]]) -> float | None:
-    """Dollars a month, if each pool goes from so many GPUs to so many. Only a whole machine can
-    be given back. None where there is no price, or nothing is saved."""
+    """Dollars saved a month, given each pool with its GPU counts before and after.
+
+    Only whole machines can be released. None if there is no price, or nothing is saved.
+    """
     saved = 0.0
-    for key, offer in {own.pool.gpu_key: own.offer for own, _, _ in changes}.items():
-        counts = [(now, then) for own, now, then in changes if own.pool.gpu_key == key]
+    for key, offer in {loaded.pool.gpu_key: loaded.offer for loaded, _, _ in changes}.items():
+        counts = [(now, then) for loaded, now, then in changes if loaded.pool.gpu_key == key]
         now, then = map(sum, zip(*counts, strict=True))
         if offer.price:
             saved += min(_rent(offer, now) - _rent(offer, then), offer.price * (now - then))

@@ -1,4 +1,4 @@
-"""An engine's Prometheus page, or what happened between two of them."""
+"""Reduce an engine's Prometheus metrics, or their change between two scrapes, to `Observed`."""
 
 import math
 import os
@@ -44,10 +44,13 @@ def observe(
     *,
     receives: bool = False,
 ) -> tuple[Observed, list[str]]:
-    """With notes on how it was read. `receives` is whether the source's server may be sent the
-    KV cache of its prompts."""
+    """Read the metrics pages, and return the observation with notes on how it was read.
+
+    `receives` is True if the server may get its prompts' KV cache by KV transfer.
+    """
     names = [os.fspath(source) for source in sources]
-    names *= 2 if interval and len(names) == 1 and is_url(names[0]) else 1
+    if interval and len(names) == 1 and is_url(names[0]):
+        names *= 2
     if len(names) > 2:
         raise InputError("takes one page, or two of the same server.", option="metrics")
     if (len(names) == 2) != bool(interval):
@@ -77,12 +80,12 @@ def _wait(seconds: float, progress: Progress | None) -> None:
 
 
 def _between(first: Page, second: Page) -> Page:
-    """Sums become their growth. Gauges are the later page's."""
+    """The change between two pages: counters give their growth, and gauges their later value."""
     grown: Page = defaultdict(dict)
     had, has = ({*filter(_OF_EVERY_REQUEST.fullmatch, page)} for page in (first, second))
     # A series that is lost would seem to have grown from 0.
     if had != has and all(
-        any(any(page[n].values()) for n in own) for page, own in ((first, had), (second, has))
+        any(any(page[n].values()) for n in names) for page, names in ((first, had), (second, has))
     ):
         raise InputError(
             f"only one page has {min(had ^ has)}, so one may be cut off. Take two again."
@@ -105,7 +108,7 @@ def _between(first: Page, second: Page) -> Page:
 
 
 class _Series:
-    """Of names that say the same, the first that the page has is read."""
+    """A page's series. Given several names for one metric, the first that is present is read."""
 
     def __init__(self, page: Page) -> None:
         self._page = page
@@ -131,7 +134,7 @@ class _Series:
         return []
 
     def notes(self) -> Iterator[str]:
-        """On those that were read."""
+        """Notes on the series that were read."""
         if self._unusable:
             yield f"Left out as NaN, infinite or negative: {_some(self._unusable)}."
         if labels := self._splitting - {*_ADDED}:
@@ -152,12 +155,14 @@ class _Series:
 
 
 def _once_each(rows: Iterable[tuple[Mapping[str, str], float]]) -> list[float]:
-    """The TP and PP ranks of a DP rank all report the same requests."""
+    """Keep one value per DP rank: its TP and PP ranks all report the same requests."""
     firsts: dict[object, float] = {}
     for labels, value in sorted(
         rows, key=lambda row: [row[0].get(r, "").zfill(9) for r in _REPEATING]
     ):
-        firsts.setdefault(tuple(own for own in labels.items() if own[0] not in _REPEATING), value)
+        firsts.setdefault(
+            tuple(pair for pair in labels.items() if pair[0] not in _REPEATING), value
+        )
     return list(firsts.values())
 
 
@@ -167,8 +172,9 @@ def _over(amount: float | None, count: float | None) -> float | None:
 
 def _some(names: Iterable[str]) -> str:
     first = [shortened(without_logins(name)) for name in sorted(names)]
-    more = len(first) - _MOST_SHOWN
-    return listed(first[:_MOST_SHOWN] + [f"{more:,} more"] * (more > 0))
+    if len(first) > _MOST_SHOWN:
+        first[_MOST_SHOWN:] = [f"{len(first) - _MOST_SHOWN:,} more"]
+    return listed(first)
 
 
 def _busiest(page: Page, label: str, notes: list[str]) -> tuple[str | None, Page]:
@@ -176,10 +182,12 @@ def _busiest(page: Page, label: str, notes: list[str]) -> tuple[str | None, Page
     parts: dict[str, Page] = defaultdict(lambda: defaultdict(dict))
     for name, rows in page.items():
         for key, value in rows.items():
-            if own := dict(key).get(label):
-                parts[own][name][key] = value
+            if label_value := dict(key).get(label):
+                parts[label_value][name][key] = value
     best = max(
-        sorted(parts), key=lambda own: _Series(parts[own]).total(*_FINISHED) or 0, default=None
+        sorted(parts),
+        key=lambda label_value: _Series(parts[label_value]).total(*_FINISHED) or 0,
+        default=None,
     )
     if len(parts) > 1:
         busiest = _some([best or ""])
@@ -217,7 +225,7 @@ def _observed(
     per_step = "inter_token_latency_seconds", "time_per_output_token_seconds"
     tpot = series.mean("request_time_per_output_token_seconds")
     if tpot is None and drafts and generated:
-        # vLLM times each step, which with drafts yields several tokens.
+        # vLLM times each step, which yields several tokens with speculative decoding.
         later = generated - (series.total(f"{first_tokens}_count") or 0)
         tpot = _over(series.total(*(f"{name}_sum" for name in per_step)), max(later, 0))
     accepted = _over(series.total("spec_decode_num_accepted_tokens_total"), drafts)
@@ -260,23 +268,25 @@ def _ms(seconds: float | None) -> float | None:
 
 
 def _uptime(page: Page) -> float | None:
-    """SGLang's scheduler accounts for all of its time, on each rank."""
+    """Seconds since start-up, from SGLang's scheduler, which accounts for all of its time."""
     ranks: dict[Labels, float] = defaultdict(float)
     for key, value in page.get("scheduler_stage_seconds_total", {}).items():
-        ranks[tuple(own for own in key if own[0].endswith("_rank"))] += value
-    return max((own for own in ranks.values() if own > 0), default=None)
+        ranks[tuple(pair for pair in key if pair[0].endswith("_rank"))] += value
+    return max((total for total in ranks.values() if total > 0), default=None)
 
 
 def _has_received(page: Page) -> bool:
-    """SGLang labels a decode server's series. In vLLM it is the decode server that pulls."""
+    """True for a decode server: SGLang labels its series, and in vLLM it pulls the KV cache."""
     keys = page.get("num_requests_total", {})
     pulled = page.get("nixl_bytes_transferred_sum", {}).values()
     return any(("engine_type", "decode") in key for key in keys) or any(n > 0 for n in pulled)
 
 
 def _prefix_hits(series: _Series, is_decode: bool) -> tuple[float | None, float | None]:
-    """All of them, and those from outside the GPU. vLLM counts the second kind apart, and on a
-    decode server those are KV transfers."""
+    """The prefix cache hit rate, and the part of it that came from offloaded KV cache.
+
+    vLLM counts external hits separately. On a decode server they are KV transfers, not hits.
+    """
     hits = series.total("prefix_cache_hits_total", "gpu_prefix_cache_hits_total")
     queries = series.total("prefix_cache_queries_total", "gpu_prefix_cache_queries_total")
     prompts = series.total("prompt_tokens_total")

@@ -15,7 +15,11 @@ class _Rows(TypedDict, Generic[Number, Text], total=False):
     gpu: Annotated[Reference | None, ONE_GPU.but(unset="by its node selectors")]
     model: Annotated[
         Reference | None,
-        Option("MODEL", "Where its checkpoint does not say.", complete=(catalogue.models,)),
+        Option(
+            "MODEL",
+            "The model, if the checkpoint's name does not tell.",
+            complete=(catalogue.models,),
+        ),
     ]
     weights: Annotated[Dtype | Text | None, ONE_WEIGHTS.but(section=None, unset="its checkpoint's")]
     replicas: Annotated[
@@ -40,7 +44,7 @@ ASKED = (
     *("max_length", "kv", "role", "price", "prices", "layouts", "headroom", "calibration"),
     "service",
 )
-"""The options of `plan` that it takes too. They override what is observed."""
+"""The options of `plan` that `audit` takes too. They override what is observed."""
 
 
 class AuditOptions(_Rows[Amount | None, str | None], total=False):

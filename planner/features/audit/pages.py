@@ -27,7 +27,7 @@ TIMEOUT = 10.0
 
 Labels = tuple[tuple[str, str], ...]
 Page = dict[str, dict[Labels, float]]
-"""NaN stands for any value that is no amount."""
+"""Values by series name and labels. NaN stands for any negative, huge or invalid value."""
 
 _NAME = re.compile(r"(?:(vllm|sglang|trtllm)[:_])?(.*)", re.DOTALL)
 _SERIES = re.compile(r"[A-Za-z_:][\w:]*+\s*+(\{|(?<=\s)([-+.\d]\S*+|NaN)(\s++\d++)?$)")
@@ -41,7 +41,7 @@ def is_url(name: str) -> bool:
 
 
 def shown(name: str) -> str:
-    """Of an address only the host, since even its path may be a secret."""
+    """A page's name for messages. A URL is cut to its host, since its path may be a secret."""
     return "/".join(without_logins(name).split("/")[:3]) if is_url(name) else without_logins(name)
 
 
@@ -49,12 +49,15 @@ def _fetched(url: str) -> str:
     if "@" in url.partition("://")[2].partition("/")[0]:
         raise InputError("has a password, which is not sent. Save the page, and give the file.")
     try:
-        url += "/metrics" * (not urlsplit(url).path)
+        if not urlsplit(url).path:
+            url += "/metrics"
         with urllib.request.urlopen(url, timeout=TIMEOUT) as reply:
             content: bytes = reply.read(MAX_PAGE_BYTES + 1)
     except urllib.error.HTTPError as error:
-        hint = " SGLang needs --enable-metrics, and TensorRT-LLM's is at /prometheus/metrics."
-        raise InputError(f"answers with status {error.code}.{hint * (error.code == 404)}") from None
+        cause = f"answers with status {error.code}."
+        if error.code == 404:
+            cause += " SGLang needs --enable-metrics, and TensorRT-LLM's is at /prometheus/metrics."
+        raise InputError(cause) from None
     except (OSError, HTTPException, ValueError) as error:
         reason = getattr(error, "reason", error)
         why = (
@@ -67,7 +70,7 @@ def _fetched(url: str) -> str:
 
 
 def read_page(name: str) -> tuple[str, Page, list[str]]:
-    """With its engine, and notes."""
+    """Read a page from a file or a URL, and return its engine, its series and any notes."""
     page: Page = defaultdict(dict)
     engines = set()
     with located(place=shown(name)):
@@ -95,15 +98,18 @@ def read_page(name: str) -> tuple[str, Page, list[str]]:
 
 
 def _amount(value: float) -> float:
-    """Within these bounds, no ratio of two overflows."""
+    """Bound a value so that no ratio of two overflows: 0 if tiny, NaN if negative or huge."""
     return float(value) * (value > 1e-12) if 0 <= value < 1e18 else math.nan
 
 
 def _samples(lines: list[str]) -> Iterator[tuple[int, Sample]]:
-    """Prompts, headers and progress may stand around the series. Among them, they may have
-    cut a value in two."""
+    """Yield each sample with its line number.
+
+    Shell prompts, headers and progress output are skipped before and after the series. Between
+    series they are an error, since they may have cut a value in two.
+    """
     rows = [(at, line) for at, line in enumerate(lines, 1) if line and not line.startswith("#")]
-    series = [i for i, (_, own) in enumerate(rows) if _SERIES.match(own) or _OF_ENGINE.search(own)]
+    series = [i for i, (_, s) in enumerate(rows) if _SERIES.match(s) or _OF_ENGINE.search(s)]
     if rows and not series:
         raise InputError(f"is not a Prometheus page: see its line {rows[0][0]}. {_SAVE}")
     rows = rows[series[0] : series[-1] + 1] if series else []
@@ -114,7 +120,7 @@ def _samples(lines: list[str]) -> Iterator[tuple[int, Sample]]:
     if len(rows) > MAX_SERIES or sum(len(line) for _, line in rows) > MAX_SERIES_CHARACTERS:
         most = f"{MAX_SERIES:,} series, or {MAX_SERIES_CHARACTERS // MIB} MiB of them"
         raise InputError(f"has more than {most}. Give one server's page.")
-    # Line by line, an error has its place, and no name turns on a TYPE line that may be lost.
+    # Parse line by line, so that an error has a line number and no TYPE line is needed.
     for number, line in rows:
         if not (sample := _sample(line)):
             fault = "is cut off" if number == len(lines) else "has a line that is no series"

@@ -1,4 +1,4 @@
-"""Text as it was before a web page or a word processor set it. Lines keep their numbers."""
+"""Undo what a web page or a word processor does to pasted text. Lines keep their numbers."""
 
 import re
 
@@ -12,16 +12,16 @@ _CURLY = {
 
 
 def plain(text: str) -> str:
-    """Without Markdown's fences and unseen characters, and with hyphens before flags."""
+    """Remove Markdown fences and invisible characters, and restore the hyphens before flags."""
     text = _FENCE.sub("", text).translate(_CHARACTERS)
     return _DASH.sub(lambda dash: "--" if dash[1] else "-", text)
 
 
 def straightened(text: str) -> str:
-    """Curly quotes on a line that has straight ones of their kind are meant."""
+    """Straighten curly quotes, except on a line that also has straight ones of that type."""
     for quote, pair in () if text.isascii() else _CURLY.items():
         lines = text.split("\n")
         text = "\n".join(
-            own if quote in own else pair.sub(rf"{quote}\1{quote}", own) for own in lines
+            line if quote in line else pair.sub(rf"{quote}\1{quote}", line) for line in lines
         )
     return text

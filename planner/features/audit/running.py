@@ -1,4 +1,4 @@
-"""The pools that a source's servers make, as the equations see them."""
+"""Group a source's servers into pools, each with its model, GPU and layout."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,7 +46,7 @@ _OF_NODE = ("node_rank", "dp_rank", "headless", "file")
 
 @dataclass(frozen=True)
 class Running:
-    """One pool as its source has it. Its deployment's batch is the cap that the engine is given."""
+    """One pool as it is deployed. `deployment.batch` is the engine's maximum batch."""
 
     arguments: Arguments
     served: Served
@@ -57,7 +57,7 @@ class Running:
     copies: int
     """The replicas that one server runs."""
     idle_gpus: int
-    """Those that a replica asks the cluster for, and does not use."""
+    """The GPUs that a replica requests from the cluster and does not use."""
     gpus_key: str
     memory_fraction: float | None
     max_length: int | None
@@ -81,7 +81,7 @@ class Running:
         return replace(timing, has_graphs=self.has_graphs)
 
     def largest_batch(self, question: Question) -> int:
-        """That which its cap, its cache and its step budget admit; 0 if no request fits."""
+        """The largest batch that the flags, the KV cache and the token budget allow, or 0."""
         load = CacheLoad.of(question.service.workload, self.deployment.cache_split)
         fits = one(budget_of(self.layouts, load, self.memory_fraction).largest_batch())
         steps = one(batch_limit(self.layouts, requests_on(self.layouts, question)))
@@ -100,7 +100,7 @@ class Running:
 
     @property
     def promised_limit(self) -> int | None:
-        """Its flag's. With none, vLLM insists on the model's, and others take what they hold."""
+        """The context limit that must fit: the flag's, or on vLLM the model's by default."""
         insists = self.deployment.engine == "vllm" and not self.arguments.is_auto("max_length")
         return self.max_length or (self.served.model.max_context if insists else None)
 
@@ -126,28 +126,30 @@ class Running:
 
 
 def pools_of(found: Sequence[Found], text: str, given: Parsed, role: str | None) -> list[Running]:
-    """Servers with the same settings are a pool's replicas. A replica is its first node.
+    """Group servers with equal settings into pools, counting a replica by its first node.
 
-    `role` is the user's, which may say that they all run one phase.
+    `role` is --role, which may say that all servers run only prefill or only decode.
     """
     alike: dict[str, list[tuple[Found, Arguments, str | None]]] = {}
-    for own in found:
-        with located(place=own.place):
-            arguments, missing = own.arguments()
+    for server in found:
+        with located(place=server.place):
+            arguments, missing = server.arguments()
         values = {k: v for k, v in arguments.values.items() if k not in _OF_NODE}
-        key = repr((own.engine, sorted(values.items()), own.labels, own.role))
-        alike.setdefault(key, []).append((own, arguments, missing))
+        key = repr((server.engine, sorted(values.items()), server.labels, server.role))
+        alike.setdefault(key, []).append((server, arguments, missing))
     if len(alike) > _MOST_POOLS:
         raise InputError(
             f"has {len(alike):,} different servers, and at most {_MOST_POOLS} are read."
         )
-    leading = [sum(own.count * _leads(args) for own, args, _ in same) for same in alike.values()]
+    leading = [
+        sum(server.count * _leads(args) for server, args, _ in same) for same in alike.values()
+    ]
     pools = []
     for same, count in zip(alike.values(), leading, strict=True):
         if count or not any(leading):
             first, arguments, missing = same[0]
-            first = replace(first, is_otherwise=any(own.is_otherwise for own, _, _ in same))
-            first = first.doubting(*(doubt for own, _, _ in same[1:] for doubt in own.doubts))
+            first = replace(first, is_otherwise=any(server.is_otherwise for server, _, _ in same))
+            first = first.doubting(*(doubt for server, _, _ in same[1:] for doubt in server.doubts))
             with located(place=first.place):
                 pool = _running(first, arguments, missing, count or 1, text, given)
                 if role in ("prefill", "decode") and pool.deployment.role == "both":
@@ -163,6 +165,7 @@ def pools_of(found: Sequence[Found], text: str, given: Parsed, role: str | None)
 
 
 def _leads(arguments: Arguments) -> bool:
+    """True unless the command is for a worker node or a later DP rank of a replica."""
     return not (arguments.has("headless") or arguments.rank("node_rank", "dp_rank"))
 
 
@@ -183,13 +186,14 @@ def _running(
         layouts = Layouts.of(served.model, [gpu], [deployment])
     if refusal := engines.first_refusal(layouts, deployment.role):
         rule = refusal.partition(". ")[0].removesuffix(".")
-        if any(
-            own.broken[0] and "NIC" not in str(own.reason) for own in physical_refusals(layouts)
-        ):
+        # A missing NIC rate is a gap in our data, and does not stop the server.
+        networked = gpu.model_copy(update={"nic_gb_s": gpu.nic_gb_s or 1})
+        physical = physical_refusals(Layouts.of(served.model, [networked], [deployment]))
+        if any(each.broken[0] for each in physical):
             raise InputError(f"cannot start: {rule}.")
         warnings.append(f"The planner would not plan this: {rule}. Its figures are less sure.")
     if layouts.uses_all_to_all[0] and not settings.has_all_to_all:
-        warnings.append("Its flags name no all-to-all, so it may be slower than it is timed.")
+        warnings.append("Its flags name no all-to-all, so it may be slower than predicted.")
     size = int(layouts.size[0]) * settings.copies
     warnings += _doubts(found, arguments, missing, deployment, size)
     replicas = (given["replicas"] or count) * settings.copies
@@ -234,7 +238,7 @@ def _doubts(
     if 0 < found.gpus < size:
         yield f"It needs {size:,} GPUs and asks for {found.gpus:,}, so it may not start."
     if deployment.role == "both" and transfers_kv(arguments):
-        yield "It transfers its cache and has no role. If it runs one phase only, give --role."
+        yield "It has a KV connector but no role. If it only prefills or only decodes, give --role."
 
 
 def transfers_kv(arguments: Arguments) -> bool:
@@ -250,7 +254,7 @@ def _deployment(
         "role": found.role or settings.role,
         "batch": max(settings.batch, 1),
         "chunk_tokens": max(settings.chunk_tokens, _LEAST_CHUNK),
-        "redundant_experts": settings.redundant_experts * (settings.ep > 1),
+        "redundant_experts": settings.redundant_experts if settings.ep > 1 else 0,
         "cache_split": "fitted" if arguments.has("fitted_pools") else "default",
         "kv_dtype": arguments.kv_dtype(),
     }
@@ -264,7 +268,7 @@ def _deployment(
 def _with_draft(
     served: Served, settings: Settings, arguments: Arguments, warnings: list[str]
 ) -> tuple[Served, Settings]:
-    """Drafts that cannot be timed are left out of the figures."""
+    """Apply speculative decoding. A method that cannot be modelled is left out, with a warning."""
     model = as_served(served.model, None, arguments.has("text_only") and served.model.multimodal)
     method, source = (arguments.text("draft_method") or "").casefold(), arguments.text("draft")
     is_timed = settings.draft_tokens <= MAX_DRAFT_TOKENS
@@ -280,9 +284,7 @@ def _with_draft(
         )
         model = model.model_copy(update={"draft": None}) if model.eagle else model
     if not is_timed:
-        warnings.append(
-            "Its drafts are of a kind or a shape that is not known, and are not counted."
-        )
+        warnings.append("Its method of speculative decoding is not modelled, and is not counted.")
         settings = replace(settings, draft_tokens=0)
     return served._replace(model=model), settings
 
@@ -308,4 +310,4 @@ def _selected(labels: Mapping[str, str]) -> Iterator[str]:
     for cloud in catalogue.clouds().values():
         if cloud.kubernetes and (node_type := labels.get(cloud.kubernetes.node_label)):
             sold = cloud.instances.items()
-            yield from (own.gpu for name, own in sold if node_type == (own.node_type or name))
+            yield from (offer.gpu for name, offer in sold if node_type == (offer.node_type or name))

@@ -38,7 +38,7 @@ def _is_ours(content: Mapping[str, Any]) -> bool:
             return (
                 content.keys() <= _TABLES
                 and _ALWAYS <= service.keys() <= _SERVICE
-                and all(isinstance(own, dict) and own.keys() <= {"price"} for own in gpus.values())
+                and all(isinstance(gpu, dict) and gpu.keys() <= {"price"} for gpu in gpus.values())
             )
     return False
 
@@ -49,7 +49,7 @@ def write_scenario(
     refuse_other_file(out)
     content: dict[str, Any] = {"service": [_service(lead, question, traffic)]}
     settings = {"headroom": question.service.targets.headroom, "layouts": question.layouts}
-    content |= {key: own for key, own in settings.items() if own != SETTINGS[key].default}
+    content |= {key: value for key, value in settings.items() if value != SETTINGS[key].default}
     if traffic.keys() & {"price", "prices"} or any(map(_is_named_only, question.offers)):
         content["gpu"] = {
             _gpu_key(offer.gpu.name, lead): {"price": offer.price} if offer.price else {}
@@ -86,6 +86,7 @@ def _service(lead: Running, question: Question, traffic: Mapping[str, Any]) -> d
 
 
 def _is_named_only(offer: Offer) -> bool:
+    """True for a GPU that a scenario considers only if it names it."""
     gpu = offer.gpu
     return (
         offer.price is None or gpu.consumer or gpu.retired or gpu != catalogue.gpus().get(gpu.name)

@@ -20,31 +20,31 @@ class Service(NamedTuple):
     running: list[Running]
 
     def questions(self, options: Mapping[str, Any]) -> list[Question]:
-        """The service's own, and then each pool's."""
-        roles = {own.deployment.role for own in self.running}
+        """The whole service's question, followed by one for each pool."""
+        roles = {pool.deployment.role for pool in self.running}
         role = "split" if {"prefill", "decode"} <= roles else min(roles)
-        asked = {**options, "role": role, "gpu": [own.gpu_reference for own in self.running]}
+        asked = {**options, "role": role, "gpu": [pool.gpu_reference for pool in self.running]}
         asked |= dict.fromkeys(["users", "rate", "max_length"]) | within_limit(
             options, self.running[-1]
         )
         if self.running[0].arguments.has("no_prefix_cache"):
             asked["prefix_hit"] = None
-        most = max(own.deployment.draft_tokens for own in self.running)
+        most = max(pool.deployment.draft_tokens for pool in self.running)
         asked |= {"draft_tokens": most, "accepted": (most and at_most(options, most + 1)) or None}
         whole = self.running[-1].question(asked)
         service = whole.service.model_copy(update={"name": self.name})
         whole = whole.model_copy(update={"service": service})
-        each = (whole.model_copy(update={"model": own.served.model}) for own in self.running)
+        each = (whole.model_copy(update={"model": pool.served.model}) for pool in self.running)
         return [
             whole,
-            *(q.of_pool(own.deployment.role) for q, own in zip(each, self.running, strict=True)),
+            *(q.of_pool(pool.deployment.role) for q, pool in zip(each, self.running, strict=True)),
         ]
 
     def pools(self, questions: Sequence[Question], timing: Datasheet) -> tuple[Pool, ...]:
-        """Each at its full batch. Pools of one role share the requests by their capacity."""
+        """Each pool at its full batch. Pools of one role share the requests by capacity."""
         pools = [
-            own.pool(question, timing, own.largest_batch(question))
-            for own, question in zip(self.running, questions, strict=True)
+            running.pool(question, timing, running.largest_batch(question))
+            for running, question in zip(self.running, questions, strict=True)
         ]
         alike = ([other for other in pools if other.role == pool.role] for pool in pools)
         shares = (
@@ -57,24 +57,23 @@ class Service(NamedTuple):
 
 def services_of(pools: Sequence[Running], wanted: object) -> list[Service]:
     alike: dict[tuple[object, ...], list[Running]] = {}
-    for own in sorted(pools, key=lambda own: own.deployment.role != "prefill"):
-        served, alias = own.served, own.arguments.values.get("alias")
-        key = served.model.name, served.checkpoint, str(alias), own.deployment.role == "both"
-        alike.setdefault(key, []).append(own)
+    for pool in sorted(pools, key=lambda pool: pool.deployment.role != "prefill"):
+        served, alias = pool.served, pool.arguments.values.get("alias")
+        key = served.model.name, served.checkpoint, str(alias), pool.deployment.role == "both"
+        alike.setdefault(key, []).append(pool)
     services: dict[str, Service] = {}
     for same in alike.values():
         stem = same[0].served.model.name
-        name = next(
-            n for i in range(len(alike)) if (n := stem + f"-{i + 1}" * bool(i)) not in services
-        )
+        names = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(alike) + 1))
+        name = next(name for name in names if name not in services)
         services[name] = Service(name, same)
     if wanted is not None and wanted not in services:
         raise InputError(unknown("service", wanted, services), option="service")
-    return [own for own in services.values() if wanted in (None, own.name)]
+    return [service for service in services.values() if wanted in (None, service.name)]
 
 
 def within_limit(options: Mapping[str, Any], pool: Running) -> dict[str, int]:
-    """The default lengths shrink to a server's context limit."""
+    """Input and output lengths that fit the server's context limit, if the defaults do not."""
     limit = min(pool.max_length or pool.served.model.max_context, pool.served.model.max_context)
     if limit >= DEFAULT_INPUT + DEFAULT_OUTPUT or options.get("input") or options.get("output"):
         return {}
@@ -82,5 +81,6 @@ def within_limit(options: Mapping[str, Any], pool: Running) -> dict[str, int]:
 
 
 def at_most(options: Mapping[str, Any], tokens: int) -> float | None:
+    """The acceptance length of --accepted, limited to `tokens`."""
     accepted: float | None = PLAN["accepted"].parse("accepted", options.get("accepted"))
     return accepted and min(accepted, tokens)

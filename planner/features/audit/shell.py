@@ -1,4 +1,4 @@
-"""The commands of a shell script, and the files that it writes. Nothing is run.
+"""Read the commands of a shell script, and the files that it writes, without running it.
 
 Every branch of an `if` or a `case` counts, and so does each function's body, once.
 """
@@ -48,7 +48,7 @@ _AS_PASTED = (
 
 @dataclass
 class Budget:
-    """Shared by a script and those that it passes to other shells."""
+    """A limit on expanded words, shared by a script and those that it passes to other shells."""
 
     words: int = 0
 
@@ -63,7 +63,7 @@ class Script:
     variables: dict[str, list[str]]
     budget: Budget
     commands: list[tuple[int, list[str]]] = field(default_factory=list)
-    """Each with its line."""
+    """Each command's line number and words."""
     otherwise: set[int] = field(default_factory=set)
     """The lines of `else` branches."""
     files: dict[str, str] = field(default_factory=dict)
@@ -93,7 +93,7 @@ def parse(text: str, environment: Mapping[str, str], budget: Budget) -> Script:
 def _first_error(node: Node) -> int | None:
     if not node.has_error:
         return None
-    while child := next((own for own in node.children if own.has_error), None):
+    while child := next((part for part in node.children if part.has_error), None):
         node = child
     return node.start_point.row + 1
 
@@ -118,7 +118,7 @@ def _walk(node: Node, script: Script) -> None:
                 _walk(node.children[-1], script)
         case "case_item":
             # A branch for several numbers is run by each of those nodes.
-            numbers = [own for own in node.children_by_field_name("value") if own.type == "number"]
+            numbers = [n for n in node.children_by_field_name("value") if n.type == "number"]
             for _ in numbers or [node]:
                 for child in node.named_children[len(numbers) :]:
                     _walk(child, script)
@@ -136,8 +136,8 @@ def _assign(node: Node, script: Script) -> None:
     if value and value.type == "array":
         script.variables[name] = before + _all(value.named_children, script)
     else:
-        own = " ".join(_words(value, script, splits=False)) if value else ""
-        script.variables[name] = ["".join([*before, own])[:_LONGEST_WORD]]
+        text = " ".join(_words(value, script, splits=False)) if value else ""
+        script.variables[name] = ["".join([*before, text])[:_LONGEST_WORD]]
 
 
 def _command(node: Node, script: Script) -> None:
@@ -218,7 +218,7 @@ def _leaves(substitution: Node) -> Iterator[Node]:
 
 
 def _quoted(node: Node, script: Script) -> str:
-    """Its text, with what it expands in place."""
+    """The text of a quoted string or a here-document, with its variables expanded."""
     source, at, pieces = node.text or b"", 0, []
 
     def plain(end: int) -> str:
@@ -248,7 +248,7 @@ def _variable(node: Node, script: Script) -> list[str]:
 
 
 def _counted(ends: list[str]) -> list[str]:
-    """As `seq` and braces count."""
+    """Expand the arguments of `seq`, or of a brace range such as {0..3}."""
     if not (1 <= len(ends) <= 3 and all(re.fullmatch(r"[0-9]{1,6}", end) for end in ends)):
         return [_UNKNOWN]
     first, last = int(ends[0]) if ends[1:] else 1, int(ends[-1])

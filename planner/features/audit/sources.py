@@ -35,7 +35,7 @@ _NONE = (
 
 
 def servers_in(source: Reference) -> tuple[list[Found], str]:
-    """With the source's text. A source that is no file may hold secrets, and is never named."""
+    """Return the servers and the source's text. Errors never quote a command: it may hold a key."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a command or a path, not a {type(source).__name__}.")
     text = os.fspath(source)
@@ -54,23 +54,25 @@ def servers_in(source: Reference) -> tuple[list[Found], str]:
         if len(found) > MAX_COMMANDS:
             raise InputError(f"has more than {MAX_COMMANDS:,} commands that start a server.")
         found = _started(found)
-    return [replace(own, place=f"{place}, {own.place}", folder=folder) for own in found], text
+    return [
+        replace(server, place=f"{place}, {server.place}", folder=folder) for server in found
+    ], text
 
 
 def _started(found: list[Found]) -> list[Found]:
-    if not (stopped := [shortened(own.place) for own in found if not own.count]):
+    if not (stopped := [shortened(server.place) for server in found if not server.count]):
         return found
     doubt = f"0 replicas are asked for by {listed(stopped[:5])}"
     if len(stopped) == len(found):
         raise InputError(f"starts no server: {doubt}.")
-    return [own.doubting(f"{doubt}, so that is left out.") for own in found if own.count]
+    return [server.doubting(f"{doubt}, so that is left out.") for server in found if server.count]
 
 
 def _servers(text: str, folder: Path) -> Iterator[Found]:
     if not _YAML.search(text) or text.startswith("#!"):
         yield from in_script(straightened(text), {})
         return
-    documents = [own for own in _documents(_AROUND_YAML.sub("", text)) if isinstance(own, Mapping)]
+    documents = [doc for doc in _documents(_AROUND_YAML.sub("", text)) if isinstance(doc, Mapping)]
     for document in documents:
         yield from compose.servers(document, folder)
         yield from _launched(document)
@@ -78,7 +80,7 @@ def _servers(text: str, folder: Path) -> Iterator[Found]:
 
 
 def _documents(text: str) -> list[object]:
-    # Curly quotes may be prose, which straight ones would make invalid.
+    # Curly quotes may be in prose, where straight ones would make the YAML invalid.
     if (straight := straightened(text)) != text:
         with suppress(InputError):
             return load_yaml(straight)
@@ -91,7 +93,7 @@ def _documents(text: str) -> list[object]:
 
 
 def _launched(launch: Mapping[str, object]) -> Iterator[Found]:
-    """The JSON of `planner launch`."""
+    """The servers in the output of `planner launch --json`."""
     commands = launch.get("commands")
     for number, command in enumerate(commands if isinstance(commands, list) else ()):
         if isinstance(command, Mapping):

@@ -18,7 +18,7 @@ DEMANDS = frozenset({"rate", "users"})
 def traffic_of(
     observed: Observed | None, pools: Sequence[Running], asked: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The page is one server's, and the others are taken to be as busy."""
+    """The traffic options. The page is one server's, and the others are assumed to be as busy."""
     if observed is None:
         return dict(asked)
     lead, servers, longest = pools[-1], _servers(pools), pools[-1].served.model.max_context
@@ -49,14 +49,14 @@ def demand_of(traffic: Mapping[str, Any]) -> Demand:
 
 
 def at_once(observed: Observed, pools: Sequence[Running], asked: Mapping[str, Any]) -> float | None:
-    """The mean requests of one server. The user's demand stands in where the page has none."""
+    """One server's mean concurrency, from the page's rate or else from --rate or --users."""
     demand, servers = demand_of(asked), _servers(pools)
     rate = observed.rate or (demand.rate or 0) / servers
     return comparing.concurrency(observed, rate) or (demand.users or 0) / servers or None
 
 
 def unfit(observed: Observed, lead: Running, asked: Mapping[str, Any]) -> str | None:
-    """Why no deployment should be sized on the page, if none should."""
+    """Why the metrics page cannot be used to size a deployment, or None if it can."""
     if observed.engine != lead.deployment.engine:
         return f"the page is of {observed.engine}, and the source starts {lead.deployment.engine}."
     if not (observed.arrival_rate or asked.keys() & DEMANDS):
@@ -77,6 +77,6 @@ def page_notes(observed: Observed, lead: Running) -> Iterator[str]:
 
 
 def _servers(pools: Sequence[Running]) -> int:
-    """Those like the page's."""
+    """How many servers have the role of the one that the page is from."""
     role = pools[-1].deployment.role
-    return sum(own.replicas // own.copies for own in pools if own.deployment.role == role)
+    return sum(pool.replicas // pool.copies for pool in pools if pool.deployment.role == role)

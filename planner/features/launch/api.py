@@ -1,4 +1,4 @@
-"""`launch`."""
+"""`planner.launch`: plan or load a plan, resolve its checkpoints, and write its commands."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -52,30 +52,27 @@ def launch(
     refuse_login(str(options.get("draft") or ""), "draft")
     if isinstance(source, Plan) or _is_saved(source):
         max_length = options.pop("max_length", None)
-        for name in (
-            name
-            for name, value in {**options, "maximize": maximize, "percentile": percentile}.items()
-            if value is not None
-        ):
+        given = {**options, "maximize": maximize, "percentile": percentile}
+        if name := next((name for name, value in given.items() if value is not None), None):
             raise InputError("cannot change a plan that is already made. Plan anew.", option=name)
         plan = source if isinstance(source, Plan) else load_plan(source)
         with in_plan(source):
-            plan, said = limited_to(plan, max_length), []
+            plan, notes = limited_to(plan, max_length), []
     else:
         amended = partial(_for_checkpoints, checkpoint)
         plan = source = plan_for(source, options, maximize, percentile, amended=amended)
-        said = list(filter(must_be_said, plan.assumptions))
+        notes = list(filter(must_be_said, plan.assumptions))
     if not plan.pools:
         out_of_time = plan.status == "unknown"
         fallback = "the solver ran out of time." if out_of_time else "the plan has no pools."
         return Launch(plan=plan, reason=plan.reason or fallback)
     checkpoints = _by_service(checkpoint, plan)
     with in_plan(source):
-        return launch_as(target, plan, checkpoints, said)
+        return launch_as(target, plan, checkpoints, notes)
 
 
 def _is_saved(source: Reference) -> bool:
-    """A JSON file other than a model's config, a pipe, or any file that holds pools."""
+    """True for a saved plan: a pipe, JSON that is no model config, or any file with "pools"."""
     path = user_path(source)
     # A pipe can be read only once.
     if os.path.exists(path) and path.is_fifo():  # noqa: PTH110 (pathlib raises on a long name)
@@ -92,7 +89,7 @@ def _is_saved(source: Reference) -> bool:
 def _for_checkpoints(
     given: Checkpoints | None, questions: tuple[Question, ...]
 ) -> tuple[Question, ...]:
-    """A checkpoint that is given has the plan's dtype already."""
+    """Plan with each given checkpoint, which is loaded as it is and not quantised."""
     by_service = dict(_pairs(given, [question.service.name for question in questions]))
     return tuple(
         question.model_copy(update={"model": with_checkpoint(question.model, checkpoint)})
@@ -104,7 +101,7 @@ def _for_checkpoints(
 
 
 def _by_service(given: Checkpoints | None, plan: Plan) -> dict[str, str]:
-    """A checkpoint with no service's name is for all of them, if their weights are the same."""
+    """Each service's checkpoint. One that names no service is for all, if they share weights."""
     titles = {service.name: service.model_title for service in plan.services}
     weights: dict[str, set[tuple[str | None, ...]]] = {}
     for pool in plan.pools:
@@ -138,7 +135,7 @@ def _pairs(given: Checkpoints | None, services: Collection[str]) -> list[tuple[s
     for name, checkpoint in pairs:
         refuse_login(checkpoint, "checkpoint")
         if name is not None and name not in services:
-            # The = may be a password's or a query's.
+            # The "=" may be part of a URL's password or query.
             refuse_login(f"{name}={checkpoint}", "checkpoint")
             raise InputError(unknown("service", name, services), option="checkpoint")
         if not is_usable(checkpoint):
@@ -156,7 +153,7 @@ def _named(text: str, services: Collection[str]) -> tuple[str | None, str]:
 
 
 def limited_to(plan: Plan, max_length: Amount | None) -> Plan:
-    """The plan with this limit on every service. Each pool's cache must hold one such request."""
+    """Apply --max-length to every service. Each pool's KV cache must hold one such request."""
     limit = PLAN["max_length"].parse("max_length", max_length)
     if limit is None or not plan.pools:
         return plan
@@ -165,8 +162,8 @@ def limited_to(plan: Plan, max_length: Amount | None) -> Plan:
         workload = with_max_length(pool.workload, layouts.model, limit)
         if limit > (most := longest_request(layouts, pool)):
             cause = (
-                f"the cache on {pool.gpu_title} holds a request of at most {most:,} tokens, not "
-                f"{limit:,}. Plan anew with it."
+                f"the KV cache on {pool.gpu_title} holds a request of at most {most:,} tokens, "
+                f"not {limit:,}. Plan anew with it."
             )
             raise InputError(cause, option="max_length")
         pools.append(pool.model_copy(update={"workload": workload}))

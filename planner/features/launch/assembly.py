@@ -26,11 +26,13 @@ def launch_of(
     variables: Variables,
     listen: str | None = None,
 ) -> Launch:
-    """`checkpoints` and `variables` are those with which the servers were made."""
+    """Assemble a launch. `checkpoints` and `variables` must be those that made the `servers`."""
     sites, nodes, unpaid = place(plan)
-    said = [(server.name, note) for server in servers for note in notes.pool_notes(server)]
+    named_notes = [(server.name, note) for server in servers for note in notes.pool_notes(server)]
     for server in servers:
-        said += [(server.name, f"each machine needs {software}.") for software in server.needs]
+        named_notes += [
+            (server.name, f"each machine needs {software}.") for software in server.needs
+        ]
     routers: list[Router] = []
     doors: list[Router] = []
     benchmarks: list[LoadTest] = []
@@ -44,7 +46,7 @@ def launch_of(
             behind = endpoints(members, sites, router)
             doors.append(front_door.of(name, service, len(doors), listen, behind))
         remarks = notes.service_notes(list(members.values()), is_balanced=bool(router or listen))
-        said += [(name, note) for note in remarks]
+        named_notes += [(name, note) for note in remarks]
     commands = [c for i, server in enumerate(servers) for c in _commands(i, server, sites[i])]
 
     hosts = {host_variable(n): f"the private IP address of node {n}" for n in range(len(nodes))}
@@ -63,7 +65,7 @@ def launch_of(
         nodes=tuple(nodes),
         variables=meanings,
         versions={pool.engine: launcher_of(pool.engine).VERSION for pool in plan.pools},
-        notes=(notes.how_checked(servers), *notes.merged(said), *notes.unpaid(unpaid)),
+        notes=(notes.how_checked(servers), *notes.merged(named_notes), *notes.unpaid(unpaid)),
         plan=plan,
     )
 
@@ -98,7 +100,7 @@ def router_of(
     sites: Sites,
     discovery: Discovery | None = None,
 ) -> Router | None:
-    """It runs beside the service's first replica. Pools of several engines have none."""
+    """A service's router, on its first replica's node. None if not needed, or engines differ."""
     both, prefill, decode = (
         [site for i, server in servers.items() if server.pool.role == role for site in sites[i]]
         for role in ("both", "prefill", "decode")
@@ -130,19 +132,19 @@ def router_of(
 
 
 def _prefix_flags(servers: Sequence[Server]) -> dict[str, object]:
-    """For the pools that take prompts. A router has one count of DP ranks for them all."""
+    """The router's flags for prefix-aware routing, which takes one DP size for all `servers`."""
     if len({server.pool.dp for server in servers}) == 1:
         return min(servers, key=lambda server: server.pool.batch).router_flags
     if any(s.routes_prefixes and s.follows_prefixes and not s.has_given_hits for s in servers):
         raise InputError(
-            f'the hits of "{servers[0].pool.service}" need a router that picks DP ranks, and it '
-            "cannot where pools differ in DP. Plan with one --gpu or one --dp."
+            f'the prefix hits of "{servers[0].pool.service}" need a router that picks DP ranks, '
+            "and it cannot where pools differ in DP. Plan with one --gpu or one --dp."
         )
     return {}
 
 
 def endpoints(servers: Mapping[int, Server], sites: Sites, router: Router | None) -> list[str]:
-    """Where a service takes requests: at its router, or else at each replica that answers whole."""
+    """Where a service takes requests: at its router, or else at each aggregated replica."""
     if router:
         return [f"{sites[min(servers)][0].hosts[0]}:{router.port}"]
     whole = (i for i, server in servers.items() if server.pool.role == "both")

@@ -11,10 +11,10 @@ from planner.spec.gpu import Gpu
 from planner.spec.launch import LoadTest
 from planner.spec.model import Model
 
-# Enough requests for each slot that the ramp up and the drain are a small part of the run.
+# Enough requests per batch slot that ramp-up and drain are a small part of the run.
 _ROUNDS = 5
 _LEAST_REQUESTS = 20
-# A catalogue entry may have changed in these since a plan was saved, and no time depends on them.
+# Fields that affect no timing, and so may differ between the catalogue and a saved plan.
 _UNTIMED = {"consumer", "prices", "sources", "notes", "aliases", "encoder_parameters", "vision"}
 _HOW_SOLD = ("node_labels", "host_memory_gb", "instance_sizes", "fabric_sizes", "cloud")
 
@@ -22,14 +22,15 @@ _HOW_SOLD = ("node_labels", "host_memory_gb", "instance_sizes", "fabric_sizes", 
 def load_tests(
     name: str, url: str, servers: Mapping[int, Server], variables: Variables
 ) -> Iterator[LoadTest]:
-    """For one replica of a pool that does both phases, or for all of a service's separate pools.
+    """The benchmarks of one aggregated replica, or of a whole disaggregated service.
 
-    `calibrate` knows no cached prefixes, so where the plan counts on them it has a run of its own.
+    `calibrate` does not model prefix caching, so a plan with prefix hits gets a second, uncached
+    benchmark to calibrate on.
     """
-    writers = [server for server in servers.values() if server.pool.role != "prefill"]
-    lead = writers[0]
+    decoding = [server for server in servers.values() if server.pool.role != "prefill"]
+    lead = decoding[0]
     load = lead.pool.workload
-    concurrency = sum(_replicas(s) * s.pool.dp * s.pool.batch for s in writers)
+    concurrency = sum(_replicas(s) * s.pool.dp * s.pool.batch for s in decoding)
     hit = max(server.prefix_hit for server in servers.values())
     for prefix in dict.fromkeys([min(round(hit * load.input), load.input - 1), 0]):
         traffic = Traffic(
@@ -56,7 +57,7 @@ def load_tests(
 
 
 def can_calibrate(servers: Sequence[Server]) -> bool:
-    """It takes one GPU type, one pool a phase, and a prefill pool with no PP."""
+    """`calibrate` takes one GPU type, one pool per role, and no PP in the prefill pool."""
     pools = [server.pool for server in servers]
     is_plain = all(pool.pp == 1 for pool in pools if pool.role == "prefill")
     return is_plain and len(pools) <= 2 and len({pool.gpu for pool in pools}) == 1
@@ -87,13 +88,13 @@ def _calibrate(
 
 
 def _model_reference(model: Model, variables: Variables) -> str:
-    """A plan keeps the content of a user's file, but not its path."""
+    """The --model for `calibrate`: a name, or a variable, since a plan stores no file's path."""
     shipped = catalogue.models()
     by_source = find_checkpoint(model.source or "", shipped.values())
     for reference, known in ((model.name, shipped.get(model.name)), (model.source, by_source)):
         if reference and known and known.name == model.name and _timed(known) == _timed(model):
             return reference
-    # One that was read from the Hub, or from a folder, is named after it.
+    # A model that was read from the Hub or from a folder is named after that source.
     if (
         model.source
         and model.source.rpartition("/")[2].casefold() == model.name == model.title.casefold()
@@ -104,12 +105,15 @@ def _model_reference(model: Model, variables: Variables) -> str:
 
 def _gpu_reference(gpu: Gpu, variables: Variables) -> str:
     known = catalogue.gpus().get(gpu.name)
-    apart: dict[str, Any] = dict.fromkeys(_UNTIMED, True) | {"host_gb_s": True, "tflops": {"int8"}}
-    apart |= dict.fromkeys(_HOW_SOLD, True)
-    # A question gives its copy the cloud's node, or no NIC where none is sold with a fabric.
+    ignored: dict[str, Any] = dict.fromkeys(_UNTIMED, True) | {
+        "host_gb_s": True,
+        "tflops": {"int8"},
+    }
+    ignored |= dict.fromkeys(_HOW_SOLD, True)
+    # Planning replaces a GPU's node and network with those that the cloud sells.
     if gpu.cloud or gpu.fabric_sizes == ():
-        apart |= dict.fromkeys(("fabric", "nic_gb_s", "gpus_per_node"), True)
-    if known and known.model_dump(exclude=apart) == gpu.model_dump(exclude=apart):
+        ignored |= dict.fromkeys(("fabric", "nic_gb_s", "gpus_per_node"), True)
+    if known and known.model_dump(exclude=ignored) == gpu.model_dump(exclude=ignored):
         return gpu.name
     return variables.numbered("GPU_FILE", f"{gpu.title}, as you gave it to plan")
 

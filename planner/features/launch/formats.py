@@ -8,7 +8,7 @@ from planner.engines.launching.parts import Server
 from planner.engines.launching.words import Variables, yaml_text
 from planner.features.launch import front_door, notes, script
 from planner.features.launch.assembly import launch_of
-from planner.features.launch.manifests import compose, kserve, kubernetes
+from planner.features.launch.manifests import compose, kserve, kubernetes, nodes
 from planner.features.launch.manifests.images import check_images
 from planner.features.launch.manifests.stack import Document, Stack, check, stack_of
 from planner.features.launch.servers import servers_of
@@ -27,15 +27,15 @@ class Manifest(Protocol):
 
     USAGE: str
     BALANCES: bool
-    """Whether it spreads requests over replicas that have no router."""
+    """Whether the format load-balances replicas that have no router."""
 
     def refusals(self, stack: Stack) -> Iterator[str]:
-        """What it cannot express."""
+        """Why the format cannot express this launch, if it cannot."""
 
     def documents(self, stack: Stack) -> Iterator[Document]: ...
 
     def notes(self, stack: Stack) -> Iterator[tuple[str, str]]:
-        """Each with the name of what it is about."""
+        """Notes for the user, each with the name of the pool or service that it is about."""
 
 
 _MANIFESTS: dict[Format, Manifest] = {
@@ -46,31 +46,31 @@ _MANIFESTS: dict[Format, Manifest] = {
 
 
 def launch_as(
-    target: Target, plan: Plan, checkpoints: Mapping[str, str], of_question: Sequence[str] = ()
+    target: Target, plan: Plan, checkpoints: Mapping[str, str], plan_notes: Sequence[str] = ()
 ) -> Launch:
-    """`checkpoints` replace the published ones, by service. `of_question` are more notes."""
+    """Write a plan's launch. `checkpoints` replace the published ones, by service."""
     variables = Variables()
     servers = servers_of(plan, checkpoints, variables)
     unknown_weights = list(variables.meanings.values())
     launch = launch_of(plan, servers, checkpoints, variables, target.listen)
     if target.format == "script":
-        said = (
+        all_notes = (
             *launch.notes,
             *front_door.notes(target.listen),
             *notes.shortfalls(plan),
-            *of_question,
+            *plan_notes,
         )
-        launch = launch.model_copy(update={"notes": said})
+        launch = launch.model_copy(update={"notes": all_notes})
         return launch.model_copy(update={"text": script.launch_script(launch)})
     if unknown_weights:
         cause = f"a manifest needs {unknown_weights[0]}. Give it, or use --format script."
         raise InputError(cause, option="checkpoint")
     check(servers, target)
-    return _with_manifest(launch, servers, target, of_question)
+    return _with_manifest(launch, servers, target, plan_notes)
 
 
 def _with_manifest(
-    launch: Launch, servers: Sequence[Server], target: Target, of_question: Sequence[str]
+    launch: Launch, servers: Sequence[Server], target: Target, plan_notes: Sequence[str]
 ) -> Launch:
     manifest, stack = _MANIFESTS[target.format], stack_of(launch, servers, target)
     if cause := next(manifest.refusals(stack), None):
@@ -81,36 +81,48 @@ def _with_manifest(
         way_out = f"Use --format {listed([*able, 'script'], 'or')}."
         raise InputError(f"{cause} {way_out}", option="format")
     check_images(servers, target.images)
-    documents = yaml_text(*manifest.documents(stack))
-    idle = (image for image in target.images.values() if image not in documents)
-    said = (
+    documents = list(manifest.documents(stack))
+    images = set(_images_in(documents))
+    idle = (image for image in target.images.values() if image not in images)
+    all_notes = (
         _NOT_RUN,
         manifest.USAGE,
         *front_door.notes(target.listen),
         *notes.merged([*manifest.notes(stack), *_common_notes(stack, manifest, launch)]),
         *notes.unpaid(stack.unpaid),
         *notes.shortfalls(launch.plan),
-        *of_question,
-        *_idle_resource(target, documents),
+        *plan_notes,
+        *_idle_resource(target, stack),
         *(no_effect("image", f"for {image}: no container here takes it") for image in idle),
     )
-    launch = launch.model_copy(update={"notes": said})
+    launch = launch.model_copy(update={"notes": all_notes})
     comments = "\n".join([*script.heading(launch), "#", *script.remarks(launch)])
-    return launch.model_copy(update={"text": f"{comments}\n{documents}"})
+    return launch.model_copy(update={"text": f"{comments}\n{yaml_text(*documents)}"})
 
 
-def _idle_resource(target: Target, documents: str) -> Iterator[str]:
-    if target.rdma_resource and target.rdma_resource not in documents:
+def _images_in(value: object) -> Iterator[str]:
+    """The image of every container in a manifest."""
+    if isinstance(value, dict):
+        if "image" in value:
+            yield value["image"]
+        value = list(value.values())
+    if isinstance(value, list):
+        for inner in value:
+            yield from _images_in(inner)
+
+
+def _idle_resource(target: Target, stack: Stack) -> Iterator[str]:
+    if target.rdma_resource and not any(map(nodes.needs_rdma, stack.pools)):
         yield no_effect("rdma_resource", "here: no pod crosses machines")
 
 
 def _common_notes(stack: Stack, manifest: Manifest, launch: Launch) -> Iterator[tuple[str, str]]:
-    balanced = {own.service for own in (*launch.routers, *launch.front_doors)}
+    balanced = {router.service for router in (*launch.routers, *launch.front_doors)}
     for pool in stack.pools:
         yield from ((pool.name, f"its image needs {software}.") for software in pool.server.needs)
         yield from ((pool.name, note) for note in notes.pool_notes(pool.server))
     for service in stack.services:
         servers = [pool.server for pool in service.pools]
         is_balanced = manifest.BALANCES or servers[0].pool.service in balanced
-        said = notes.routing_notes(servers, is_balanced=is_balanced)
-        yield from ((service.name, note) for note in said)
+        routing = notes.routing_notes(servers, is_balanced=is_balanced)
+        yield from ((service.name, note) for note in routing)

@@ -1,7 +1,7 @@
-"""The front door of `--listen`: a Caddy proxy that passes on only requests with the API key.
+"""The front door of `--listen`: a Caddy proxy that forwards only requests with the API key.
 
-The engines cannot be that door. vLLM's key leaves /invocations open, which runs the model;
-vllm-router and TensorRT-LLM check none; and SGLang's router takes one only as an argument.
+The engines cannot do this. vLLM's key leaves /invocations open, which runs the model; vllm-router
+and TensorRT-LLM check none; and SGLang's router takes one only as an argument.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ http://:{port} {{
 
 
 def of(name: str, service: str, number: int, address: str, behind: Sequence[str]) -> Router:
-    """It runs on the first node. `behind` are the service's endpoints, each as host:port."""
+    """A service's proxy, on the first node. `behind` are its endpoints, each as host:port."""
     if not behind:
         cause = f'"{service}" has no endpoint to open. That takes both phases, on one engine.'
         raise InputError(cause, option="listen")
@@ -49,7 +49,7 @@ def of(name: str, service: str, number: int, address: str, behind: Sequence[str]
 
 
 def bracketed(address: str) -> str:
-    """As an IP address is written before a port."""
+    """Put an IPv6 address in brackets, as it must be before a port."""
     return f"[{address}]" if ":" in address else address
 
 

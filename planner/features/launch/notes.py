@@ -23,8 +23,8 @@ _ONE_PHASE = ({"prefill"}, {"decode"})
 
 
 def how_checked(servers: Sequence[Server]) -> str:
-    said = (_ONLY_READ if server.pool.engine == "trtllm" else _CHECKED for server in servers)
-    return " ".join(dict.fromkeys(said))
+    statements = (_ONLY_READ if server.pool.engine == "trtllm" else _CHECKED for server in servers)
+    return " ".join(dict.fromkeys(statements))
 
 
 def merged(notes: Iterable[tuple[str, str]]) -> list[str]:
@@ -46,7 +46,7 @@ def unpaid(machines: int) -> Iterator[str]:
 def pool_notes(server: Server) -> Iterator[str]:
     gpu, engine = server.gpu, launcher_of(server.pool.engine)
     if untested := server.pool.untested:
-        yield f"no known run has this kind of layout: {'; '.join(untested)}."
+        yield f"no known benchmark has run this layout: {'; '.join(untested)}."
     yield from server.memory.notes
     yield from server.weights.notes
     yield from support_notes(server.pool.engine, gpu)
@@ -56,9 +56,9 @@ def pool_notes(server: Server) -> Iterator[str]:
         yield f"the draft is the folder {eagle.source}. {eagle.inferred}"
     if server.host_bytes:
         each = server.host_bytes * min(server.size, gpu.gpus_per_node) / GIB
-        yield f"a replica pins {each:,.0f} GiB of each of its nodes' memory for prefixes."
+        yield f"a replica pins {each:,.0f} GiB of each of its nodes' memory for KV offloading."
     elif server.pool.workload.offload:
-        yield "there is no offload on this engine and GPU, and the plan counts on none."
+        yield "this engine has no KV offloading on this GPU, and the plan assumes none."
     yield from engine.notes(server)
 
 
@@ -71,7 +71,7 @@ def service_notes(servers: Sequence[Server], *, is_balanced: bool) -> Iterator[s
 
 
 def routing_notes(servers: Sequence[Server], *, is_balanced: bool) -> Iterator[str]:
-    """`is_balanced` is whether one endpoint spreads requests over the replicas."""
+    """Notes on routing. `is_balanced` is True if one endpoint load-balances the replicas."""
     pools = [server.pool for server in servers]
     roles = {pool.role for pool in pools}
     if roles in _ONE_PHASE:
@@ -101,16 +101,16 @@ def _benchmark_notes(servers: Sequence[Server]) -> Iterator[str]:
     if all(pool.role != "both" for pool in pools) and not can_calibrate(servers):
         yield "calibrate cannot describe these pools: it takes one GPU type and no prefill PP."
     if any(pool.workload.images for pool in pools):
-        yield "the benchmark sends text in place of the images, so it leaves out the tower's time."
+        yield "the benchmark sends text in place of images, so it leaves out the vision encoder."
     if any(pool.draft_tokens for pool in pools):
-        yield "the benchmark's random prompts accept drafts at another rate than real text does."
+        yield "the benchmark's random prompts give another draft acceptance rate than real text."
 
 
 _NOTICEABLE = 0.97
 
 
 def shortfalls(plan: Plan) -> Iterator[str]:
-    """A note for each such service. The plan's layouts must be ones that start."""
+    """Warn of each service whose replicas, timed again, serve less than its plan says."""
     if plan.inputs is None or plan.inputs.from_kernel_tables:
         return
     timing = Datasheet(calibration=plan.inputs.calibration)

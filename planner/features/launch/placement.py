@@ -19,11 +19,11 @@ class Placement(NamedTuple):
     """For each pool, those of its replicas."""
     nodes: list[Node]
     unpaid: int
-    """How many nodes a plan of instances needs beyond its bill, as it may once it is edited."""
+    """The nodes needed beyond the instances in the bill, as can happen in an edited plan."""
 
 
 def place(plan: Plan) -> Placement:
-    """What needs a fabric goes first, and then the largest blocks, as the bill assumes."""
+    """Place replicas that need a fabric first, and then the largest, as the bill assumes."""
     machines = _Machines(plan.rentals)
     spots: list[list[tuple[list[int], int, range]]] = [[] for _ in plan.pools]
     for block in sorted(_blocks(plan), key=lambda block: (not block.needs_fabric, -block.gpus)):
@@ -42,8 +42,11 @@ def place(plan: Plan) -> Placement:
         return THIS_MACHINE if is_alone else placeholder(host_variable(node))
 
     sites = [
-        [Site(tuple(nodes), tuple(map(host, nodes)), first, shared) for nodes, first, shared in own]
-        for own in spots
+        [
+            Site(tuple(nodes), tuple(map(host, nodes)), first, shared)
+            for nodes, first, shared in pool_spots
+        ]
+        for pool_spots in spots
     ]
     by_instance = {line.gpu_key for line in plan.rentals if line.is_instance}
     unpaid = sum(not m.line and m.gpu.key in by_instance for m in machines.all)
@@ -51,14 +54,14 @@ def place(plan: Plan) -> Placement:
 
 
 def kv_crosses(plan: Plan, pool: Pool) -> bool:
-    """A lone phase has its partner elsewhere, where there is a fabric to reach it."""
+    """Whether KV transfer crosses machines. A lone pool's does if its GPU has a fabric."""
     if pool.role == "both":
         return False
     pools = [other for other in plan.pools if other.service == pool.service]
     gpu = _gpu(plan, pool)
     if len({other.role for other in pools}) == 1:
         return gpu.node_fabric is not None
-    # Plans of earlier releases do not say what needs a fabric.
+    # A saved plan may lack `needs_fabric`, so go by the size too.
     is_large = sum(other.replicas * _size(other) for other in pools) > gpu.gpus_per_node
     return is_large or any(other.needs_fabric or other.gpu_key != gpu.key for other in pools)
 
@@ -79,13 +82,13 @@ def visible_devices(server: Server, site: Site) -> dict[str, str]:
 
 
 class _Block(NamedTuple):
-    """GPUs that stay together: a replica, or all of a service whose phases share a machine."""
+    """GPUs placed together: a replica, or a disaggregated service that fits one machine."""
 
     gpu: Gpu
     gpus: int
     needs_fabric: bool
     pools: tuple[int, ...]
-    """For each of its replicas, the position of the pool."""
+    """The pool index of each of its replicas."""
 
 
 def _blocks(plan: Plan) -> Iterator[_Block]:
@@ -107,7 +110,7 @@ class _Machine:
     number: int
     gpu: Gpu
     line: Rental | None
-    """None where no line of the bill has room for it."""
+    """The line of the bill that rents it, or None if no line has room for it."""
     size: int
     used: int = 0
 
@@ -118,7 +121,7 @@ class _Machine:
 
 
 class _Machines:
-    """Takes machines from a bill as they are needed. GPUs in any count come in whole nodes."""
+    """Takes machines from the bill as needed. GPUs rented in any count fill whole nodes."""
 
     def __init__(self, rentals: Sequence[Rental]) -> None:
         self.all: list[_Machine] = []
@@ -129,7 +132,7 @@ class _Machines:
             self._left[line] += line.gpus * line.count
 
     def take(self, block: _Block, gpus: int) -> tuple[int, int]:
-        """The node that gets so many of the block's GPUs, and the first of them."""
+        """Reserve `gpus` GPUs for the block, and return the node and the first GPU's index."""
         machine = self._in_use(block, gpus) or self._new(block, gpus)
         machine.used += gpus
         if machine.used == machine.size:
@@ -171,5 +174,5 @@ def _gpu(plan: Plan, pool: Pool) -> Gpu:
 
 
 def _size(pool: Pool) -> int:
-    """From the layout, which a user may have edited without `gpus_per_replica`."""
+    """GPUs per replica, from the layout, since an edit may leave `gpus_per_replica` stale."""
     return pool.tp * pool.dp * pool.pp

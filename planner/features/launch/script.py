@@ -26,7 +26,7 @@ def nothing_to_launch(launch: Launch) -> Report:
 def launch_script(launch: Launch) -> str:
     blocks = [heading(launch), _instructions(launch)]
     on_node: dict[int, list[str]] = defaultdict(list)
-    indent = "  " * (len(launch.nodes) > 1)
+    indent = "  " if len(launch.nodes) > 1 else ""
     for _, group in groupby(launch.commands, key=lambda command: command.pool):
         commands = list(group)
         shared = _shared_words(commands)
@@ -35,16 +35,16 @@ def launch_script(launch: Launch) -> str:
             on_node[command.node] += _start(launch, command, len(shared), indent)
     titled = [("endpoint", router) for router in launch.routers]
     titled += [("front door", door) for door in launch.front_doors]
-    for title, own in titled:
-        lines = shell.comment(f"The {title} of {own.service}, on port {own.port}")
-        on_node[own.node] += [indent + line for line in lines]
-        on_node[own.node] += _files(launch, own, indent)
-        parts = [*shell.assignments(own.env, launch.variables), *_phrases(launch, own.argv)]
-        on_node[own.node] += shell.filled(_in_background(parts), indent)
+    for title, proxy in titled:
+        lines = shell.comment(f"The {title} of {proxy.service}, on port {proxy.port}")
+        on_node[proxy.node] += [indent + line for line in lines]
+        on_node[proxy.node] += _files(launch, proxy, indent)
+        parts = [*shell.assignments(proxy.env, launch.variables), *_phrases(launch, proxy.argv)]
+        on_node[proxy.node] += shell.filled(_in_background(parts), indent)
     blocks.append(list(_by_node(on_node)) if indent else on_node[0])
     blocks += [list(_benchmark(launch, benchmark)) for benchmark in launch.benchmarks]
-    if said := remarks(launch):
-        blocks[-1] += ["#", *said]
+    if notes := remarks(launch):
+        blocks[-1] += ["#", *notes]
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
@@ -55,7 +55,7 @@ def heading(launch: Launch) -> list[str]:
 
 
 def remarks(launch: Launch) -> list[str]:
-    """The notes but the first, which is in the heading."""
+    """All notes but the first, which is in the heading."""
     return [line for note in launch.notes[1:] for line in shell.comment(f"- {note}", hang=2)]
 
 
@@ -154,7 +154,7 @@ def _by_node(on_node: dict[int, list[str]]) -> Iterator[str]:
 
 
 def _benchmark(launch: Launch, test: LoadTest) -> Iterator[str]:
-    # Pool names have no dots, so a dot can be told from a hyphen.
+    # Pool names have no dots, so the function names stay distinct.
     name = "benchmark_" + test.result.removesuffix(".result.json").replace("-", "_")
     name = name.replace(".", "__")
     pools = [launch.plan.pools[index] for index in test.pools]

@@ -19,7 +19,7 @@ _LONGEST_NAME = 40
 
 
 def servers_of(plan: Plan, checkpoints: Mapping[str, str], variables: Variables) -> list[Server]:
-    """`checkpoints` are by service."""
+    """Each pool's `Server`. `checkpoints` replace the published ones, by service."""
     servers = []
     names = safe_names(
         pool.service[:_LONGEST_NAME] + ("" if pool.role == "both" else f"-{pool.role}")
@@ -45,7 +45,7 @@ def servers_of(plan: Plan, checkpoints: Mapping[str, str], variables: Variables)
 
 
 def _routes_prefixes(plan: Plan, pool: Pool) -> bool:
-    """A prefix that all prompts share is soon in every cache, wherever they go."""
+    """Whether routing affects the hit rate. It does not for a prefix that all prompts share."""
     load = pool.workload
     is_shared_only = load.conversation is not None and load.conversation.turns == 1
     alike = (p for p in plan.pools if (p.service, p.role) == (pool.service, pool.role))
@@ -64,7 +64,7 @@ def slug(text: str, longest: int) -> str:
 
 
 def unused_name(stem: str, taken: set[str], ending: str = "") -> str:
-    """The stem is numbered if need be, and the name is then taken."""
+    """Return a name that is not in `taken`, numbering the stem if needed, and add it there."""
     tries = (f"{stem}{ending}" if n == 1 else f"{stem}-{n}{ending}" for n in count(1))
     name = next(name for name in tries if name not in taken)
     taken.add(name)
@@ -77,7 +77,7 @@ _PAGE_TOKENS = 64
 
 
 def launchable_layouts(plan: Plan) -> list[Layouts]:
-    """Each pool's layout. One that no command would start is an error."""
+    """Return each pool's layout, or raise InputError for one that no command would start."""
     layouts = checked_layouts(plan)
     for number, (pool, one) in enumerate(zip(plan.pools, layouts, strict=True), start=1):
         if cause := _refusal(plan, pool, one):

@@ -1,4 +1,4 @@
-"""Text that bash reads back as it was meant. It is all printable ASCII, whatever it holds."""
+"""Quote and wrap text for bash. The output is printable ASCII, whatever the input holds."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ def comment(text: str, *, hang: int = 0) -> list[str]:
 
 
 def word(text: str, variables: Collection[str]) -> str:
-    """One word. Only the placeholders of `variables` expand, and one that is unset is an error."""
+    """Quote one word. Only placeholders of `variables` expand, and bash fails if one is unset."""
     parts = (
         f'"${{{part}:?}}"' if is_variable else _literal(part)
         for part, is_variable in _split(text, variables)
@@ -34,7 +34,7 @@ def assignments(env: Mapping[str, str], variables: Collection[str]) -> list[str]
 
 
 def phrases(argv: Sequence[str], variables: Collection[str]) -> list[str]:
-    """The words, with each flag and its first value joined, so that no line parts them."""
+    """Quote the words, joining each flag to its first value so that no line break parts them."""
     joined: list[str] = []
     for before, text in zip(["", *argv], argv, strict=False):
         if before.startswith("-") and not text.startswith("-"):
@@ -57,7 +57,7 @@ def filled(parts: Sequence[str], indent: str = "", *, joint: str = " \\") -> lis
 
 
 def heredoc(file: str, text: str, variables: Collection[str], indent: str = "") -> list[str]:
-    """Write a file. Its lines are never indented, since they are taken as they stand."""
+    """The lines that write a file. Its body is not indented, since bash would keep the spaces."""
     body = "".join(
         f"${{{part}:?}}" if is_variable else re.sub(r"[\\$`]", r"\\\g<0>", part)
         for part, is_variable in _split(text, variables)

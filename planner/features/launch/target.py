@@ -27,7 +27,7 @@ _RESOURCE = re.compile(
 class Target:
     format: Format
     images: Mapping[str | None, str]
-    """By what each is for. That of None is for all other servers."""
+    """Images by engine, GPU or component. The key None is for all other servers."""
     namespace: str | None
     rdma_resource: str | None
     listen: str | None
@@ -66,7 +66,7 @@ class Target:
 
 def _address(given: str, format: Format) -> str:
     try:
-        # An IPv6 zone may be any text.
+        # Refuse an IPv6 zone, which may hold any text.
         address = ip_address(str(given).replace("%", "?"))
     except ValueError:
         cause = f'"{shortened(given)}" is not an IP address, such as 10.0.0.5, or 0.0.0.0 for all.'

@@ -13,19 +13,17 @@ from planner.spec.units import Dimension, whole
 _ONE_OR_MORE = BeforeValidator(one_or_more)
 _RISING = AfterValidator(lambda sizes: tuple(sorted(set(sizes))))
 _Batch = Annotated[int, whole(1, 16_384)]
+_BATCHES = tuple(2**power for power in range(9))
+_Contexts = Annotated[tuple[Dimension, ...], Field(min_length=1), _ONE_OR_MORE, _RISING]
 
 
 class Sizes(Spec):
-    """Where to time a model. What is None is chosen from the model's shape."""
+    """The sizes at which to time a model. Those left as None are chosen from its shape."""
 
     tp: Annotated[tuple[Ways, ...], Field(min_length=1), _ONE_OR_MORE, _RISING] | None = None
     ep: Annotated[tuple[Ways, ...], Field(min_length=1), _ONE_OR_MORE, _RISING] | None = None
-    batch: Annotated[tuple[_Batch, ...], Field(min_length=1), _ONE_OR_MORE, _RISING] = tuple(
-        2**power for power in range(9)
-    )
-    context: Annotated[tuple[Dimension, ...], Field(min_length=1), _ONE_OR_MORE, _RISING] | None = (
-        None
-    )
+    batch: Annotated[tuple[_Batch, ...], Field(min_length=1), _ONE_OR_MORE, _RISING] = _BATCHES
+    context: _Contexts | None = None
     weights: Dtype | None = None
     draft_tokens: Annotated[int, whole(0, 16)] = 0
 

@@ -1,4 +1,4 @@
-"""`measure`."""
+"""`planner.measure`: time a model's kernels on the local device, and write kernel tables."""
 
 import math
 import os

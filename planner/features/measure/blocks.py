@@ -33,7 +33,7 @@ def _missing_gpu(m: Measurement) -> str | None:
 
 
 def _command(command: str) -> Code:
-    """Broken only between options, and with backslashes, so that it can be pasted."""
+    """Wrap a command between options, with backslashes, so that it can be pasted."""
     words = shlex.split(command)
     parts = [words[:3], *(words[at : at + 2] for at in range(3, len(words), 2))]
     return Code((" " if len(command) <= _COMMAND_WIDTH else " \\\n  ").join(map(shlex.join, parts)))

@@ -19,7 +19,7 @@ _OPTIONS = {
     "batch": Option("A,B", "Sequences of one DP rank.", unset="1, 2, 4 to 256", kind=tuple),
     "context": Option("A,B", "Mean contexts.", unset="4500", kind=tuple),
     "weights": ONE_WEIGHTS,
-    "draft_tokens": Option("N", "Also time steps that verify N drafts."),
+    "draft_tokens": Option("N", "Also time speculative decoding with N draft tokens."),
     "overwrite": Option("", "Replace tables that measure did not write.", kind=bool),
 }
 

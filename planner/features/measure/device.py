@@ -27,7 +27,7 @@ ENOUGH_SECONDS = 1.0
 _GPU_FLUSH_BYTES = 512 * MIB
 # About a millisecond, in which the host queues the whole call, so that launches are not timed.
 _HEAD_START_CYCLES = 2_000_000
-# Linux kills a process that overdraws, so a CPU keeps room for a library's own buffers.
+# Linux kills a process that runs out of memory, so leave room for a library's buffers.
 _CPU_MEMORY_MARGIN = 3
 _FP8_CAPABILITY = (8, 9)
 
@@ -76,7 +76,7 @@ class Device:
         return [*faster, kernels.product(job, device)]
 
     def seconds(self, job: Job, kernel: Kernel, size: int) -> float:
-        """The median of calls that each start from a cold cache."""
+        """The median time of a call that starts from a cold cache."""
         needed = job.bytes(size, kernel.dtype) * _CPU_MEMORY_MARGIN
         if not self._on_gpu and needed > free_bytes():
             raise MemoryError
@@ -100,7 +100,7 @@ class Device:
         return median(samples)
 
     def _flush(self) -> None:
-        """A read evicts the operands, and leaves nothing for the timed call to write back."""
+        """Evict the operands from the cache by reading, so the timed call writes nothing back."""
         self._filler.sum()
 
     def _library(self, name: str, capabilities: tuple[int, ...]) -> ModuleType | None:
@@ -132,8 +132,8 @@ def _on_gpu(call: Call) -> float:
 
 def _find(name: str | None) -> torch.device:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    kind, _, index = (name or ("cuda" if count else "cpu")).partition(":")
-    if kind == "cpu":
+    device_type, _, index = (name or ("cuda" if count else "cpu")).partition(":")
+    if device_type == "cpu":
         return torch.device("cpu")
     if int(index or 0) >= count:
         sees = f"only cuda:0 to cuda:{count - 1}" if count else "no CUDA device"

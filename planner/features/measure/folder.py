@@ -1,4 +1,4 @@
-"""The four tables and their note, as `readers.kernels` reads them."""
+"""Write the four kernel tables and their note, in the format that `readers.kernels` reads."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ from planner.spec.errors import InputError, listed
 from planner.spec.files import from_file, read_toml, write_text, write_toml
 from planner.spec.units import GIGA, MICROSECOND, MILLISECOND, TERA
 
-# Those of the published tables. `matrix_idx` and `b_mla` are DeepSeek-V3's own, and stay empty.
+# The published tables' columns. `matrix_idx` and `b_mla` apply only to DeepSeek-V3, and stay empty.
 _PRODUCT = "m,n,k,time_us,throughput_TFLOPS,bandwidth_GBps"
 _COLUMNS = {
     "dense_gemm": f"matrix_idx,tp,{_PRODUCT}",
@@ -27,7 +27,7 @@ _COLUMNS = {
 
 
 def check_writable(folder: Path) -> None:
-    """Fail now rather than after the timing, and leave nothing behind."""
+    """Check that the folder is writable before the timing starts, and leave no file behind."""
     try:
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
@@ -46,7 +46,8 @@ class Files:
 
     @classmethod
     def reserve(cls, folder: Path, gpu: str, *, overwrite: bool) -> Self:
-        """Names are read in any letter case, so a file that is there keeps its spelling."""
+        """Choose the paths. Names match in any case, so an existing file keeps its
+        spelling."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
             there = {path.name.casefold(): path for path in sorted(folder.iterdir())}
@@ -63,7 +64,7 @@ class Files:
         note = path_of(gpu + NOTE_SUFFIX)
         earlier = from_file(Note, read_toml(note), note) if note.exists() else Note()
         present = [path for path in tables.values() if path.exists()]
-        # A note with link rates alone may stand beside anyone's tables.
+        # A note with only link rates does not show that `measure` wrote the tables.
         if present and not (earlier.ran or overwrite):
             raise InputError(
                 f"{present[0]} is there, and no note says that measure wrote it. Choose another "

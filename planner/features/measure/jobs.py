@@ -1,7 +1,4 @@
-"""The operators to time at rising sizes, and what a device must offer to time them.
-
-They are those that `--kernels` will look up for a model.
-"""
+"""The operators that `--kernels` looks up for a model, and the interface that times them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +26,7 @@ _USUAL_TP = (1, 2, 4, 8)
 
 @dataclass(frozen=True)
 class Product:
-    """Sizes are the rows of each matrix. For routed experts, the batch is those on one GPU."""
+    """A GEMM, timed at each row count in `sizes`. For routed experts, batch is experts per GPU."""
 
     shape: ProductShape
     dtype: Dtype
@@ -61,7 +58,7 @@ class Decode:
     shape: AttentionShape
     context: int
     cache_values: int
-    """Of each token. They are fewer than its keys and values where one latent is both."""
+    """KV cache values per token. MLA has fewer, since one latent is both key and value."""
     sizes: tuple[int, ...]
     dtype: Dtype = "bf16"
     table = "mla"
@@ -83,7 +80,7 @@ class Decode:
         return shape.positions * shape.heads * (shape.key_dim + shape.value_dim)
 
     def __str__(self) -> str:
-        drafts = f" with {self.shape.positions} positions" * (self.shape.positions > 1)
+        drafts = f" with {self.shape.positions} positions" if self.shape.positions > 1 else ""
         return f"attention of {self.shape.heads} heads over {self.context:,} tokens{drafts}"
 
 
@@ -110,17 +107,17 @@ class Bench(Protocol):
     remarks: list[str]
 
     def kernels(self, job: Job) -> Sequence[Kernel]:
-        """The best first. There is at least one."""
+        """The kernels that can run the job, best first. There is at least one."""
 
     def seconds(self, job: Job, kernel: Kernel, size: int) -> float:
         """Raises MemoryError if the size does not fit."""
 
 
 def jobs_of(model: Model, sizes: Sizes) -> list[Job]:
-    """Each distinct shape once."""
+    """One job for each distinct shape."""
     _refuse_what_cannot_be_timed(model, sizes)
     weights = sizes.weights or model.weights.dtype
-    # The drafts themselves are made one position at a time.
+    # The draft model runs one position at a time, and verification runs them all.
     positions = sorted({1, 1 + sizes.draft_tokens})
     tokens = tuple(sorted({batch * each for batch in sizes.batch for each in positions}))
     contexts = contexts_of(model, sizes)
@@ -137,7 +134,7 @@ def jobs_of(model: Model, sizes: Sizes) -> list[Job]:
 
 
 def contexts_of(model: Model, sizes: Sizes) -> tuple[int, ...]:
-    """By default that of `plan`, or half of what a model with less room takes."""
+    """The contexts asked for; else `plan`'s default, or half the limit of a short-context model."""
     if model.max_context >= DEFAULT_INPUT + DEFAULT_OUTPUT:
         return sizes.context or (DEFAULT_INPUT + DEFAULT_OUTPUT // 2,)
     return sizes.context or (max(model.max_context // 2, 1),)
@@ -169,7 +166,7 @@ def _routed(
 ) -> Iterator[Product]:
     eps = eps or sorted({*_doublings(1, layer.experts), layer.experts})
     fewest = int(rows_per_expert(tokens[0], layer, 0))
-    # An EP between two that were measured needs its rows on both of their curves.
+    # To interpolate between two measured EP sizes, both curves must cover the row counts.
     for ep, wider in zip(eps, [*eps[1:], eps[-1]], strict=True):
         rows = _doublings(fewest, int(rows_per_expert(tokens[-1] * wider, layer, 0)))
         shard = feed_forward_shard(layer, model.hidden, ep=ep)

@@ -23,7 +23,7 @@ _KEY_AND_VALUE_DIMS = (576, 512)
 
 
 def noise(device: torch.device, *shape: int) -> torch.Tensor:
-    """Zeros would draw less power, and so run at higher clocks than real values do."""
+    """Random values: zeros would draw less power, and so run at higher clocks than real data."""
     return torch.randn(shape, dtype=torch.bfloat16, device=device)
 
 
@@ -33,7 +33,7 @@ def fp8_noise(device: torch.device, *shape: int) -> torch.Tensor:
 
 def product(job: Product, device: torch.device) -> Kernel:
     n, k, batch = job.shape
-    groups = (batch,) * (batch > 1)
+    groups = (batch,) if batch > 1 else ()
     weights = cache(lambda: noise(device, *groups, n, k).mT)
 
     def prepare(rows: int) -> Call:
@@ -87,10 +87,10 @@ def deep_gemm_takes(job: Product) -> bool:
 def deep_gemm_product(deep_gemm: ModuleType, job: Product, device: torch.device) -> Kernel:
     """Block-scaled FP8. Several matrices go through the masked grouped kernel, as in decode."""
     n, k, batch = job.shape
-    groups = (batch,) * (job.routed or batch > 1)
+    groups = (batch,) if job.routed or batch > 1 else ()
 
     def operand(rows: int, *, is_left: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        """Scales are laid out here, or each timed call would do it again."""
+        """An FP8 tensor and its scales, laid out here so that the timed call need not do it."""
         blocks = (rows if is_left else math.ceil(rows / _BLOCK), k // _BLOCK)
         scales = deep_gemm.transform_sf_into_required_layout(
             torch.ones((*groups, *blocks), dtype=torch.float32, device=device),

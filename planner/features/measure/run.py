@@ -1,4 +1,4 @@
-"""Timing every job. A size or a library that fails costs its own curve, never the run."""
+"""Time every job. A size or a library that fails loses only that curve, not the whole run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Timed:
 
     @property
     def ran(self) -> str:
-        instead = f" in place of {self.job.dtype}" * (self.dtype != self.job.dtype)
+        instead = "" if self.dtype == self.job.dtype else f" in place of {self.job.dtype}"
         return f"{self.dtype}{instead} with {self.library}"
 
 

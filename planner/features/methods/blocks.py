@@ -40,8 +40,8 @@ def sweep_page(sweep: Sweep) -> Report:
     assumed = Bullets("Assumed", sweep.assumptions)
     if not sweep.rows:
         return [heading, Headline(f"No row: {sweep.reason}", "bad"), assumed]
-    by_kind = groupby(sweep.rows, key=lambda row: (row.kv_dtype, row.overlap))
-    grids = (_grid(list(rows)) for _, rows in by_kind)
+    by_setting = groupby(sweep.rows, key=lambda row: (row.kv_dtype, row.overlap))
+    grids = (_grid(list(rows)) for _, rows in by_setting)
     return [heading, _best(sweep), _limits(sweep), *grids, Note(_BLANK), assumed]
 
 
@@ -53,7 +53,7 @@ def sweep_csv(sweep: Sweep) -> str:
 def _best(sweep: Sweep) -> Section:
     rows = [
         (
-            f"{_MARKS[kind]} {kind}",
+            f"{_MARKS[mode]} {mode}",
             row.kv_dtype,
             str(row.gpus),
             str(row.tp),
@@ -62,9 +62,9 @@ def _best(sweep: Sweep) -> Section:
             figure(row.tpot_ms),
             Span(figure(row.tokens_per_s_per_gpu), "good"),
         )
-        for kind in _MARKS
+        for mode in _MARKS
         for row in sweep.rows
-        if kind in row.best
+        if mode in row.best
     ]
     columns = ["best", "KV", ">GPUs", ">TP", "overlap", ">microbatch", ">TPOT ms", ">tok/s/GPU"]
     title = (
@@ -85,14 +85,13 @@ def _not_online(sweep: Sweep) -> Iterator[Note]:
 
 
 def _limits(sweep: Sweep) -> Section:
-    """TP changes these little, so the table gives the least and the most TP."""
+    """The batch limits at the smallest and the largest TP, since TP changes them little."""
     tps = sorted({limit.tp for limit in sweep.limits})
     ceilings = {limit.tp: limit.compute_ceiling for limit in sweep.limits}
     cells = {
-        (
-            limit.gpus,
-            f">{limit.kv_dtype} TP{limit.tp}",
-        ): f"{limit.largest_batch:,} {percent(limit.kv_usable):>4}"
+        (limit.gpus, f">{limit.kv_dtype} TP{limit.tp}"): (
+            f"{limit.largest_batch:,} {percent(limit.kv_usable):>4}"
+        )
         for limit in sweep.limits
         if limit.tp in (tps[0], tps[-1])
     }
@@ -109,7 +108,7 @@ def _limits(sweep: Sweep) -> Section:
 
 def _grid(rows: list[SweepRow]) -> Section:
     sizes = sorted({row.microbatch for row in rows})
-    # Six columns fit; the smallest microbatches give way, and are in the CSV and the JSON.
+    # Only six columns fit. The smaller microbatches are in the CSV and the JSON.
     sizes = sizes[-_COLUMNS:]
     cells = {(row.gpus, row.tp, row.microbatch): _cell(row) for row in rows}
     lines: list[list[Text]] = [
@@ -121,7 +120,7 @@ def _grid(rows: list[SweepRow]) -> Section:
 
 
 def _cell(row: SweepRow) -> Text:
-    marks = "".join(_MARKS[kind] for kind in row.best)
+    marks = "".join(_MARKS[mode] for mode in row.best)
     throughput = Span(f"{marks}{row.tokens_per_s_per_gpu:.0f}", "good" if marks else "plain")
     return throughput, Span(f" {row.tpot_ms:3.0f}", "faint")
 
@@ -138,7 +137,7 @@ def roofline_page(answer: Roofline) -> Report:
     throughput = figure(answer.tokens_per_s_per_gpu)
     result = f"{answer.roof.capitalize()} is the roof: {throughput} tok/s per GPU"
     if answer.tpot_ms:
-        result += f", {duration(answer.tpot_ms)} a token"
+        result += f", TPOT {duration(answer.tpot_ms)}"
     rows = [(name, f"{ms:,.2f}", Bar(ms / top)) for name, ms in times.items()]
     return [
         Heading(heading),
@@ -195,7 +194,7 @@ _BOTTLENECKS = {
 def napkin_page(napkin: Napkin) -> Report:
     x = napkin.inputs
     heading = [f"{napkin.model_title} on {napkin.gpu_title}", f"{given(x.rate)} req/s"]
-    heading += [f"{x.input:,} in / {x.output:,} out", f"{duration(x.tpot / MILLISECOND)} a token"]
+    heading += [f"{x.input:,} in / {x.output:,} out", f"TPOT {duration(x.tpot / MILLISECOND)}"]
     return [
         Heading(heading),
         _verdict(napkin),

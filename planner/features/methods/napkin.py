@@ -34,8 +34,11 @@ class NapkinInputs(Spec):
 
 
 class Bills(Spec):
-    """In GPUs. Where one GPU cannot read the weights within the TPOT, there is no decode bill,
-    and `least_split` is the fewest GPUs over which the model must be split."""
+    """The GPUs needed to fit the model, for prefill and for decode.
+
+    If one GPU cannot read the weights within the TPOT, `decode` is None, and `least_split` is the
+    fewest GPUs over which the model must be sharded.
+    """
 
     fit: float
     prefill: float
@@ -45,7 +48,7 @@ class Bills(Spec):
     bottleneck: Literal["fit", "prefill", "decode"]
     least_split: int
     weights_share: float
-    """Of one GPU's usable bandwidth, what reading the weights once a token takes."""
+    """The share of one GPU's usable bandwidth that reading the weights once per token takes."""
 
 
 class Napkin(Bills, Answer):
@@ -59,7 +62,7 @@ class Napkin(Bills, Answer):
     not_compared: str | None = None
     """Why there is no `plan`."""
     solver_gpus: Map[str, float] | None = None
-    """What the plan's GPUs are spent on. The parts add up to them."""
+    """The plan's GPUs by what they are spent on. The parts add up to the plan's GPU count."""
     differences: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
@@ -85,7 +88,7 @@ def bills(x: NapkinInputs) -> Bills:
     flops_per_token = 2 * x.active_parameters + 4 * x.layers * x.hidden * x.input
     prefill = x.rate * x.input * flops_per_token / (x.mfu * x.flops)
 
-    # Reading the weights once a token has first claim on the bandwidth.
+    # The KV cache gets the bandwidth that remains after reading the weights once per token.
     usable, for_weights = x.mbu * x.bandwidth, x.weight_bytes / x.tpot
     decode = bill = None
     bottleneck: Literal["fit", "prefill", "decode"] = "decode"
@@ -108,7 +111,7 @@ def bills(x: NapkinInputs) -> Bills:
 
 
 def caution(bills: Bills) -> str | None:
-    """The decode bill has a pole where the weights take all the bandwidth."""
+    """Warn as the weights near all the bandwidth, where the decode bill grows without bound."""
     if bills.decode is None or bills.weights_share <= _MOSTLY_WEIGHTS:
         return None
     return (
@@ -160,7 +163,7 @@ def differences(
         yield "Prefill has fewer FLOPs than the napkin's, where each token attends to all others."
     sharing = f"{pool.batch:,} sequences to share" if pool.batch > 1 else "1 sequence for"
     yield (
-        f"Decode runs at {pool.tpot_ms or 0:.3g} ms a token with {sharing} "
+        f"Decode runs at a TPOT of {pool.tpot_ms or 0:.3g} ms with {sharing} "
         f"each read of the weights. The napkin takes the whole {x.tpot / MILLISECOND:.3g} ms, "
         f"at an MBU of {x.mbu:g}."
     )

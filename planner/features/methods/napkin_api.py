@@ -1,4 +1,4 @@
-"""`napkin`."""
+"""`planner.napkin`: gather the method's inputs, and compare its bills with the solver's plan."""
 
 import re
 from typing import Any, Unpack
@@ -68,7 +68,7 @@ def napkin(
     )
     notes = [*length_notes(given, workload), *guessed]
     if not (given["tpot"] or given["speed"]):
-        notes.append("50 ms a token. Set yours with --tpot or --speed.")
+        notes.append("A TPOT of 50 ms. Set yours with --tpot or --speed.")
     if given["kv_bytes"]:
         notes += unused(options, ["kv"], "where --kv-bytes gives the cache's size")
     bills = method.bills(inputs)
@@ -124,7 +124,7 @@ def _model_figures(
     guesses = {
         "--layers": given["layers"] or f"{usual.layers} layers",
         "--hidden": given["hidden"] or f"a hidden size of {usual.hidden:,}",
-        "--kv-bytes": given["kv_bytes"] or f"{per_token:,.0f} bytes of cache a token",
+        "--kv-bytes": given["kv_bytes"] or f"{per_token:,.0f} bytes of KV cache a token",
     }
     guessed = {
         flag: guess for flag, guess in guesses.items() if isinstance(guess, str) and not shape
@@ -146,7 +146,7 @@ def _model_figures(
 def _solved(
     answer: Napkin, model: Reference, gpu: Reference, weights: str, kv: str
 ) -> dict[str, Any]:
-    """The solver's fields of the answer. The bills stand even where it refuses the question."""
+    """The answer's fields from the solver. If it refuses the question, they say why."""
     x = answer.inputs
     traffic: dict[str, Any] = {"input": x.input, "output": x.output, "rate": x.rate, "tpot": x.tpot}
     try:

@@ -17,7 +17,7 @@ ETA = {"decode": 0.30965, "prefill": 0.1713}
 class _Sweep(TypedDict, Generic[Number, Text, Several], total=False):
     context: Annotated[int | Number | None, PLAN["context"].but(unset="4500")]
     speed: Annotated[
-        float | Number, PLAN["speed"].but(help="The online target per user.", default=20)
+        float | Number, PLAN["speed"].but(help="The online SLO, in tok/s per user.", default=20)
     ]
     kv: Annotated[tuple[KvDtype, ...] | Several, PLAN["kv"].but(default=("fp8", "bf16"))]
     weights: Annotated[Dtype | Text | None, ONE_WEIGHTS]
@@ -45,7 +45,7 @@ class PointOptions(TypedDict, total=False):
     batch: Annotated[Amount | None, Option("N", "Sequences per GPU; prompts in prefill.")]
     context: Annotated[Amount | None, Option("TOKENS", "Mean context; in prefill, a prompt.")]
     positions: Annotated[Amount | None, Option("N", "Positions verified a step.", unset="1")]
-    accepted: Annotated[Amount | None, Option("TOKENS", "Tokens that a step yields.", unset="1")]
+    accepted: Annotated[Amount | None, Option("TOKENS", "Mean acceptance length.", unset="1")]
     role: Annotated[
         str | None,
         Option("NAME", "decode or prefill.", unset="decode", complete=("decode", "prefill")),
@@ -60,12 +60,14 @@ class PointOptions(TypedDict, total=False):
     dispatch_scale: Annotated[
         Amount | None, Option("X", "All-to-all bytes over 16-bit.", unset="1")
     ]
-    remote_share: Annotated[Amount | None, Option("SHARE", "Of them, on the network.", unset="0")]
+    remote_share: Annotated[
+        Amount | None, Option("SHARE", "All-to-all bytes across nodes.", unset="0")
+    ]
     link_latency: Annotated[Amount | None, Option("TIME", "Per expert layer, such as 40us.")]
 
 
 class Fit(TypedDict):
-    """How `roofline` comes by its η."""
+    """The options that set or fit the roofline's efficiency η."""
 
     eta: Annotated[
         Share | None,
@@ -101,7 +103,7 @@ class _Napkin(TypedDict, Generic[Number, Text], total=False):
     memory: Annotated[Bytes | Number | None, Option("SIZE", "Memory of a GPU, such as 141GB.")]
     parameters: Annotated[Parameters | Number | None, Option("N", "Parameters in all, such as 8B.")]
     active_parameters: Annotated[
-        Parameters | Number | None, Option("N", "Parameters that a token passes.")
+        Parameters | Number | None, Option("N", "Active parameters per token.")
     ]
     layers: Annotated[Dimension | Number | None, Option("N", "Layers.")]
     hidden: Annotated[Dimension | Number | None, Option("N", "Hidden size.")]

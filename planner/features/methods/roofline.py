@@ -41,7 +41,7 @@ _BARE = re.compile(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 
 
 def _no_bare_microseconds(value: object) -> object:
-    """A bare number is seconds, and no link takes a hundredth of one. A float may be parsed."""
+    """Refuse a bare number that was meant as microseconds. A float may already be in seconds."""
     text = str(value).strip()
     if _BARE.fullmatch(text) and float(text) >= (1 if isinstance(value, float) else 0.01):
         raise ValueError(f'{text} has no unit. Write "{text}us".')
@@ -95,7 +95,7 @@ class MeasuredPoint(OperatingPoint):
 
 
 class Roofline(Answer):
-    """The three least times of one step, and what the roof over η predicts."""
+    """One step's compute, memory and network times. The step takes the largest over η."""
 
     model: str
     model_title: str
@@ -198,7 +198,7 @@ def multiplied_parameters(model: Model) -> float:
 
 
 def routed_parameters(model: Model) -> float:
-    """Those of the routed experts that one token passes."""
+    """The parameters of the routed experts that one token activates."""
     return sum(count * layer.top_k * expert for count, layer, expert in _expert_layers(model))
 
 
@@ -230,7 +230,7 @@ def score(
                 fitted=gpu.name == fitted_on,
             )
         )
-    worst = {name: max(own, key=abs) for name, own in errors.items() if name != fitted_on}
+    worst = {name: max(each, key=abs) for name, each in errors.items() if name != fitted_on}
     return rows, [Platform(gpu=n, worst_error=e, passes=abs(e) <= GATE) for n, e in worst.items()]
 
 
@@ -256,7 +256,7 @@ def _more_experts(model: Model, point: OperatingPoint, tokens: int) -> float:
 
 
 def _expert_layers(model: Model) -> Iterator[tuple[int, Experts, float]]:
-    """Each kind, with its count and the parameters of one expert."""
+    """Each group of MoE layers: its count, its layer, and the parameters of one expert."""
     for group in model.layers:
         if isinstance(layer := group.feed_forward, Experts):
             matrices = feed_forward_shard(layer, model.hidden).expert

@@ -1,4 +1,4 @@
-"""`roofline`."""
+"""`planner.roofline` and `planner.score_roofline`: check the options, and fit η."""
 
 from collections.abc import Mapping
 from typing import Unpack
@@ -23,8 +23,8 @@ from planner.spec.units import GIGA
 # A tenth of the article's fit.
 _LEAST_LIKELY_ETA = 0.03
 _DIAGNOSTIC = (
-    "This is a diagnostic of what binds, not a forecast: its one η has missed other platforms by "
-    '40%. Use "planner estimate" to predict.'
+    "This is a diagnostic of the bottleneck, not a forecast: its one η has missed other "
+    'platforms by 40%. Use "planner estimate" to predict.'
 )
 
 

@@ -31,7 +31,7 @@ Best = Literal["online", "offline"]
 
 
 class SweepRow(Spec):
-    """`best` says whether, for its KV dtype, no row is better at the speed, or at any speed."""
+    """One configuration. `best` marks its KV dtype's highest throughput, at the SLO or at all."""
 
     gpus: int
     tp: int
@@ -108,8 +108,10 @@ class Table(NamedTuple):
 
 
 def usual_redundant_experts(model: Model, gpu: Gpu) -> int:
-    """The article's for its number of experts. Otherwise only what fills a node, since more
-    would rule out the GPU counts that divide the experts themselves."""
+    """The article's 32 for 256 experts, and otherwise just enough to fill a node.
+
+    More would rule out the GPU counts that divide the experts themselves.
+    """
     experts = _experts(model)
     if experts == _ARTICLE_EXPERTS:
         return _ARTICLE_REDUNDANT
@@ -151,11 +153,14 @@ def _experts(model: Model) -> int:
 
 def _indivisible(setup: Setup) -> str:
     experts, usual = _experts(setup.model), usual_redundant_experts(setup.model, setup.gpu)
-    return (
+    reason = (
         f"{experts} experts and {setup.redundant_experts} redundant make "
         f"{experts + setup.redundant_experts}, which no number of GPUs divides in whole nodes of "
         f"{setup.gpu.gpus_per_node} or in an even part of one."
-    ) + f" Try --redundant-experts {usual}." * (usual != setup.redundant_experts)
+    )
+    if usual != setup.redundant_experts:
+        reason += f" Try --redundant-experts {usual}."
+    return reason
 
 
 def _no_room(setup: Setup, layouts: Layouts, accepted: BoolArray) -> str:
@@ -195,23 +200,27 @@ def _size(matrices: Sequence[Matrix]) -> FloatArray:
 
 
 def _largest_batch(setup: Setup, layouts: Layouts) -> FloatArray:
-    """The whole model, less what TP and EP take off each GPU."""
+    """The batch that fits beside one GPU's weights: the model, less what TP and EP shard off."""
     model = setup.model
     held = np.full(len(layouts), float(parameters(model)))
     for group in model.layers:
         whole, shard = (attention_shard(group.attention, model.hidden, n) for n in (1, layouts.tp))
         shed = _size(whole.inputs + whole.outputs) - _size(shard.inputs + shard.outputs)
         if isinstance(layer := group.feed_forward, Experts):
-            own = feed_forward_shard(layer, model.hidden, 1, layouts.ep, 1, setup.redundant_experts)
-            shed = shed + (layer.experts - own.slots) * _size(own.expert)
+            local = feed_forward_shard(
+                layer, model.hidden, 1, layouts.ep, 1, setup.redundant_experts
+            )
+            shed = shed + (layer.experts - local.slots) * _size(local.expert)
         held -= group.count * shed
     room = setup.memory - held * VALUE_BYTES[setup.weights]
     return np.asarray(np.floor(room / sequence_bytes(layouts, setup.context)))
 
 
 def _compute_ceiling(setup: Setup, layouts: Layouts) -> FloatArray:
-    """The batch that peak compute allows at the speed: attention in BF16, and the products at
-    the weights' rate, with the feed-forward's left unsharded."""
+    """The batch that peak compute allows at the speed.
+
+    Attention runs in BF16, and GEMMs at the weights' rate, with the feed-forward unsharded.
+    """
     model, tflops = setup.model, setup.gpu.tflops
     product_rate = getattr(tflops, setup.gpu.math_dtype(setup.weights)) * TERA
     seconds = np.zeros(len(layouts))
@@ -258,12 +267,12 @@ def _rows(
 
 
 def _marked(rows: list[SweepRow], speed: float) -> list[SweepRow]:
-    """Of equal rows, the one on the fewest GPUs is the best."""
+    """Mark the best rows of each KV dtype. A tie goes to the fewest GPUs."""
     marks: dict[SweepRow, list[Best]] = {}
     for kv in {row.kv_dtype for row in rows}:
-        own = [row for row in rows if row.kv_dtype == kv]
-        online = [row for row in own if row.tpot_ms * MILLISECOND * speed <= 1]
-        contests: dict[Best, list[SweepRow]] = {"online": online, "offline": own}
+        candidates = [row for row in rows if row.kv_dtype == kv]
+        online = [row for row in candidates if row.tpot_ms * MILLISECOND * speed <= 1]
+        contests: dict[Best, list[SweepRow]] = {"online": online, "offline": candidates}
         for name, entrants in contests.items():
             if entrants:
                 best = max(entrants, key=lambda r: (round(r.tokens_per_s_per_gpu, 6), -r.gpus))

@@ -1,4 +1,4 @@
-"""`sweep`."""
+"""`planner.sweep`: turn the options into a `Setup`, and its table into an answer."""
 
 from typing import Unpack
 
@@ -8,6 +8,7 @@ from planner.features.methods.sweep import Sweep
 from planner.question.models import resolve_model
 from planner.question.table import parsed
 from planner.question.timing import timing_of
+from planner.report.words import plural
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, located
@@ -25,7 +26,7 @@ def sweep(model: Reference, *, gpu: Reference, **options: Unpack[SweepOptions]) 
     with located(option="gpu"):
         device = catalogue.find_gpu(gpu)
     given = parsed(ParsedSweep, options)
-    usual = method.usual_redundant_experts(shape, device)
+    usual, redundant = method.usual_redundant_experts(shape, device), given["redundant_experts"]
     setup = method.Setup(
         model=shape,
         gpu=device,
@@ -34,9 +35,7 @@ def sweep(model: Reference, *, gpu: Reference, **options: Unpack[SweepOptions]) 
         context=round(workload_of(shape, "decode", None, None, given["context"]).context),
         speed=given["speed"],
         memory=given["memory"] or device.memory_mib * MIB,
-        redundant_experts=usual
-        if given["redundant_experts"] is None
-        else given["redundant_experts"],
+        redundant_experts=usual if redundant is None else redundant,
     )
     timing = timing_of(given["kernels"], [device], strict=True)
     rows, limits, remarks, reason = method.sweep(setup, timing)
@@ -56,9 +55,8 @@ def sweep(model: Reference, *, gpu: Reference, **options: Unpack[SweepOptions]) 
             f"All {setup.memory / GIB:.4g} GiB are usable (--memory), every weight is "
             f"{setup.weights}, and there are no activations. Rows fill at most {method.FILL:.0%} "
             'of the largest batch. "planner plan" counts memory as the engines do.',
-            f"EP spans all GPUs, with {setup.redundant_experts} redundant "
-            f"expert{'s' * (setup.redundant_experts != 1)}. The GPU counts are those that divide "
-            "all the experts: --redundant-experts gives others.",
+            f"EP spans all GPUs, with {plural(setup.redundant_experts, 'redundant expert')}. The "
+            "GPU counts are those that divide all the experts: --redundant-experts gives others.",
             *timing.describe([device.name]),
             *remarks,
         ),

@@ -1,1 +1,1 @@
-"""Requests one by one through a plan, step by step."""
+"""Simulate a plan's servers request by request, to check its SLOs at a percentile."""

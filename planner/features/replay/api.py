@@ -1,4 +1,4 @@
-"""`replay`."""
+"""`planner.replay`: choose the service and the requests, and simulate them."""
 
 import os
 from typing import Unpack
@@ -25,7 +25,7 @@ def replay(
     """Play a trace through a plan, or a saved one: by default the plan's own log, or else random
     arrivals at its rate.
 
-    The targets are judged at `percentile`: by default the plan's own, 90 on a log, or the median.
+    The SLOs are judged at `percentile`: by default the plan's own, 90 on a log, or the median.
     """
     given = parsed(Parsed, options)
     trace = given["trace"]
@@ -52,7 +52,7 @@ def replay(
         )
         played = played.scaled(given["scale"] or 1)
     else:
-        # A plan that was sized for a scaled trace, or one model of it, is meant for that load.
+        # Replay the plan's own log at the scale, and for the model, that it was planned for.
         same = log and _name(log) == _name(trace)
         planned = service.traffic if service.traffic and same else Traffic()
         chosen = given["trace_model"] or planned.trace_model
@@ -74,7 +74,9 @@ def replay(
         is_sample=trace is None,
         progress=progress,
     )
-    notes = unused(options, ["seed"] * (trace is not None), "on a trace, which is played as it is")
+    notes = (
+        [] if trace is None else unused(options, ["seed"], "on a trace, which is played as it is")
+    )
     return answer.model_copy(update={"assumptions": (*notes, *answer.assumptions)})
 
 

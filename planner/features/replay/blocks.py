@@ -1,4 +1,4 @@
-"""A replay: whether the targets hold, the percentiles, and the load over time."""
+"""A replay's report: whether the SLOs hold, the percentiles, and the load over time."""
 
 import math
 from collections.abc import Iterator
@@ -52,12 +52,13 @@ def _hits(replay: Replay) -> str | None:
 
 def _verdict(seen: Latencies) -> str:
     if seen.passes:
-        return f"Each target holds at p{seen.percentile:g}"
+        return f"Every SLO holds at p{seen.percentile:g}"
     unserved = (
         "requests are refused" if seen.completed < seen.requests else "the queue keeps growing"
     )
     missed = (
-        words.constraint(name) + f" ({unserved})" * (name == "demand") for name in seen.missed
+        f"{words.constraint(name)} ({unserved})" if name == "demand" else words.constraint(name)
+        for name in seen.missed
     )
     return f"Misses at p{seen.percentile:g}: {listed(missed)}"
 
@@ -68,16 +69,16 @@ def latency_table(seen: Latencies, targets: Targets) -> Table:
         values[f"p{seen.percentile:g}"] = times.judged
         ordered = sorted(values.items(), key=lambda item: float(item[0][1:]))
         cells = {f">{p}": "never" if ms is None else duration(ms) for p, ms in ordered}
-        return {" ": name} | cells | {">target": duration(target) if target else "none"}
+        return {" ": name} | cells | {">SLO": duration(target) if target else "none"}
 
-    rows = [row("first token", seen.ttft_ms, targets.ttft_ms)]
+    rows = [row("TTFT", seen.ttft_ms, targets.ttft_ms)]
     if seen.tpot_ms.p50 is not None:
-        rows.append(row("each later token", seen.tpot_ms, targets.speed and 1000 / targets.speed))
+        rows.append(row("TPOT", seen.tpot_ms, targets.speed and 1000 / targets.speed))
     return Table.of(rows)
 
 
 def _meeting(seen: Latencies) -> str:
-    return f"{math.floor(seen.share_meeting_targets * 1000) / 10:.1f}% meet all targets at once"
+    return f"{math.floor(seen.share_meeting_targets * 1000) / 10:.1f}% meet all SLOs at once"
 
 
 def over_time(replay: Replay) -> Report:
@@ -93,16 +94,19 @@ def over_time(replay: Replay) -> Report:
 def tail_facts(plan: Plan, tail: Tail) -> Iterator[tuple[str, str]]:
     """What is only replayed, what is proven, and what the tail costs."""
     seen = tail.replayed
-    served = f"{seen.completed:,} of " * (seen.completed < seen.requests)
-    fewer = " With one replica fewer, any pool misses the tail or the targets for the mean."
-    fewer *= any(pool.replicas > 1 for pool in plan.pools)
-    found = f"This is the cheapest in {words.plural(tail.replays, 'replay')}, which is no proof."
-    yield "replayed", f"{served}{seen.requests:,} requests served; {_meeting(seen)}.{fewer} {found}"
+    served = f"{seen.requests:,} requests served"
+    if seen.completed < seen.requests:
+        served = f"{seen.completed:,} of {served}"
+    text = f"{served}; {_meeting(seen)}."
+    if any(pool.replicas > 1 for pool in plan.pools):
+        text += " With one replica fewer, any pool misses an SLO, at this percentile or on average."
+    text += f" This is the cheapest in {words.plural(tail.replays, 'replay')}, which is no proof."
+    yield "replayed", text
     least = words.hourly(plan.lower_bound or 0) + " an hour"
     least = least if plan.cost_per_hour is not None else f"{plan.lower_bound:,.0f} GPUs"
-    yield "proven", f"nothing under {least} carries even the mean load at this speed"
+    yield "proven", f"nothing under {least} serves even the mean load at this speed"
     if tail.for_mean and (mean := tail.mean_replayed) and mean != seen:
-        times = {"first token": mean.ttft_ms.judged, "each later token": mean.tpot_ms.judged}
+        times = {"TTFT": mean.ttft_ms.judged, "TPOT": mean.tpot_ms.judged}
         judged = listed(
             [f"{name} {duration(ms)}" for name, ms in times.items() if ms]
             or ["requests are refused"]

@@ -1,4 +1,4 @@
-"""Requests through a service's pools: the clock, and the KV transfer between phases."""
+"""The event loop of a replay: arrivals, engine steps, and KV transfer from prefill to decode."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from planner.physics.serving import receiving_delay
 from planner.readers.traces.trace import Trace
 from planner.spec.base import Progress
 
-_FINISH, _HAND_OVER, _ARRIVE, _SAMPLE = range(4)
+_FINISH, _KV_ARRIVES, _ARRIVE, _SAMPLE = range(4)
 _REQUESTS_PER_REPORT = 2000
 _OVERRUN = 0.1
 
@@ -24,12 +24,12 @@ class Sample(NamedTuple):
     waiting: int
     running: int
     cache_use: float
-    """Of the fullest rank."""
+    """The share of the KV cache in use on the fullest rank."""
 
 
 @dataclass(frozen=True)
 class Patience:
-    """A replay gives up once more than `misses` requests have been too slow in one way."""
+    """A replay stops early once more than `misses` requests exceed the TTFT, or the TPOT."""
 
     ttft: float = math.inf
     tpot: float = math.inf
@@ -38,7 +38,7 @@ class Patience:
 
 @dataclass(frozen=True)
 class Played:
-    """Seconds, for each request. Those of one that never ended are inf; with no TPOT, NaN."""
+    """Each request's times in seconds: inf if it never ended, and NaN where it has no TPOT."""
 
     arrival: FloatArray
     ttft: FloatArray
@@ -71,9 +71,9 @@ def play(
     hands_over: bool = False,
     progress: Progress | None = None,
 ) -> Played:
-    """With `clients`, only so many requests arrive on time, and each later one as another ends.
+    """Simulate a trace. With `clients` it is a closed loop of that many concurrent requests.
 
-    A prefill pool that `hands_over` sends its caches even with no decode pool to take them.
+    With `hands_over`, a prefill pool pays for KV transfer even if there is no decode pool.
     """
     cluster = _Cluster(pools, trace, clients, patience or Patience(), hands_over)
     cluster.run(sample_every, progress)
@@ -88,7 +88,7 @@ class _Cluster:
         roles = dict.fromkeys(
             sorted((s.role for s, _ in pools), key=lambda role: role != "prefill")
         )
-        self._phases = [Phase([own for own in pools if own[0].role == r], ledger) for r in roles]
+        self._phases = [Phase([(s, n) for s, n in pools if s.role == r], ledger) for r in roles]
         self._last_role, self._sends = [*roles][-1], hands_over or len(roles) > 1
         self._on_time, self._is_closed = min(clients or len(trace), len(trace)), bool(clients)
         self._released = self._on_time
@@ -104,12 +104,12 @@ class _Cluster:
         if sample_every:
             heappush(events, (sample_every / 2, _SAMPLE, 0, 0))
         while self._gone < count and not self._gave_up:
-            now, kind, phase, number = heappop(events)
-            if kind == _FINISH:
+            now, event, phase, number = heappop(events)
+            if event == _FINISH:
                 self._finish(phase, number, now)
-            elif kind == _HAND_OVER:
+            elif event == _KV_ARRIVES:
                 self._enter(1, number, now)
-            elif kind == _ARRIVE:
+            elif event == _ARRIVE:
                 if number + 1 < self._on_time:
                     heappush(events, (ledger.arrival[number + 1], _ARRIVE, 0, number + 1))
                 self._arrive(number, now)
@@ -128,7 +128,7 @@ class _Cluster:
         arrival, first, end, outside, output = map(
             np.asarray, (ledger.arrival, ledger.first, ledger.end, ledger.outside, ledger.output)
         )
-        # The results take the place of the ledger's columns, which are of no more use.
+        # Reuse the ledger's arrays for the results, to save memory.
         tpot, ended = np.asarray(ledger.left), np.isfinite(end)
         timed = ended & (output > 1) & (self._last_role != "prefill")
         tpot[:] = np.nan
@@ -205,13 +205,13 @@ class _Cluster:
             heappush(self._events, (engine.until, _FINISH, phase, number))
 
     def _send(self, request: int, number: int, now: float) -> None:
-        """Caches leave an engine one after another, as fast as all its ranks' links allow."""
+        """Start a KV transfer. An engine sends them in turn, over all its ranks' links."""
         server = self._phases[0].engines[number].server
         alone = self._sending[request] = server.kv_transfer_time(self._ledger.input[request])
         start = max(now, self._link_free[number])
         self._link_free[number] = start + alone / server.ranks
         self._ledger.outside[request] += float(server.scheduling.kv_transfer)
-        heappush(self._events, (start + alone, _HAND_OVER, 1, request))
+        heappush(self._events, (start + alone, _KV_ARRIVES, 1, request))
 
     def _leave(self, request: int, now: float) -> None:
         ledger, patience = self._ledger, self._patience
@@ -221,9 +221,8 @@ class _Cluster:
             self._released += 1
         first = ledger.first[request]
         self._late += first - ledger.arrival[request] + ledger.outside[request] > patience.ttft
-        self._slow += ledger.end[request] - first > patience.tpot * max(
-            ledger.output[request] - 1, 1
-        )
+        later_tokens = max(ledger.output[request] - 1, 1)
+        self._slow += ledger.end[request] - first > patience.tpot * later_tokens
         if self._late > patience.misses or self._slow > patience.misses:
             self._gave_up = "first_token" if self._late > self._slow else "speed"
 

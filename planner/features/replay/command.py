@@ -18,7 +18,7 @@ def replay(
 ) -> None:
     """Play requests through a plan, and give their percentiles.
 
-    Exits 1 if the plan's targets are missed.
+    Exits 1 if the plan's SLOs are missed.
 
     \b
     Example:

@@ -1,4 +1,4 @@
-"""Conversations drawn at random, as a trace whose requests name their blocks."""
+"""Generate multi-turn conversations as a trace, with the prefix blocks of each request."""
 
 from dataclasses import replace
 from heapq import heapify, heappop, heappush
@@ -13,7 +13,7 @@ from planner.spec.errors import InputError
 from planner.spec.workload import Conversation, Workload
 
 _BLOCKS_OF_A_REQUEST = 64
-# The caches start with the turns of so many think times, after which hardly anyone returns.
+# Warm the caches with this many think times of earlier turns; hardly anyone returns later.
 _EARLIER = 5
 _IDS_OF_EACH = 2**24
 
@@ -21,8 +21,11 @@ _IDS_OF_EACH = 2**24
 def in_conversations(
     requests: Trace, workload: Workload, rate: float, life: float, random: np.random.Generator
 ) -> Trace:
-    """Independent requests as turns of a steady stream of conversations, each of the length of
-    one of their prompts. A turn follows `life` seconds and a think time after the last one."""
+    """Turn independent requests into the turns of a steady stream of conversations.
+
+    Each conversation is scaled by the length of one of the prompts. A turn arrives `life` seconds
+    plus a think time after the previous one.
+    """
     conversation, count = workload.conversation, len(requests)
     assert conversation is not None
     earlier = int(rate * (life + _EARLIER * conversation.think_time) * (conversation.turns > 1)) + 1
@@ -34,14 +37,14 @@ def in_conversations(
     output = np.resize(requests.output, earlier + count)
     size = np.maximum(requests.input[whose % count] - turns.shared, 1)
     size = size / size.mean()
-    own = size * (turns.new + turn * (turns.new + turns.kept))
-    # A prompt's history is of real replies, so a turn leaves all that the next one repeats.
+    history = size * (turns.new + turn * (turns.new + turns.kept))
+    # The part of each reply that the next turn's prompt repeats.
     kept = size * turns.kept
 
     block = max((workload.input + workload.output) // _BLOCKS_OF_A_REQUEST, 1)
     shared, read, ends = (
         np.rint(np.minimum(turns.shared + tokens, workload.longest) / block).astype(np.int64)
-        for tokens in (0 * own, own + kept, own + np.maximum(kept, output))
+        for tokens in (0 * history, history + kept, history + np.maximum(kept, output))
     )
     row = np.repeat(np.arange(len(ends)), ends)
     place = np.arange(len(row)) - np.repeat(np.cumsum(ends) - ends, ends)
@@ -51,7 +54,7 @@ def in_conversations(
         requests,
         name="random conversations",
         arrival=arrival[earlier:] - arrival[earlier],
-        input=np.maximum(np.rint(turns.shared + own), 1).astype(np.int64)[earlier:],
+        input=np.maximum(np.rint(turns.shared + history), 1).astype(np.int64)[earlier:],
         output=output[earlier:],
         prefixes=Prefixes(
             block, owner * _IDS_OF_EACH + place, np.cumsum(ends), earlier, _IDS_OF_EACH
@@ -64,7 +67,7 @@ def _turns(
 ) -> tuple[FloatArray, IntArray, IntArray]:
     """Each request's time, its conversation, and its turn from 0."""
     turns, think = conversation.turns, conversation.think_time
-    # By Little's law so many are between two turns, each at a random point of its gap.
+    # By Little's law, this many conversations are between two turns when the trace starts.
     live = round(rate * (life + think) * (turns - 1) / turns)
     is_replying = random.random(live) * (life + think) < life
     due = random.exponential(think, live) + is_replying * random.random(live) * life

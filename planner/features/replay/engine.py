@@ -1,6 +1,7 @@
-"""One engine, step by step: continuous batching, chunked prefill and pre-emption.
+"""Simulate one engine: continuous batching, chunked prefill and pre-emption.
 
-Steps that only decode are alike until a request ends or arrives, so they are taken as one run.
+Decode-only steps are alike until a request ends or arrives, so they are simulated together as one
+"run". `tick` counts the decode steps so far.
 """
 
 import math
@@ -22,7 +23,7 @@ _PER_PROMPT = 3
 
 
 class Engine:
-    """Call `start` whenever it is free, and `finish` at `until`, which `take` may bring forward."""
+    """Call `start` when it is idle, and `finish` at time `until`, which `take` may move up."""
 
     def __init__(self, server: Server, ledger: Ledger) -> None:
         self.server, self._ledger = server, ledger
@@ -34,10 +35,10 @@ class Engine:
         self._load = [0.0 for _ in ranks]
         self._queues: list[deque[int]] = [deque() for _ in ranks]
         self._done: dict[int, float] = {}
-        """The tokens in the cache of each queued prompt that has a slot."""
+        """The tokens prefilled so far of each prompt that is admitted and still queued."""
         self._joined: list[dict[int, int]] = [{} for _ in ranks]
         self._counts, self._admitted = [0 for _ in ranks], [0 for _ in ranks]
-        # A rank holds base + count × tick × accepted tokens, so a step changes none of these.
+        # A rank holds base + count × tick × accepted tokens, so a step need not update each rank.
         self._base = [0.0 for _ in ranks]
         self._endings: list[tuple[int, int, int, int]] = []
         self._chunks: list[tuple[int, int, float, int]] = []
@@ -53,11 +54,11 @@ class Engine:
 
     @property
     def cache_use(self) -> float:
-        """The share of the fullest rank's room."""
+        """The share of the KV cache in use on the fullest rank."""
         return self._most_held() / self.server.room
 
     def work(self, request: int) -> float:
-        """What a request weighs in routing."""
+        """The load that a request adds, as the router counts it."""
         return self._ledger.fresh[request] if self.server.role == "prefill" else 1
 
     def load(self, rank: int) -> float:
@@ -68,7 +69,7 @@ class Engine:
         if len(loads) == 1:
             return 0
         if self.server.role == "both":
-            loads = [own + _PER_PROMPT * len(q) for own, q in zip(loads, self._queues, strict=True)]
+            loads = [n + _PER_PROMPT * len(q) for n, q in zip(loads, self._queues, strict=True)]
         return loads.index(min(loads))
 
     def take(self, request: int, rank: int, now: float) -> bool:
@@ -136,7 +137,7 @@ class Engine:
         return left
 
     def _steps_to_turn(self, steps: int) -> int:
-        """Prompts are gathered over a window of steps, and taken as each window begins."""
+        """Steps until prompts are next scheduled, which is at the start of each window of steps."""
         if self._window == 1:
             return 0
         return math.ceil(((steps - 1) // self._window + 1) * self._window - _ROUNDING) - steps
@@ -148,7 +149,7 @@ class Engine:
         return max([base + n * grown for base, n in zip(self._base, self._counts, strict=True)])
 
     def _admit(self, request: int, rank: int) -> bool:
-        """Give it a slot and room for its tokens, if the next step of the others still fits."""
+        """Reserve a batch slot and KV cache for a request, if the others' next step still fits."""
         server, count = self.server, self._counts[rank]
         needed = self._ledger.size(request) + server.state
         held = self._base[rank] + count * self._tick * server.accepted
@@ -165,13 +166,18 @@ class Engine:
             while queue and self._admit(queue[0], rank):
                 request = queue.popleft()
                 if first[request] == math.inf:
-                    # Its first token came with its cache, and is held back only for a slot.
+                    # The first token arrives with the KV transfer, and is delayed only by a wait
+                    # for a slot.
                     first[request] = now if queued[request] <= self._tried_at else queued[request]
                 self._join(request, rank)
         self._tried_at, self._is_blocked = now, True
 
     def _pick_chunks(self) -> tuple[float, float, float]:
-        """The busiest lane's tokens and their mean position, and the mean rank's share of them."""
+        """Schedule this step's prefill chunks.
+
+        Return the busiest microbatch's tokens, their mean position in their prompts, and the mean
+        rank's tokens as a share of them.
+        """
         server, ledger = self.server, self._ledger
         most, most_reach, total = 0.0, 0.0, 0.0
         self._has_backlog, self._copying = False, 0.0
@@ -191,7 +197,7 @@ class Engine:
                     copied += on_host
                     self._copying = max(self._copying, copied * server.copy_time)
                 rest = ledger.size(request) - done
-                # A long prompt's chunks follow each other through the stages, a lane each.
+                # A long prompt's chunks follow each other through the pipeline, one per microbatch.
                 pieces = max(math.ceil(rest / server.chunk), 1) if server.lanes > 1 else 1
                 abreast, size, taken = min(pieces, server.lanes), math.ceil(rest / pieces), 0.0
                 middle = done + size * (abreast - 1) / 2
@@ -210,19 +216,19 @@ class Engine:
         return (most, most_reach / most, total / server.ranks / most) if most else (0.0, 0.0, 1.0)
 
     def warm(self, request: int, rank: int) -> None:
-        """As if the request had just ended here."""
+        """Put a request's prefix in the cache, as if the request had just ended here."""
         self.caches[rank].hold(self._blocks(request)[0])
         self._leave_prefix(request, rank, is_done=True)
 
     def _blocks(self, request: int) -> tuple[list[int], list[int]]:
-        """Those of its prompt, and those of its reply."""
+        """The block ids of a request's prompt, and of its reply."""
         assert self._prefixes is not None
         blocks = self._prefixes.of(request)
         prompt = -(-self._ledger.input[request] // self._prefixes.block) if request >= 0 else None
         return blocks[:prompt], blocks[prompt:] if prompt else []
 
     def _find_prefix(self, request: int, rank: int) -> tuple[int, int]:
-        """The tokens of an admitted prompt that are cached, and those of them on the host."""
+        """An admitted prompt's cached tokens, and how many of them come from host memory."""
         ledger = self._ledger
         if self._prefixes is None:
             if not self.server.finds_logged_hits:
@@ -305,7 +311,7 @@ class Engine:
         self._is_blocked = False
 
     def _make_room(self) -> int:
-        """Pre-empt the newest sequences until a step fits. Gives the steps that surely do."""
+        """Pre-empt the newest sequences until a step fits, and return how many steps surely do."""
         server = self.server
         held, most = self._most_held(), max(self._counts)
         if held + most * server.accepted > server.room:
@@ -321,7 +327,7 @@ class Engine:
         return self._base[rank] + after > self.server.room
 
     def _preempt(self, request: int, rank: int) -> None:
-        """It is first in line again, behind the prompts that have begun, and computes anew."""
+        """Evict a request for recomputation. It queues first, behind prompts already in prefill."""
         self._evict(request, rank)
         queue = self._queues[rank]
         begun = sum(1 for _ in takewhile(self._done.__contains__, queue))

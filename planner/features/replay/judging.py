@@ -1,4 +1,4 @@
-"""From the times of single requests to percentiles, and whether they meet the targets."""
+"""From the times of single requests to percentiles, and whether they meet the SLOs."""
 
 import math
 
@@ -10,8 +10,8 @@ from planner.spec.plan import Targets
 from planner.spec.replay import Latencies, Percentiles
 from planner.spec.units import MILLISECOND
 
-# Neighbours in a queue fare alike, so the error comes from whole stretches: the method of batch
-# means, with Student's t at 95%.
+# Consecutive requests have correlated delays, so estimate the error by the method of batch means,
+# with Student's t at 95%.
 _STRETCHES, _STUDENT = 20, 2.093
 
 
@@ -55,8 +55,8 @@ def judged(
 
 
 def _share_error(meets: BoolArray) -> float:
-    """At least what the rule of three allows for when no miss is seen."""
-    shares = [own.mean() for own in np.array_split(meets, min(_STRETCHES, len(meets)))]
+    """The 95% error of the share that meets the SLOs; at least 3/n, by the rule of three."""
+    shares = [stretch.mean() for stretch in np.array_split(meets, min(_STRETCHES, len(meets)))]
     error = _STUDENT * float(np.std(shares, ddof=1)) / math.sqrt(len(shares))
     return min(max(error, 3 / len(meets)), 1)
 
@@ -66,10 +66,10 @@ def _rank(percentile: float, count: int) -> int:
     return math.ceil(percentile / 100 * count - 1e-9)
 
 
-def _percentiles(seconds: FloatArray, own: float) -> Percentiles:
+def _percentiles(seconds: FloatArray, percentile: float) -> Percentiles:
     ordered = seconds[~np.isnan(seconds)]
     ordered /= MILLISECOND
     ordered.sort()
-    wanted = {"p50": 50, "p90": 90, "p99": 99, "judged": own} if len(ordered) else {}
+    wanted = {"p50": 50, "p90": 90, "p99": 99, "judged": percentile} if len(ordered) else {}
     values = {name: float(ordered[_rank(p, len(ordered)) - 1]) for name, p in wanted.items()}
     return Percentiles(**{name: value for name, value in values.items() if math.isfinite(value)})

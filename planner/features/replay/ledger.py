@@ -1,4 +1,4 @@
-"""What has become of each request of a replay."""
+"""The state of each request during a replay."""
 
 import math
 from collections.abc import MutableSequence
@@ -11,11 +11,11 @@ from planner.readers.traces.trace import Trace
 
 
 class Ledger:
-    """The requests as columns. A time that has not come is inf."""
+    """The requests as columns. The time of an event that has not happened yet is inf."""
 
     def __init__(self, trace: Trace) -> None:
         count, self.prefixes = len(trace), trace.prefixes
-        # With prefixes, what is cached is found out in the replay.
+        # If the trace names its prefix blocks, the replay itself finds what is cached.
         cached = np.zeros(count, np.int32)
         if trace.cached is not None and not trace.prefixes:
             cached[:] = np.minimum(trace.cached, trace.input - 1)
@@ -28,16 +28,16 @@ class Ledger:
         """Tokens that are still to be generated."""
         self.arrival: MutableSequence[float] = _column(trace.arrival.astype(float))
         self.queued: MutableSequence[float] = _column(np.zeros(count))
-        """When it came to its last engine."""
+        """When the request joined its latest engine's queue."""
         self.first: MutableSequence[float] = _column(np.full(count, math.inf))
-        """On the engine's clock, as `end` is. The client sees both `outside` later."""
+        """The first token's time. Clients see it, and `end`, `outside` seconds later."""
         self.end: MutableSequence[float] = _column(np.full(count, math.inf))
         self.outside: MutableSequence[float] = _column(np.zeros(count))
         self.prompt_tokens = self.generated_tokens = 0.0
         self.preemptions = 0
 
     def size(self, request: int) -> float:
-        """The tokens that its cache must hold to go on."""
+        """The tokens that a request now has in the KV cache, or needs there to resume."""
         return self.input[request] + self.output[request] - self.left[request]
 
 

@@ -19,7 +19,7 @@ class _Rows(TypedDict, Generic[Number], total=False):
     scale: Annotated[Scale | Number | None, Option("N", "Multiply the load.", unset="as planned")]
     percentile: Annotated[
         Percentile | Number | None,
-        Option("N", "Where the targets must hold.", unset="the plan's; 90 on its log, or 50"),
+        Option("N", "The percentile for the SLOs.", unset="the plan's; 90 on its log, or 50"),
     ]
     service: Annotated[str | None, Option("NAME", "The service of a fleet to play.")]
     requests: Annotated[

@@ -1,4 +1,4 @@
-"""A service's pools under a trace, under random arrivals at their rate, or under their users."""
+"""Replay a service's pools under a trace, under Poisson arrivals, or under a count of users."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,10 +26,10 @@ from planner.spec.traffic import Distribution, Traffic
 from planner.spec.units import MILLISECOND
 
 _SAMPLES, _STEPS = 2400, 240
-# Random arrivals last for this many lives of a request, so that the empty start counts for little.
+# Random arrivals last this many request latencies, so that the empty start counts for little.
 _LIVES = 20
 _FEWEST, _MOST = 4000, 30_000
-# So many requests lie beyond the percentile, or a few of them would decide it.
+# Draw enough that this many requests lie beyond the percentile, or a few would decide it.
 _IN_THE_TAIL, _MOST_FOR_TAIL = 40, 100_000
 MAX_RANDOM_REQUESTS = 3_000_000
 _SPEED = 20.0
@@ -39,7 +39,7 @@ _SAME_REUSE = 0.05
 def server_of(
     pool: Pool, model: Model, gpus: Sequence[Gpu], timing: Timing, trace: Trace
 ) -> Server:
-    """As it is launched. Only conversations drawn for the pool are known to share its prefix."""
+    """A pool's server as launched. Only generated conversations are known to share its prefix."""
     gpu = next(gpu for gpu in gpus if gpu.key == pool.gpu_key)
     server = Server.of(pool.at_limit, model, gpu, timing, _slowdown(pool))
     is_drawn = trace.prefixes and trace.prefixes.earlier
@@ -47,18 +47,18 @@ def server_of(
 
 
 def _slowdown(pool: Pool) -> float:
-    """A plan made with a confidence is played at the slow edge that it was sized for."""
+    """The factor on step times with which a plan for a --confidence was sized, or 1."""
     if pool.tpot_ms and pool.assured.tpot_ms:
         return pool.assured.tpot_ms / pool.tpot_ms
     return pool.requests_per_s_per_replica / pool.assured.requests_per_s_per_replica
 
 
 def life_by_targets(service: ServiceSummary) -> float:
-    """The seconds of a request. No plan enters, so that every plan gets the same requests."""
+    """A request's latency at the SLOs. It depends on no plan, so all plans get the same
+    requests."""
     targets = service.targets
-    return (targets.ttft_ms or 0) * MILLISECOND + service.workload.output / (
-        targets.speed or _SPEED
-    )
+    decode = service.workload.output / (targets.speed or _SPEED)
+    return (targets.ttft_ms or 0) * MILLISECOND + decode
 
 
 def random_requests(
@@ -68,7 +68,7 @@ def random_requests(
     count: int | None = None,
     percentile: float = MEDIAN,
 ) -> Trace:
-    """At the service's rate, or else near the pools' capacity. Users start one after another."""
+    """Random requests at the service's rate, or else near the pools' capacity."""
     targets, life = service.targets, life_by_targets(service)
     load = 1 if targets.users else 1 - targets.headroom
     rate = targets.rate or capacity(pools) / max(map(_slowdown, pools)) * load
@@ -94,20 +94,24 @@ def random_requests(
 
 
 def _life(pools: Sequence[Pool], output: int) -> float:
-    """The seconds of a request. They are 0 with no pools."""
+    """A request's predicted latency in seconds, or 0 with no pools."""
     first = max((pool.ttft_ms or 0 for pool in pools), default=0) * MILLISECOND
     each = max((pool.tpot_ms or 0 for pool in pools), default=0) * MILLISECOND
     return first and first + output * (each or 1 / REPLY_SPEED)
 
 
 def as_served(trace: Trace, service: ServiceSummary, hit: float | None = None) -> Trace:
-    """Unless the trace says what it reuses, the service's cached share holds, or the `hit` rate
-    that its pools reach."""
-    workload, own = service.workload, reuse(trace)
+    """Set the trace's cached tokens.
+
+    Keep the trace's own prefix reuse if it applies. Otherwise use `hit`, or the workload's rate.
+    """
+    workload, trace_hit = service.workload, reuse(trace)
     planned_on_it = service.traffic and service.traffic.trace
     if trace.prefixes and (workload.conversation or workload.reuse):
         return trace
-    if own is not None and (not planned_on_it or abs(own - workload.prefix_hit) < _SAME_REUSE):
+    if trace_hit is not None and (
+        not planned_on_it or abs(trace_hit - workload.prefix_hit) < _SAME_REUSE
+    ):
         return trace
     hit = workload.prefix_hit if hit is None else hit
     cached = (trace.input * hit).astype(np.int64)
@@ -131,7 +135,7 @@ def replay(
     served = as_served(trace, service, reached)
     servers = [server_of(pool, model, inputs.gpus, timing, served) for pool in pools]
     played = play(
-        [(own, p.replicas - p.spare_replicas) for own, p in zip(servers, pools, strict=True)],
+        [(s, p.replicas - p.spare_replicas) for s, p in zip(servers, pools, strict=True)],
         served,
         clients=clients,
         sample_every=trace.duration / _SAMPLES,
@@ -156,17 +160,17 @@ def sampling(seen: Latencies) -> Iterator[str]:
     if seen.share_error is not None:
         points = math.ceil(seen.share_error * 1000) / 10
         yield (
-            f"The {seen.requests:,} requests are a random sample. The share that meets the targets "
+            f"The {seen.requests:,} requests are a random sample. The share that meets the SLOs "
             f"is good to ±{points:g} percentage points, at 95% confidence."
         )
 
 
 def _timeline(played: Played) -> Timeline:
-    """Equal steps of time, each with the most that was sampled in it."""
+    """The load in equal intervals of time, each with the maximum of its samples."""
     at, *sampled = np.array(played.samples).T
     edges = np.linspace(0, max(at[-1], played.arrival.max()), _STEPS + 1)
     starts = np.maximum(np.searchsorted(at, edges[:-1]) - 1, 0)
-    waiting, running, kv_use = (np.maximum.reduceat(own, starts).tolist() for own in sampled)
+    waiting, running, kv_use = (np.maximum.reduceat(row, starts).tolist() for row in sampled)
     return Timeline(
         seconds=edges[1:].tolist(),
         arrivals_per_s=(np.histogram(played.arrival, edges)[0] / edges[1]).tolist(),
@@ -199,9 +203,9 @@ def _assumptions(
         start = "warm" if served.prefixes.earlier else "empty"
         yield f"Each rank's prefix cache starts {start}, and evicts the least recently used."
     elif served.cached is not None and reuse_of(service.workload):
-        yield "These requests name no blocks, so the planned hit rate is taken as given."
+        yield "These requests have no prefix block ids, so the planned hit rate is assumed."
     elif trace.cached is not None:
-        yield "The log's cached tokens are found, where the engine's router follows prefixes."
+        yield "The log's cached tokens count as hits, if the engine's router is prefix-aware."
     if any(pool.spare_replicas for pool in pools):
         yield "The spare replicas are down."
     if confidence := service.targets.confidence:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 class PrefixCache:
-    """Sizes are in blocks."""
+    """An LRU prefix cache with optional offloading. Sizes are in blocks."""
 
     def __init__(self, host_room: float) -> None:
         self._users: dict[int, int] = {}
@@ -14,7 +14,7 @@ class PrefixCache:
         self._host_room = host_room
 
     def match(self, blocks: Sequence[int]) -> tuple[int, int]:
-        """The leading blocks that it has, and how many of those only the host does."""
+        """Count the leading blocks that are cached, and those of them that are only on the host."""
         copied = 0
         for found, block in enumerate(blocks):
             if block not in self._idle and block not in self._users:
@@ -30,7 +30,7 @@ class PrefixCache:
         self._write_through(blocks)
 
     def release(self, blocks: Sequence[int]) -> None:
-        """A sequence's end is evicted before its start, which is of use without it."""
+        """Make blocks idle, last first: a sequence's start is useful without its end."""
         for block in reversed(blocks):
             if others := self._users.pop(block) - 1:
                 self._users[block] = others
@@ -39,7 +39,7 @@ class PrefixCache:
         self._write_through(blocks)
 
     def shrink(self, room: float) -> None:
-        """To what the running requests leave."""
+        """Evict idle blocks until they fit in `room`, which the running requests leave."""
         while len(self._idle) > max(room, 0):
             self._idle.popitem(last=False)
 

@@ -1,4 +1,4 @@
-"""Which engine and rank of a phase takes a request."""
+"""The router: which engine and DP rank takes a request."""
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
@@ -14,17 +14,19 @@ Pools = Sequence[tuple[Server, int]]
 
 # A request follows its prefix if that saves this share of its prompt.
 _WORTH_FOLLOWING = 0.05
-# It queues behind a whole batch more, or so many times what it saves: a prefix that is computed
-# again slows the others, and sends more of them away in turn.
+# A prefix hit is worth queueing behind a whole batch, or this many times the tokens that it saves:
+# a recomputed prefix slows other requests, and diverts more of them in turn.
 _DETOUR = 8
 # Outdated loads are swept from the heap once it has so many entries for each engine.
 _SWEEP = 8
 
 
 class Phase:
-    """The engines of one role, behind the router that is launched. They take requests in turn, by
-    their capacity. A router that follows prefixes sends a request to the one that has its prefix,
-    unless that is too busy, and otherwise to the one with the least work."""
+    """The engines of one role, behind the router that `launch` starts.
+
+    The default is round robin, weighted by capacity. A prefix-aware router picks the rank that has
+    the prefix, unless it is too busy, and otherwise the least loaded.
+    """
 
     def __init__(self, pools: Pools, ledger: Ledger) -> None:
         self.engines = [
@@ -43,7 +45,7 @@ class Phase:
             self._warm(self._prefixes)
 
     def route(self, request: int) -> tuple[int, int]:
-        """An engine and its rank."""
+        """Choose the engine and the rank for a request."""
         idlest = self._idlest
         while idlest[0][0] != self._loads[idlest[0][1]]:
             heappop(idlest)
@@ -58,7 +60,7 @@ class Phase:
         self, request: int, idlest: tuple[int, int], prefixes: Prefixes
     ) -> tuple[int, int]:
         blocks, input = prefixes.of(request), self._ledger.input[request]
-        # As a real router does, it goes by where it sent each block, which may still be queued.
+        # Like a real router, go by where each block was sent, even if it is still queued there.
         known = next((n for n in range(len(blocks), 0, -1) if blocks[n - 1] in self._homes), 0)
         home = self._homes[blocks[known - 1]] if known else idlest
         anyway, _ = self.engines[idlest[0]].caches[idlest[1]].match(blocks)
@@ -72,14 +74,14 @@ class Phase:
         return place
 
     def _warm(self, prefixes: Prefixes) -> None:
-        """The earlier conversations are dealt to the ranks in turn."""
+        """Warm the caches by dealing the earlier conversations to the ranks in turn."""
         places = cycle(
             [(n, rank) for n, e in enumerate(self.engines) for rank in range(len(e.caches))]
         )
         for request in range(-prefixes.earlier, 0):
-            own = [block for block in prefixes.of(request) if block >= prefixes.shared]
-            number, rank = place = (own and self._homes.get(own[0])) or next(places)
-            self._homes.update(dict.fromkeys(own, place))
+            blocks = [block for block in prefixes.of(request) if block >= prefixes.shared]
+            number, rank = place = (blocks and self._homes.get(blocks[0])) or next(places)
+            self._homes.update(dict.fromkeys(blocks, place))
             self.engines[number].warm(request, rank)
 
     def count(self, number: int, request: int, sign: int) -> None:

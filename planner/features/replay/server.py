@@ -21,7 +21,7 @@ from planner.spec.model import Model
 
 @dataclass(frozen=True)
 class Server:
-    """`ranks` that take each step together. A replica is `copies` of it. Memory is in tokens."""
+    """DP `ranks` that step in lockstep. A replica is `copies` of it. Memory is in tokens."""
 
     role: Role
     steps: StepTimes
@@ -34,16 +34,16 @@ class Server:
     room: float = math.inf
     max_length: float = math.inf
     state: float = 0.0
-    """What each sequence holds besides its tokens."""
+    """The memory of a sequence besides its tokens, such as a recurrent state."""
     accepted: float = 1.0
     prefills_apart: bool = False
     scheduling: Scheduling = field(default_factory=Scheduling)
     moving: tuple[float, float] = (0.0, 0.0)
-    """Seconds to send or receive a cache: for each prompt, and for each of its tokens."""
+    """KV transfer time: seconds per prompt, and seconds per token."""
     weight: float = 1.0
-    """Its capacity beside the other servers of its phase."""
+    """Its capacity relative to the other servers of its role."""
     idle_token: float = 1.0
-    """The room that a token of an idle prefix takes."""
+    """The memory that one token of an idle cached prefix takes."""
     host_room: float = 0.0
     copy_time: float = 0.0
     """Seconds for a token to come from host memory."""
@@ -55,7 +55,7 @@ class Server:
         return self.moving[0] + self.moving[1] * tokens
 
     def sharing(self, prefix: int) -> Self:
-        """For requests that all start with the same tokens, which a rank holds once."""
+        """A copy for requests that all start with `prefix` tokens, which a rank holds once."""
         shared = 0 if self.role == "decode" else prefix
         return replace(self, room=self.room - shared, state=self.state - shared)
 
@@ -97,7 +97,7 @@ class Server:
         )
         if role != "prefill":
             return server
-        # With no replies to hold them together, a pipeline's microbatches come and go freely.
+        # In a prefill pool, pipeline microbatches are independent, so simulate each as a server.
         lanes = min(pool.pp, pool.batch)
         return replace(
             server,
@@ -111,10 +111,9 @@ class Server:
 
 
 def _cache_in_tokens(layouts: Layouts, pool: Replica) -> tuple[float, float, float]:
-    """The room, less the engine's reserve; what a sequence holds besides its tokens; and the bytes
-    of a token.
+    """The usable KV cache and a sequence's fixed state, both in tokens; and bytes per token.
 
-    The cache grows ever more slowly, so its tangent is never too small.
+    Cache size is concave in the context, so this linear estimate is never too small.
     """
     load = CacheLoad.of(pool.workload, pool.cache_split)
     budget = budget_of(layouts, load)

@@ -25,7 +25,8 @@ class StepTimes(Protocol):
     def with_prompts(
         self, sequences: int, context: float, tokens: float, position: float, share: float
     ) -> float:
-        """`tokens` of prompts lie at a mean `position`; the mean rank has `share` as many."""
+        """A step that also prefills `tokens` at a mean `position`; the mean rank has `share` of
+        it."""
 
 
 class StepTable:
@@ -81,13 +82,13 @@ class StepTable:
         added = np.vstack([added[:1], _filled(added[1:], counts, every)])
         self._added = added.reshape(len(added), len(self._shares), -1).tolist()
 
-        # Those times are of the usual prompt. A token further on attends to more.
+        # Those times are for the mean prompt. A token at a later position attends to more.
         position = np.array(self._contexts)
         many = np.full(len(position), float(budget))
         there = Load(prompt_tokens=many, prompt_length=position + 1, prompt_start=position)
         usual = requests.with_prompts(Load(), many)
-        own, mean = (self._timed(load).shares["attention"] for load in (there, usual))
-        self._attending = (np.asarray(own - mean) / budget).tolist()
+        at_position, mean = (self._timed(load).shares["attention"] for load in (there, usual))
+        self._attending = (np.asarray(at_position - mean) / budget).tolist()
 
     def _decoding(self, count: FloatArray, context: FloatArray) -> Load:
         load = plain_load(self._layouts, replace(self._requests, context=context), count)
@@ -113,7 +114,7 @@ def _filled(rows: FloatArray, knots: list[float], wanted: FloatArray) -> FloatAr
 
 
 def _along(knots: list[float], values: list[float], at: float) -> float:
-    """np.interp for one point, which is several times faster, and carries on past the ends."""
+    """np.interp for one point, but several times faster, and extrapolating past the ends."""
     above = bisect(knots, at, 1, len(knots) - 1)
     low, start = values[above - 1], knots[above - 1]
     return low + (values[above] - low) * (at - start) / (knots[above] - start)

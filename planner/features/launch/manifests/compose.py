@@ -60,13 +60,13 @@ def documents(stack: Stack) -> Iterator[Document]:
                 configs |= process.files
         services |= replicas
         if router := service.router(sites, routers):
-            own = _container(service, "router", service.router_image, router, router.port)
-            services[service.router_name] = own | {"depends_on": list(replicas)}
+            container = _container(service, "router", service.router_image, router, router.port)
+            services[service.router_name] = container | {"depends_on": list(replicas)}
             configs |= router.files
             routers += 1
         if stack.listen:
-            own, files = _door(stack, service, len(doors), sites, router)
-            services[service.door_name] = own
+            container, files = _door(stack, service, len(doors), sites, router)
+            services[service.door_name] = container
             configs |= files
             doors.append(service.door_name)
     document = present(
@@ -88,19 +88,19 @@ def _door(
     sites: Mapping[int, Sequence[Site]],
     router: Router | None,
 ) -> tuple[Document, Mapping[str, str]]:
-    """Its container and its files. On the host's network it binds the address itself."""
+    """The front door's container and files. On the host's network it binds the address itself."""
     assert stack.listen is not None
     on_host = _transfers_kv(service)
     behind = service.endpoints(sites, router)
     if router and not on_host:
         behind = [f"{service.router_name}:{router.port}"]
     door = service.door(number, stack.listen if on_host else EVERY_ADDRESS, behind)
-    own = _container(service, "front-door", stack.door_image, door, door.port, stack.listen)
-    return own, door.files
+    container = _container(service, "front-door", stack.door_image, door, door.port, stack.listen)
+    return container, door.files
 
 
 def _transfers_kv(service: ServiceContainers) -> bool:
-    """Such servers bind to the address that they tell each other, which a name may not be."""
+    """True if disaggregated. Its servers need the host's network, to exchange IP addresses."""
     return any(pool.server.pool.role != "both" for pool in service.pools)
 
 
@@ -121,7 +121,7 @@ def _container(
     port: int,
     address: str = THIS_MACHINE,
 ) -> Document:
-    """Its port is published on that address of the host."""
+    """A Compose service whose `port` is published on the host's `address`."""
     on_host = _transfers_kv(service)
     return present(
         image=image,
@@ -140,29 +140,29 @@ def _container(
 def _server(
     service: ServiceContainers, pool: PoolContainers, site: Site, process: Process
 ) -> Document:
-    own = _container(service, pool.server.pool.role, pool.image, process, site.port)
+    container = _container(service, pool.server.pool.role, pool.image, process, site.port)
     driver = pool.vendor.docker_driver
-    # A KV cache is copied by IPC, which must see the other server's process and its GPUs.
+    # KV transfer on one machine uses IPC, which must see the other server's process and GPUs.
     if service.shares_a_machine:
-        own["pid"] = "host"
+        container["pid"] = "host"
     if service.shares_a_machine or not driver:
-        own["environment"] |= visible_devices(pool.server, site)
+        container["environment"] |= visible_devices(pool.server, site)
     if driver:
         ids = [str(site.first_gpu + gpu) for gpu in range(pool.gpus)]
         which = {"count": "all"} if service.shares_a_machine else {"device_ids": ids}
         devices = [{"driver": driver, **which, "capabilities": ["gpu"]}]
-        own["deploy"] = {"resources": {"reservations": {"devices": devices}}}
+        container["deploy"] = {"resources": {"reservations": {"devices": devices}}}
     caches = [f"{name}:{path}" for name, path in pool.packaging.caches.items()]
     folders = [
         {"type": "bind", "source": path, "target": path, "read_only": True} for path in pool.folders
     ]
     health = {"test": ["CMD", *health_check(site.port)], "start_period": f"{START_SECONDS}s"}
     more = {"ipc": "host", "volumes": [*caches, *folders], "healthcheck": health}
-    return own | pool.vendor.compose | more
+    return container | pool.vendor.compose | more
 
 
 def _escaped(value: Any) -> Any:
-    """Compose substitutes variables in every value."""
+    """Escape dollar signs: Compose substitutes variables in every value."""
     if isinstance(value, dict):
         return {key: _escaped(inner) for key, inner in value.items()}
     if isinstance(value, list):

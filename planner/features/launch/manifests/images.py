@@ -13,7 +13,7 @@ _ROUTER, _FRONT_DOOR = "router", "front-door"
 def images_of(
     servers: Sequence[Server], given: Mapping[str | None, str]
 ) -> tuple[list[str], list[str]]:
-    """For each server its own image, and that of a router before it. See `check_images`."""
+    """Each server's image, and the image of its router. `check_images` validates them."""
     known = dict.fromkeys(
         [*(key for server in servers for key in _keys(server)), _ROUTER, _FRONT_DOOR]
     )

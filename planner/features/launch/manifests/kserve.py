@@ -22,7 +22,7 @@ USAGE = (
 )
 BALANCES = True
 
-# A model's name and URI go into a shell script and a Go template as they stand.
+# KServe puts a model's name and URI into a shell script and a Go template unescaped.
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _URI = re.compile(r"[a-z][a-z0-9+]*://[\w./:@-]+", re.ASCII)
 # The presets refuse root, and vLLM's image has this user.
@@ -76,7 +76,7 @@ def _model(service: ServiceContainers) -> dict[str, str]:
 
 
 def _workload(pool: PoolContainers, *, from_hub: bool) -> Document:
-    """The preset writes the model, the addresses, and the flags of `parallelism`."""
+    """One pool's spec, without the model, address and TP flags, which the preset writes."""
     planned = pool.server.pool
     (process,) = pool.processes(Site((0,), (pods.POD_IP,), is_contained=True))
     _, _, _, *words = process.argv
@@ -108,5 +108,5 @@ def _without(flags: Collection[str], words: Sequence[str]) -> Iterator[str]:
 
 
 def _quoted(word: str) -> str:
-    """For the preset's `eval`. Empty quotes part two braces, which would open a Go template."""
+    """Quote for the preset's `eval`. Empty quotes split "{{", which would open a Go template."""
     return re.sub(r"\{(?=\{)", "{''", shlex.quote(word))

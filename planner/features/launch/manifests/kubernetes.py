@@ -83,7 +83,7 @@ def _routed_roles(service: ServiceContainers) -> list[Role]:
 
 
 def _router_of(service: ServiceContainers) -> Router | None:
-    """It finds pods by their labels if it can, and otherwise by a StatefulSet's names."""
+    """The router finds pods by their labels if it can, and otherwise by a StatefulSet's names."""
     sites = {
         pool.position: [
             Site((0,), (f"{pool.name}-{replica}.{pool.name}",), is_contained=True)
@@ -132,7 +132,7 @@ def _pool(
 
 
 def _one_pod(stack: Stack, service: ServiceContainers) -> Iterator[Document]:
-    """Pods cannot reach each other's GPUs, so one holds all the servers, with their router."""
+    """One pod with all servers and their router, since pods cannot reach each other's GPUs."""
     name, lead = service.pod_name, service.pools[0]
     servers, ports, router = servers_and_router(service)
     gpus = {lead.vendor.resource: len(lead.sites[0].shared_gpus)}
@@ -165,7 +165,7 @@ def _server_pod(
 
 
 def _volumes(pools: Sequence[PoolContainers]) -> list[tuple[Document, Document]]:
-    """Each with its mount. The pools are of one engine."""
+    """Each volume with its mount. All the pools must be of one engine."""
     volumes: list[tuple[Document, Document]] = [(pods.SHARED_MEMORY, {"mountPath": "/dev/shm"})]
     for name, path in pools[0].packaging.caches.items():
         volumes.append(({"name": name, "emptyDir": {}}, {"mountPath": path}))
@@ -187,7 +187,7 @@ def _router(
 
 
 def _door(stack: Stack, service: ServiceContainers) -> Iterator[Document]:
-    """The one Service that leaves the cluster."""
+    """The front door's Deployment, and the only Service that is reachable outside the cluster."""
     name, labels = service.door_name, service.labels("front-door")
     door = service.door(0, EVERY_ADDRESS, [f"{service.name}:{FIRST_PORT}"])
     container = _container(stack.door_image, door, None) | {
@@ -206,13 +206,13 @@ def _fixed_address(stack: Stack) -> str | None:
 
 
 def _container(image: str, process: Process, port: int | None) -> Document:
-    """With no port it serves no requests, and is not probed."""
+    """A container. With no `port` it serves no requests, and gets no probes."""
     program, *words = pods.arguments(process.argv)
-    own: Document = {"name": "main", "image": image, "command": [program], "args": words}
-    own |= {"env": pods.environment(process)}
+    container: Document = {"name": "main", "image": image, "command": [program], "args": words}
+    container |= {"env": pods.environment(process)}
     if port is None:
-        return own
-    return own | {"ports": [{"name": "http", "containerPort": port}]} | pods.probes(port)
+        return container
+    return container | {"ports": [{"name": "http", "containerPort": port}]} | pods.probes(port)
 
 
 def _pod(
@@ -223,7 +223,7 @@ def _pod(
     annotations: dict[str, str],
     volumes: list[tuple[Document, Document]],
 ) -> Document:
-    """Each of `volumes` comes with its mount. The process's files are added."""
+    """A pod template with these (volume, mount) pairs, and the process's files as a ConfigMap."""
     sources = [volume for volume, _ in volumes]
     mounts = [{"name": volume["name"], **mount} for volume, mount in volumes]
     if process.files:

@@ -10,7 +10,7 @@ from planner.spec.cloud import Cloud, CloudInstance, Kubernetes
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
 
-# Where a cluster has no such resource the pods stay pending. With none they would run over TCP.
+# On a cluster without this resource the pods stay pending, which is better than silently using TCP.
 _USUAL_RDMA = "rdma/ib"
 
 
@@ -26,12 +26,13 @@ def needs_rdma(pool: PoolContainers) -> bool:
 
 
 def selection(pool: PoolContainers) -> Document:
-    """By the instances that the plan puts it on; or else by its GPU."""
+    """The pod's node selector: by the plan's instance types, or else by its GPU's label."""
     cluster, instances = _cluster(pool), _instances(pool)
     if not (cluster and instances):
-        # A selector needs all of its labels, and a cluster may have only one of ours.
+        # A selector must match all of its labels, and a cluster may have only one, so use the
+        # first.
         return present(nodeSelector=dict(list(_gpu_labels(pool.server.gpu).items())[:1]))
-    values = list(dict.fromkeys(own.node_type or name for name, own in instances.items()))
+    values = list(dict.fromkeys(offer.node_type or name for name, offer in instances.items()))
     if len(values) == 1:
         return {"nodeSelector": {cluster.node_label: values[0]}}
     term = {"matchExpressions": [{"key": cluster.node_label, "operator": "In", "values": values}]}
@@ -40,11 +41,11 @@ def selection(pool: PoolContainers) -> Document:
 
 
 def rdma(pool: PoolContainers) -> Rdma:
-    """Empty where a pod needs none."""
+    """The RDMA limits and annotations of a pool's pods; empty if they need no RDMA."""
     cluster, instances = _cluster(pool), _on_fabric(pool)
     if not (cluster and instances):
         return Rdma({pool.rdma_resource or _USUAL_RDMA: 1} if needs_rdma(pool) else {}, {})
-    nics = range(min(_share(pool, cluster, own) for own in instances.values()))
+    nics = range(min(_share(pool, cluster, instance) for instance in instances.values()))
     limits = Counter(cluster.rdma_resource.replace("{nic}", str(nic)) for nic in nics)
     attachments = ",".join(cluster.attachment.replace("{nic}", str(nic)) for nic in nics)
     annotations = cluster.annotations.items()
@@ -109,19 +110,19 @@ def _cluster(pool: PoolContainers) -> Kubernetes | None:
 
 
 def _instances(pool: PoolContainers) -> dict[str, CloudInstance]:
-    """Empty unless all of its machines are instances of its cloud."""
+    """The pool's instance types, or nothing unless all of them are sold by its cloud."""
     sold = cloud.instances if (cloud := _cloud(pool)) else {}
     known = {name: sold[name] for name in pool.instances if name and name in sold}
     return known if len(known) == len(pool.instances) else {}
 
 
 def _on_fabric(pool: PoolContainers) -> dict[str, CloudInstance]:
-    """Its instances, if it needs their NICs, all have some, and the user names no resource."""
+    """The pool's instance types, if it needs RDMA, all have it, and no --rdma-resource is given."""
     instances = {} if pool.rdma_resource else _instances(pool)
     return instances if needs_rdma(pool) and all(i.fabric for i in instances.values()) else {}
 
 
 def _gpu_labels(gpu: Gpu) -> dict[str, str]:
-    """A plan of an earlier release has none, and the catalogue may."""
+    """The GPU's node labels, from the plan or else from the catalogue."""
     known = catalogue.gpus().get(gpu.name)
     return gpu.node_labels or (known.node_labels if known and known.title == gpu.title else {})

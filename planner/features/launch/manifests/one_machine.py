@@ -13,7 +13,7 @@ from planner.spec.launch import Process, Router
 
 class OneMachine(NamedTuple):
     servers: Process
-    """It has the router's files too, and ends when any server does."""
+    """One process that holds all files, the router's too, and exits when any server does."""
     ports: list[int]
     router: Router
 
@@ -21,7 +21,7 @@ class OneMachine(NamedTuple):
 def servers_and_router(service: ServiceContainers) -> OneMachine:
     sites = {pool.position: list(map(_in_container, pool.sites)) for pool in service.pools}
     # Only the router is reached from outside the pod.
-    open_sites = {i: [replace(site, is_contained=True) for site in own] for i, own in sites.items()}
+    open_sites = {i: [replace(site, is_contained=True) for site in sites[i]] for i in sites}
     router = service.router(open_sites, 0)
     assert router is not None
     lines, ports, files = [], [], dict(router.files)
@@ -38,6 +38,6 @@ def servers_and_router(service: ServiceContainers) -> OneMachine:
 
 
 def _in_container(site: Site) -> Site:
-    """A container's GPUs are numbered from 0."""
+    """Renumber a site's GPUs from 0, as a container sees them."""
     shared = site.shared_gpus
     return Site((0,), (THIS_MACHINE,), site.first_gpu - shared.start, range(len(shared)))

@@ -17,7 +17,7 @@ from planner.spec.launch import Process
 
 
 def variable(name: str) -> str:
-    """A container's variable, until `arguments` writes it. No user's text can hold a NUL."""
+    """Mark a container variable for `arguments` to write. No user's text can hold a NUL."""
     return f"\0{name}\0"
 
 
@@ -31,7 +31,7 @@ TOKEN_ENV = {
     "valueFrom": {"secretKeyRef": {"name": _SECRET, "key": _KEY, "optional": True}},
 }
 
-# KServe's presets give it this name, so ours replaces theirs.
+# KServe's presets use the same volume name, so ours replaces theirs.
 SHARED_MEMORY = {"name": "dshm", "emptyDir": {"medium": "Memory", "sizeLimit": "16Gi"}}
 _PROBE_PERIOD_SECONDS = 10
 # SGLang's /health may take 20 seconds.
@@ -44,12 +44,12 @@ def resource(api: str, kind: str, name: str, stack: Stack, **body: object) -> Do
 
 
 def arguments(words: Iterable[str]) -> list[str]:
-    """As the kubelet must be given them, so that it expands our variables and nothing else."""
+    """Escape arguments so that the kubelet expands our variables and nothing else."""
     return [re.sub("\0(\\w+)\0", r"$(\1)", word.replace("$", "$$")) for word in words]
 
 
 def environment(process: Process) -> list[Document]:
-    used = {own.strip("\0"): own for own in _FIELDS if any(own in word for word in process.argv)}
+    used = {mark.strip("\0"): mark for mark in _FIELDS if any(mark in w for w in process.argv)}
     entries: list[Document] = [
         {"name": name, "valueFrom": {"fieldRef": {"fieldPath": _FIELDS[value]}}}
         if value in _FIELDS
@@ -60,7 +60,7 @@ def environment(process: Process) -> list[Document]:
 
 
 def probes(port: int, *more: int) -> Document:
-    """Of the server on each of these ports."""
+    """Start-up, readiness and liveness probes of the servers on these ports."""
     ask = {"httpGet": {"path": "/health", "port": port}}
     probe = {
         **({"exec": {"command": health_check(port, *more)}} if more else ask),

@@ -21,7 +21,7 @@ def refusals(stack: Stack) -> Iterator[str]:
 
 
 def domain(stack: Stack, pool: PoolContainers) -> Iterator[Document]:
-    """One for all of a pool's replicas. The driver finds its nodes from the pods that claim it."""
+    """One ComputeDomain for a pool. The driver finds its nodes from the pods that claim it."""
     if pool.server.spans_a_rack:
         spec = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": pool.name}}}
         yield resource("resource.nvidia.com/v1beta1", "ComputeDomain", pool.name, stack, spec=spec)

@@ -34,24 +34,24 @@ _LONGEST_STEM = 24
 class PoolContainers:
     name: str
     position: int
-    """In the plan's pools."""
+    """The pool's index in the plan."""
     server: Server
     image: str
     sites: Sequence[Site]
     """Where the script puts its replicas."""
     instances: Sequence[str | None]
-    """The kinds of those machines. None is GPUs that come in any count."""
+    """The instance types of those machines. None stands for GPUs that are rented in any count."""
     rdma_resource: str | None
-    """That which the user names."""
+    """The value of --rdma-resource."""
 
     @property
     def nodes(self) -> int:
-        """Of one replica."""
+        """The nodes of one replica."""
         return math.ceil(self.server.size / self.server.gpu.gpus_per_node)
 
     @property
     def gpus(self) -> int:
-        """Of one container."""
+        """The GPUs of one container."""
         return self.server.size // self.nodes
 
     @property
@@ -64,11 +64,11 @@ class PoolContainers:
 
     @property
     def folders(self) -> list[str]:
-        """The host's folders of weights, which keep their paths inside."""
+        """The host's folders of weights, which are mounted at the same paths."""
         return [text for text in _checkpoints(self.server) if text.startswith("/")]
 
     def processes(self, site: Site) -> list[Process]:
-        """The script's own, by node rank."""
+        """The same processes as in the script, by node rank, with a longer start-up timeout."""
         variable = self.packaging.start_timeout_variable
         patience = {variable: str(START_SECONDS)} if variable else {}
         processes = launcher_of(self.server.pool.engine).processes(self.server, site)
@@ -80,7 +80,7 @@ class ServiceContainers:
     name: str
     pools: Sequence[PoolContainers]
     pod_name: str
-    """That of the one workload, where its pools share a machine."""
+    """The name of the single workload, where its pools share a machine."""
     router_name: str
     router_image: str
     door_name: str
@@ -115,7 +115,7 @@ class Stack:
     services: Sequence[ServiceContainers]
     nodes: int
     planned_nodes: int
-    """Those of the script, which Compose may join into one."""
+    """The plan's node count. Compose may join those nodes into one."""
     unpaid: int
     namespace: str | None
     listen: str | None
@@ -127,10 +127,10 @@ class Stack:
 
 
 def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack:
-    """A workload's name never ends in a number, so it is never that of another's replica."""
+    """Name and place the containers. No workload's name ends in a number, as a replica's does."""
     sites, nodes, unpaid = _placement(launch.plan, target)
     images, router_images = images_of(servers, target.images)
-    # The API server's own Service.
+    # The API server's Service already has this name.
     taken = {"kubernetes"}
     names = {
         service: unused_name(_dns_label(service), taken)
@@ -140,11 +140,19 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
     for position, server in enumerate(servers):
         service, role = server.pool.service, server.pool.role
         name = unused_name(names[service], taken, "-server" if role == "both" else f"-{role}")
-        own = sites[position]
-        instances = list(dict.fromkeys(nodes[n].instance for site in own for n in site.nodes))
+        pool_sites = sites[position]
+        instances = list(
+            dict.fromkeys(nodes[n].instance for site in pool_sites for n in site.nodes)
+        )
         pools[service].append(
             PoolContainers(
-                name, position, server, images[position], own, instances, target.rdma_resource
+                name,
+                position,
+                server,
+                images[position],
+                pool_sites,
+                instances,
+                target.rdma_resource,
             )
         )
     services = [
@@ -191,13 +199,13 @@ def check(servers: Sequence[Server], target: Target) -> None:
 
 
 def health_check(*ports: int) -> list[str]:
-    """A command that fails unless each server is up. Every image has Python, and not all curl."""
+    """A command that fails unless each server is up. Not every image has curl, so use Python."""
     asks = (f"urllib.request.urlopen('http://{THIS_MACHINE}:{port}/health')" for port in ports)
     return ["python3", "-c", "; ".join(["import urllib.request", *asks])]
 
 
 def present(**fields: Any) -> Document:
-    """The fields that hold something."""
+    """The fields whose values are not empty."""
     return {key: value for key, value in fields.items() if value}
 
 
