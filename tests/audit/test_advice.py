@@ -291,7 +291,7 @@ def test_a_cap_that_keeps_the_traffic_out_is_raised_first(cli, asked):
     assert raised.replicas < audit.keep.replicas
     options = " ".join(f"--{name} {value}" for name, value in asked.items())
     first = cli(f"audit '{CAPPED % 3}' {options}").stdout.split("\n\n")[1]
-    assert first.startswith("Raise the cap")
+    assert first.startswith("Raise the maximum batch")
     assert f"Set --max-num-seqs {cap.then} (now 3)." in first
     mended = planner.audit(CAPPED % cap.then, **asked)
     assert mended.pools[0].batch == int(cap.then)
@@ -320,4 +320,4 @@ def test_a_cap_that_keeps_the_speed_is_not_shown_as_a_loss(cli):
     (cap,) = (own for own in audit.findings if own.flag == "--max-num-seqs")
     assert cap.capacity_change == 0
     text = cli(f"audit '{QWEN}' --gpu h100 --speed 40").stdout
-    assert text.index("Serve FP8") < text.index("also  Cap the batch")
+    assert text.index("Serve FP8") < text.index("also  Lower the maximum batch")

@@ -275,7 +275,7 @@ def test_roles_that_are_said_beside_the_engines_flags(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        (LLM_D, "has no role"),
+        (LLM_D, "but no role"),
         (DEPLOYMENT.replace("nvidia-l4", "nvidia-a10g"), "nvidia-a10g"),
         (DEPLOYMENT.replace("--trust-remote-code", "-tp 4"), "needs 4 GPUs and asks for 2"),
         (f"if true; then\n{COMMAND}\nelse\n{COMMAND}\nfi", "every branch"),

@@ -61,7 +61,7 @@ def test_a_custom_engine_exits_2(cli):
         ({"service": "other"}, 'the service "other"'),
         ({"kv_dtype": "fp8"}, "the same kv_dtype"),
         ({"engine": "sglang"}, "the same engine"),
-        ({"role": "both"}, "beside pools of one phase"),
+        ({"role": "both"}, "beside prefill or decode pools"),
         ({"workload": {"longest": 10**7}}, "its lengths"),
         ({"workload": {"prefix_hit": 2}}, "prefix_hit"),
     ],

@@ -26,8 +26,7 @@ _LEAST_PREFILL_SLOTS = 16
 
 @dataclass(frozen=True)
 class MemorySettings:
-    """The context limit, the engine's memory fraction, and other settings that size the KV
-    cache."""
+    """The context limit, the engine's memory fraction, and what else sizes the KV cache."""
 
     context: int
     fraction: float
@@ -133,8 +132,7 @@ class _Cache:
         return max(self._batch, int(min(wanted, one(self._budget(context).largest_batch()))))
 
     def _least_limit(self) -> int:
-        """The context limit that the workload needs. A prefill server counts the output length
-        too."""
+        """The context limit that the workload needs. A prefill server counts the output too."""
         load = self._pool.workload
         whole = min(max(load.longest, load.input + load.output), self._layouts.model.max_context)
         return whole if self._holds(whole, surely=False) else load.longest
@@ -150,8 +148,7 @@ class _Cache:
         return one(budget.lone_at(self._batch)) <= room
 
     def _fraction(self, context: int, slots: int) -> float:
-        """The smallest memory fraction that gives the planned KV cache, by the engine's
-        equation."""
+        """The least memory fraction that gives the planned KV cache, by the engine's equation."""
 
         def room(fraction: float | None) -> float:
             return one(self._budget(context, fraction).room_at(slots))

@@ -65,8 +65,7 @@ class Case:
 
 
 def kv_dtype_of(case: Case) -> KvDtype:
-    """The run's KV dtype. If unstated, FP8 where the GEMMs are in 8 bits or fewer, as in
-    recipes."""
+    """The run's KV dtype. If unstated, FP8 if the GEMMs use 8 bits or fewer, as recipes do."""
     quantised = case.gpu.math_dtype(case.run.weight_dtype) != "bf16"
     return case.run.kv_dtype or ("fp8" if quantised else "bf16")
 

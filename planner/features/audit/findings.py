@@ -32,8 +32,7 @@ class _Trial(NamedTuple):
 
 
 def findings_of(number: int, loaded: Loaded, speed: float) -> list[Finding]:
-    """The faults, then the gains from the largest down. Each keeps `speed` and the context
-    limit."""
+    """The faults, then the gains, largest first. Each keeps `speed` and the context limit."""
     running, question = loaded.running, loaded.question
     base = loaded.curve.most_at(speed)[0] / loaded.curve.size
     limit = min(running.context_limit(question), running.longest_held(question))

@@ -46,8 +46,7 @@ class Files:
 
     @classmethod
     def reserve(cls, folder: Path, gpu: str, *, overwrite: bool) -> Self:
-        """Choose the paths. Names match in any case, so an existing file keeps its
-        spelling."""
+        """Choose the paths. Names match in any case, and existing files keep their spelling."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
             there = {path.name.casefold(): path for path in sorted(folder.iterdir())}

@@ -54,8 +54,7 @@ def _slowdown(pool: Pool) -> float:
 
 
 def life_by_targets(service: ServiceSummary) -> float:
-    """A request's latency at the SLOs. It depends on no plan, so all plans get the same
-    requests."""
+    """A request's latency at the SLOs. No plan affects it, so all get the same requests."""
     targets = service.targets
     decode = service.workload.output / (targets.speed or _SPEED)
     return (targets.ttft_ms or 0) * MILLISECOND + decode

@@ -25,8 +25,7 @@ class StepTimes(Protocol):
     def with_prompts(
         self, sequences: int, context: float, tokens: float, position: float, share: float
     ) -> float:
-        """A step that also prefills `tokens` at a mean `position`; the mean rank has `share` of
-        it."""
+        """With prefill of `tokens` at a mean `position`. The mean rank has `share` as many."""
 
 
 class StepTable:
