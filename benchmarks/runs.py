@@ -9,10 +9,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from planner.features.plan.api import timing_for
-from planner.features.whatif.cases import curves_of
+from planner.features.whatif.cases import Solvers
 from planner.question.scenario import Source
-from planner.solve.solver import Solver
-from planner.solve.widening import searched
 from planner.spec.errors import InputError
 
 INFERENCEX = ("runs.csv", "newer/inferencex.csv")
@@ -54,23 +52,13 @@ def plans_at(speeds, model, options):
 
     The speeds share a solver, so that each layout is timed once.
     """
-    source, solvers = None, []
-
-    def solver_of(question):
-        curves = curves_of(question)
-        solver = next((solver for timed, solver in solvers if timed == curves), None)
-        if solver is None:
-            solver = Solver([question], timing_for(question, options))
-            solvers.append((curves, solver))
-        solver.ask([question])
-        return solver
-
+    source, solvers = None, Solvers()
     for speed in speeds:
         try:
             source = source or Source(model, options)
             question = source.question({"speed": speed})
             timing = timing_for(question, options)
-            yield searched([question], timing, Solver.plan, solver_of=solver_of)[1]
+            yield solvers.for_question(question, timing).plan()
         except InputError:
             yield None
 

@@ -1,5 +1,7 @@
 """A column is a pool that might be built: a layout at a batch, with its times and its replicas."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,24 +12,27 @@ from planner.spec.choices import ROLES, Role
 from planner.spec.units import MAX_GPUS
 
 TIMES = ("tpot", "ttft", "prefill", "cycle", "link")
-_FIGURES = (*TIMES, "longest_cycle", "kv_transfer", "rate", "need", "wait")
-_OF_LAYOUT = ("layout", "role", "kind", "gpu", "size", "tp", "dp", "pp", "fits")
-_OF_POOL = ("first", "last", "service", "replicas", "spares", "part")
+_FIGURES = (*TIMES, "longest_cycle", "kv_transfer", "overflow", "rate", "need", "wait")
+_OF_LAYOUT = ("layout", "role", "pair_key", "gpu", "size", "tp", "dp", "pp")
+_OF_POOL = ("first", "last", "service", "replicas", "spares", "mixed")
 COLUMN = np.dtype(
     [(name, float) for name in _FIGURES] + [(name, np.int32) for name in _OF_LAYOUT + _OF_POOL],
     align=True,
 )
 Columns = NDArray[np.void]
-"""Records of a layout at the batches from `first` to `last`, with the least that its times take.
-Only in the screen do the two differ.
+"""A numpy record for each pool. Times are in seconds.
 
-- `kind`: pools work together if theirs is equal. It is 0 for one pool that does both phases.
-- `fits`: the largest batch that memory holds.
+- `layout`, `gpu`, `service`: positions among the phase's layouts, the offers and the services.
+- `size`: the GPUs of one replica.
+- `first`, `last`: the batch. They differ only within presolve, for a span of batches.
+- `cycle`: how long a request holds its slot in the batch. `link`: how long of that a link is busy.
+- `overflow`: the bytes by which the fullest GPU is over its memory. It is 0 or less if it fits.
+- `pair_key`: a prefill and a decode pool can work together if theirs is equal. Aggregated is 0.
 - `rate`: the requests a second that arrive at random, or 0.
 - `need`: the replicas, not rounded, that would serve the whole demand; with no demand, one
-  request a second. `wait` is the queue with that many.
-- `replicas`: those of the pool, `spares` apart. It is 0 where the model chooses them.
-- `part`: 1 for a pool that shares its phase with other GPU types.
+  request a second. `wait` is the queueing time with that many.
+- `replicas`: those of the pool, not counting `spares`. It is 0 where the model chooses them.
+- `mixed`: 1 for a pool that shares its phase with pools on other GPU types.
 """
 
 NO_COLUMNS: Columns = np.zeros(0, dtype=COLUMN)
@@ -35,6 +40,16 @@ NO_COLUMNS: Columns = np.zeros(0, dtype=COLUMN)
 
 def joined(*tables: Columns) -> Columns:
     return np.concatenate([NO_COLUMNS, *tables], dtype=COLUMN, casting="no")
+
+
+def numbered_by_service(tables: Sequence[Columns]) -> Columns:
+    columns = joined(*tables)
+    columns["service"] = np.repeat(np.arange(len(tables)), list(map(len, tables)))
+    return columns
+
+
+def is_disaggregated(columns: Columns) -> BoolArray:
+    return np.asarray(columns["pair_key"] > 0)
 
 
 def has_role(columns: Columns, role: Role) -> BoolArray:
@@ -73,7 +88,7 @@ def replicas_for_wait(columns: Columns, wait: Number, rate: Number | None = None
 
 
 def replicas_needed(limits: Limits, columns: Columns, ttft: Number | None) -> FloatArray:
-    """For the demand, and for a queue that keeps the first token within `ttft`."""
+    """Not rounded: enough for the demand, and for a queue short enough to meet `ttft`."""
     need = replicas_for_demand(limits, columns)
     if ttft is None:
         return need
@@ -91,14 +106,14 @@ def wait_with(columns: Columns, replicas: Number) -> FloatArray:
 
 
 def sized(columns: Columns, need: Number) -> Columns:
-    """As pools that wait as `need` replicas do."""
+    """A copy with `need` replicas, and the queueing time that follows."""
     pools = columns.copy()
     pools["need"], pools["wait"] = need, wait_with(columns, need)
     return pools
 
 
 def whole_pools(columns: Columns, need: FloatArray) -> Columns:
-    """Those that can serve the demand alone, in whole replicas."""
+    """With `need` rounded up to whole replicas. Those over the most GPUs are dropped."""
     possible = need * columns["size"] <= MAX_GPUS
     pools = sized(columns.compress(possible), np.ceil(need[possible]))
     pools["replicas"] = pools["need"]

@@ -1,8 +1,8 @@
-"""Each constraint, declared once. The screen, the model and the diagnosis all read `CONSTRAINTS`.
+"""Each constraint, declared once. Presolve, the model and the diagnosis all read `CONSTRAINTS`.
 
-An inequality on pools gives amounts and their limit. The screen drops what is over the limit by
-itself, and the model has a row of the amounts. An inequality on GPUs gives caps on sums over
-the whole plan.
+A constraint on pools gives each pool's amount and the limit on it: presolve drops a pool that is
+over the limit by itself, and the model has a row of the amounts. A constraint on GPUs gives caps on
+sums over the whole plan.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -18,14 +18,15 @@ from planner.spec.choices import Constraint
 from planner.spec.plan import Rental
 from planner.spec.question import Offer
 from planner.spec.scenario import MIN_RATE
-from planner.spec.units import HOUR, KILO, MAX_GPUS, YEAR, time_text
+from planner.spec.units import HOUR, KILO, MAX_GPUS, YEAR
 
-Amounts = Sequence[tuple[FloatArray, float]]
+Inequalities = Sequence[tuple[FloatArray, float]]
+"""Each is every pool's amount, and the limit on it."""
 
 
 class Cap(NamedTuple):
-    """`per_gpu` is the least that a GPU in use takes, by type. With `per_rental`, it is what is
-    paid for that counts."""
+    """A limit on a sum over GPUs. `per_gpu` is the least that one GPU in use adds, by offer. If
+    there is a `per_rental`, the sum is over what is paid for, used or not."""
 
     label: str
     limit: float
@@ -33,47 +34,18 @@ class Cap(NamedTuple):
     per_rental: Callable[[Rental], float] | None = None
 
 
-@dataclass(frozen=True)
-class Relaxing:
-    """The option that relaxes a constraint. `loosest` is the far end of what it takes."""
-
-    option: str
-    unit: str
-    wish: str
-    value: float
-    set_to: Callable[[float], Limits]
-    loosest: float
-    whole: bool = False
+def memory(limits: Limits, pools: Columns) -> Inequalities:
+    """In bytes: weights + engine overhead + the batch's KV cache − the GPU's memory ≤ 0."""
+    return [(pools["overflow"], 0)]
 
 
-@dataclass(frozen=True)
-class Declaration:
-    """`lifted` has the values of the limits with which the constraint does not apply."""
-
-    name: Constraint
-    lifted: Mapping[str, Any]
-    relaxing: Callable[[Limits], Relaxing] | None
-    on_pools: Callable[[Limits, Columns], Amounts] | None = None
-    on_gpus: Callable[[Limits, Sequence[Offer]], Iterator[Cap]] | None = None
-    adds_up: bool = False
-    """Whether the amounts of a service's two phases are summed."""
-
-    def applies(self, limits: Limits) -> bool:
-        return any(getattr(limits, field) != value for field, value in self.lifted.items())
-
-
-def memory(limits: Limits, pools: Columns) -> Amounts:
-    """batch ≤ the largest whose cache fits the fullest GPU, beside weights and overhead."""
-    return [(pools["first"] / np.maximum(pools["fits"], 0.5), 1)]
-
-
-def speed(limits: Limits, pools: Columns) -> Amounts:
-    """Time per output token, with exposed link time and prompts' stalls ≤ 1 / speed."""
+def speed(limits: Limits, pools: Columns) -> Inequalities:
+    """In seconds: TPOT, with exposed link time and stalls for prefill ≤ 1 / speed."""
     return [(pools["tpot"], limits.tpot or 0)]
 
 
-def first_token(limits: Limits, pools: Columns) -> Amounts:
-    """Σ over the phases of (own time + waiting) − the shorter end of the KV transfer ≤ TTFT.
+def first_token(limits: Limits, pools: Columns) -> Inequalities:
+    """In seconds: Σ over phases of (service time + queueing) − the shorter KV transfer ≤ TTFT.
 
     A cache is received while it is sent, so the sum must hold with either end left out.
     """
@@ -82,25 +54,25 @@ def first_token(limits: Limits, pools: Columns) -> Amounts:
     return [(time - end, limits.ttft or 0) for end in ends]
 
 
-def bandwidth(limits: Limits, pools: Columns) -> Amounts:
-    """Time that the busier link carries bytes, hidden or not ≤ link load × all time."""
+def bandwidth(limits: Limits, pools: Columns) -> Inequalities:
+    """The share of the time that the busier link carries bytes, hidden or not ≤ the link load."""
     return [(pools["link"] / pools["longest_cycle"], limits.link_load or 0)]
 
 
-def demand(limits: Limits, pools: Columns) -> Amounts:
-    """users, or rate × a request's time / (1 − headroom) ≤ replicas × dp × batch.
+def demand(limits: Limits, pools: Columns) -> Inequalities:
+    """Users, or by Little's law rate × latency / (1 − headroom) ≤ replicas × DP × batch.
 
-    A job's deadline is a demand too, which `jobs` turns into each pool's fewest replicas.
+    A job's deadline is a demand too, which `jobs.py` turns into each pool's fewest replicas.
     """
     return [(replicas_for_demand(limits, pools) / pools["need"], 1)]
 
 
 def stock(limits: Limits, offers: Sequence[Offer]) -> Iterator[Cap]:
-    """GPUs in use ≤ the plan's most, and those paid for of a type ≤ its stock."""
+    """GPUs in use ≤ --max-gpus, and GPUs paid for of each type ≤ its stock."""
 
     def of_type(name: str) -> Cap:
         per_gpu = [float(offer.gpu.name == name) for offer in offers]
-        return Cap(name, limits.stock[name], per_gpu, lambda lot: lot.gpus * (lot.gpu == name))
+        return Cap(name, limits.stock[name], per_gpu, lambda r: r.gpus if r.gpu == name else 0)
 
     if limits.max_gpus:
         yield Cap("", limits.max_gpus, [1] * len(offers))
@@ -110,7 +82,7 @@ def stock(limits: Limits, offers: Sequence[Offer]) -> Iterator[Cap]:
 def budget(limits: Limits, offers: Sequence[Offer]) -> Iterator[Cap]:
     """Σ what is paid for × its price ≤ dollars an hour."""
     prices = [offer.least_price for offer in offers]
-    yield Cap("", limits.budget or 0, prices, lambda lot: lot.usd_per_hour)
+    yield Cap("", limits.budget or 0, prices, lambda rental: rental.usd_per_hour)
 
 
 def power(limits: Limits, offers: Sequence[Offer]) -> Iterator[Cap]:
@@ -118,85 +90,30 @@ def power(limits: Limits, offers: Sequence[Offer]) -> Iterator[Cap]:
     yield Cap("", limits.power_kw or 0, [(offer.gpu.tdp_w or 0) / KILO for offer in offers])
 
 
-def _by(
-    field: str, option: str, unit: str, wish: str, loosest: float, form: Any = float
-) -> Callable[[Limits], Relaxing]:
-    """`form` turns the option's value into the field's, and back."""
+@dataclass(frozen=True)
+class Declaration:
+    """`lifted` has the values of `Limits` with which the constraint does not apply."""
 
-    def relaxing(limits: Limits) -> Relaxing:
-        def set_to(value: float) -> Limits:
-            return replace(limits, **{field: form(value)})
+    name: Constraint
+    lifted: Mapping[str, Any]
+    on_pools: Callable[[Limits, Columns], Inequalities] | None = None
+    on_gpus: Callable[[Limits, Sequence[Offer]], Iterator[Cap]] | None = None
+    sums_phases: bool = False
+    """Whether the amounts of a service's prefill and decode pools add up."""
 
-        value = form(getattr(limits, field))
-        return Relaxing(option, unit, wish.format(value), value, set_to, loosest, form is int)
-
-    return relaxing
-
-
-def _by_demand(limits: Limits) -> Relaxing:
-    if limits.deadline:
-
-        def set_to(hours: float) -> Limits:
-            return replace(limits, deadline=hours * HOUR)
-
-        hours = limits.deadline / HOUR
-        wish = f"ends {limits.requests:,} requests within {time_text(limits.deadline)} (--deadline)"
-        return Relaxing("deadline", "h", wish, hours, set_to, YEAR / HOUR)
-    if limits.users:
-        return _by("users", "users", "users", "serves {:,} users", 1, int)(limits)
-    return _by("rate", "rate", "req/s", "carries {:,.7g} req/s", MIN_RATE)(limits)
-
-
-def _by_gpus(limits: Limits) -> Relaxing:
-    def set_to(gpus: float) -> Limits:
-        """Every limit on GPUs that is lower rises."""
-        raised = {name: max(count, int(gpus)) for name, count in limits.stock.items()}
-        most = limits.max_gpus and max(limits.max_gpus, int(gpus))
-        return replace(limits, max_gpus=most, stock=raised)
-
-    least = min([limits.max_gpus or MAX_GPUS, *limits.stock.values()])
-    in_all = f", at most {limits.max_gpus:,} in all" if limits.max_gpus else ""
-    within = f"the GPUs in stock{in_all}" if limits.stock else f"{least:,} GPUs"
-    return Relaxing("max_gpus", "GPUs", f"keeps within {within}", least, set_to, MAX_GPUS, True)
+    def applies(self, limits: Limits) -> bool:
+        return any(getattr(limits, field) != value for field, value in self.lifted.items())
 
 
 CONSTRAINTS = (
-    Declaration("memory", {"memory": False}, None, on_pools=memory),
-    Declaration(
-        "speed",
-        {"tpot": None},
-        _by("tpot", "speed", "tok/s", "reaches {:,.7g} tok/s per user", 1e-6, lambda x: 1 / x),
-        on_pools=speed,
-    ),
-    Declaration(
-        "first_token",
-        {"ttft": None},
-        _by("ttft", "ttft", "s", "gives its first token within {:,.7g} s", 1e6),
-        on_pools=first_token,
-        adds_up=True,
-    ),
-    Declaration(
-        "bandwidth",
-        {"link_load": None},
-        _by("link_load", "link_load", "share", "keeps its links at most {:.1%} busy", 1),
-        on_pools=bandwidth,
-    ),
-    Declaration(
-        "demand", {"rate": None, "users": None, "deadline": None}, _by_demand, on_pools=demand
-    ),
-    Declaration("stock", {"max_gpus": None, "stock": {}}, _by_gpus, on_gpus=stock),
-    Declaration(
-        "budget",
-        {"budget": None},
-        _by("budget", "budget", "$/h", "costs at most ${:,.2f} an hour", 1e9),
-        on_gpus=budget,
-    ),
-    Declaration(
-        "power",
-        {"power_kw": None},
-        _by("power_kw", "power", "kW", "draws at most {:,.7g} kW", 1e7),
-        on_gpus=power,
-    ),
+    Declaration("memory", {"memory": False}, on_pools=memory),
+    Declaration("speed", {"tpot": None}, on_pools=speed),
+    Declaration("first_token", {"ttft": None}, on_pools=first_token, sums_phases=True),
+    Declaration("bandwidth", {"link_load": None}, on_pools=bandwidth),
+    Declaration("demand", {"rate": None, "users": None, "deadline": None}, on_pools=demand),
+    Declaration("stock", {"max_gpus": None, "stock": {}}, on_gpus=stock),
+    Declaration("budget", {"budget": None}, on_gpus=budget),
+    Declaration("power", {"power_kw": None}, on_gpus=power),
 )
 SHARED = tuple(constraint.name for constraint in CONSTRAINTS if constraint.on_gpus)
 """The constraints on a whole plan, as against those on each service."""
@@ -206,27 +123,28 @@ def in_force(limits: Limits) -> tuple[Constraint, ...]:
     return tuple(constraint.name for constraint in CONSTRAINTS if constraint.applies(limits))
 
 
-def _lifted(names: Collection[Constraint]) -> dict[str, Any]:
-    return {k: v for c in CONSTRAINTS if c.name in names for k, v in c.lifted.items()}
-
-
 def without(limits: Limits, *names: Constraint) -> Limits:
     return replace(limits, **_lifted(names))
 
 
-def sharing(limits: Limits, shared: Limits) -> Limits:
-    """With the other's limits on what all services share."""
-    return replace(limits, **{field: getattr(shared, field) for field in _lifted(SHARED)})
+def with_shared(limits: Limits, fleet: Limits) -> Limits:
+    """A service's limits, with the fleet's stock, budget and power."""
+    return replace(limits, **{field: getattr(fleet, field) for field in _lifted(SHARED)})
 
 
-def relaxing(limits: Limits, name: Constraint) -> Relaxing:
-    return next(c.relaxing for c in CONSTRAINTS if c.name == name and c.relaxing)(limits)
+def _lifted(names: Collection[Constraint]) -> dict[str, Any]:
+    return {k: v for c in CONSTRAINTS if c.name in names for k, v in c.lifted.items()}
 
 
-def on_pools(limits: Limits, pools: Columns) -> Iterator[tuple[Declaration, Amounts]]:
+def on_pools(limits: Limits, pools: Columns) -> Iterator[tuple[Declaration, Inequalities]]:
     for constraint in CONSTRAINTS:
         if constraint.on_pools and constraint.applies(limits):
             yield constraint, constraint.on_pools(limits, pools)
+
+
+def summed_over_phases(limits: Limits, pools: Columns) -> Inequalities:
+    """The inequalities that a prefill and a decode pool must meet together."""
+    return [row for c, rows in on_pools(limits, pools) if c.sums_phases for row in rows]
 
 
 def caps(limits: Limits, offers: Sequence[Offer]) -> Iterator[tuple[Constraint, Cap]]:
@@ -235,21 +153,73 @@ def caps(limits: Limits, offers: Sequence[Offer]) -> Iterator[tuple[Constraint, 
             yield from ((constraint.name, cap) for cap in constraint.on_gpus(limits, offers))
 
 
-def keeps(limits: Limits, pools: Columns) -> BoolArray:
-    """Whether each pool keeps the constraints by itself."""
-    kept = np.ones(len(pools), dtype=bool)
-    for _, rows in on_pools(limits, pools):
-        for amounts, limit in rows:
-            kept &= amounts <= limit * SLACK
-    return kept
+def satisfies(limits: Limits, pools: Columns) -> BoolArray:
+    """Whether each pool meets the constraints by itself."""
+    meets = np.ones(len(pools), dtype=bool)
+    for _, inequalities in on_pools(limits, pools):
+        for amounts, limit in inequalities:
+            meets &= amounts <= limit * SLACK
+    return meets
 
 
-def excess(limits: Limits, pools: Columns, beside: Columns) -> FloatArray:
-    """How far each pool goes over the limits that add up, with the worst of the other phase's."""
+def excess(limits: Limits, pools: Columns, other_phase: Columns) -> FloatArray:
+    """How far each pool is over the summed limits, beside the worst pool of the other phase."""
     over = np.full(len(pools), -np.inf)
-    both = zip(on_pools(limits, pools), on_pools(limits, beside), strict=True)
-    for (constraint, rows), (_, others) in both:
-        for (amounts, limit), (other, _) in zip(rows, others, strict=True):
-            if constraint.adds_up:
-                over = np.maximum(over, amounts + other.max(initial=0) - limit * SLACK)
+    both = summed_over_phases(limits, pools), summed_over_phases(limits, other_phase)
+    for (amounts, limit), (others, _) in zip(*both, strict=True):
+        over = np.maximum(over, amounts + others.max(initial=0) - limit * SLACK)
     return over
+
+
+@dataclass(frozen=True)
+class LimitOption:
+    """The option that sets a constraint's limit. `value` and `loosest` are in its `unit`."""
+
+    name: str
+    unit: str
+    value: float
+    set_to: Callable[[float], Limits]
+    loosest: float
+    is_whole: bool = False
+
+
+def option_for(limits: Limits, constraint: Constraint) -> LimitOption:
+    """Memory has none."""
+
+    def option(name: str, unit: str, field: str, loosest: float, kind: type = float) -> LimitOption:
+        def set_to(value: float) -> Limits:
+            return replace(limits, **{field: kind(value)})
+
+        return LimitOption(name, unit, getattr(limits, field), set_to, loosest, kind is int)
+
+    def with_gpus(gpus: float) -> Limits:
+        """Every limit on GPUs that is lower rises to this."""
+        raised = {name: max(count, int(gpus)) for name, count in limits.stock.items()}
+        max_gpus = limits.max_gpus and max(limits.max_gpus, int(gpus))
+        return replace(limits, max_gpus=max_gpus, stock=raised)
+
+    match constraint:
+        case "speed":
+            now = 1 / (limits.tpot or 1)
+            return LimitOption("speed", "tok/s", now, lambda v: replace(limits, tpot=1 / v), 1e-6)
+        case "first_token":
+            return option("ttft", "s", "ttft", 1e6)
+        case "bandwidth":
+            return option("link_load", "share", "link_load", 1)
+        case "demand" if limits.deadline:
+            hours, most = limits.deadline / HOUR, YEAR / HOUR
+            return LimitOption(
+                "deadline", "h", hours, lambda v: replace(limits, deadline=v * HOUR), most
+            )
+        case "demand" if limits.users:
+            return option("users", "users", "users", 1, int)
+        case "demand":
+            return option("rate", "req/s", "rate", MIN_RATE)
+        case "stock":
+            lowest = min([limits.max_gpus or MAX_GPUS, *limits.stock.values()])
+            return LimitOption("max_gpus", "GPUs", lowest, with_gpus, MAX_GPUS, is_whole=True)
+        case "budget":
+            return option("budget", "$/h", "budget", 1e9)
+        case "power":
+            return option("power", "kW", "power_kw", 1e7)
+    raise ValueError(f"no option sets a limit on {constraint}")

@@ -86,7 +86,7 @@ class Program:
         seconds: float,
         *,
         effort: float = math.inf,
-        first: bool = False,
+        any_plan: bool = False,
         hint: Solution | None = None,
     ) -> Solution | None:
         """None if CP-SAT proves that there is none.
@@ -116,7 +116,7 @@ class Program:
         parameters.random_seed = 0
         parameters.max_time_in_seconds = max(seconds, 0)
         parameters.max_deterministic_time = effort
-        parameters.stop_after_first_solution = first
+        parameters.stop_after_first_solution = any_plan
         parameters.catch_sigint_signal = False
         # These ways of preparing take longer than the search that they shorten.
         parameters.cp_model_probing_level = 0

@@ -15,44 +15,50 @@ import numpy as np
 
 from planner.physics.arrays import FloatArray, IntArray, Number
 from planner.physics.jobs import conversation_time, job_time
-from planner.solve import constraints
-from planner.solve.columns import Columns, has_role
+from planner.solve.columns import Columns
 from planner.solve.cpsat import OutOfTimeError
-from planner.solve.limits import SLACK
-from planner.solve.model import Allocation, Problem
-from planner.solve.objectives import SECONDS_FOR_ANY, Search
-from planner.solve.presolve.pairing import fewest_gpus
+from planner.solve.limits import SLACK, Limits
+from planner.solve.presolve.bounds import within_caps
+from planner.solve.presolve.pairing import fewest_gpus, pairs
+from planner.solve.problem import SECONDS_FOR_FIRST_PLAN, Allocation, Problem
 from planner.solve.purchases import Use, bill, cheapest_rentals
 from planner.spec.units import HOUR, MAX_GPUS
 
 _FEW = 1000
 
 
-def cheapest_job(search: Search, columns: Columns, *, first: bool = False) -> Allocation | None:
-    """Of one service's columns with no demand; with `first`, any plan. `bound` is of the total."""
-    job, started = _Job(search.problem), time.monotonic()
+def cheapest_job(
+    problem: Problem, columns: Columns, *, any_plan: bool = False
+) -> Allocation | None:
+    """Of one service's columns at full load. The result's `bound` is on the job's total."""
+    job, limits = _Job(problem), problem.limits[0]
     if math.isinf(job.least_rate):
         return None
     columns = columns.compress(job.least_rate * columns["need"] * columns["size"] <= MAX_GPUS)
     columns["replicas"] = np.maximum(_enough(job.least_rate * columns["need"]), 1)
-    columns = search.usable(columns)
+    columns = within_caps(problem, columns)
     # The fewest GPUs may be too slow for a conversation to end by the deadline.
-    if first and not search.problem.limits[0].conversation:
-        columns = fewest_gpus(columns, search.problem.offers, search.problem.limits[0])
-    best, least = None, math.inf
-    try:
+    if any_plan and not limits.conversation:
+        columns = fewest_gpus(columns, problem.offers, limits)
+    best, least, started, seconds = None, math.inf, time.monotonic(), problem.clock.seconds
+    with problem.clock.running():
         for bound, rows in job.arrangements(columns):
-            if bound * SLACK >= least or (first and best):
+            if bound * SLACK >= least or (any_plan and best):
                 break
-            if time.monotonic() - started > max(search.clock.seconds, SECONDS_FOR_ANY * (not best)):
-                if best is None:
-                    raise OutOfTimeError(bound)
+            elapsed = time.monotonic() - started
+            if best and elapsed > seconds:
                 return best._replace(bound=bound, proven=False)
+            if elapsed > max(seconds, SECONDS_FOR_FIRST_PLAN):
+                raise OutOfTimeError(bound)
             for pools, hourly, total in job.counts(columns.take(rows), least):
-                best, least = Allocation(pools, hourly, total, True, columns), total
-    finally:
-        search.clock.seconds -= time.monotonic() - started
+                best, least = Allocation(pools, hourly, total, proven=True), total
     return best
+
+
+def total_cost(found: Allocation, limits: Limits) -> float:
+    floor = conversation_time(limits.conversation, found.pools["cycle"].sum())
+    seconds = job_time(limits.requests or 0, found.rate, limits.startup, floor)
+    return found.cost * float(seconds) / HOUR
 
 
 def _enough(replicas: Number) -> FloatArray:
@@ -66,11 +72,12 @@ def _of_both(values: FloatArray, first: IntArray, second: IntArray) -> FloatArra
 
 class _Job:
     def __init__(self, problem: Problem) -> None:
-        self._limits, self._offers = limits, offers = problem.limits[0], problem.offers
+        self._limits = limits = problem.limits[0]
+        self._offers = problem.offers
         self._requests = limits.requests or 0
         self._working = working = (limits.deadline or math.inf) - limits.startup
         self.least_rate = self._requests / working if working > self._floor(0.0) else math.inf
-        self._caps = [cap for _, cap in constraints.caps(limits, offers)]
+        self._caps = [cap for _, cap in problem.caps]
         self._least = problem.least_bills
         self._bill = cache(self._exact_bill)
 
@@ -81,20 +88,12 @@ class _Job:
         # Owned GPUs are taken first, so the mean price only rises with more.
         working = hourly / columns["replicas"] * columns["need"] * self._requests
         bounds = (hourly * self._limits.startup + working) / HOUR
-        alone = np.flatnonzero(columns["kind"] == 0)
-        senders, receivers = (
-            np.flatnonzero((columns["kind"] > 0) & has_role(columns, role))
-            for role in ("prefill", "decode")
-        )
-        pairs = columns["kind"][senders, None] == columns["kind"][receivers]
-        for constraint, inequalities in constraints.on_pools(self._limits, columns):
-            for amounts, limit in inequalities if constraint.adds_up else ():
-                pairs &= amounts[senders, None] + amounts[receivers] <= limit * SLACK
+        alone = np.flatnonzero(columns["pair_key"] == 0)
+        prefill, decode = pairs(columns, self._limits)
+        first, second = np.append(alone, prefill), np.append(alone, decode)
         for cap in self._caps:
-            taken = gpus * np.take(cap.per_gpu, columns["gpu"])
-            pairs &= taken[senders, None] + taken[receivers] <= cap.limit * SLACK
-        sender, receiver = np.nonzero(pairs)
-        first, second = np.append(alone, senders[sender]), np.append(alone, receivers[receiver])
+            taken = _of_both(gpus * np.take(cap.per_gpu, columns["gpu"]), first, second)
+            first, second = (rows[taken <= cap.limit * SLACK] for rows in (first, second))
         floor = np.asarray(self._floor(_of_both(columns["cycle"], first, second)))
         in_time = floor <= self._working * SLACK
         first, second, floor = first[in_time], second[in_time], floor[in_time]
@@ -149,9 +148,11 @@ class _Job:
         most = float(((fewest + order * is_packed) / need).max())
         if per_request:
             # At any higher rate, starting up alone costs more than could be saved.
-            own = hourly.sum() * job_time(self._requests, slowest, self._limits.startup, floor)
-            # Instances may cost more than their GPUs, so `own` is then no plan's cost.
-            to_beat = least * HOUR if is_packed and least < math.inf else min(least * HOUR, own)
+            smallest = hourly.sum() * job_time(self._requests, slowest, self._limits.startup, floor)
+            # Instances may cost more than their GPUs, so `smallest` is then no plan's cost.
+            to_beat = (
+                least * HOUR if is_packed and least < math.inf else min(least * HOUR, smallest)
+            )
             worthwhile = (to_beat / per_request - self._requests) / self._limits.startup
             # Nor does a job end sooner at a rate that outruns its conversations.
             most = max(most, min(worthwhile, self._requests / floor if floor else math.inf))

@@ -64,7 +64,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Only:
-    """A restriction of the question, for an alternative. None is no restriction."""
+    """Restricts the search space, to find an alternative to the plan. None is no restriction."""
 
     gpus: frozenset[str] | None = None
     kv_dtype: KvDtype | None = None

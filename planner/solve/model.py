@@ -1,269 +1,229 @@
-"""The one linear model: which columns to build, with how many replicas, and what to pay for.
+"""The problem statement: one linear model of which pools to run, and what to pay for.
 
-One pool is its smallest case. Separate pools, mixed GPU types and more services are more columns
-and rows.
+A column is a pool that might run. One aggregated pool is the smallest case; disaggregation, mixed
+GPU types and more services are more columns and rows. `objectives.py` minimises over this model.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from planner.physics.arrays import FloatArray, IntArray
 from planner.solve import constraints
-from planner.solve.columns import Columns
+from planner.solve.columns import Columns, is_disaggregated
 from planner.solve.cpsat import Program, Solution, Sum, plus
 from planner.solve.limits import SLACK, TOLERANCE, Limits
-from planner.solve.presolve.least_bills import LeastBills
-from planner.solve.purchases import Purchases, Transfers
-from planner.solve.space import MAX_REPLICA_GPUS
+from planner.solve.problem import SECONDS_FOR_FIRST_PLAN, Allocation, Problem
+from planner.solve.purchases import DisaggregatedGpus, Purchases
 from planner.spec.choices import ROLES
-from planner.spec.question import Offer
-from planner.spec.units import MAX_GPUS
 
+Label = Callable[[np.void], str]
+"""Names a column's variables, for people who read an export."""
 
-@dataclass(frozen=True)
-class Problem:
-    """`limits` are each service's, with those that they share."""
-
-    names: Sequence[str]
-    limits: Sequence[Limits]
-    offers: Sequence[Offer]
-
-    @property
-    def has_demand(self) -> bool:
-        return self.limits[0].has_demand
-
-    @property
-    def most_gpus(self) -> int:
-        """The size of the space. Only a limit that the user sets is a constraint."""
-        usual = MAX_GPUS if self.has_demand or self.limits[0].requests else MAX_REPLICA_GPUS
-        return max(self.limits[0].max_gpus or 0, usual)
-
-    @property
-    def prices(self) -> FloatArray:
-        return np.array([offer.least_price for offer in self.offers])
-
-    @cached_property
-    def least_bills(self) -> LeastBills:
-        return LeastBills(self.offers)
-
-    def room(self) -> IntArray:
-        """The most GPUs of each type that any plan has."""
-        most = np.full(len(self.offers), float(self.most_gpus))
-        for _, cap in constraints.caps(self.limits[0], self.offers):
-            each = np.array(cap.per_gpu)
-            most[each > 0] = np.minimum(most[each > 0], cap.limit * SLACK / each[each > 0])
-        return most.astype(np.int64)
-
-
-class Allocation(NamedTuple):
-    """The columns in use, with their replicas. No plan costs less than `bound`."""
-
-    pools: Columns
-    cost: float
-    bound: float
-    proven: bool
-    among: Columns
-    """Those that the model had."""
-
-    @property
-    def gpus(self) -> int:
-        return int(((self.pools["replicas"] + self.pools["spares"]) * self.pools["size"]).sum())
-
-    @property
-    def rate(self) -> float:
-        """With no demand given, the requests a second of the slower phase."""
-        return float((self.pools["replicas"] / self.pools["need"]).min())
-
-    @property
-    def per_request(self) -> float:
-        """With no demand given, dollars an hour for each request a second."""
-        return self.cost / self.rate
+_PHASES = ("prefill", "decode")
 
 
 class Model:
-    def __init__(
-        self, problem: Problem, columns: Columns, label: Callable[[np.void], str] | None = None
-    ) -> None:
-        """`label` names a column's variables, for people to read."""
+    def __init__(self, problem: Problem, columns: Columns, label: Label | None = None) -> None:
         self.program, self._problem, self._columns = Program(), problem, columns
-        self._room = problem.room()
+        self._max_replicas = self._bound_replicas()
+
+        # Variables
+        self._is_used, self._replicas = self._choose_pools(label)
         self._purchases = Purchases(self.program)
-        self._used: list[int] = []
-        self._replicas: list[Sum] = []
-        most = self._most_replicas()
-        for row, replicas in enumerate(columns["replicas"].tolist()):
-            self._add_column(label(columns[row]) if label else "", replicas, most[row])
-        for service, rows in self._by("service", range(len(columns))).items():
-            self._arrange(problem.names[service], rows)
-            self._constrain_pools(problem.names[service], problem.limits[service], rows)
 
-        in_use = self._pay(most)
-        self.cost, self.gpus = self._purchases.cost, plus(*in_use.values())
+        # Constraints
+        for service, rows in self._group_by("service", range(len(columns))).items():
+            self._serve_each_phase(problem.services[service], rows)
+            self._meet_slos(problem.services[service], problem.limits[service], rows)
+        gpus_by_offer = self._rent_instances()
+        self._stay_within_caps(gpus_by_offer)
 
-        self.program.add("space", self.gpus, "<=", problem.most_gpus)
-        for name, cap in constraints.caps(problem.limits[0], problem.offers):
-            taken = plus(*in_use.values(), times=tuple(cap.per_gpu[gpu] for gpu in in_use))
-            if cap.per_rental:
-                taken = dict(self._purchases.total(cap.per_rental))
-            self.program.add(f"{name} {cap.label}", taken, "<=", cap.limit * SLACK)
+        # What an objective can minimise
+        self.bill: Sum = self._purchases.cost
+        self.gpus: Sum = plus(*gpus_by_offer.values())
 
-    def per_pool(self, amounts: Iterable[float]) -> Sum:
-        return dict(zip(self._used, amounts, strict=True))
+    def _choose_pools(self, label: Label | None) -> tuple[list[int], list[Sum]]:
+        """For each column: whether it is used, and its replicas, which are 0 unless it is."""
+        program, is_used = self.program, []
+        replicas: list[Sum] = []
+        for row, is_fixed in enumerate((self._columns["replicas"] > 0).tolist()):
+            name, most = label(self._columns[row]) if label else "", self._max_replicas[row]
+            is_used.append(used := program.variable(f"use {name}"))
+            if is_fixed or most == 1:
+                replicas.append({used: most})
+                continue
+            replicas.append({(count := program.variable(f"replicas {name}", most)): 1})
+            program.add(f"some {name}", {count: 1, used: -1}, ">=", 0)
+            program.add(f"none {name}", {count: 1, used: -most}, "<=", 0)
+        return is_used, replicas
 
-    def paces(self) -> tuple[Sum, Sum]:
-        """With no demand, the requests a second that are prefilled, and those that are decoded."""
-        need, role, kind = (self._columns[name].tolist() for name in ("need", "role", "kind"))
+    def _serve_each_phase(self, service: str, rows: list[int]) -> None:
+        """A service is aggregated, or has prefill and decode pools with one `pair_key`. Each phase
+        is then one pool, or a mix of pools on several GPU types."""
+        program, arrangements = self.program, []
+        for key, with_key in self._group_by("pair_key", rows).items():
+            arrangements.append(chosen := program.variable(f"arrangement {service} {key}"))
+            by_role = self._group_by("role", with_key)
+            for role in map(ROLES.index, _PHASES) if key else by_role:
+                phase = f"{service} {ROLES[role]} {key}"
+                by_mixing = self._group_by("mixed", by_role[role])
+                options = [self._is_used[row] for row in by_mixing[0]]
+                if by_mixing[1]:
+                    options.append(self._mix_gpu_types(phase, by_mixing[1]))
+                program.add(f"pools {phase}", {chosen: -1, **dict.fromkeys(options, 1)}, "==", 0)
+        program.add(f"served {service}", dict.fromkeys(arrangements, 1), "==", 1)
 
-        def pace(phase: int) -> Sum:
-            rows = [row for row, own in enumerate(role) if own == phase or not kind[row]]
-            replicas = (self._replicas[row] for row in rows)
-            return plus(*replicas, times=tuple(1 / need[row] for row in rows))
+    def _mix_gpu_types(self, phase: str, rows: list[int]) -> int:
+        """The variable for a phase that two or more GPU types of one cloud serve together."""
+        program, is_used = self.program, self._is_used
+        mixed = program.variable(f"mixed {phase}")
+        program.add(f"demand {phase} mixed", self._capacity(rows) | {mixed: -1}, ">=", 0)
+        program.add(f"several {phase}", {is_used[row]: 1 for row in rows} | {mixed: -2}, ">=", 0)
+        for on_gpu in self._group_by("gpu", rows).values():
+            pools = {is_used[row]: 1 for row in on_gpu}
+            program.add(f"one each {phase}", pools | {mixed: -1}, "<=", 0)
+        clouds = {row: self._problem.offers[self._columns["gpu"][row]].gpu.cloud for row in rows}
+        if len(names := dict.fromkeys(clouds.values())) > 1:
+            in_cloud = {cloud: program.variable(f"cloud {phase} {cloud}") for cloud in names}
+            program.add(f"one cloud {phase}", dict.fromkeys(in_cloud.values(), 1), "<=", 1)
+            for row, cloud in clouds.items():
+                program.add(f"in cloud {phase}", {is_used[row]: 1, in_cloud[cloud]: -1}, "<=", 0)
+        return mixed
 
-        return pace(ROLES.index("prefill")), pace(ROLES.index("decode"))
+    def _meet_slos(self, service: str, limits: Limits, rows: list[int]) -> None:
+        """The rows `memory`, `speed`, `first_token`, `bandwidth` and `demand` of `constraints.py`.
 
-    def cost_of_a_request_at_most(self, dollars: float) -> None:
-        for phase, pace in zip(("prefill", "decode"), self.paces(), strict=True):
-            excess = plus(self.cost, pace, times=(1, -dollars * SLACK))
-            self.program.add(f"cost per token {phase}", excess, "<=", 0)
+        Columns that exclude each other share a row: Σ amount × used is the chosen pool's amount.
+        """
+        columns, is_used = self._columns.take(rows), [self._is_used[row] for row in rows]
+        exclusive: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for at, (role, mixed, gpu) in enumerate(columns[["role", "mixed", "gpu"]].tolist()):
+            exclusive[ROLES[role]][gpu if mixed else -1].append(at)
+        for constraint, inequalities in constraints.on_pools(limits, columns):
+            name = f"{constraint.name} {service}"
+            # Further inequalities differ from the first only in the KV transfer.
+            for amounts, limit in inequalities[: None if is_disaggregated(columns).any() else 1]:
+                amount = amounts.tolist()
+                by_role = {
+                    role: [{is_used[at]: amount[at] for at in group} for group in groups.values()]
+                    for role, groups in exclusive.items()
+                }
+                if constraint.sums_phases:
+                    worst = (self._max_of(f"{name} {r}", by_role[r], limit) for r in by_role)
+                    self.program.add(name, plus(*worst), "<=", limit * SLACK)
+                    continue
+                for role, sums in by_role.items():
+                    for terms in sums:
+                        self.program.add(f"{name} {role}", terms, "<=", limit * SLACK)
 
-    def solve(
-        self, objective: Sum, seconds: float, **how: Any
-    ) -> tuple[Allocation, Solution] | None:
-        """`bound` means something where the objective is the cost."""
-        if (solution := self.program.solve(objective, seconds, **how)) is None:
-            return None
-        rows = [row for row, used in enumerate(self._used) if solution.values[used]]
-        pools = self._columns.take(rows)
-        pools["replicas"] = [solution.of(self._replicas[row]) for row in rows]
-        cost = round(solution.of(self.cost), 10)
-        return Allocation(pools, cost, solution.bound, solution.proven, self._columns), solution
-
-    def _most_replicas(self) -> list[int]:
-        columns = self._columns
-        most = self._room[columns["gpu"]] // columns["size"] - columns["spares"]
-        # A part that could serve the whole demand is another column.
-        most = np.where(columns["part"], np.minimum(most, np.ceil(columns["need"]) - 1), most)
-        if not self._problem.has_demand:
-            # Once copies of one pool fill their instances, more cost the same for each token.
-            orders = np.array([offer.largest_order for offer in self._problem.offers])
-            filling = np.lcm(orders[columns["gpu"]], columns["size"]) // columns["size"]
-            most = np.where(columns["kind"], most, np.minimum(most, filling))
-        return list(map(int, np.where(columns["replicas"], columns["replicas"], most.clip(1))))
-
-    def _pay(self, most_replicas: list[int]) -> dict[int, Sum]:
-        """Buys what holds the pools. Gives the GPUs in use of each type."""
+    def _rent_instances(self) -> dict[int, Sum]:
+        """What is paid for must hold the pools. Returns the GPUs in use of each offer."""
         problem, columns = self._problem, self._columns
-        sizes, spares, kinds = (columns[name].tolist() for name in ("size", "spares", "kind"))
+        sizes, spares, keys = (columns[name].tolist() for name in ("size", "spares", "pair_key"))
 
         def gpus(rows: Sequence[int]) -> Sum:
-            each = (plus(self._replicas[row], {self._used[row]: spares[row]}) for row in rows)
-            return plus(*each, times=tuple(sizes[row] for row in rows))
+            replicas = (
+                plus(self._replicas[row], {self._is_used[row]: spares[row]}) for row in rows
+            )
+            return plus(*replicas, times=tuple(sizes[row] for row in rows))
 
-        def most_gpus(rows: Iterable[int]) -> int:
-            return sum((most_replicas[row] + spares[row]) * sizes[row] for row in rows)
+        def max_gpus(rows: Iterable[int]) -> int:
+            return sum((self._max_replicas[row] + spares[row]) * sizes[row] for row in rows)
 
-        disaggregated = self._by("service", np.flatnonzero(columns["kind"]).tolist())
-        whole = {
-            service: (gpus(rows), min(most_gpus(rows), problem.most_gpus))
+        disaggregated = self._group_by("service", np.flatnonzero(keys).tolist())
+        on_all_types = {
+            service: (gpus(rows), min(max_gpus(rows), problem.max_gpus))
             for service, rows in disaggregated.items()
         }
-        in_use = {}
-        for gpu, rows in self._by("gpu", range(len(columns))).items():
-            by_size = self._by("size", (row for row in rows if not kinds[row]))
-            by_service = self._by("service", (row for row in rows if kinds[row]))
+        gpus_by_offer = {}
+        for offer, rows in self._group_by("gpu", range(len(columns))).items():
+            by_size = self._group_by("size", (row for row in rows if not keys[row]))
+            by_service = self._group_by("service", (row for row in rows if keys[row]))
             self._purchases.buy(
-                problem.offers[gpu],
-                {size: gpus(own) for size, own in by_size.items()},
+                problem.offers[offer],
+                {size: gpus(pools) for size, pools in by_size.items()},
                 [
-                    Transfers(problem.names[s], gpus(own), *whole[s])
-                    for s, own in by_service.items()
+                    DisaggregatedGpus(problem.services[s], gpus(pools), *on_all_types[s])
+                    for s, pools in by_service.items()
                 ],
-                min(most_gpus(rows), int(self._room[gpu])),
+                min(max_gpus(rows), int(problem.gpus_allowed[offer])),
             )
-            in_use[gpu] = gpus(rows)
-        return in_use
+            gpus_by_offer[offer] = gpus(rows)
+        return gpus_by_offer
 
-    def _add_column(self, label: str, replicas: int, most: int) -> None:
-        program = self.program
-        self._used.append(used := program.variable(f"use {label}"))
-        if replicas or most == 1:
-            self._replicas.append({used: most})
-            return
-        self._replicas.append({(count := program.variable(f"replicas {label}", most)): 1})
-        program.add(f"some {label}", {count: 1, used: -1}, ">=", 0)
-        program.add(f"none {label}", {count: 1, used: -most}, "<=", 0)
+    def _stay_within_caps(self, gpus_by_offer: dict[int, Sum]) -> None:
+        """The rows `stock`, `budget` and `power` of `constraints.py`, which all services share."""
+        self.program.add("space", plus(*gpus_by_offer.values()), "<=", self._problem.max_gpus)
+        for name, cap in self._problem.caps:
+            if cap.per_rental:
+                total = self._purchases.total(cap.per_rental)
+            else:
+                per_gpu = tuple(cap.per_gpu[offer] for offer in gpus_by_offer)
+                total = plus(*gpus_by_offer.values(), times=per_gpu)
+            self.program.add(f"{name} {cap.label}", total, "<=", cap.limit * SLACK)
 
-    def _by(self, field: str, rows: Iterable[int]) -> dict[int, list[int]]:
+    def throughputs(self) -> list[Sum]:
+        """With no demand: the requests a second that are prefilled, and those that are decoded."""
+        roles, aggregated = self._columns["role"], ~is_disaggregated(self._columns)
+        serving = (aggregated | (roles == ROLES.index(phase)) for phase in _PHASES)
+        return [self._capacity(np.flatnonzero(rows).tolist()) for rows in serving]
+
+    def limit_cost_per_request(self, dollars: float) -> None:
+        """bill / throughput ≤ dollars, for each phase. Multiplied out, the ratio is linear."""
+        for phase, throughput in zip(_PHASES, self.throughputs(), strict=True):
+            excess = plus(self.bill, throughput, times=(1, -dollars * SLACK))
+            self.program.add(f"cost per token {phase}", excess, "<=", 0)
+
+    def per_pool(self, amounts: Iterable[float]) -> Sum:
+        """The sum of one amount for each column, over the columns that are used."""
+        return dict(zip(self._is_used, amounts, strict=True))
+
+    def minimize(
+        self, objective: Sum, *, needs_plan: bool = True, **settings: Any
+    ) -> tuple[Allocation, Solution] | None:
+        """None if there is no plan. `needs_plan` allows a few seconds past the time limit."""
+        clock = self._problem.clock
+        seconds = max(clock.seconds, SECONDS_FOR_FIRST_PLAN if needs_plan else 0)
+        with clock.running():
+            solution = self.program.solve(objective, seconds, **settings)
+        if solution is None:
+            return None
+        rows = [row for row, used in enumerate(self._is_used) if solution.values[used]]
+        pools = self._columns.take(rows)
+        pools["replicas"] = [solution.of(self._replicas[row]) for row in rows]
+        bill = round(solution.of(self.bill), 10)
+        return Allocation(pools, bill, solution.bound, solution.proven), solution
+
+    def _bound_replicas(self) -> list[int]:
+        columns = self._columns
+        most = self._problem.gpus_allowed[columns["gpu"]] // columns["size"] - columns["spares"]
+        # A pool that could serve the whole demand without mixing is another column.
+        most = np.where(columns["mixed"], np.minimum(most, np.ceil(columns["need"]) - 1), most)
+        if not self._problem.has_demand:
+            # Once aggregated replicas fill their instances, more cost the same for each token.
+            orders = np.array([offer.largest_order for offer in self._problem.offers])
+            filling = np.lcm(orders[columns["gpu"]], columns["size"]) // columns["size"]
+            most = np.where(is_disaggregated(columns), most, np.minimum(most, filling))
+        return list(map(int, np.where(columns["replicas"], columns["replicas"], most.clip(1))))
+
+    def _capacity(self, rows: list[int]) -> dict[int, float]:
+        """What these pools serve: a share of the demand, or with none, requests a second."""
+        per_replica = (1 / self._columns["need"][rows]).tolist()
+        return plus(*(self._replicas[row] for row in rows), times=tuple(per_replica))
+
+    def _max_of(self, name: str, sums: Sequence[Sum], limit: float) -> Sum:
+        """An expression that is no less than any of the sums."""
+        if len(sums) == 1:
+            return sums[0]
+        worst = {self.program.continuous(f"worst {name}", 2 * limit, limit * TOLERANCE / 4): 1}
+        for terms in sums:
+            self.program.add(name, plus(terms, worst, times=(1, -1)), "<=", 0)
+        return worst
+
+    def _group_by(self, field: str, rows: Iterable[int]) -> dict[int, list[int]]:
         values, grouped = self._columns[field], defaultdict(list)
         for row in rows:
             grouped[values.item(row)].append(row)
         return grouped
-
-    def _arrange(self, name: str, rows: list[int]) -> None:
-        """A service picks a kind. Each of its phases is then one pool, or one on each GPU type."""
-        program, picks = self.program, []
-        for kind, of_kind in self._by("kind", rows).items():
-            picks.append(pick := program.variable(f"kind {name} {kind}"))
-            phases = self._by("role", of_kind)
-            for role in map(ROLES.index, ("prefill", "decode")) if kind else phases:
-                by_part, phase = self._by("part", phases[role]), f"{name} {ROLES[role]} {kind}"
-                ways = [self._used[row] for row in by_part[0]]
-                ways += [self._mix(phase, by_part[1])] if by_part[1] else []
-                program.add(f"pools {phase}", {pick: -1, **dict.fromkeys(ways, 1)}, "==", 0)
-        program.add(f"served {name}", dict.fromkeys(picks, 1), "==", 1)
-
-    def _mix(self, phase: str, rows: list[int]) -> int:
-        """Whether pools on two or more GPU types serve a phase together."""
-        program = self.program
-        mixed, shares = program.variable(f"mixed {phase}"), 1 / self._columns["need"][rows]
-        carried = plus(*(self._replicas[row] for row in rows), times=tuple(shares.tolist()))
-        program.add(f"demand {phase} mixed", carried | {mixed: -1}, ">=", 0)
-        program.add(f"several {phase}", {self._used[r]: 1 for r in rows} | {mixed: -2}, ">=", 0)
-        for own in self._by("gpu", rows).values():
-            program.add(f"one each {phase}", {self._used[r]: 1 for r in own} | {mixed: -1}, "<=", 0)
-        clouds = {row: self._problem.offers[self._columns["gpu"][row]].gpu.cloud for row in rows}
-        if len(set(clouds.values())) > 1:
-            picks = {
-                c: program.variable(f"cloud {phase} {c}") for c in dict.fromkeys(clouds.values())
-            }
-            program.add(f"one cloud {phase}", dict.fromkeys(picks.values(), 1), "<=", 1)
-            for row, cloud in clouds.items():
-                program.add(f"in cloud {phase}", {self._used[row]: 1, picks[cloud]: -1}, "<=", 0)
-        return mixed
-
-    def _constrain_pools(self, name: str, limits: Limits, rows: list[int]) -> None:
-        columns = self._columns.take(rows)
-        # Of each set, at most one column is in use: those that serve a phase alone, or a part of
-        # it on one GPU type.
-        sets: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for at, (role, part, gpu) in enumerate(columns[["role", "part", "gpu"]].tolist()):
-            sets[role][gpu if part else -1].append(at)
-        used = [self._used[row] for row in rows]
-        for constraint, inequalities in constraints.on_pools(limits, columns):
-            for amounts, limit in inequalities[: None if columns["kind"].any() else 1]:
-                amount, label = amounts.tolist(), f"{constraint.name} {name}"
-                phases = {
-                    ROLES[role]: [{used[at]: amount[at] for at in own} for own in of_role.values()]
-                    for role, of_role in sets.items()
-                }
-                if constraint.adds_up:
-                    worst = (self._worst(f"{label} {r}", own, limit) for r, own in phases.items())
-                    self.program.add(label, plus(*worst), "<=", limit * SLACK)
-                    continue
-                for role, sums in phases.items():
-                    for terms in sums:
-                        self.program.add(f"{label} {role}", terms, "<=", limit * SLACK)
-
-    def _worst(self, label: str, sums: Sequence[Sum], limit: float) -> Sum:
-        """No less than any of the sums."""
-        if len(sums) == 1:
-            return sums[0]
-        worst = {self.program.continuous(f"worst {label}", 2 * limit, limit * TOLERANCE / 4): 1}
-        for terms in sums:
-            self.program.add(label, plus(terms, worst, times=(1, -1)), "<=", 0)
-        return worst

@@ -1,17 +1,17 @@
-"""The most users, requests a second or tokens a second that have a plan."""
+"""Searches over one limit: the most that has a plan, and the nearest value that gives one."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from planner.physics.operators import Timing
 from planner.solve.columns import replicas_for_demand
-from planner.solve.constraints import relaxing
-from planner.solve.explain.relaxing import digits_of, notch_of
+from planner.solve.constraints import LimitOption, option_for
 from planner.solve.limits import ANY, Limits, Only
+from planner.solve.presolve.bounds import within_caps
 from planner.solve.solver import Solver
-from planner.solve.widening import searched
-from planner.spec.choices import Aim
+from planner.spec.choices import Aim, Constraint
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE, MAX_SPEED, MAX_USERS, MIN_RATE, MIN_SPEED
 
@@ -20,6 +20,8 @@ _RANGES: dict[Aim, tuple[float, float]] = {
     "rate": (MIN_RATE, MAX_RATE),
     "speed": (MIN_SPEED, MAX_SPEED),
 }
+# Values are searched to three significant digits, so a decade holds 900 of them.
+_PER_DECADE = 900
 
 
 def last_passing(
@@ -43,11 +45,51 @@ def last_passing(
     return passing
 
 
+def value_at(index: int) -> float:
+    """The values of three significant digits, numbered in order: 0 is 1.00, and 1 is 1.01."""
+    decade, digits = divmod(index, _PER_DECADE)
+    return float(f"{100 + digits}e{decade - 2}")
+
+
+def index_of(value: float) -> int:
+    decade = math.floor(math.log10(value))
+    return decade * _PER_DECADE + round(value / 10.0 ** (decade - 2)) - 100
+
+
+def _numbering(option: LimitOption) -> tuple[Callable[[int], float], Callable[[float], int]]:
+    return (int, round) if option.is_whole else (value_at, index_of)
+
+
+def rounded_down(value: float) -> float:
+    """To three significant digits."""
+    nearest = value_at(index_of(value))
+    return nearest if nearest <= value else value_at(index_of(value) - 1)
+
+
+def nearest_feasible(
+    has_plan: Callable[[Limits], bool], limits: Limits, name: Constraint
+) -> float | None:
+    """The value nearest to the limit's own that gives a plan; None if even the loosest does not."""
+    option = option_for(limits, name)
+    to_value, to_index = _numbering(option)
+    start, end = to_index(option.value), to_index(option.loosest)
+    looser = range(start, end + 1) if end >= start else range(start, end - 1, -1)
+
+    def fails(steps: int) -> bool:
+        return not has_plan(option.set_to(to_value(looser[steps])))
+
+    if fails(len(looser) - 1):
+        return None
+    # Most answers are near, and a solve is quickest near its limit, so step outward from there.
+    step = 8 if option.is_whole else _PER_DECADE // 4
+    return to_value(looser[last_passing(fails, 0, len(looser) - 2, step, step) + 1])
+
+
 def aimed(question: Question, aim: Aim, value: float | None) -> Question:
-    """The question at this figure; with None, at the least that can be asked."""
+    """The question at this many users, rate or speed; with None, at the least that can be asked."""
     value = value or _RANGES[aim][0]
-    rivals = {} if aim == "speed" else {"rate": None, "users": None}
-    return question.with_targets(**rivals | {aim: int(value) if aim == "users" else value})
+    other_demand = {} if aim == "speed" else {"rate": None, "users": None}
+    return question.with_targets(**other_demand | {aim: int(value) if aim == "users" else value})
 
 
 def at_least(question: Question, aim: Aim) -> Question:
@@ -57,32 +99,37 @@ def at_least(question: Question, aim: Aim) -> Question:
 
 
 def maximized(question: Question, aim: Aim, timing: Timing) -> tuple[Solver, float | None]:
-    """The `highest` figure in the default space, and the solver of that space."""
-    return searched([at_least(question, aim)], timing, lambda solver: highest(solver, aim))
+    """The question's solver, and its `highest` figure."""
+    solver = Solver([at_least(question, aim)], timing)
+    return solver, highest(solver, aim)
 
 
 def highest(solver: Solver, aim: Aim, only: Only = ANY) -> float | None:
-    """Users are whole, and the others have three digits. None if nothing has a plan."""
+    """The most users, or the highest rate or speed, that has a plan. None if nothing has one."""
     least = Limits.of(aimed(solver.question, aim, None))
-    option = relaxing(least, "speed" if aim == "speed" else "demand")
-    value_at, notch = (int, round) if option.whole else (digits_of, notch_of)
-    low, high = (notch(value) for value in _RANGES[aim])
+    option = option_for(least, "speed" if aim == "speed" else "demand")
+    to_value, to_index = _numbering(option)
+    low, high = (to_index(end) for end in _RANGES[aim])
 
-    def passes(test: Callable[[Limits, Only], bool]) -> Callable[[int], bool]:
-        return lambda at: test(option.set_to(value_at(at)), only)
+    def has_plan(index: int) -> bool:
+        return solver.has_plan(option.set_to(to_value(index)), only)
 
-    guess = notch(max(_guess(solver, aim, least, only), value_at(low)))
-    # The bound needs no model, and is nearly always met.
-    found = last_passing(passes(solver.may_have_plan), low, high, guess)
-    found = last_passing(passes(solver.has_plan), low, found, found)
-    return value_at(found) if found >= low else None
+    def has_columns(index: int) -> bool:
+        return len(within_caps(*solver.presolved(option.set_to(to_value(index)), only))) > 0
+
+    guess = to_index(max(_first_guess(solver, aim, least, only), to_value(low)))
+    if not (solver.question.mixes or least.requests):
+        # Presolve alone gives an upper bound, which is nearly always the answer.
+        high = guess = last_passing(has_columns, low, high, guess)
+    found = last_passing(has_plan, low, high, guess)
+    return to_value(found) if found >= low else None
 
 
-def _guess(solver: Solver, aim: Aim, least: Limits, only: Only) -> float:
-    """Where the search starts: what one pool on all the GPUs of a type would reach."""
+def _first_guess(solver: Solver, aim: Aim, least: Limits, only: Only) -> float:
+    """What one pool on all the GPUs of a type would reach."""
     if aim == "speed":
         return 1 / solver.least_time("tpot", only)
     points = solver.services[0].phases[0].points(least, only)
-    replicas = solver.room(least)[points["gpu"]] // points["size"] - least.spares
-    each = 1 / replicas_for_demand(least, points)
-    return float(np.max(replicas * each, initial=0)) * _RANGES[aim][0]
+    replicas = solver.problem(least).gpus_allowed[points["gpu"]] // points["size"] - least.spares
+    most = np.max(replicas / replicas_for_demand(least, points), initial=0)
+    return float(most) * _RANGES[aim][0]

@@ -140,6 +140,8 @@ class Question(Spec):
     """Whether a service may run on several GPU types; None for wherever GPUs are limited."""
     one_type_a_phase: bool = False
     """For searches that size each phase as one pool. Prefill and decode may still differ."""
+    presolve: bool = True
+    """Whether pools that cannot be in an optimum are dropped before CP-SAT chooses the plan."""
     tries_other_options: bool = False
     """Whether to plan again with each option that might save much. It takes several searches."""
     notes: tuple[str, ...] = ()

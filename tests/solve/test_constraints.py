@@ -1,12 +1,11 @@
-"""Each named constraint is live in CP-SAT: with the screen off, only it keeps the answer right."""
+"""Each named constraint is live in CP-SAT: with presolve off, only it keeps the answer right."""
 
 import pytest
 
 from planner.physics.datasheet import Datasheet
 from planner.question.scenario import question_of
 from planner.solve import constraints, space
-from planner.solve.solver import Solver
-from tests.solve import unscreened
+from planner.solve.solver import Solver, solve
 
 COMMON = {"engine": "vllm", "kv": "bf16", "role": "both", "chunk_tokens": 8192, "tp": "1,2"}
 COMMON |= {"gpu": "h100,l40s", "price": "h100=4,l40s=1", "users": 24, "pp": 1}
@@ -31,15 +30,16 @@ def remove(name, monkeypatch):
 def test_without_a_constraint_the_answer_breaks_it(name, monkeypatch):
     monkeypatch.setattr(space, "MAX_BATCH", 48)
     question = question_of("llama-3.1-8b", COMMON | BINDING[name])
-    kept = unscreened.cheapest(question, range(1, 7))
-    assert kept is None or kept[1] == ()
+    question = question.model_copy(update={"presolve": False})
+    kept = solve([question], Datasheet())
     remove(name, monkeypatch)
-    cost, broken = unscreened.cheapest(question, range(1, 7))
-    assert broken == (name,)
-    assert kept is None or cost < kept[0]
+    found = Solver([question], Datasheet())
+    assert kept is None or found.optimum(found.limits, presolve="off").cost < kept.cost
+    with pytest.raises(RuntimeError, match=rf"fails the check of \('{name}',\)"):
+        found.checked(found.optimum(found.limits), found.limits)
 
 
-def test_the_screen_reads_the_same_declarations_and_the_check_does_not(monkeypatch):
+def test_presolve_reads_the_same_declarations_and_the_check_does_not(monkeypatch):
     remove("speed", monkeypatch)
     question = question_of("llama-3.1-8b", {"gpu": "h200", "speed": 60, "role": "both"})
     with pytest.raises(RuntimeError, match=r"fails the check of \('speed'"):

@@ -3,8 +3,7 @@ from hypothesis import assume, given
 
 import planner
 from planner.physics.datasheet import Datasheet
-from planner.solve import objectives as search
-from planner.solve.constraints import in_force, relaxing, without
+from planner.solve.constraints import in_force, option_for, without
 from planner.solve.explain.diagnosis import diagnose
 from planner.solve.solver import Solver
 from tests.strategies import questions
@@ -21,15 +20,15 @@ def test_a_conflict_is_minimal_and_its_relaxations_are_the_nearest(question):
     assert not has_plan(conflict)
     assert all(has_plan(without(conflict, name)) for name in plan.conflict)
     for relaxation in plan.relaxations:
-        by, value = relaxing(limits, relaxation.constraint), relaxation.value
+        by, value = option_for(limits, relaxation.constraint), relaxation.value
         if value is None:
             assert not has_plan(by.set_to(by.loosest))
             continue
         assert has_plan(by.set_to(value))
-        step = 1 if by.whole else value * 0.0101
+        step = 1 if by.is_whole else value * 0.0101
         assert not has_plan(by.set_to(value + (step if by.value > value else -step)))
     for relaxation in plan.combined_relaxation:
-        limits = relaxing(limits, relaxation.constraint).set_to(relaxation.value)
+        limits = option_for(limits, relaxation.constraint).set_to(relaxation.value)
     assert has_plan(limits) == bool(plan.combined_relaxation)
 
 
@@ -68,5 +67,5 @@ def test_a_card_with_no_network_says_why_it_cannot_grow():
 
 
 def test_running_out_of_time_is_not_reported_as_infeasible(monkeypatch):
-    monkeypatch.setattr(search, "SECONDS_FOR_ANY", 0.0)
+    monkeypatch.setattr("planner.solve.model.SECONDS_FOR_FIRST_PLAN", 0.0)
     assert planner.plan("qwen3-8b", gpu="h100", speed=20, time_limit="0.001ms").status == "unknown"

@@ -1,5 +1,7 @@
 """Solvers other than CP-SAT read the exported model, and find the plan's cost."""
 
+import math
+
 import pytest
 from ortools.linear_solver.python import model_builder
 
@@ -49,3 +51,42 @@ def test_an_export_replaces_no_input_and_comes_only_with_a_model(cli, tmp_path):
     assert "--percentile" in cli(f"{asked} {tmp_path}/a.mps --percentile 99").stderr
     assert cli(f"{asked} {tmp_path}/a.mps --budget 1").exit_code == 1
     assert [path.name for path in tmp_path.iterdir()] == ["prices.csv"]
+
+
+SMALL = {"gpu": "h100,l40s", "engine": "vllm", "kv": "bf16", "tp": "1,2", "pp": 1}
+SMALL |= {"role": "both", "chunk_tokens": 2048, "input": 8000}
+
+
+def without_rows(path, prefix):
+    """The optimum that SCIP finds with these rows of the export lifted."""
+    model, solver = model_builder.Model(), model_builder.Solver("scip")
+    assert model.import_from_mps_file(str(path))
+    rows = [row for row in model.get_linear_constraints() if row.name.startswith(prefix)]
+    assert rows
+    for row in rows:
+        row.upper_bound = math.inf
+    assert solver.solve(model) == model_builder.SolveStatus.OPTIMAL
+    return solver.objective_value
+
+
+def test_with_no_presolve_the_speed_and_memory_rows_do_the_work(tmp_path):
+    asked, path = SMALL | {"speed": 25, "users": 300}, tmp_path / "model.mps"
+    plan = planner.plan("llama-3.1-8b", presolve=False, export=path, **asked)
+    assert plan.cost_per_hour == planner.plan("llama-3.1-8b", **asked).cost_per_hour
+    assert solved(path, "scip")[0] == pytest.approx(plan.cost_per_hour)
+    assert without_rows(path, "speed") < plan.cost_per_hour * 0.99
+    assert without_rows(path, "memory") < plan.cost_per_hour * 0.99
+
+
+def test_the_export_has_the_pools_that_lost_too(tmp_path):
+    plan = planner.plan("qwen3-32b", speed=30, export=tmp_path / "model.mps")
+    names = {word for word in (tmp_path / "model.mps").read_text().split() if word[:4] == "use_"}
+    assert len({name.split("_both_")[1].split("_")[0] for name in names}) > 5 > len(plan.pools)
+
+
+def test_no_presolve_refuses_a_large_question_and_says_what_to_pin(cli):
+    refused = cli("plan deepseek-v3 --speed 20 --no-presolve")
+    assert refused.exit_code == 2
+    assert "--no-presolve: this question has over 20,000 columns" in refused.stderr
+    assert "Pin some of --gpu" in " ".join(refused.stderr.split())
+    assert "--requests" in cli("plan qwen3-8b --requests 1000 --no-presolve").stderr

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from planner.physics.datasheet import Datasheet
 from planner.solve import space
 from planner.solve.explain.answer import cheapest_plan
-from planner.solve.solver import Solver
+from planner.solve.solver import Solver, solve
 from tests import strategies
 from tests.solve import brute_fleet
 
@@ -27,7 +27,7 @@ def describe(plan):
 
 @given(strategies.fleets())
 def test_a_fleet_costs_what_brute_force_finds_and_keeps_the_shared_limits(fleet):
-    plan, expected = Solver(fleet, Datasheet()).plan(), brute_fleet.cheapest(fleet)
+    plan, expected = solve(fleet, Datasheet()), brute_fleet.cheapest(fleet)
     describe(plan)
     if brute_fleet.is_exhaustive(fleet):
         assert (plan and plan.cost_per_hour) == (expected and pytest.approx(expected, rel=1e-8))
@@ -65,7 +65,7 @@ def test_a_target_that_the_looser_plan_already_meets_costs_no_more(question, dat
 
 @given(strategies.fleets(services=[1], sized=False))
 def test_with_no_demand_a_token_costs_what_brute_force_finds(fleet):
-    plan, expected = Solver(fleet, Datasheet()).plan(), brute_fleet.cheapest_per_token(fleet[0])
+    plan, expected = solve(fleet, Datasheet()), brute_fleet.cheapest_per_token(fleet[0])
     describe(plan)
     assert (plan is None) == (expected is None)
     if plan:

@@ -169,6 +169,6 @@ def test_the_bounds_lose_no_job_of_conversations(role, requests):
         for counts in product(range(1, MOST + 1), repeat=len(pools)):
             gpus = sum(n * pool["size"] for n, pool in zip(counts, pools, strict=True))
             work = requests * max(p["need"] / n for n, p in zip(counts, pools, strict=True))
-            if gpus <= MOST and len({pool["kind"] for pool in pools}) == 1:
+            if gpus <= MOST and len({pool["pair_key"] for pool in pools}) == 1:
                 bills.append(gpus * (question.service.startup_s + max(work, floor)))
     assert total(question) == pytest.approx(min(bills) * question.offers[0].price / 3600)

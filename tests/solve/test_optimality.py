@@ -1,18 +1,20 @@
+from typing import get_args
 from unittest.mock import patch
 
 import pytest
-from hypothesis import assume, event, given, settings
+from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from planner.physics.datasheet import Datasheet
 from planner.solve import space
-from planner.solve.solver import Solver
+from planner.solve.problem import Presolve
+from planner.solve.solver import Solver, solve
 from tests import strategies
-from tests.solve import brute_force, unscreened
+from tests.solve import brute_force
 
 
 def assert_agrees_with_brute_force(question):
-    plan, expected = Solver([question], Datasheet()).plan(), brute_force.best(question)
+    plan, expected = solve([question], Datasheet()), brute_force.best(question)
     event("no plan" if expected is None else "a plan")
     assert (plan is None) == (expected is None)
     if plan:
@@ -35,22 +37,10 @@ def small(question):
 
 @settings(max_examples=settings().max_examples // 2)
 @given(st.one_of(strategies.questions(), strategies.splits()).map(small))
-def test_with_the_screen_off_the_optimum_is_the_same(question):
-    targets = question.service.targets
-    # Users' prompts come at a rate that depends on the decode pool, which columns cannot all have.
-    assume(not (targets.users and question.arrangements == ("split",)))
+def test_the_optimum_is_the_same_at_each_level_of_presolve(question):
     with patch.object(space, "MAX_BATCH", 8), patch.object(space, "MAX_REPLICA_GPUS", 4):
         solver = Solver([question], Datasheet())
-        plan = solver.plan()
-        event("a plan" if plan else "no plan")
-        if solver.limits.has_demand:
-            found = unscreened.cheapest(question, range(1, 7))
-            assert found == (plan and (pytest.approx(plan.cost_per_hour), ()))
-            return
-        least = solver.cost(solver.limits)
-        for dollars, exists in (
-            [(least * 0.99999, False), (least, True)] if plan else [(1e9, False)]
-        ):
-            model = unscreened.model_of(solver, ())
-            model.cost_of_a_request_at_most(dollars)
-            assert bool(model.solve(model.cost, 60)) == exists
+        plans = [solver.plan(presolve=level) for level in get_args(Presolve)]
+    event("a plan" if plans[0] else "no plan")
+    off, *reduced = (plan and (plan.cost, plan.gpus) for plan in plans)
+    assert reduced == [off and pytest.approx(off)] * 2

@@ -10,10 +10,10 @@ from planner.report.words import figure
 from planner.solve.constraints import in_force, without
 from planner.solve.cpsat import OutOfTimeError
 from planner.solve.explain.relaxing import ALL_LAYOUTS
-from planner.solve.limits import Limits
+from planner.solve.limits import Limits, Only
+from planner.solve.presolve.service import NoLayoutError
 from planner.solve.searches import aimed, at_least, highest, maximized
 from planner.solve.solver import Solver
-from planner.solve.widening import TESTED, has_plan
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError, listed
 from planner.spec.plan import Pool
@@ -30,12 +30,12 @@ _TARGETS: dict[Constraint, str] = {
 def figures(question: Question, timing: Timing) -> dict[str, Any]:
     try:
         return _figures(question, timing)
-    except InputError as error:
-        cause = error.cause.removeprefix("no layout has these settings: ")
-        # With ways that are pinned, it may be those that no layout has.
-        return {"status": "refused" if question.pins else "no_engine", "reason": cause}
     except OutOfTimeError:
         return {"status": "unknown", "reason": "time ran out. Raise --time-limit."}
+    except InputError as error:
+        cause = error.why if isinstance(error, NoLayoutError) else error.cause
+        # With ways that are pinned, it may be those that no layout has.
+        return {"status": "refused" if question.pins else "no_engine", "reason": cause}
 
 
 def _figures(question: Question, timing: Timing) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _figures(question: Question, timing: Timing) -> dict[str, Any]:
             if users:
                 return _served(default, question, users)
     widest = Solver([at_least(question, "users").model_copy(update={"layouts": "all"})], timing)
-    if has_plan(widest):
+    if widest.has_plan():
         return {"status": "only_untested", "fits": True, "reason": f"needs {ALL_LAYOUTS}"}
     return _why_not(default if default and _fits(default) else widest)
 
@@ -58,10 +58,10 @@ def _served(solver: Solver, question: Question, users: float) -> dict[str, Any]:
         _, rate = maximized(question, "rate", solver.timing)
     else:
         rate = highest(solver, "rate")
-    solver.ask([aimed(solver.question, "users", users)])
+    solver = solver.for_question(aimed(solver.question, "users", users))
     plan = solver.plan()
     assert plan is not None
-    tested = highest(solver, "users", TESTED) if plan.untested else users
+    tested = highest(solver, "users", Only(tested=True)) if plan.untested else users
     return {
         "status": "serves",
         "fits": True,

@@ -44,6 +44,7 @@ def plan(
     maximize: str | None = None,
     percentile: Amount | None = None,
     export: Reference | None = None,
+    presolve: bool = True,
     api_price: GivenPrice | None = None,
     progress: Progress | None = None,
     **options: Unpack[PlanOptions],
@@ -56,11 +57,13 @@ def plan(
     With a `percentile`, it is the cheapest found whose targets hold there in a replay. That is 90
     for a `trace` of single requests.
     Where there is a plan, the model that was solved is written to `export`, as MPS.
+    With `presolve` False, that model has every layout and batch, so it must be a small question.
     With an `api_price`, `api` has what an API would charge for the same traffic.
     """
 
     def compared(questions: tuple[Question, ...]) -> tuple[Question, ...]:
-        return tuple(own.model_copy(update={"tries_other_options": True}) for own in questions)
+        changes = {"tries_other_options": True, "presolve": presolve}
+        return tuple(question.model_copy(update=changes) for question in questions)
 
     return plan_for(model, options, maximize, percentile, progress, compared, export, api_price)
 
@@ -99,35 +102,34 @@ def _solved(
     export: Reference | None,
 ) -> Plan:
     first = questions[0]
-    if aim.percentile or any(own.service.targets.percentile for own in questions):
+
+    def refuse_model(cause: str) -> None:
+        if export is not None or not first.presolve:
+            option = "export" if export is not None else "no_presolve"
+            raise InputError(f"cannot go with {cause}", option=option)
+
+    if aim.percentile or any(question.service.targets.percentile for question in questions):
         first = first.with_targets(percentile=aim.percentile or first.service.targets.percentile)
         _check_tail(first, len(questions), aim, timing)
-        if export is not None:
-            cause = "cannot go with --percentile, where replays choose the plan and no model does."
-            raise InputError(cause, option="export")
+        refuse_model("--percentile, where replays choose the plan and no model does.")
         return _for_tail(first, timing, progress)
     is_plain = len(questions) == 1 and not (aim.maximize or timing.is_measured)
     if is_plain and _has_arrivals(first.service.traffic):
-        if export is not None:
-            cause = "cannot go with a log of requests, where replays choose the plan. Give --rate."
-            raise InputError(cause, option="export")
+        refuse_model("a log of requests, where replays choose the plan. Give --rate.")
         found = _for_tail(first.with_targets(percentile=OF_A_LOG), timing, progress)
         # The targets stay as they were asked. The plan's `tail` has the percentile.
         return found.model_copy(update={"services": (first.at_peak(1).service,)})
-    if export is not None and first.service.targets.requests:
-        cause = "cannot go with --requests: a job's bill is a product, and no linear model has it."
-        raise InputError(cause, option="export")
+    if first.service.targets.requests:
+        refuse_model("--requests: a job's bill is a product, and no linear model has it.")
     if aim.maximize:
         _check_maximizable(questions, options, aim.maximize)
-    from planner.solve.explain.answer import best_plan, cheapest_plan, largest_plan
+    from planner.solve.explain.answer import cheapest_plan, maximized_plan
 
     write = None if export is None else partial(write_text, writable(export, "export"))
     sought = ("rate", "users") if aim.finds_demand else ("speed",)
     first = first.with_targets(**dict.fromkeys(sought))
-    if aim.maximize == "rate":
-        return largest_plan(first, timing, write)
     if aim.maximize:
-        return best_plan(first, aim.maximize, timing, write)
+        return maximized_plan(first, aim.maximize, timing, write)
     return cheapest_plan(questions, timing, progress, write)
 
 

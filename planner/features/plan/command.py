@@ -16,11 +16,22 @@ if TYPE_CHECKING:
 
 
 _EXPORT = Option("FILE", "Write the model that was solved, as MPS.", OUTPUT)
+_NO_PRESOLVE = Option("", "Give CP-SAT every layout and batch.", OUTPUT, kind=bool)
 
 
-@takes(PLAN | {"api_price": API_PRICE} | AIMS | FILES | {"export": _EXPORT})
+@takes(
+    PLAN
+    | {"api_price": API_PRICE}
+    | AIMS
+    | FILES
+    | {"export": _EXPORT, "no_presolve": _NO_PRESOLVE}
+)
 def plan(
-    model: ModelOrScenario, export: str | None = None, as_json: Json = False, **options: Any
+    model: ModelOrScenario,
+    export: str | None = None,
+    no_presolve: bool = False,
+    as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Find the cheapest deployment that meets the targets.
 
@@ -40,7 +51,9 @@ def plan(
     with explaining_errors():
         files, question = Files.split(options, export=export)
         with progress_bar("Solving") as progress:
-            answer = planner.plan(model, export=export, progress=progress, **question)
+            answer = planner.plan(
+                model, export=export, presolve=not no_presolve, progress=progress, **question
+            )
             (service, *others), curve, played = answer.services, None, None
             if "html" in files.paths and answer.tail:
                 played = planner.replay(answer, progress=progress)

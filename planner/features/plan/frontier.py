@@ -9,13 +9,12 @@ from typing import Literal
 import numpy as np
 
 from planner.physics.operators import Timing
-from planner.solve.constraints import relaxing, without
+from planner.solve.constraints import option_for, without
 from planner.solve.explain.assumptions import assumptions
 from planner.solve.explain.diagnosis import diagnose
-from planner.solve.explain.relaxing import nearest
 from planner.solve.limits import ANY, SLACK, TOLERANCE, Limits, Only
+from planner.solve.searches import nearest_feasible
 from planner.solve.solver import Solver
-from planner.solve.widening import has_plan, searched
 from planner.spec.base import Progress
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
@@ -70,12 +69,11 @@ def frontier(
     if role == {"speed": "prefill", "ttft": "decode"}[against]:
         other = "ttft" if against == "speed" else "speed"
         raise InputError(f"a {role} pool has no {axis.name}. Use --axis {other}.", option="role")
-    # One space for the whole curve: the default one at the question's own pace.
-    solver, _ = searched([question], timing, has_plan)
-    question = solver.question
-    limit: float | None = getattr(solver.limits, axis.time)
+    asked = Solver([question], timing)
+    question = asked.question
+    limit: float | None = getattr(asked.limits, axis.time)
     target = limit and 1 / limit
-    asked, solver.limits = solver.limits, without(solver.limits, axis.constraint)
+    solver = asked.for_limits(without(asked.limits, axis.constraint))
     cheapest = solver.plan()
     if cheapest is None:
         no_plan = diagnose(solver)
@@ -103,12 +101,12 @@ def frontier(
 
     points = _undominated(axis, overall.values())
     at_target = next((p for p in points if target and axis.pace(p) * SLACK >= target), None)
-    solver.limits = asked
     compared = gpus[:SERIES_OF_OPEN_SEARCH] if question.open_search else gpus
     is_narrow = question.layouts == "tested" and question.engines != ("custom",)
     kind = "tested plan" if is_narrow else "plan"
     absent = [f"No {axis.name} has a {kind} on {gpu} alone." for gpu in compared if not series[gpu]]
-    absent += ["The curve ends where tested layouts do. --layouts all may go further."] * is_narrow
+    if is_narrow:
+        absent.append("The curve ends where tested layouts do. --layouts all may go further.")
     series[MIXED] = tuple(p for p in points if len({pool.gpu for pool in p.pools}) > 1)
     pools = [pool for plans in series.values() for plan in plans for pool in plan.pools]
     return Frontier(
@@ -116,7 +114,7 @@ def frontier(
         axis=against,
         points=points,
         at_target=at_target,
-        no_plan=diagnose(solver) if target and at_target is None else None,
+        no_plan=diagnose(asked) if target and at_target is None else None,
         series={gpu: plans for gpu, plans in series.items() if plans},
         assumptions=(*absent, *assumptions([question], timing, pools)),
     )
@@ -128,10 +126,10 @@ def _fastest(solver: Solver, axis: _Axis, only: Only) -> float:
     top = 1 / (solver.least_time(axis.time, only) * slack)
     if not top or solver.has_plan(limits := axis.at(solver.limits, top), only):
         return top
-    value = nearest(lambda limits: solver.has_plan(limits, only), limits, axis.constraint)
+    value = nearest_feasible(lambda limits: solver.has_plan(limits, only), limits, axis.constraint)
     if value is None:
         return 0.0
-    top = 1 / (getattr(relaxing(limits, axis.constraint).set_to(value), axis.time) * slack)
+    top = 1 / (getattr(option_for(limits, axis.constraint).set_to(value), axis.time) * slack)
     # That value has three digits, and a plan may be a little faster.
     while slack == 1 and (plan := solver.plan(axis.at(solver.limits, top * _FASTER), only)):
         top = axis.pace(plan)
@@ -176,8 +174,8 @@ def _series(
     top = paces[-1] if paces[-1] in known else _fastest(solver, axis, only)
     # The series of an open search are there for comparison, and half the points will do.
     wanted = {*paces[:: 2 if solver.question.open_search else 1], *known}
-    own = [pace for pace in sorted(wanted) if pace < top] + [top]
-    return _undominated(axis, _sweep(solver, axis, own, only, known).values())
+    tried = [pace for pace in sorted(wanted) if pace < top] + [top]
+    return _undominated(axis, _sweep(solver, axis, tried, only, known).values())
 
 
 def _on(gpu: str, plans: dict[float, Plan]) -> dict[float, Plan]:
@@ -191,7 +189,7 @@ def _series_gpus(solver: Solver, overall: dict[float, Plan]) -> list[str]:
         return list(dict.fromkeys(offer.gpu.name for offer in question.offers))
     gpus = [gpu for gpu, _ in Counter(plan.lead.gpu for plan in overall.values()).most_common()]
     while len(gpus) < SERIES_OF_OPEN_SEARCH:
-        runner_up = solver.plan(only=solver.without(gpus))
+        runner_up = solver.plan(only=solver.other_gpus(gpus))
         if runner_up is None:
             break
         gpus.append(runner_up.lead.gpu)

@@ -14,12 +14,12 @@ from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.readers.traces.trace import Trace
 from planner.solve.constraints import SHARED, without
+from planner.solve.evaluate.costing import empty_plan
 from planner.solve.evaluate.kept import widest
 from planner.solve.explain.alternatives import alternative
 from planner.solve.explain.answer import answer, finished
 from planner.solve.limits import SLACK, Limits, Only
 from planner.solve.solver import Solver
-from planner.solve.widening import searched
 from planner.spec.base import Progress
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool, Tail
@@ -44,9 +44,8 @@ _SAMPLED = (
 def tail_plan(
     question: Question, timing: Timing, trace: Trace, progress: Progress | None = None
 ) -> Plan:
-    solver, for_mean = searched(
-        [question.model_copy(update={"one_type_a_phase": True})], timing, Solver.plan
-    )
+    solver = Solver([question.model_copy(update={"one_type_a_phase": True})], timing)
+    for_mean = solver.plan()
     floor = solver.plan(replace(without(solver.limits, "first_token"), headroom=0.0))
     if floor is None:
         return answer(solver)
@@ -70,7 +69,7 @@ def tail_plan(
     if counts is None:
         if for_mean is None:
             return answer(solver)
-        return finished(solver, solver.empty_plan("unknown"), reason=search.why_none())
+        return finished(solver, empty_plan(solver.questions, "unknown"), reason=search.why_none())
     plan = trials.at_planned_load(counts)
     tail = Tail(
         replayed=trials.latencies(counts),
@@ -177,7 +176,7 @@ class _Search:
         for limits in (busy, quick) if own.ttft else (busy,):
             tried: list[str] = []
             for _ in range(_RIVALS):
-                other = solver.plan(limits, replace(solver.without(tried), split=plan.is_split))
+                other = solver.plan(limits, replace(solver.other_gpus(tried), split=plan.is_split))
                 if other is None or other.cost > plan.cost * _WORTH_TRYING:
                     break
                 for pool in other.pools:

@@ -12,8 +12,10 @@ import numpy as np
 from planner.features.schedule.reserving import Tariff, reserved_within
 from planner.features.schedule.sizing import Sized
 from planner.physics.arrays import IntArray
+from planner.solve.columns import is_disaggregated, joined
 from planner.solve.constraints import caps
 from planner.solve.limits import SLACK, Limits
+from planner.solve.presolve.pairing import pairs
 from planner.spec.question import Offer
 from planner.spec.scenario import HOURS
 
@@ -78,9 +80,8 @@ def cheapest(
 
 def _members(layouts: Sequence[Sized]) -> IntArray:
     """Two rows of `layouts` for each design. One pool's second is past their end."""
-    kind = np.array([own.kind for own in layouts], dtype=np.int64)
-    prefills = np.array([own.prefills for own in layouts], dtype=bool)
-    alone = np.flatnonzero(kind == 0)
-    pairs = (kind[:, None] == kind) & (kind > 0) & prefills[:, None] & ~prefills
+    pools = joined(*(layout.pools[:1] for layout in layouts))
+    pools["pair_key"] = [layout.kind for layout in layouts]
+    alone = np.flatnonzero(~is_disaggregated(pools))
     singles = np.column_stack([alone, np.full_like(alone, len(layouts))])
-    return np.concatenate([singles, np.argwhere(pairs)])
+    return np.concatenate([singles, np.column_stack(pairs(pools, Limits()))])

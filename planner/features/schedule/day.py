@@ -10,9 +10,9 @@ from planner.features.schedule.hours import Checked, checked
 from planner.features.schedule.reserving import Tariff
 from planner.features.schedule.sizing import Sized, searched_rates, sized
 from planner.physics.operators import Timing
-from planner.solve import widening
 from planner.solve.explain.answer import cheapest_plan
 from planner.solve.explain.assumptions import assumptions, rests_on
+from planner.solve.solver import Solver
 from planner.spec.base import Progress
 from planner.spec.errors import InputError
 from planner.spec.gpu import Quote
@@ -31,7 +31,7 @@ def cheapest_schedule(
         .with_targets(rate=peak)
         .model_copy(update={"one_type_a_phase": True, "hourly": ()})
     )
-    solver, _ = widening.searched([question], timing, widening.has_plan)
+    solver = Solver([question], timing)
     question, (service,), limits = solver.question, solver.services, solver.limits
     searched, done = searched_rates(rates), count(1)
 

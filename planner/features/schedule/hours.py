@@ -60,8 +60,8 @@ def checked(
 
 def _pools(service: Service, design: Design, hour: int, limits: Limits) -> tuple[Pool, ...]:
     columns = joined(*(own.pools[hour : hour + 1] for own in design.pools))
-    columns, _ = service.settled(columns, np.ones(len(columns)), limits, None)
-    return check.joined([service.phase_of(column).pool(column) for column in columns])
+    fastest = service.fastest(columns, np.ones(len(columns)), limits, None)
+    return check.joined([service.phase_of(column).pool(column) for column, _ in fastest])
 
 
 def _check(question: Question, pools: Sequence[Pool], cost: float) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planner.physics.arrays import IntArray
-from planner.solve.columns import NO_COLUMNS, Columns, has_role, replicas_needed, whole_pools
-from planner.solve.constraints import keeps, without
+from planner.solve.columns import NO_COLUMNS, Columns, replicas_needed, whole_pools
+from planner.solve.constraints import satisfies, without
 from planner.solve.limits import ANY, Limits, Only
 from planner.solve.presolve.candidates import points_of, spans_of
-from planner.solve.presolve.dominance import FewestReplicas, screened
+from planner.solve.presolve.dominance import FewestReplicas, best_points
 from planner.solve.presolve.phase import Phase
 from planner.solve.solver import Solver
 from planner.spec.units import MAX_GPUS
@@ -40,10 +40,6 @@ class Sized:
     def size(self) -> int:
         return int(self.pools["size"][0])
 
-    @property
-    def prefills(self) -> bool:
-        return bool(has_role(self.pools, "prefill")[0])
-
 
 def searched_rates(rates: Sequence[float]) -> tuple[float, ...]:
     """Evenly spread over the day's different rates, with the lowest and the peak."""
@@ -63,14 +59,14 @@ def sized(solver: Solver, rates: Sequence[float], step: Callable[[], None]) -> I
                 share = share if phase.role == "decode" else 1 - share
                 own = replace(limits, ttft=limits.ttft * share)
             for pools in _by_hour(phase, own, _winners(phase, own, rates), rates):
-                kind = int(pools["kind"][0])
+                kind = int(pools["pair_key"][0])
                 yield Sized(kind and kind * len(DECODE_SHARES) + number, pools)
         step()
     if limits.ttft:
         # The peak's own pair divides the first token as the solver did. No budget applies to it
         # here, since it may be reserved.
-        pair = solver.pools(without(limits, "budget"), Only(split=True))
-        for pool in pair:
+        pair = solver.optimum(without(limits, "budget"), Only(split=True))
+        for pool in pair.pools if pair else ():
             own = replace(limits, ttft=pool["ttft"] + pool["wait"])
             for pools in _by_hour(service.phase_of(pool), own, pool["layout"][None], rates):
                 yield Sized(1, pools)
@@ -82,8 +78,8 @@ def _winners(phase: Phase, limits: Limits, rates: Sequence[float]) -> IntArray:
     if not limits.ttft:
         return np.unique(phase.points(limits, ANY)["layout"])
     each = (replace(limits, rate=rate) for rate in searched_rates(rates))
-    contests = (FewestReplicas(own, phase.role, shared=False) for own in each)
-    found = (screened(phase.tree, own.limits, phase.among(ANY), own) for own in contests)
+    rules = (FewestReplicas(at_rate, phase.role, shares_ttft=False) for at_rate in each)
+    found = (best_points(phase.tree, phase.among(ANY), rule) for rule in rules)
     return np.unique(np.concatenate([points["layout"] for points in found]))
 
 
@@ -91,11 +87,11 @@ def _by_hour(
     phase: Phase, limits: Limits, rows: IntArray, rates: Sequence[float]
 ) -> Iterator[Columns]:
     """For each layout that can serve the peak, its pools of the fewest replicas at any batch."""
-    candidates = phase.tree.candidates
+    candidates = phase.candidates
     largest = np.minimum(candidates.batch_limit, candidates.batch_that_fits)[rows]
     spans, _ = points_of(spans_of(rows, np.ones_like(rows), largest))
     points = candidates.at(spans["layout"], spans["first"], max(rates))
-    points = points.compress(keeps(limits, points))
+    points = points.compress(satisfies(limits, points))
     points["spares"], fewest, possible = limits.spares, {0.0: NO_COLUMNS}, None
     for rate in sorted(set(rates) - {0.0}, reverse=True):
         points["rate"] = rate

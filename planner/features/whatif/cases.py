@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 
 from planner.features.whatif.answer import Outcome, Value
 from planner.features.whatif.inputs import Inputs
@@ -13,7 +12,6 @@ from planner.solve.cpsat import OutOfTimeError
 from planner.solve.evaluate.kept import kept_plan
 from planner.solve.limits import Only
 from planner.solve.solver import Solver
-from planner.solve.widening import searched
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
 from planner.spec.plan import Costed, Plan
@@ -37,7 +35,7 @@ class Cases:
         on_case: Callable[[], None] = lambda: None,
     ) -> None:
         self.inputs, self._requirements, self._on_case = inputs, requirements, on_case
-        self._solvers: list[tuple[object, Solver]] = []
+        self._solvers = Solvers()
         self._seen: dict[frozenset[tuple[str, Value]], Outcome] = {}
         self._base_plan = None
         with suppress(OutOfTimeError):
@@ -98,17 +96,23 @@ class Cases:
         return self._cheapest(question, timing)[1], ()
 
     def _cheapest(self, question: Question, timing: Timing) -> tuple[Solver, Plan | None]:
-        solver_of = partial(self._solver, timing=timing)
-        return searched([question], timing, Solver.plan, solver_of=solver_of)
+        solver = self._solvers.for_question(question, timing)
+        return solver, solver.plan()
 
-    def _solver(self, question: Question, timing: Timing) -> Solver:
+
+class Solvers:
+    """The last few solvers, so that questions with the same layouts and times reuse one."""
+
+    def __init__(self) -> None:
+        self._recent: list[tuple[object, Solver]] = []
+
+    def for_question(self, question: Question, timing: Timing) -> Solver:
         curves = curves_of(question)
-        solver = next((solver for timed, solver in self._solvers if timed == curves), None)
+        solver = next((solver for timed, solver in self._recent if timed == curves), None)
         if solver is None:
             solver = Solver([question], timing)
-            self._solvers = [(curves, solver), *self._solvers][:_SOLVERS_KEPT]
-        solver.ask([question])
-        return solver
+            self._recent = [(curves, solver), *self._recent][:_SOLVERS_KEPT]
+        return solver.for_question(question)
 
 
 def curves_of(question: Question) -> object:
@@ -121,7 +125,7 @@ def curves_of(question: Question) -> object:
         {name: value for name, value in question if name not in _NOT_TIMED},
         {name: value for name, value in question.service if name not in ("targets", "traffic")},
         {name: value for name, value in targets if name not in _LIMITS},
-        [offer.gpu for offer in question.offers],
+        [(offer.gpu, {(i.gpus, i.fabric) for i in offer.instances}) for offer in question.offers],
         bool(targets.users),
         question.mixes,
         # The margins of a confidence turn on whether requests queue.

@@ -7,11 +7,11 @@ from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
 from planner.solve import check
 from planner.solve.columns import NO_COLUMNS, joined, sized
-from planner.solve.constraints import excess, keeps
+from planner.solve.constraints import excess, satisfies
 from planner.solve.evaluate.costing import costed
 from planner.solve.limits import Limits
 from planner.solve.presolve.candidates import Candidates
-from planner.solve.presolve.phase import cap_of
+from planner.solve.presolve.phase import batch_cap
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool, rate_of_users
@@ -39,7 +39,7 @@ def kept_plan(
             beside = decoders if pool.role == "prefill" else NO_COLUMNS
             # Where only the headroom is missing, the batch still keeps the other targets.
             fitting = (
-                points.compress(keeps(each, points) & (excess(each, points, beside) <= 0))
+                points.compress(satisfies(each, points) & (excess(each, points, beside) <= 0))
                 for each in (limits, replace(limits, headroom=0))
             )
             points = next((own for own in fitting if len(own)), points[:0])
@@ -60,7 +60,7 @@ def widest(question: Question, pool: Pool, limits: Limits, timing: Timing) -> De
     """The pool's settings at the largest batch that keeps the limits of a single replica."""
     own = question.of_pool(pool.role)
     points = _candidates(own, pool, timing).launchable(0)
-    return pool.deployment.model_copy(update={"batch": cap_of(points, own, limits, pool.batch)})
+    return pool.deployment.model_copy(update={"batch": batch_cap(points, own, limits, pool.batch)})
 
 
 def _candidates(question: Question, pool: Pool, timing: Timing) -> Candidates:

@@ -11,7 +11,8 @@ from planner.solve.cpsat import OutOfTimeError
 from planner.solve.explain.ladder import ladder
 from planner.solve.explain.other_options import plan_with, with_other_options
 from planner.solve.limits import SLACK, TOLERANCE, Only
-from planner.solve.solver import NEGLIGIBLE, Solver
+from planner.solve.no_demand import NEGLIGIBLE, fewest_gpus, lowest_bill
+from planner.solve.solver import Solver
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import EVIDENCE, Constraint
 from planner.spec.errors import InputError
@@ -26,8 +27,10 @@ _TRIED: tuple[Constraint, ...] = ("speed", "first_token", "demand", *SHARED)
 def with_alternatives(solver: Solver, best: Plan) -> Plan:
     """As many of them as the time limit leaves room for."""
     changes: dict[str, object] = {}
+    limits = solver.limits
     with suppress(OutOfTimeError):
-        if best.objective == "cost_per_million_tokens" and (lowest := solver.lowest_bill()):
+        if best.objective == "cost_per_million_tokens" and (found := lowest_bill(solver, limits)):
+            lowest = solver.checked(found, limits)
             changes["ladder"] = ladder(solver, lowest, best)
             changes["cheapest_to_rent"] = alternative(lowest, best)
         changes["binds"] = _binds(solver, best)
@@ -60,14 +63,15 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None, str 
         yield "one_pool", widened, "--role both"
     elif len(solver.services[0].phases) == 3:
         yield "split_pools", _restricted(solver, best, Only(split=True)), "--role split"
-    yield "next_best", _restricted(solver, best, solver.without([best.lead.gpu])), None
-    if surer := with_better_evidence(solver, best):
+    yield "next_best", _restricted(solver, best, solver.other_gpus([best.lead.gpu])), None
+    if (only := more_evidence(solver, best)) and (surer := solver.plan(only=only)):
         yield "with_better_evidence", surer, _gpu_and_engine_flags(solver, surer)
     if any(pool.kv_dtype != "bf16" for pool in best.pools):
         yield "with_16_bit_kv", _restricted(solver, best, Only(kv_dtype="bf16")), "--kv bf16"
     if best.objective == "cost_per_million_tokens":
         yield "cheapest_per_token", _cheapest_per_token(solver), "--within 0"
-        yield "smallest", solver.fewest_gpus(), None
+        smallest = fewest_gpus(solver, limits)
+        yield "smallest", smallest and solver.checked(smallest, limits), None
         if best.is_split and not question.within:
             yield "compact", _compact(solver, best), None
     yield from with_other_options(question, solver.timing, best)
@@ -92,19 +96,24 @@ def _gpu_and_engine_flags(solver: Solver, plan: Plan) -> str:
     return f"--gpu {','.join(gpus)} {engine}"
 
 
-def with_better_evidence(solver: Solver, best: Plan, explain: bool = False) -> Plan | None:
-    """An unmeasured build has no correction, so it can win only by being unknown."""
-    weakest = max(EVIDENCE.index(pool.evidence or "none") for pool in best.pools)
-    if weakest == 0 or "model" in best.lead.unmeasured:
+def more_evidence(solver: Solver, plan: Plan) -> Only | None:
+    """The layouts with better evidence than the plan's, if there can be any. An unmeasured build
+    has no correction, so it may have won only by being unknown."""
+    weakest = max(EVIDENCE.index(pool.evidence or "none") for pool in plan.pools)
+    if weakest == 0 or solver.is_fleet or "model" in plan.lead.unmeasured:
         return None
-    return solver.plan(only=Only(evidence=EVIDENCE[weakest - 1]), explain=explain)
+    return Only(evidence=EVIDENCE[weakest - 1])
 
 
 def _tested(solver: Solver, best: Plan) -> Alternative | None:
-    narrow = [own.model_copy(update={"layouts": "tested"}) for own in solver.questions]
+    """The plan that the default search gives, if that does not have to widen."""
+    if not best.untested:
+        return alternative(best, best, "--layouts tested")
     with suppress(InputError):
-        plan = Solver(narrow, solver.timing).plan() if best.untested else best
-        return alternative(plan, best, "--layouts tested") if plan else None
+        narrow = [q.model_copy(update={"layouts": "tested"}) for q in solver.questions]
+        plan = Solver(narrow, solver.timing).plan()
+        if plan and plan.layouts == "tested":
+            return alternative(plan, best, "--layouts tested")
     return None
 
 
@@ -143,12 +152,12 @@ def _binds(solver: Solver, best: Plan) -> tuple[Constraint, ...]:
     binds = {*best.binds, "demand"} if limits.has_demand else {*best.binds}
     if any(scarce.node_more_saves for scarce in best.scarce):
         binds.add("stock")
-    own = best.cost if best.objective == "cost_per_hour" else solver.cost(limits)
+    cost = best.cost if best.objective == "cost_per_hour" else solver.cost(limits)
     for name in _TRIED:
-        # A budget caps the cost itself, so with a demand it cannot make the plan dearer.
+        # A budget caps the cost itself, so with a demand it cannot make the plan more expensive.
         hopeless = name == "budget" and best.objective == "cost_per_hour"
         is_open = name in in_force(limits) and name not in binds and not hopeless
-        if is_open and solver.cost(without(limits, name)) < own * (1 - TOLERANCE):
+        if is_open and solver.cost(without(limits, name)) < cost * (1 - TOLERANCE):
             binds.add(name)
     return tuple(name for name in in_force(limits) if name in binds)
 
@@ -159,7 +168,7 @@ def scarce_types(solver: Solver, plan: Plan) -> tuple[Scarcity, ...]:
         return ()
 
     def has_run_out(gpu: Gpu) -> bool:
-        paid = sum(own.gpus * own.count for own in plan.rentals if own.gpu == gpu.name)
+        paid = sum(r.gpus * r.count for r in plan.rentals if r.gpu == gpu.name)
         return solver.limits.stock.get(gpu.name, float("inf")) - paid < gpu.gpus_per_node
 
     gpus = [offer.gpu for offer in solver.question.offers if has_run_out(offer.gpu)]
@@ -172,14 +181,17 @@ def scarce_types(solver: Solver, plan: Plan) -> tuple[Scarcity, ...]:
 
 def _scarcity(solver: Solver, plan: Plan, gpu: Gpu) -> Scarcity:
     def saving(more: int) -> tuple[float, bool]:
+        """The dollars an hour that so many more GPUs save, and whether that is proven."""
         stock = solver.limits.stock
+        limits = replace(solver.limits, stock={**stock, gpu.name: stock[gpu.name] + more})
         try:
-            cost, proven = solver.with_more_stock(
-                {**stock, gpu.name: stock[gpu.name] + more}, plan.cost
-            )
+            if solver.is_fleet:
+                found = solver.short_search(limits, below=plan.cost, ties=False)
+            else:
+                found = solver.optimum(limits)
         except OutOfTimeError:
             return 0.0, False
-        return max(round(plan.cost - cost, 8), 0), proven
+        return (max(round(plan.cost - found.cost, 8), 0), found.proven) if found else (0.0, True)
 
     by_node, proven = saving(gpu.gpus_per_node)
     by_one, sure = saving(1) if by_node or not proven else (0.0, True)

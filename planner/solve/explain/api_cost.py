@@ -1,12 +1,10 @@
 """Rent or an API: what the API costs, and the least rate at which GPUs cost no more."""
 
 from decimal import ROUND_CEILING, Context
-from functools import cached_property
 
 from planner.physics.operators import Timing
 from planner.solve.cpsat import OutOfTimeError
 from planner.solve.solver import Solver
-from planner.solve.widening import in_default_space
 from planner.spec.api_cost import ApiCost, ApiPrice
 from planner.spec.base import Progress
 from planner.spec.errors import InputError
@@ -35,7 +33,7 @@ def api_cost(
     requests = question.service.targets.requests
     hourly = each * rate * HOUR if rate and not requests else None
     billed = requests or (rate and rate * HOUR * HOURS_A_MONTH)
-    own = bill / billed if bill is not None and billed else None
+    on_gpus = bill / billed if bill is not None and billed else None
     even: float | str = "a batch job has no rate"
     if not requests:
         even = _break_even(_Bills(question, timing), each * HOUR, progress)
@@ -48,16 +46,16 @@ def api_cost(
         total_cost=requests and each * requests,
         break_even_rate=None if isinstance(even, str) else even,
         no_break_even=even if isinstance(even, str) else None,
-        break_even_cached_price=_break_even_cached(price, question.service.workload, own),
+        break_even_cached_price=_break_even_cached(price, question.service.workload, on_gpus),
     )
 
 
-def _break_even_cached(price: ApiPrice, workload: Workload, own: float | None) -> float | None:
-    """The price of cached input at which a request costs `own`, if that is a discount."""
+def _break_even_cached(price: ApiPrice, workload: Workload, on_gpus: float | None) -> float | None:
+    """The price of cached input at which a request costs `on_gpus`, if that is a discount."""
     cached = workload.input * workload.prefix_hit / MILLION
-    if price.cached is not None or own is None or not cached:
+    if price.cached is not None or on_gpus is None or not cached:
         return None
-    even = price.input - (_per_request(price, workload) - own) / cached
+    even = price.input - (_per_request(price, workload) - on_gpus) / cached
     return even if 0 < even <= price.input else None
 
 
@@ -75,22 +73,16 @@ class _Bills:
         self.question, self._timing = question.with_targets(users=None, percentile=None), timing
         self._solvers: dict[bool, Solver] = {}
 
-    @cached_property
-    def _in_space(self) -> Question:
-        """One space holds at every rate."""
-        return in_default_space(self.question, self._timing)
-
     def at(self, rate: float | None) -> Plan | None:
         """With no rate, the cheapest per token."""
-        question = self._in_space.with_targets(rate=rate)
+        question = self.question.with_targets(rate=rate)
         if (key := rate is None) not in self._solvers:
             try:
                 self._solvers[key] = Solver([question], self._timing)
             except InputError:
                 # No layout has the settings.
                 return None
-        self._solvers[key].ask([question])
-        return self._solvers[key].plan(within=0)
+        return self._solvers[key].for_question(question).plan(within=0)
 
 
 def _break_even(bills: _Bills, per_rate: float, progress: Progress | None) -> float | str:

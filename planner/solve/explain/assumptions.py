@@ -13,7 +13,8 @@ from planner.physics.operators import Timing
 from planner.physics.prefix_cache import host_bytes, most_offload
 from planner.physics.reuse import REPLY_SPEED, reuse_of
 from planner.solve.explain.price_notes import price_notes
-from planner.solve.solver import MIXING_SERVICES, RENTABLE_GPUS
+from planner.solve.mixed_gpus import MIXING_SERVICES
+from planner.solve.no_demand import RENTABLE_GPUS
 from planner.solve.space import MAX_BATCH, MAX_REPLICA_GPUS, left_to_custom
 from planner.solve.tested import sources_of
 from planner.spec import catalogue

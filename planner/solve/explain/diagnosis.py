@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, combinations
 
 import numpy as np
 
 from planner.physics.jobs import conversation_time
 from planner.physics.weights import checkpoint_bytes, encoder_bytes
-from planner.solve.constraints import SHARED, in_force, relaxing, without
+from planner.solve.constraints import SHARED, in_force, option_for, without
 from planner.solve.cpsat import OutOfTimeError
-from planner.solve.explain.relaxing import loosest, nearest, rounded_down
+from planner.solve.evaluate.costing import empty_plan
+from planner.solve.explain.relaxing import loosest, soon_finds_plan
 from planner.solve.limits import Limits
+from planner.solve.searches import nearest_feasible, rounded_down
 from planner.solve.solver import Solver
 from planner.spec.choices import Constraint
 from planner.spec.errors import listed
@@ -38,7 +40,7 @@ def diagnose(solver: Solver, among: Solver | None = None) -> Plan:
     conflict = _minimal_conflict(in_force(limits), works_without)
     relaxations = tuple(_relaxation(solver, limits, name) for name in conflict if name != "memory")
     alone = all(relaxation.value is not None for relaxation in relaxations)
-    return solver.empty_plan("infeasible").model_copy(
+    return empty_plan(solver.questions, "infeasible").model_copy(
         update={
             "conflict": conflict,
             "reason": _reason(rivals, conflict),
@@ -75,27 +77,30 @@ def _least_combination(solver: Solver) -> tuple[Relaxation, ...]:
     limits = solver.limits
     movable = [name for name in _RESOURCES_FIRST if name in in_force(limits)]
     subsets = (s for size in range(1, len(movable) + 1) for s in combinations(movable, size))
-    moved = next((s for s in subsets if solver.soon_finds_plan(loosest(limits, s))), ())
+    moved = next((s for s in subsets if soon_finds_plan(solver, loosest(limits, s))), ())
     relaxations = []
     for done, name in enumerate(moved, start=1):
         relaxation = _relaxation(solver, loosest(limits, moved[done:]), name)
         relaxations.append(relaxation)
-        by = relaxing(limits, name)
-        peak = solver.question.service.peak if by.option == "rate" else 1
+        by = option_for(limits, name)
+        peak = solver.question.service.peak if by.name == "rate" else 1
         limits = by.set_to(relaxation.value * peak if relaxation.value else by.loosest)
     return tuple(relaxations)
 
 
 def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
-    by, value = relaxing(limits, name), nearest(solver.soon_finds_plan, limits, name)
-    if value and by.option == "rate":
+    by, value = (
+        option_for(limits, name),
+        nearest_feasible(partial(soon_finds_plan, solver), limits, name),
+    )
+    if value and by.name == "rate":
         value = rounded_down(value / solver.question.service.peak)
-    option: str | None = by.option
+    option: str | None = by.name
     changes = []
     if value and (name != "stock" or value > (limits.max_gpus or value)):
-        changes.append(f"--{by.option.replace('_', '-')} {_typed(value, by.unit)}")
+        changes.append(f"--{by.name.replace('_', '-')} {_typed(value, by.unit)}")
     service = solver.question.service
-    if value and by.option == "rate" and service.traffic and service.traffic.trace:
+    if value and by.name == "rate" and service.traffic and service.traffic.trace:
         scale = rounded_down(service.traffic.scale * value / (service.mean_rate or value))
         option, changes = None, [f"--scale {scale:g}"]
     if value and name == "stock" and limits.stock:
@@ -118,7 +123,7 @@ def _short_types(solver: Solver, limits: Limits, raised: Limits) -> Iterator[str
     for gpu, stock in limits.stock.items():
         if raised.stock[gpu] > stock:
             back = replace(raised, stock={**raised.stock, gpu: stock})
-            if solver.soon_finds_plan(back):
+            if soon_finds_plan(solver, back):
                 raised = back
             else:
                 yield gpu
@@ -135,7 +140,7 @@ def _reason(solver: Solver, conflict: Names) -> str:
         title = listed(names) + " together" * (len(names) > 1)
     elif solver.question.pins:
         title += f" with {solver.question.pins}"
-    wishes = [relaxing(limits, name).wish for name in conflict if name != "memory"]
+    wishes = [_goal(limits, name) for name in conflict if name != "memory"]
     if "memory" in conflict:
         wishes.insert(0, "fits in memory" + _with_max_length(solver))
     if conflict == ("demand",) and (limits.deadline or math.inf) <= limits.startup:
@@ -156,6 +161,27 @@ def _reason(solver: Solver, conflict: Names) -> str:
     return f"no deployment of {title} {listed(wishes)}{scope}."
 
 
+def _goal(limits: Limits, name: Constraint) -> str:
+    option = option_for(limits, name)
+    value = option.value
+    if option.name == "deadline":
+        return f"ends {limits.requests:,} requests within {time_text(value * HOUR)} (--deadline)"
+    if option.name == "max_gpus":
+        in_all = f", at most {limits.max_gpus:,} in all" if limits.max_gpus else ""
+        return "keeps within " + (
+            f"the GPUs in stock{in_all}" if limits.stock else f"{value:,} GPUs"
+        )
+    return {
+        "speed": f"reaches {value:,.7g} tok/s per user",
+        "ttft": f"gives its first token within {value:,.7g} s",
+        "link_load": f"keeps its links at most {value:.1%} busy",
+        "users": f"serves {value:,} users",
+        "rate": f"carries {value:,.7g} req/s",
+        "budget": f"costs at most ${value:,.2f} an hour",
+        "power": f"draws at most {value:,.7g} kW",
+    }[option.name]
+
+
 def _with_max_length(solver: Solver) -> str:
     lengths = [n for own in solver.questions if (n := own.service.workload.max_length)]
     return f" with a request of {max(lengths):,} tokens (--max-length)" if lengths else ""
@@ -163,13 +189,13 @@ def _with_max_length(solver: Solver) -> str:
 
 def _memory_reason(solver: Solver, conflict: Names) -> str | None:
     """None if a replica fits, and it is the spares or the whole instances that do not."""
-    question, candidates = solver.question, solver.services[0].phases[0].tree.candidates
+    question, candidates = solver.question, solver.services[0].phases[0].candidates
     layouts, memory = candidates.layouts, candidates.memory
     limits = without(solver.limits, *set(in_force(solver.limits)) - set(conflict))
     weights = min(checkpoint_bytes(question.model, dtype) for dtype in question.weight_dtypes)
     weights += encoder_bytes(question.model)
     needs = f"{question.model.title} needs {weights / GIB:,.0f} GiB for weights"
-    most = solver.room(limits)[layouts.gpu]
+    most = solver.problem(limits).gpus_allowed[layouts.gpu]
     has_room = (memory.used_at(1) <= memory.total) & (layouts.size <= most)
     if (has_room & memory.loads).any() or not (layouts.size <= most).any():
         return None
@@ -196,13 +222,13 @@ def _memory_reason(solver: Solver, conflict: Names) -> str | None:
 
 def diagnose_fleet(solver: Solver) -> Plan:
     everyone, free = range(len(solver.questions)), without(solver.limits, *SHARED)
-    rivals = [i for i in everyone if not solver.of_services([i]).has_plan(free)]
+    rivals = [i for i in everyone if not solver.for_services([i]).has_plan(free)]
     if rivals:
         plan = _alone(solver, rivals)
     else:
         rivals = _needed(solver, [], everyone)
         # The limits that make room for these services may not be enough for all of them.
-        plan = diagnose(solver, among=solver.of_services(rivals))
+        plan = diagnose(solver, among=solver.for_services(rivals))
     services = tuple(question.service for question in solver.questions)
     names = tuple(services[i].name for i in rivals)
     return plan.model_copy(update={"services": services, "conflicting_services": names})
@@ -224,8 +250,7 @@ def _alone(solver: Solver, hopeless: Sequence[int]) -> Plan:
 
 def _without_shared(solver: Solver, service: int) -> Plan:
     alone = Solver([solver.questions[service]], solver.timing)
-    alone.limits = without(alone.limits, *SHARED)
-    plan = diagnose(alone)
+    plan = diagnose(alone.for_limits(without(alone.limits, *SHARED)))
 
     def as_key(own: Relaxation) -> Relaxation:
         if not own.advice or own.constraint == "bandwidth":
@@ -252,7 +277,7 @@ def _needed(solver: Solver, kept: list[int], tried: Sequence[int]) -> list[int]:
 
 def _has_no_plan(solver: Solver, services: list[int]) -> bool:
     try:
-        return not solver.of_services(sorted(services)).has_plan(solver.limits)
+        return not solver.for_services(sorted(services)).has_plan(solver.limits)
     except OutOfTimeError:
         # The set is then larger than it need be, and still has no plan.
         return False

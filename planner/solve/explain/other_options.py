@@ -7,7 +7,6 @@ from planner.physics.matrices import VALUE_BYTES
 from planner.physics.operators import Timing
 from planner.solve.solver import Solver
 from planner.solve.space import DRAFT_TOKENS
-from planner.solve.widening import searched
 from planner.spec.choices import ENGINES, Dtype
 from planner.spec.errors import InputError
 from planner.spec.plan import Plan
@@ -44,7 +43,7 @@ def plan_with(question: Question, timing: Timing, **changes: object) -> Plan | N
     """As `plan` would answer, in a short search."""
     changes = {"time_limit": min(question.time_limit, _SECONDS_EACH)} | changes
     try:
-        return searched([question.model_copy(update=changes)], timing, Solver.plan)[1]
+        return Solver([question.model_copy(update=changes)], timing).plan()
     except InputError:
         # No layout has these settings, or the time ran out.
         return None
@@ -54,7 +53,7 @@ def _choices(question: Question, best: Plan) -> Iterator[Option]:
     model = question.model
     least = min(VALUE_BYTES[dtype] for dtype in question.weight_dtypes)
     for dtype in _CHECKPOINTS:
-        if VALUE_BYTES[dtype] < least and any(own.dtype == dtype for own in model.variants):
+        if VALUE_BYTES[dtype] < least and any(v.dtype == dtype for v in model.variants):
             yield Option(f"with_{dtype}_weights", f"--weights {dtype}", {"weight_dtypes": (dtype,)})
     if model.can_draft and question.draft_tokens == (0,) and best.speed:
         flags = "--draft-tokens {lead.draft_tokens}"
@@ -64,7 +63,7 @@ def _choices(question: Question, best: Plan) -> Iterator[Option]:
 def _fences(question: Question) -> Iterator[Option]:
     offers, released = question.offers, released_engines()
     if question.engines == released:
-        others = tuple(own for own in ENGINES if has_table(own) and own not in released)
+        others = tuple(name for name in ENGINES if has_table(name) and name not in released)
         yield Option("with_unreleased_engine", "--engine {lead.engine}", {"engines": others}, True)
     if (question.layouts == "tested" or question.was_widened) and question.engines != ("custom",):
         yield Option("with_all_layouts", "--layouts all", {"layouts": "all"}, True)

@@ -1,24 +1,19 @@
-"""What would give a plan: the nearest value of a limit, or a choice that was not allowed."""
+"""Where there is no plan: the choices that were not allowed, and would give one."""
 
-import math
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from planner.physics.matrices import VALUE_BYTES
 from planner.physics.operators import Timing
-from planner.solve.constraints import relaxing
+from planner.solve.constraints import option_for
+from planner.solve.cpsat import OutOfTimeError
 from planner.solve.limits import Limits
 from planner.solve.solver import Solver
 from planner.solve.space import DRAFT_TOKENS
-from planner.solve.widening import searched
 from planner.spec.choices import ENGINES, OVERLAPS, Constraint
 from planner.spec.errors import InputError, listed
 from planner.spec.question import Question
 from planner.spec.support import has_table
-
-# Values have three significant digits, so a decade holds 900 of them.
-_PER_DECADE = 900
 
 Change = tuple[str, dict[str, object]]
 
@@ -28,43 +23,19 @@ ALL_LAYOUTS = "--layouts all"
 def loosest(limits: Limits, names: Iterable[Constraint]) -> Limits:
     """With these limits as loose as their options can set them."""
     for name in names:
-        option = relaxing(limits, name)
+        option = option_for(limits, name)
         limits = option.set_to(option.loosest)
     return limits
 
 
-def nearest(has_plan: Callable[[Limits], bool], limits: Limits, name: Constraint) -> float | None:
-    """The value nearest to the limit's own that gives a plan; None if even the loosest does not."""
-    option = relaxing(limits, name)
-    value_at, notch = (int, round) if option.whole else (digits_of, notch_of)
-    start, end = notch(option.value), notch(option.loosest)
-    notches = range(start, end + 1) if end >= start else range(start, end - 1, -1)
-
-    def works(at: int) -> bool:
-        return has_plan(option.set_to(value_at(at)))
-
-    if not works(end):
-        return None
-    # Most answers are near, and a search is quickest near its limit: widen from there.
-    tried, reach = 0, 8 if option.whole else _PER_DECADE // 4
-    while reach < len(notches) and not works(notches[reach]):
-        tried, reach = reach, reach * 4
-    return value_at(notches[bisect_left(notches, True, tried, min(reach, len(notches)), key=works)])
-
-
-def rounded_down(value: float) -> float:
-    """To three digits."""
-    return next(own for step in (0, 1) if (own := digits_of(notch_of(value) - step)) <= value)
-
-
-def digits_of(notch: int) -> float:
-    decade, digits = divmod(notch, _PER_DECADE)
-    return float(f"{100 + digits}e{decade - 2}")
-
-
-def notch_of(value: float) -> int:
-    decade = math.floor(math.log10(value))
-    return decade * _PER_DECADE + round(value / 10.0 ** (decade - 2)) - 100
+def soon_finds_plan(solver: Solver, limits: Limits) -> bool:
+    """Whether there is a plan. A fleet gets a short search, and so may have one after all."""
+    if not solver.is_fleet:
+        return solver.has_plan(limits)
+    try:
+        return solver.short_search(limits, any_plan=True) is not None
+    except OutOfTimeError:
+        return False
 
 
 def allowances(questions: Sequence[Question], timing: Timing) -> tuple[str, ...]:
@@ -74,15 +45,13 @@ def allowances(questions: Sequence[Question], timing: Timing) -> tuple[str, ...]
     """
     questions = [question.unwidened() for question in questions]
 
-    def has_plan(solver: Solver) -> bool:
-        return solver.soon_finds_plan(solver.limits)
-
     def works(*changes: Change) -> bool:
         fields = {name: value for _, update in changes for name, value in update.items()}
         fields["largest_replica"] = questions[0].service.targets.max_gpus
         changed = [question.model_copy(update=fields) for question in questions]
         try:
-            return bool(searched(changed, timing, has_plan)[1])
+            solver = Solver(changed, timing)
+            return soon_finds_plan(solver, solver.limits)
         except InputError:
             return False
 

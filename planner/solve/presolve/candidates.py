@@ -14,6 +14,7 @@ from planner.physics.reuse import reuse_of
 from planner.physics.serving import kv_transfer_time, serve
 from planner.solve.columns import COLUMN, TIMES, Columns
 from planner.solve.evaluate.confidence import margins_for
+from planner.solve.limits import SLACK
 from planner.solve.space import MAX_BATCH, batch_limit, requests_on
 from planner.spec.choices import ROLES, CacheSplit
 from planner.spec.question import Question
@@ -60,11 +61,22 @@ class Candidates:
         self._facts = facts = np.zeros(len(layouts), dtype=COLUMN)
         for name in ("gpu", "size", "tp", "dp", "pp"):
             facts[name] = getattr(layouts, name)
-        facts["fits"], facts["need"] = np.minimum(self.batch_that_fits, MAX_BATCH), np.inf
+        facts["layout"], facts["need"] = np.arange(len(layouts)), np.inf
         facts["role"] = ROLES.index(workload.role)
         if question.is_phase:
-            facts["kind"] = transfer_kinds(layouts, across_types=question.mixes) + 1
+            facts["pair_key"] = transfer_kinds(layouts, across_types=question.mixes) + 1
             facts["kv_transfer"] = kv_transfer_time(timing(layouts), workload.input)
+
+    def fitting(self) -> Columns:
+        """The layouts that hold one request in memory, with no times."""
+        return self._facts.compress(self.batch_that_fits > 0)
+
+    def with_memory(self, points: Columns) -> Columns:
+        """Fills in `overflow`. Spans need none, since they end at the last batch that fits."""
+        memory = self.memory.take(points["layout"])
+        peak = np.maximum(memory.used_at(points["first"]), memory.loading)
+        points["overflow"] = peak - memory.total * SLACK
+        return points
 
     def described(self, spans: Spans) -> Columns:
         """Timed spans, as columns with no replicas yet."""
@@ -76,14 +88,15 @@ class Candidates:
     def at(self, layout: IntArray, batch: IntArray, rate: Number = 0) -> Columns:
         points = self.described(self.timed(spans_of(layout, batch, batch)))
         points["longest_cycle"], points["rate"] = points["cycle"], rate
-        return points
+        return self.with_memory(points)
 
-    def launchable(self, layout: int, rate: Number = 0) -> Columns:
+    def launchable(self, layout: int, rate: Number = 0, at_least: int = 0) -> Columns:
         """A layout at each batch that fits. The search stops at the prompts that fill one step,
         but a prefill pool needs more slots to fill its steps with short prompts."""
         has_slots = self._question.service.workload.role == "prefill" and not self._every_point
         searched = self.batch_limit[layout] * (_STEPS_OF_SLOTS if has_slots else 1)
-        batches = np.arange(1, min(searched, self.batch_that_fits[layout], MAX_BATCH) + 1)
+        largest = min(searched, self.batch_that_fits[layout], MAX_BATCH)
+        batches = np.arange(1, max(largest, at_least) + 1)
         return self.at(np.full_like(batches, layout), batches, rate)
 
     def timed(self, spans: Spans) -> Spans:

@@ -1,8 +1,8 @@
-"""The screen: of every layout and batch, those that no other provably does as well as.
+"""Branch and bound over batches, which keeps the points that no other point dominates.
 
-No time falls as the batch grows, so a span of batches can do no better than the times of its
-first with the concurrency of its last. A span whose best case breaks a constraint, or is beaten by
-a known point, is dropped. The others are halved.
+A point is a layout at one batch. No time falls as the batch grows, so a span of batches can do no
+better than the times of its first batch with the concurrency of its last. A span is dropped if that
+best case breaks a constraint, or is dominated by a known point. The other spans are halved.
 """
 
 from collections.abc import Iterator
@@ -22,146 +22,153 @@ from planner.solve.columns import (
     sized,
     wait_with,
 )
-from planner.solve.constraints import in_force, keeps
+from planner.solve.constraints import satisfies
 from planner.solve.limits import SLACK, Limits
 from planner.solve.presolve.spans import SpanTree
 from planner.spec.choices import Role
 
-# Above every index of a GPU type, and every replica's size, and its TP and PP together.
+# Above every index of a GPU type, every replica's size, and its TP and PP together.
 _RADIX = 1024
 
 
-class Contest(Protocol):
-    def hopeful(self, spans: Columns, known: Columns) -> BoolArray:
-        """Whether the best case of each span might do something that no known point does."""
+class Dominance(Protocol):
+    """A rule for when one point makes another useless."""
 
-    def winners(self, known: Columns, points: Columns) -> Columns:
-        """Those of both that are worth keeping."""
+    @property
+    def limits(self) -> Limits: ...
+
+    def may_improve(self, spans: Columns, known: Columns) -> BoolArray:
+        """Whether the best case of each span escapes being dominated by a known point."""
+
+    def keep_best(self, known: Columns, points: Columns) -> Columns:
+        """The undominated points of both."""
 
 
-def screened(tree: SpanTree, limits: Limits, among: BoolArray, contest: Contest) -> Columns:
-    nodes, known, fitting = tree.roots[among], NO_COLUMNS, "memory" in in_force(limits)
+def best_points(tree: SpanTree, layouts: BoolArray, rule: Dominance) -> Columns:
+    """The points of these layouts that meet the rule's limits and are not dominated."""
+    nodes, known, limits = tree.roots[layouts], NO_COLUMNS, rule.limits
     while len(nodes):
-        nodes, spans = tree.timed(nodes, fitting)
+        nodes, spans = tree.timed(nodes, fitting=limits.memory)
         spans["rate"] = limits.rate or 0
-        alive = keeps(limits, spans) & contest.hopeful(spans, known)
+        alive = satisfies(limits, spans) & rule.may_improve(spans, known)
         nodes, spans = nodes[alive], spans.compress(alive)
         points = tree.at_first(spans)
-        points = points.compress(keeps(limits, points) & contest.hopeful(points, known))
+        points = points.compress(satisfies(limits, points) & rule.may_improve(points, known))
         if len(points):
-            known = contest.winners(known, points)
-        wide = (spans["first"] < spans["last"]) & contest.hopeful(spans, known)
-        nodes = tree.narrower(nodes[wide])
+            known = rule.keep_best(known, points)
+        is_open = (spans["first"] < spans["last"]) & rule.may_improve(spans, known)
+        nodes = tree.narrower(nodes[is_open])
     return known
 
 
-def champions(
-    group: IntArray, key: FloatArray, value: FloatArray, of_group: IntArray, of_key: FloatArray
+def best_dominator(
+    group: IntArray,
+    key: FloatArray,
+    value: FloatArray,
+    query_group: IntArray,
+    query_key: FloatArray,
 ) -> IntArray:
-    """For each of the latter, the row of least value in its group whose key is no greater; or -1.
-
-    Ties go to the smaller key, and then to the earlier row.
-    """
+    """For each query, the row of least value among those of its group whose key is no greater than
+    its own; or -1. Ties go to the smaller key, and then to the earlier row."""
     if not (count := len(group)):
-        return np.full(len(of_group), -1)
+        return np.full(len(query_group), -1)
     # Numbered from 0, groups stay exact as floats and when multiplied.
     names, group = np.unique(group, return_inverse=True)
-    number = np.searchsorted(names, of_group).clip(max=len(names) - 1)
-    of_group = np.where(names[number] == of_group, number, -1)
+    number = np.searchsorted(names, query_group).clip(max=len(names) - 1)
+    query_group = np.where(names[number] == query_group, number, -1)
     by_key, by_value = np.lexsort((key, group)), np.lexsort((key, value))
     rank = np.empty(count, dtype=np.int64)
     rank[by_value] = np.arange(count)
     # Each group starts below all earlier ones, so the running minimum starts anew.
     best = by_value[np.minimum.accumulate(rank[by_key] - group[by_key] * count) % count]
-    # Complex numbers sort by their real part first.
-    at = np.searchsorted((group + 1j * key)[by_key], of_group + 1j * of_key, side="right") - 1
-    return np.where((at >= 0) & (group[by_key[at]] == of_group), best[at], -1)
+    # Complex numbers sort by their real part first, so this searches by group and then by key.
+    at = np.searchsorted((group + 1j * key)[by_key], query_group + 1j * query_key, "right") - 1
+    return np.where((at >= 0) & (group[by_key[at]] == query_group), best[at], -1)
 
 
 def undominated(
     group: IntArray, key: FloatArray, value: FloatArray, *others: FloatArray
 ) -> BoolArray:
-    """False for rows whose champion is no greater in the `others` either."""
-    champion = champions(group, key, value, group, key)
-    kept = champion == np.arange(len(group))
+    """False for a row if its best dominator is no greater in the `others` either."""
+    dominator = best_dominator(group, key, value, group, key)
+    kept = dominator == np.arange(len(group))
     for figure in others:
-        kept |= figure[champion] > figure
+        kept |= figure[dominator] > figure
     return np.asarray(kept)
 
 
 @dataclass(frozen=True)
 class FewestReplicas:
-    """A point beats another of its kind and GPU type if copies of it on no more GPUs serve as much.
-
-    Where the first token is `shared` with another pool, the copies must also be no slower to it,
-    whatever their number.
-    """
+    """A point dominates another with its `pair_key` and GPU type, if copies of it on no more GPUs
+    serve as much. If the pool `shares_ttft` with a partner, the copies must also add no more to the
+    TTFT, at any count of replicas. `per_layout` compares only batches of one layout."""
 
     limits: Limits
     role: Role
-    shared: bool
-    by_layout: bool = False
+    shares_ttft: bool
+    per_layout: bool = False
 
-    def hopeful(self, spans: Columns, known: Columns) -> BoolArray:
+    def may_improve(self, spans: Columns, known: Columns) -> BoolArray:
         if not len(known):
             return np.ones(len(spans), dtype=bool)
-        return ~self._beaten(spans, replicas_for_demand(self.limits, spans), known)
+        return ~self._is_dominated(spans, replicas_for_demand(self.limits, spans), known)
 
-    def winners(self, known: Columns, points: Columns) -> Columns:
-        points["need"] = replicas_needed(self.limits, points, self._own_ttft)
+    def keep_best(self, known: Columns, points: Columns) -> Columns:
+        points["need"] = replicas_needed(self.limits, points, self._whole_ttft)
         both = joined(known, points.compress(np.isfinite(points["need"])))
         both = both.take(np.lexsort((both["layout"], both["cycle"], both["size"])))
-        return both.compress(~self._beaten(both, both["need"], both))
+        return both.compress(~self._is_dominated(both, both["need"], both))
 
     @property
-    def _own_ttft(self) -> float | None:
-        """The first token, where it is this pool's alone and more replicas shorten it."""
-        return self.limits.ttft if self.limits.rate and not self.shared else None
+    def _whole_ttft(self) -> float | None:
+        """The TTFT limit, if this pool has all of it and more replicas shorten its queue."""
+        return self.limits.ttft if self.limits.rate and not self.shares_ttft else None
 
-    def _beaten(self, spans: Columns, need: FloatArray, known: Columns) -> BoolArray:
-        beaten, per_gpu = np.zeros(len(spans), dtype=bool), known["need"] * known["size"]
-        for theirs, ours in zip(self._rivalries(known), self._rivalries(spans), strict=True):
-            champion = champions(*theirs, per_gpu, *ours)
-            has_rival = (champion >= 0) & ~beaten & (known["size"][champion] <= spans["size"])
+    def _is_dominated(self, spans: Columns, need: FloatArray, known: Columns) -> BoolArray:
+        dominated, gpus_needed = np.zeros(len(spans), dtype=bool), known["need"] * known["size"]
+        for among, query in zip(self._orderings(known), self._orderings(spans), strict=True):
+            rival = best_dominator(*among, gpus_needed, *query)
+            has_rival = (rival >= 0) & ~dominated & (known["size"][rival] <= spans["size"])
             if spans is known:
-                has_rival &= champion != np.arange(len(spans))
+                has_rival &= rival != np.arange(len(spans))
             rows = np.flatnonzero(has_rival)
-            champion = champion[rows]
-            copies = spans["size"][rows] // known["size"][champion]
-            enough = known["need"][champion] / copies
-            loses = need[rows] >= enough
-            if self._own_ttft and spans is not known:
+            rival = rival[rows]
+            copies = spans["size"][rows] // known["size"][rival]
+            rivals_need = known["need"][rival] / copies
+            loses = need[rows] >= rivals_need
+            if self._whole_ttft and spans is not known:
                 rest = spans.take(rows[~loses])
-                time = rest["ttft"] + wait_with(rest, enough[~loses])
-                loses[~loses] = time > self._own_ttft * SLACK
-            for (its, pooled), (own, _) in zip(
-                self._delays(known), self._delays(spans), strict=True
-            ):
-                loses &= its[champion] / (copies if pooled else 1) <= own[rows]
-            beaten[rows[loses]] = True
-        return beaten
+                ttft = rest["ttft"] + wait_with(rest, rivals_need[~loses])
+                loses[~loses] = ttft > self._whole_ttft * SLACK
+            delays = zip(self._ttft_terms(known), self._ttft_terms(spans), strict=True)
+            for (of_rival, is_divided), (of_span, _) in delays:
+                loses &= of_rival[rival] / (copies if is_divided else 1) <= of_span[rows]
+            dominated[rows[loses]] = True
+        return dominated
 
-    def _rivalries(self, columns: Columns) -> Iterator[tuple[IntArray, FloatArray]]:
-        """Groups and keys by which to look for a champion. Any choice of them is sound."""
-        same = np.zeros(len(columns))
-        if self.by_layout:
-            yield columns["layout"].astype(np.int64), same
+    def _orderings(self, columns: Columns) -> Iterator[tuple[IntArray, FloatArray]]:
+        """Groups and keys by which to look for a dominator. They affect only how many are found."""
+        no_key = np.zeros(len(columns))
+        if self.per_layout:
+            yield columns["layout"].astype(np.int64), no_key
             return
-        of_type = columns["kind"].astype(np.int64) * _RADIX + columns["gpu"]
+        of_type = columns["pair_key"].astype(np.int64) * _RADIX + columns["gpu"]
         of_size = of_type * _RADIX + columns["size"]
-        yield of_type, columns["size"] + same
-        if not self.shared:
-            yield of_size, same
-            return
-        queues = self.role == "decode" and bool(self.limits.rate)
-        key = 1 / (columns["dp"] * columns["last"]) if queues else columns["ttft"]
-        # A cache is received as soon by layouts that cut it alike.
-        yield of_size * _RADIX + (columns["tp"] * 16 + columns["pp"]) * queues, key
-        yield of_type, key * (columns["size"] if queues else 1)
+        yield of_type, columns["size"].astype(float)
+        if not self.shares_ttft:
+            yield of_size, no_key
+        elif self.role == "decode" and self.limits.rate:
+            per_slot = 1 / (columns["dp"] * columns["last"])
+            # Layouts that shard the cache alike take as long to receive it.
+            yield of_size * _RADIX + columns["tp"] * 16 + columns["pp"], per_slot
+            yield of_type, per_slot * columns["size"]
+        else:
+            yield of_size, columns["ttft"]
+            yield of_type, columns["ttft"]
 
-    def _delays(self, columns: Columns) -> Iterator[tuple[FloatArray, bool]]:
-        """All that the first token grows with, besides the load; and whether copies divide it."""
-        if not self.shared:
+    def _ttft_terms(self, columns: Columns) -> Iterator[tuple[FloatArray, bool]]:
+        """Everything but the load that the TTFT grows with, and whether copies divide it."""
+        if not self.shares_ttft:
             return
         yield columns["ttft"], False
         yield columns["ttft"] - columns["kv_transfer"], False
@@ -174,21 +181,22 @@ class FewestReplicas:
 
 
 @dataclass(frozen=True)
-class Quickest:
-    """The point at which so many replicas finish a request soonest, waiting included."""
+class LowestLatency:
+    """Keeps the one point at which this many replicas finish a request soonest."""
 
     limits: Limits
     replicas: float
 
-    def hopeful(self, spans: Columns, known: Columns) -> BoolArray:
+    def may_improve(self, spans: Columns, known: Columns) -> BoolArray:
         pools = sized(spans, self.replicas)
         sooner = latency(pools) <= latency(known).min(initial=np.inf)
-        return np.asarray(keeps(self.limits, pools) & sooner)
+        return np.asarray(satisfies(self.limits, pools) & sooner)
 
-    def winners(self, known: Columns, points: Columns) -> Columns:
+    def keep_best(self, known: Columns, points: Columns) -> Columns:
         both = joined(known, sized(points, self.replicas))
         return both.take(np.lexsort((both["first"], both["layout"], latency(both)))[:1])
 
 
 def latency(pools: Columns) -> FloatArray:
+    """The time of a whole request, queueing included."""
     return np.asarray(pools["cycle"] + pools["wait"])

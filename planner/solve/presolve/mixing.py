@@ -1,25 +1,27 @@
 """Pools on several GPU types that share a phase.
 
-Their shares are not whole numbers, so the first token can be divided between two phases in
-endless ways. The model gets pieces of that range, each with the capacity of its slow end and the
-time of its quick end. That is a relaxation: its optimum, if it keeps the limit, is the true one.
+A pool's share of the traffic is continuous, so prefill and decode can divide the TTFT in endless
+ways. That range is cut into intervals. Each interval becomes a column with the capacity of its slow
+end and the time of its fast end. This is a relaxation: if its optimum meets the TTFT, it is exact.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from planner.physics.arrays import BoolArray
+from planner.physics.arrays import BoolArray, FloatArray
 from planner.solve.columns import (
+    NO_COLUMNS,
     Columns,
     groups,
     has_role,
+    is_disaggregated,
     joined,
     replicas_needed,
     sized,
     whole_pools,
 )
-from planner.solve.constraints import excess, first_token
+from planner.solve.constraints import excess, first_token, summed_over_phases
 from planner.solve.limits import Limits
 from planner.solve.presolve.dominance import undominated
 from planner.solve.presolve.pairing import fewest_gpus
@@ -27,44 +29,61 @@ from planner.spec.question import Offer
 from planner.spec.units import MAX_GPUS
 
 FIRST_CUTS: tuple[float, ...] = (0.9, 0.98)
-"""The shares of the first token that a prefill pool may take, at which the range is first cut."""
+"""Where the range is first cut: the prefill pool's share of the TTFT."""
 
 
 def mixable(
-    points: Columns, limits: Limits, offers: Sequence[Offer], cuts: Sequence[float], relaxed: bool
+    points: Columns,
+    limits: Limits,
+    offers: Sequence[Offer],
+    cuts: Sequence[float],
+    relaxed: bool,
+    drops_dominated: bool,
 ) -> Columns:
-    """Each of the screen's points twice: to serve the demand alone, or a part of it."""
-    pieces = [_pieces(points.compress(points["kind"] == 0), limits, (), relaxed=False)]
+    """Each point as a pool that serves a part of the demand; and, if dominated ones are dropped, as
+    one that serves it alone."""
+    tables = [_intervals(points.compress(~is_disaggregated(points)), limits, (), relaxed=False)]
     if not limits.users:
-        separate = points.compress(points["kind"] > 0)
-        prefills, left = has_role(separate, "prefill"), [1 - cut for cut in cuts]
-        pieces.append(_pieces(separate.compress(prefills), limits, cuts, relaxed))
-        pieces.append(_pieces(separate.compress(~prefills), limits, left, relaxed))
-    parts = _without_beaten_kinds(joined(*pieces), limits)
-    alone = whole_pools(parts, parts["need"])
-    if relaxed:
-        alone["wait"] = np.minimum(
-            alone["wait"], parts["wait"][parts["need"] * parts["size"] <= MAX_GPUS]
-        )
-    parts["part"] = 1
-    return joined(fewest_gpus(alone, offers, limits), parts.compress(parts["need"] > 1))
+        phases = points.compress(is_disaggregated(points))
+        is_prefill, rest = has_role(phases, "prefill"), [1 - cut for cut in cuts]
+        tables.append(_intervals(phases.compress(is_prefill), limits, cuts, relaxed))
+        tables.append(_intervals(phases.compress(~is_prefill), limits, rest, relaxed))
+    parts, alone = joined(*tables), NO_COLUMNS
+    if drops_dominated:
+        parts = joined(*(_undominated(table, limits) for table in tables))
+        parts = _without_dominated_keys(parts, limits)
+        alone = whole_pools(parts, parts["need"])
+        if relaxed:
+            waits = parts["wait"][parts["need"] * parts["size"] <= MAX_GPUS]
+            alone["wait"] = np.minimum(alone["wait"], waits)
+        alone = fewest_gpus(alone, offers, limits)
+    parts["mixed"] = 1
+    return joined(alone, parts.compress(parts["need"] > 1))
+
+
+def with_shares(pools: Columns) -> tuple[Columns, FloatArray]:
+    """The pools with their queueing times when a phase's traffic is shared by capacity, and each
+    one's share."""
+    capacity, phase = pools["replicas"] / pools["need"], groups(pools["service"], pools["role"])
+    shares = capacity / np.bincount(phase, capacity)[phase]
+    return sized(pools, pools["replicas"] / shares), shares
 
 
 def cuts_for(pools: Columns, limits: Limits) -> list[float]:
-    """Where to cut if one service's pools miss the first token; none if they keep it."""
+    """New cuts, as shares of the TTFT, if one service's pools miss it; none if they meet it."""
     prefills = has_role(pools, "prefill")
     senders, receivers = pools.compress(prefills), pools.compress(~prefills)
     over = excess(limits, senders, receivers).max(initial=0)
     if not (limits.ttft and len(receivers) and over > 0):
         return []
-    sending, receiving = ((own["ttft"] + own["wait"]).max() for own in (senders, receivers))
+    sending, receiving = ((p["ttft"] + p["wait"]).max() for p in (senders, receivers))
     # For each phase, just short of its time, and all that the other leaves it.
     left = limits.ttft - receiving
     times = sending - over / 3, sending - over, left + over / 3, left + over
     return [time / limits.ttft for time in times if 0 < time < limits.ttft]
 
 
-def _pieces(points: Columns, limits: Limits, cuts: Sequence[float], relaxed: bool) -> Columns:
+def _intervals(points: Columns, limits: Limits, cuts: Sequence[float], relaxed: bool) -> Columns:
     ends = np.array(sorted({1, *cuts}) if limits.ttft and limits.rate else [1]) * (limits.ttft or 0)
     slow, quick = np.repeat(ends, len(points)), np.repeat([0, *ends[:-1]], len(points))
     pieces = np.tile(points, len(ends))
@@ -78,27 +97,33 @@ def _pieces(points: Columns, limits: Limits, cuts: Sequence[float], relaxed: boo
     )
     if relaxed:
         pieces["wait"] = np.clip(quick - pieces["ttft"], 0, pieces["wait"])
+    return pieces
+
+
+def _undominated(pieces: Columns, limits: Limits) -> Columns:
     (key, _), (other, _) = first_token(limits, pieces)
-    shares = bool(limits.ttft) * (pieces["kind"] > 0)
-    group = groups(pieces["kind"], pieces["gpu"], pieces["size"])
+    shares = is_disaggregated(pieces) & bool(limits.ttft)
+    group = groups(pieces["pair_key"], pieces["gpu"], pieces["size"])
     return pieces.compress(undominated(group, key * shares, pieces["need"], other * shares))
 
 
-def _without_beaten_kinds(columns: Columns, limits: Limits) -> Columns:
-    """A kind goes if another does all that it does, as soon and on as many GPUs."""
-    split = columns.compress(columns["kind"] > 0)
-    kinds, kind = np.unique(split["kind"], return_inverse=True)
-    copies, carried = split["size"][:, None] // split["size"], np.minimum(1 / split["need"], 1)
-    replaces: BoolArray = copies * carried >= carried[:, None]
+def _without_dominated_keys(columns: Columns, limits: Limits) -> Columns:
+    """A pair key is dropped if one other key has a replacement for each of its pools, which serves
+    as much on as many GPUs, and as soon."""
+    phases = columns.compress(is_disaggregated(columns))
+    keys, key = np.unique(phases["pair_key"], return_inverse=True)
+    copies, capacity = phases["size"][:, None] // phases["size"], np.minimum(1 / phases["need"], 1)
+    replaces: BoolArray = copies * capacity >= capacity[:, None]
     for field in ("gpu", "role"):
-        replaces &= split[field][:, None] == split[field]
-    for time, _ in first_token(limits, split) if limits.ttft else ():
+        replaces &= phases[field][:, None] == phases[field]
+    for time, _ in summed_over_phases(limits, phases):
         replaces &= time <= time[:, None]
-    by_kind = np.zeros((len(split), len(kinds)), dtype=bool)
-    for other in range(len(kinds)):
-        by_kind[:, other] = replaces[:, kind == other].any(axis=1)
-    kept = np.array([len(set(split["role"][kind == own])) == 2 for own in range(len(kinds))], bool)
-    for own in reversed(range(len(kinds))):
-        rivals = kept & (np.arange(len(kinds)) != own)
-        kept[own] &= not (by_kind[kind == own].all(axis=0) & rivals).any()
-    return joined(columns.compress(columns["kind"] == 0), split.compress(kept[kind]))
+    numbers = np.arange(len(keys))
+    replaced_by = np.zeros((len(phases), len(keys)), dtype=bool)
+    for number in numbers:
+        replaced_by[:, number] = replaces[:, key == number].any(axis=1)
+    kept = np.array([len(set(phases["role"][key == number])) == 2 for number in numbers], bool)
+    for number in numbers[::-1]:
+        rivals = kept & (numbers != number)
+        kept[number] &= not (replaced_by[key == number].all(axis=0) & rivals).any()
+    return joined(columns.compress(~is_disaggregated(columns)), phases.compress(kept[key]))

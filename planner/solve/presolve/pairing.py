@@ -10,73 +10,91 @@ from planner.solve.columns import (
     Columns,
     gpus_of,
     groups,
+    has_role,
+    is_disaggregated,
     joined,
     replicas_for_demand,
     replicas_for_wait,
     replicas_needed,
     whole_pools,
 )
-from planner.solve.constraints import first_token
+from planner.solve.constraints import summed_over_phases
 from planner.solve.limits import SLACK, Limits
 from planner.solve.presolve.dominance import undominated
 from planner.spec.question import Offer
 from planner.spec.units import MAX_GPUS
 
 
+def pairs(pools: Columns, limits: Limits) -> tuple[IntArray, IntArray]:
+    """The rows of each prefill and decode pool that share a pair key, and meet the TTFT."""
+    prefill, decode = (
+        np.flatnonzero(is_disaggregated(pools) & has_role(pools, role))
+        for role in ("prefill", "decode")
+    )
+    is_pair = pools["pair_key"][prefill, None] == pools["pair_key"][decode]
+    for amounts, limit in summed_over_phases(limits, pools):
+        is_pair &= amounts[prefill, None] + amounts[decode] <= limit * SLACK
+    first, second = np.nonzero(is_pair)
+    return prefill[first], decode[second]
+
+
 def _instance_needed(pools: Columns, offers: Sequence[Offer]) -> FloatArray:
     """Lower where more of the instances on sale hold a replica. Disaggregated pools need a fabric
     or one machine for all, whatever their replicas' sizes."""
     beyond = np.array([(offer.gpu.gpus_per_node + 1) * bool(offer.instances) for offer in offers])
-    return np.where(pools["kind"], 0.0, np.minimum(pools["size"], beyond[pools["gpu"]]))
+    return np.where(pools["pair_key"], 0.0, np.minimum(pools["size"], beyond[pools["gpu"]]))
 
 
 def fewest_gpus(pools: Columns, offers: Sequence[Offer], limits: Limits) -> Columns:
-    """Those that no other of their kind and role beats in GPUs, TTFT and the instances it fits."""
+    """The pools that no other with their role and pair key dominates in GPUs, in TTFT and in the
+    instances that hold it."""
     pools = pools.take(np.lexsort((pools["need"], pools["size"])))
-    group = groups(pools["kind"], pools["role"], pools["gpu"])
-    shares = limits.ttft and pools["kind"].any()
-    times = [time for time, _ in first_token(limits, pools)] if shares else []
-    # Users who are served more slowly send fewer prompts.
-    figures = [-pools["cycle"]] * bool(limits.users and pools["kind"].any()) + times
+    group = groups(pools["pair_key"], pools["role"], pools["gpu"])
+    figures = []
+    if is_disaggregated(pools).any():
+        if limits.users:
+            # Users who are served more slowly send fewer prompts.
+            figures.append(-pools["cycle"])
+        figures += [time for time, _ in summed_over_phases(limits, pools)]
     key, *others = *figures, _instance_needed(pools, offers)
     return pools.compress(undominated(group, key, gpus_of(pools).astype(float), *others))
 
 
 def paired(prefill: Columns, decode: Columns, limits: Limits, offers: Sequence[Offer]) -> Columns:
-    """From the screen's points, the pools of each pair that no other beats in GPUs of each type."""
+    """Sizes prefill for each decode pool, and keeps the pairs that no other dominates in GPUs."""
     decoders = _decode_pools(decode, prefill, limits, offers)
     # Each user sends a prompt in every cycle of the decode pool.
     rates = limits.users / decoders["cycle"] if limits.users else decoders["rate"]
     prefill = prefill.take(np.lexsort((prefill["size"], prefill["gpu"])))
     found = [
-        _partners(prefill, decoders, rates, kind, limits)
-        for kind in np.intersect1d(prefill["kind"], decoders["kind"])
+        _cheapest_prefill(prefill, decoders, rates, key, limits)
+        for key in np.intersect1d(prefill["pair_key"], decoders["pair_key"])
     ]
     if not found:
         return NO_COLUMNS
     first, second, replicas = (np.concatenate(part) for part in zip(*found, strict=True))
-    ours, theirs = prefill["gpu"][first], decoders["gpu"][second]
+    types = prefill["gpu"][first], decoders["gpu"][second]
     gpus = (replicas + limits.spares) * prefill["size"][first], gpus_of(decoders)[second] + 0.0
-    # A pair takes so many GPUs of one type, and so many of a later one.
-    earlier = np.where(ours == theirs, sum(gpus), np.where(ours < theirs, *gpus))
+    # Pairs on the same two GPU types compete: in GPUs of the earlier type, and of the later one.
+    earlier = np.where(types[0] == types[1], sum(gpus), np.where(types[0] < types[1], *gpus))
     order = np.argsort(prefill["size"][first] + decoders["size"][second], kind="stable")
-    group = groups(np.minimum(ours, theirs), np.maximum(ours, theirs))
+    group = groups(np.minimum(*types), np.maximum(*types))
     kept = order[undominated(group[order], earlier[order], (sum(gpus) - earlier)[order])]
 
     senders, receivers = prefill.take(first[kept]), decoders.take(second[kept])
     senders["rate"] = rates[second[kept]]
     if limits.users:
         # A prefill pool is sized for one decode pool's rate, and suits no other.
-        senders["kind"] = receivers["kind"] = second[kept] + 1
+        senders["pair_key"] = receivers["pair_key"] = second[kept] + 1
     pools = joined(whole_pools(senders, replicas[kept]), receivers)
-    fields = (pools[name] for name in ("role", "kind", "layout", "first", "replicas"))
+    fields = (pools[name] for name in ("role", "pair_key", "layout", "first", "replicas"))
     return pools.take(np.unique(groups(*fields), return_index=True)[1])
 
 
 def _decode_pools(
     points: Columns, prefill: Columns, limits: Limits, offers: Sequence[Offer]
 ) -> Columns:
-    """Each point with one replica more and more, until its queue is no limit to any partner."""
+    """Each point at its fewest replicas, and at more for as long as a shorter queue could help."""
     pools = [whole_pools(points, replicas_needed(limits, points, limits.ttft))]
     if limits.rate and limits.ttft:
         partners = whole_pools(prefill, replicas_needed(limits, prefill, limits.ttft))
@@ -87,32 +105,32 @@ def _decode_pools(
 
 
 def _queue_matters(pools: Columns, partners: Columns, limits: Limits) -> BoolArray:
-    """Whether it keeps out a partner, at its fewest replicas, that could come if nobody waited."""
+    """True if decode queueing alone makes some prefill pool miss the TTFT."""
     matters = np.zeros(len(pools), dtype=bool)
-    for kind in np.intersect1d(pools["kind"], partners["kind"]):
-        rows, others = pools["kind"] == kind, partners.compress(partners["kind"] == kind)
-        own = pools.compress(rows)[:, None]
-        over = others["ttft"] + others["wait"] - _prefill_time(own, others, limits)
-        # With more replicas, a partner may come as near to the limit as its own time allows.
-        matters[rows] = ((over > 0) & (over - others["wait"] < own["wait"])).any(axis=1)
+    for key in np.intersect1d(pools["pair_key"], partners["pair_key"]):
+        rows, prefill = pools["pair_key"] == key, partners.compress(partners["pair_key"] == key)
+        decode = pools.compress(rows)[:, None]
+        over = prefill["ttft"] + prefill["wait"] - _prefill_time(decode, prefill, limits)
+        # More prefill replicas could remove their own queue, so that does not count against them.
+        matters[rows] = ((over > 0) & (over - prefill["wait"] < decode["wait"])).any(axis=1)
     return matters & (pools["wait"] > (limits.ttft or 0) * (SLACK - 1) / 2)
 
 
 def _prefill_time(decoders: Columns, prefill: Columns, limits: Limits) -> FloatArray:
-    """What the first token leaves to each prefill pool, beside each decode pool."""
+    """How much of the TTFT each decode pool leaves to each prefill pool."""
     overlap = np.minimum(decoders["kv_transfer"], prefill["kv_transfer"])
     return np.asarray((limits.ttft or 0) * SLACK - decoders["ttft"] - decoders["wait"] + overlap)
 
 
-def _partners(
+def _cheapest_prefill(
     prefill: Columns,
     decoders: Columns,
     rates: FloatArray,
-    kind: int,
+    key: int,
     limits: Limits,
 ) -> tuple[IntArray, IntArray, FloatArray]:
-    """For each decode pool of a kind and each GPU type, the prefill pool of fewest GPUs."""
-    first, second = (np.flatnonzero(own["kind"] == kind) for own in (prefill, decoders))
+    """For each decode pool with this key, the prefill pool of fewest GPUs on each GPU type."""
+    first, second = (np.flatnonzero(pools["pair_key"] == key) for pools in (prefill, decoders))
     points, rate = prefill.take(first), rates[second, None]
     need = replicas_for_demand(limits, points, rate)
     if limits.ttft:

@@ -1,5 +1,6 @@
-"""The candidates for the pools of one role of one service."""
+"""The layouts that one pool of a service may have: aggregated, prefill or decode."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,10 +15,10 @@ from planner.physics.reuse import reuse_of
 from planner.physics.serving import serve
 from planner.solve import check
 from planner.solve.columns import Columns, joined, replicas_for_demand, sized
-from planner.solve.constraints import SHARED, excess, keeps, without
+from planner.solve.constraints import SHARED, excess, satisfies, without
 from planner.solve.limits import ANY, Limits, Only
 from planner.solve.presolve.candidates import Candidates
-from planner.solve.presolve.dominance import FewestReplicas, Quickest, latency, screened
+from planner.solve.presolve.dominance import FewestReplicas, LowestLatency, best_points, latency
 from planner.solve.presolve.spans import SpanTree
 from planner.solve.space import (
     MAX_BATCH,
@@ -38,7 +39,7 @@ _NOTICEABLE = 0.98
 
 
 class Ceiling(NamedTuple):
-    """How far a pool's batch can grow, and what stops it there or sooner. See `Plan`."""
+    """How far a pool's batch can grow, and what stops it. These are fields of `Plan`."""
 
     largest_batch: int
     binds: tuple[Constraint, ...] = ()
@@ -51,51 +52,60 @@ class Phase:
         self.role = question.service.workload.role
         self.layouts = layouts_for(question)
         if timing.is_measured and len(self.layouts):
-            self.layouts = _measured(self.layouts, question, timing)
+            self.layouts = _in_kernel_tables(self.layouts, question, timing)
         self._is_frozen = False
         self._points: dict[str, Columns] = {}
-        self._curves: dict[tuple[int, int], Columns] = {}
-        self._launchable: dict[int, Columns] = {}
+        self._curves: dict[int, Columns] = {}
         self._pools: dict[tuple[Deployment, check.Sizing, float | None], Pool] = {}
 
     @cached_property
-    def tree(self) -> SpanTree:
-        return SpanTree(Candidates(self.question, self.layouts, self._timing))
-
-    def among(self, only: Only) -> BoolArray:
-        allowed = self.layouts.per_gpu(lambda gpu: only.gpus is None or gpu.name in only.gpus)
-        if only.kv_dtype:
-            allowed &= self.layouts.has("kv_dtype", only.kv_dtype)
-        if only.engine:
-            allowed &= self.layouts.runs(only.engine)
-        if only.evidence:
-            levels = self._timing.uncertainty.levels(self.layouts)
-            allowed &= levels <= EVIDENCE.index(only.evidence)
-        return allowed & self._tested if only.tested else allowed
+    def candidates(self) -> Candidates:
+        return Candidates(self.question, self.layouts, self._timing)
 
     @cached_property
-    def _tested(self) -> BoolArray:
+    def tree(self) -> SpanTree:
+        return SpanTree(self.candidates)
+
+    def for_question(self, question: Question) -> "Phase":
+        """It shares all that has been timed."""
+        other = copy(self)
+        other.tree, other.candidates = self.tree, self.candidates
+        other.question = question.phase(self.role) if self.question.is_phase else question
+        return other
+
+    def among(self, only: Only) -> BoolArray:
+        layouts = self.layouts
+        allowed = layouts.per_gpu(lambda gpu: only.gpus is None or gpu.name in only.gpus)
+        if only.kv_dtype:
+            allowed &= layouts.has("kv_dtype", only.kv_dtype)
+        if only.engine:
+            allowed &= layouts.runs(only.engine)
+        if only.evidence:
+            allowed &= self._timing.uncertainty.levels(layouts) <= EVIDENCE.index(only.evidence)
+        return allowed & self._is_tested if only.tested else allowed
+
+    @cached_property
+    def _is_tested(self) -> BoolArray:
         return count_as_tested(self.layouts, self.question)
 
     def points(self, limits: Limits, only: Only) -> Columns:
-        """The layouts and batches that pass the screen."""
-        contest = self._contest(limits)
-        # Points do not compete across GPU types or kinds, so some restrictions can come after.
-        before = Only(
-            kv_dtype=None if self.question.is_phase else only.kv_dtype,
-            engine=only.engine,
-            tested=only.tested,
-            evidence=only.evidence,
-        )
-        if repr((contest, before)) not in self._points and only.gpus and len(only.gpus) == 1:
-            before = replace(before, gpus=only.gpus)
-        if (key := repr((contest, before))) not in self._points:
-            self._points[key] = screened(self.tree, contest.limits, self.among(before), contest)
+        """The layouts and batches that meet the limits and are not dominated."""
+        rule = self._dominance(limits)
+        # Points do not dominate across GPU types or pair keys, so those restrictions can be applied
+        # afterwards, and several questions share one search.
+        searched = replace(only, gpus=None, split=None)
+        if self.question.is_phase:
+            searched = replace(searched, kv_dtype=None)
+        if repr((rule, searched)) not in self._points and only.gpus and len(only.gpus) == 1:
+            searched = replace(searched, gpus=only.gpus)
+        if (key := repr((rule, searched))) not in self._points:
+            points = best_points(self.tree, self.among(searched), rule)
+            self._points[key] = self.candidates.with_memory(points)
         points = self._points[key].compress(self.among(only)[self._points[key]["layout"]])
         if limits.conversation:
-            points = joined(points, self._quicker(points, limits))
+            points = joined(points, self._at_smaller_batches(points, limits))
         points["rate"], points["spares"] = limits.rate or 0, limits.spares
-        if contest.by_layout:
+        if rule.per_layout:
             points = self._at_occupancy(points, limits)
         if not limits.has_demand or (limits.users and not self.question.is_phase):
             points["need"] = replicas_for_demand(limits, points)
@@ -103,7 +113,7 @@ class Phase:
 
     def least_time(self, time: str, limits: Limits, only: Only) -> float:
         _, spans = self.tree.timed(self.tree.roots[self.among(only)], fitting=True)
-        return float(spans[time][keeps(without(limits, "demand"), spans)].min(initial=np.inf))
+        return float(spans[time][satisfies(without(limits, "demand"), spans)].min(initial=np.inf))
 
     def freeze(self, limits: Limits) -> None:
         """Keep the points under these limits, and free the layouts that are in none of them."""
@@ -111,29 +121,34 @@ class Phase:
         ((key, points),) = self._points.items()
         rows, points["layout"] = np.unique(points["layout"], return_inverse=True)
         self.layouts, self._points, self._is_frozen = self.layouts.take(rows), {key: points}, True
-        del self.tree
+        del self.tree, self.candidates
 
-    def settled(self, pool: Columns, beside: Columns, limits: Limits, only: Only | None) -> Columns:
-        """A pool, as the one on the same GPUs that finishes a request soonest.
-
-        `beside` are the pools of the other phase. One that is alone may take another layout
-        that `only` allows, if that is given.
-        """
-        (need,), (rate,), layouts = pool["need"], pool["rate"], self.layouts
-        if only is None or self._is_frozen or self.question.is_phase or pool["part"].any():
-            points = sized(self._curve(int(pool["layout"][0]), int(pool["first"][0]), rate), need)
-            points = points.compress(keeps(limits, points) & (excess(limits, points, beside) <= 0))
+    def fastest(
+        self, pool: Columns, other_phase: Columns, limits: Limits, only: Only | None
+    ) -> Columns:
+        """The pool at the batch that finishes a request soonest on the same GPUs. An aggregated one
+        may also take another layout that `only` allows, if that is given."""
+        (need,), layouts = pool["need"], self.layouts
+        if only is None or self._is_frozen or self.question.is_phase or pool["mixed"].any():
+            points = self._curve(int(pool["layout"][0]), int(pool["first"][0]))
+            points = points[: pool["first"][0]].copy()
+            points["rate"] = pool["rate"]
+            points = sized(points, need)
+            meets = satisfies(limits, points) & (excess(limits, points, other_phase) <= 0)
+            points = points.compress(meets)
         else:
-            alike = (layouts.gpu == pool["gpu"]) & (layouts.size == pool["size"])
-            points = screened(self.tree, limits, alike & self.among(only), Quickest(limits, need))
+            same_gpus = (layouts.gpu == pool["gpu"]) & (layouts.size == pool["size"])
+            rule = LowestLatency(limits, need)
+            points = best_points(self.tree, same_gpus & self.among(only), rule)
         if not len(points):
             return pool
-        quickest = points.take([latency(points).argmin()])
-        for field in ("service", "kind", "replicas", "spares", "part"):
-            quickest[field] = pool[field]
-        return quickest
+        fastest = points.take([latency(points).argmin()])
+        for field in ("service", "pair_key", "replicas", "spares", "mixed"):
+            fastest[field] = pool[field]
+        return fastest
 
     def pool(self, column: np.void, share: float = 1.0) -> Pool:
+        """A column's figures, from the independent check."""
         deployment = self.layouts.deployment(int(column["layout"]), self.role, int(column["first"]))
         sizing = check.Sizing(int(column["replicas"]), int(column["spares"]), share)
         if (key := (deployment, sizing, float(column["rate"]) or None)) not in self._pools:
@@ -141,27 +156,20 @@ class Phase:
         price = self.question.offers[column["gpu"]].price
         return self._pools[key].model_copy(update={"price": price})
 
-    def capped(self, column: np.void, share: float, limits: Limits) -> Pool:
-        """The pool with its `batch_limit`."""
-        if (layout := int(column["layout"])) not in self._launchable:
-            self._launchable[layout] = self.tree.candidates.launchable(layout)
-        cap = cap_of(self._launchable[layout], self.question, limits, int(column["first"]))
-        return self.pool(column, share).model_copy(update={"batch_limit": cap})
+    def batch_cap(self, column: np.void, limits: Limits) -> int:
+        batch = int(column["first"])
+        return batch_cap(self._curve(int(column["layout"]), batch), self.question, limits, batch)
 
-    def ceiling(self, pool: Columns, limits: Limits) -> Ceiling:
-        (column,) = pool.copy()
-        candidates, alone = self.tree.candidates, without(limits, "demand", *SHARED)
-        searched = int(candidates.batch_limit[column["layout"]])
-        batches = np.arange(
-            column["first"], max(min(searched, column["fits"]), column["first"]) + 1
-        )
-        points = candidates.at(np.full_like(batches, column["layout"]), batches)
-        points = points.compress(keeps(alone, points))
-        largest = int(points["first"].max(initial=column["first"]))
+    def ceiling(self, pool: np.void, limits: Limits) -> Ceiling:
+        (column,), slos = np.array([pool]), without(limits, "demand", *SHARED)
+        batch, searched = int(column["first"]), int(self.candidates.batch_limit[column["layout"]])
+        points = self._curve(int(column["layout"]), batch)[batch - 1 : max(searched, batch)]
+        points = points.compress(satisfies(slos, points))
+        largest = int(points["first"].max(initial=batch))
         if best := self._best_for_hits(points):
             return Ceiling(largest, batch_for_hits=best)
         # A job that waits for its conversations takes a small batch by choice.
-        if largest == searched or (limits.conversation and column["first"] < largest):
+        if largest == searched or (limits.conversation and batch < largest):
             return Ceiling(largest)
         column["rate"], column["first"] = 0, largest
         if limits.has_demand:
@@ -170,7 +178,7 @@ class Phase:
             if not column["replicas"] or "demand" not in check.broken(self.pool(column), limits):
                 return Ceiling(largest)
         column["first"] += 1
-        return Ceiling(largest, check.broken(self.pool(column), alone))
+        return Ceiling(largest, check.broken(self.pool(column), slos))
 
     def _best_for_hits(self, points: Columns) -> int | None:
         """Of one layout's rising batches, the one past which evicted prefixes cost throughput."""
@@ -192,63 +200,65 @@ class Phase:
                 "a node or take whole nodes, DP and EP need experts, and TP must divide the "
                 f"{shared_heads(self.question.model)} heads."
             )
-        faults = sum(rule.broken.astype(int) for rule in engines.refusals(layouts, self.role))
-        refusal = engines.first_refusal(layouts, self.role, int(np.argmin(faults)))
-        if refusal and refusal.startswith("on ") and len(self.question.engines) > 1:
-            refusal += " No other engine runs it either. Another GPU, or --engine custom, may."
-        return refusal or "prefill and decode do not fit in one machine, and there is no fabric."
+        rules = list(engines.refusals(layouts, self.role))
+        row = int(np.argmin(sum(rule.broken.astype(int) for rule in rules)))
+        if (why := engines.first_refusal(layouts, self.role, row)) is None:
+            return "prefill and decode do not fit in one machine, and there is no fabric."
+        first_broken = next(rule for rule in rules if rule.broken[row])
+        if first_broken.is_the_engines and len(self.question.engines) > 1:
+            why += " No other engine runs it either. Another GPU, or --engine custom, may."
+        return why
 
-    def _contest(self, limits: Limits) -> FewestReplicas:
-        """With no more of the limits than change who wins, so that other questions share it."""
-        own, is_phase = without(limits, *SHARED), self.question.is_phase
-        own = replace(own, spares=0, requests=None, deadline=None, conversation=None)
+    def _dominance(self, limits: Limits) -> FewestReplicas:
+        """With only the limits that change which points win, so that questions share a search."""
+        is_phase = self.question.is_phase
+        limits = without(limits, *SHARED)
+        limits = replace(limits, spares=0, requests=None, deadline=None, conversation=None)
         if self.role == "prefill":
-            own = without(own, "speed")
-        if is_phase and own.users and self.role == "decode":
-            # Users scale every point's need alike, so one screen serves any number of them.
-            return FewestReplicas(replace(own, users=1), self.role, shared=False, by_layout=True)
-        if own.users and not is_phase:
-            own = replace(own, users=1)
-        queues = own.ttft and (own.rate or (is_phase and own.users))
-        if is_phase and queues:
-            own = replace(own, rate=1.0, users=None, headroom=0.0)
-        elif not queues and (is_phase or not own.users):
-            own = replace(without(own, "demand"), headroom=0.0)
-        return FewestReplicas(own, self.role, shared=is_phase and bool(own.ttft))
+            limits = without(limits, "speed")
+        # Users scale every point's need alike, so one search serves any number of them.
+        if is_phase and limits.users and self.role == "decode":
+            return FewestReplicas(replace(limits, users=1), self.role, False, per_layout=True)
+        if limits.users and not is_phase:
+            limits = replace(limits, users=1)
+        has_queue = limits.ttft and (limits.rate or (is_phase and limits.users))
+        if is_phase and has_queue:
+            limits = replace(limits, rate=1.0, users=None, headroom=0.0)
+        elif not has_queue and (is_phase or not limits.users):
+            limits = replace(without(limits, "demand"), headroom=0.0)
+        return FewestReplicas(limits, self.role, shares_ttft=is_phase and bool(limits.ttft))
 
-    def _quicker(self, points: Columns, limits: Limits) -> Columns:
-        """Their layouts at smaller batches. The screen keeps throughput, and a job that waits for
-        its conversations gains more from a quick reply."""
+    def _at_smaller_batches(self, points: Columns, limits: Limits) -> Columns:
+        """Dominance keeps throughput, but a job that waits for its conversations gains more from a
+        quick reply. So its layouts are also tried at each smaller power of two."""
         sizes = 2 ** np.arange(MAX_BATCH.bit_length())
         row, size = np.nonzero(sizes < points["first"][:, None])
         layout, batch = np.unique([points["layout"][row], sizes[size]], axis=1)
-        smaller = self.tree.candidates.at(layout, batch)
-        return smaller.compress(keeps(without(limits, "demand"), smaller))
+        smaller = self.candidates.at(layout, batch)
+        return smaller.compress(satisfies(without(limits, "demand"), smaller))
 
     def _at_occupancy(self, points: Columns, limits: Limits) -> Columns:
-        """Each layout on its fewest replicas, at the batch that the users then make.
+        """Each decode layout on its fewest replicas, at the batch that the users then make.
 
         More replicas would only answer sooner, and so need more prefill too.
         """
         ranks = np.ceil(replicas_for_demand(limits, points)) * points["dp"]
         batch = np.ceil((limits.users or 0) / ranks).astype(np.int64)
-        points = self.tree.candidates.at(points["layout"], batch)
+        points = self.candidates.at(points["layout"], batch)
         points["spares"] = limits.spares
-        return points.compress(keeps(limits, points))
+        return points.compress(satisfies(limits, points))
 
-    def _curve(self, layout: int, most: int, rate: float) -> Columns:
-        if (layout, most) not in self._curves:
-            batches = np.arange(1, most + 1)
-            self._curves[layout, most] = self.tree.candidates.at(batches * 0 + layout, batches)
-        points = self._curves[layout, most].copy()
-        points["rate"] = rate
-        return points
+    def _curve(self, layout: int, at_least: int) -> Columns:
+        """A layout at every batch from 1 that could be launched."""
+        if len(self._curves.get(layout, ())) < at_least:
+            self._curves[layout] = self.candidates.launchable(layout, at_least=at_least)
+        return self._curves[layout]
 
 
-def cap_of(points: Columns, question: Question, limits: Limits, batch: int) -> int:
-    """Of one layout's rising batches, the largest that keeps the SLOs. At the plan's own `batch`,
-    a burst would queue although they leave room for it."""
-    points = points.compress(keeps(without(limits, "demand", *SHARED), points))
+def batch_cap(points: Columns, question: Question, limits: Limits, batch: int) -> int:
+    """Of one layout's rising batches, the largest that meets the SLOs. A server capped at the
+    planned `batch` would queue a burst that the SLOs leave room for."""
+    points = points.compress(satisfies(without(limits, "demand", *SHARED), points))
     workload = question.service.workload
     if len(points) and workload.role == "both" and reuse_of(workload):
         # A batch that evicts so many prefixes that it serves less would feed its own queue.
@@ -256,8 +266,8 @@ def cap_of(points: Columns, question: Question, limits: Limits, batch: int) -> i
     return int(points["first"].max(initial=batch))
 
 
-def _measured(layouts: Layouts, question: Question, timing: Timing) -> Layouts:
-    """The layouts that the tables have times for."""
+def _in_kernel_tables(layouts: Layouts, question: Question, timing: Timing) -> Layouts:
+    """The layouts that the measured tables have times for."""
     known = ~np.isnan(serve(timing(layouts), requests_on(layouts, question), 1.0).cycle)
     if not known.any():
         # The plainest layout shows best what the tables lack.
