@@ -219,8 +219,8 @@ def test_ctrl_c_stops_a_search_without_a_traceback(tmp_path):
         "import signal; from planner.solve.model import Model; from planner.cli import main;"
         # A shell's background job inherits an ignored SIGINT.
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "mix = Model._mix; said = [];"
-        "Model._mix = lambda *a: (said or said.append(print(flush=True)), mix(*a))[1];"
+        "mix = Model._mix_gpu_types; said = [];"
+        "Model._mix_gpu_types = lambda *a: (said or said.append(print(flush=True)), mix(*a))[1];"
         "main()"
     )
     command = [sys.executable, "-c", announce, "plan", hard_fleet(tmp_path), "--time-limit", "1e4"]

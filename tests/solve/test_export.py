@@ -70,7 +70,7 @@ def without_rows(path, prefix):
 
 
 def test_with_no_presolve_the_speed_and_memory_rows_do_the_work(tmp_path):
-    asked, path = SMALL | {"speed": 25, "users": 300}, tmp_path / "model.mps"
+    asked, path = SMALL | {"speed": 15, "users": 300}, tmp_path / "model.mps"
     plan = planner.plan("llama-3.1-8b", presolve=False, export=path, **asked)
     assert plan.cost_per_hour == planner.plan("llama-3.1-8b", **asked).cost_per_hour
     assert solved(path, "scip")[0] == pytest.approx(plan.cost_per_hour)
@@ -87,6 +87,6 @@ def test_the_export_has_the_pools_that_lost_too(tmp_path):
 def test_no_presolve_refuses_a_large_question_and_says_what_to_pin(cli):
     refused = cli("plan deepseek-v3 --speed 20 --no-presolve")
     assert refused.exit_code == 2
-    assert "--no-presolve: this question has over 20,000 columns" in refused.stderr
+    assert "--no-presolve: this question has over 50,000 columns" in refused.stderr
     assert "Pin some of --gpu" in " ".join(refused.stderr.split())
     assert "--requests" in cli("plan qwen3-8b --requests 1000 --no-presolve").stderr

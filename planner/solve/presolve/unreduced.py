@@ -20,7 +20,7 @@ from planner.solve.presolve.phase import Phase
 from planner.solve.problem import Problem
 from planner.spec.errors import InputError
 
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 50_000
 # A queue that grows without end cannot be a coefficient. This many seconds is over any limit.
 _ENDLESS = 1e3
 
@@ -53,7 +53,10 @@ def pools(phases: Sequence[Phase], limits: Limits, only: Only, problem: Problem)
     while len(queueing := counts[-1].compress(_queue_matters(counts[-1], limits, problem))):
         counts.append(whole_pools(queueing, queueing["need"] + 1))
         _check_size(sum(map(len, counts)))
-    columns = joined(*counts)
+    # One replica of each is there too, for the `demand` row to rule out.
+    too_few = counts[0].compress(counts[0]["replicas"] > 1)
+    columns = joined(*counts, whole_pools(too_few, np.ones(len(too_few))))
+    _check_size(len(columns))
     columns["wait"] = np.minimum(columns["wait"], _ENDLESS)
     return columns
 
