@@ -214,5 +214,8 @@ class DatasheetOperators:
         """Tokens travel in the dtype in which the experts multiply them."""
         model = self.layouts.model
         return self.layouts.per_gpu_and_weights(
-            lambda gpu, weights: stored_bytes(gpu.math_dtype(math_dtype(model, "experts", weights)))
+            lambda gpu, weights: stored_bytes(
+                gpu.math_dtype(math_dtype(model, "experts", weights))
+            ),
+            "dispatch bytes",
         )

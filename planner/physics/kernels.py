@@ -80,14 +80,16 @@ class Rates:
     def of_part(self, part: PartOrHead | None) -> PartRates:
         if part not in self._parts:
             layouts, model, c = self._layouts, self._layouts.model, self._c
-            size = layouts.per_weight_dtype(lambda w: _bytes_moved(model, part, w))
-            stored = layouts.per_weight_dtype(lambda w: VALUE_BYTES[dtype_of(model, part, w)])
 
-            def gain(gpu: Gpu, weights: Dtype) -> float:
-                dtype = math_dtype(model, part, weights)
-                return gpu.speedup(dtype, absent=0) * (dtype == dtype_of(model, part, weights))
+            def figures(gpu: Gpu, weights: Dtype) -> tuple[float, float, float]:
+                stored, multiplied = (
+                    dtype_of(model, part, weights),
+                    math_dtype(model, part, weights),
+                )
+                speedup = gpu.speedup(stored, absent=0) if multiplied == stored else 0
+                return _bytes_moved(model, part, weights), VALUE_BYTES[stored], speedup
 
-            speedup = layouts.per_gpu_and_weights(gain)
+            size, stored, speedup = layouts.per_gpu_and_weights(figures, ("rates", part)).T
             native = speedup > 0
             efficiency = np.where(stored == 1, c["compute_fp8"], c["compute_fp4"])
             efficiency = np.where(native, efficiency * speedup, c["compute_unpacking"])

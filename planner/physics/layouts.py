@@ -5,10 +5,10 @@ Each is matched with the rows of the engines' tables, so that only what is there
 
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
 from itertools import product
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,9 @@ COLUMNS = ("gpu", *NAMED, *COUNTED)
 LARGE_GPU_BYTES = 60 * GIB
 
 
+T = TypeVar("T")
+
+
 class _InUse(NamedTuple):
     names: list[Dtype]
     rows: IntArray
@@ -68,6 +71,8 @@ class Layouts:
     draft_tokens: IntArray
     chunk_tokens: IntArray
     """0 stands for the default of the role."""
+    _memo: dict[Hashable, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Shared by all that are taken from these, which have the same model and GPUs."""
 
     @classmethod
     def of(cls, model: Model, gpus: Sequence[Gpu], deployments: Sequence[Deployment]) -> Self:
@@ -88,7 +93,17 @@ class Layouts:
         return len(self.gpu)
 
     def take(self, rows: IntArray | BoolArray | slice) -> Self:
-        return replace(self, **{column: getattr(self, column)[rows] for column in COLUMNS})
+        columns = {column: getattr(self, column)[rows] for column in COLUMNS}
+        return type(self)(self.model, self.gpus, _memo=self._memo, **columns)
+
+    def memoized(self, name: Hashable, compute: Callable[[], T]) -> T:
+        """For a table that depends only on the model, the GPUs and the weight dtypes in use."""
+        key = name, id(self.model), id(self.gpus), *self.weight_dtypes.names
+        if key not in self._memo:
+            # The entry holds the model and the GPUs, so that their ids are not used again.
+            self._memo[key] = compute(), self.model, self.gpus
+        table: T = self._memo[key][0]
+        return table
 
     def per_gpu(self, figure: Callable[[Gpu], Any]) -> NDArray[Any]:
         return np.array([figure(gpu) for gpu in self.gpus]).take(self.gpu)
@@ -97,10 +112,17 @@ class Layouts:
         used = self.weight_dtypes
         return np.array([figure(dtype) for dtype in used.names]).take(used.rows)
 
-    def per_gpu_and_weights(self, figure: Callable[[Gpu, Dtype], float]) -> FloatArray:
+    def per_gpu_and_weights(
+        self, figure: Callable[[Gpu, Dtype], Any], name: Hashable = None
+    ) -> NDArray[Any]:
+        """A figure may be a tuple of numbers. One with a `name` is worked out only once."""
         used = self.weight_dtypes
-        table = np.array([figure(gpu, dtype) for gpu in self.gpus for dtype in used.names], float)
-        return table.take(self.gpu * len(used.names) + used.rows)
+
+        def table() -> NDArray[Any]:
+            return np.array([figure(*pair) for pair in product(self.gpus, used.names)], float)
+
+        figures = self.memoized(name, table) if name else table()
+        return figures.take(self.gpu * len(used.names) + used.rows, axis=0)
 
     @cached_property
     def weight_dtypes(self) -> _InUse:
@@ -149,7 +171,7 @@ class Layouts:
 
     @cached_property
     def prefills_apart(self) -> BoolArray:
-        """Whether prompts get steps of their layouts, rather than joining one that decodes."""
+        """Whether prompts get steps of their own, rather than joining one that decodes."""
         return np.array([prefills_apart(engine) for engine in ENGINES]).take(self.engine)
 
     @cached_property
@@ -191,11 +213,18 @@ def _whether(holds: BoolArray) -> Fact:
 
 
 def stored_forms(layouts: Layouts, figure: Callable[[Stored], Hashable]) -> Fact:
-    """Something of the checkpoint that each layout would load."""
+    """A figure of the checkpoint that each layout would load."""
     model, used = layouts.model, layouts.weight_dtypes
-    cases = product(layouts.gpus, ENGINES, used.names)
-    values = tuple(figure(stored_form(model, dtype, gpu, engine)) for gpu, engine, dtype in cases)
-    return Fact(values, (layouts.gpu * len(ENGINES) + layouts.engine) * len(used.names) + used.rows)
+
+    def distinct_forms() -> tuple[list[Stored], IntArray]:
+        cases = product(layouts.gpus, ENGINES, used.names)
+        forms = [stored_form(model, dtype, gpu, engine) for gpu, engine, dtype in cases]
+        distinct = list(dict.fromkeys(forms))
+        return distinct, np.array([distinct.index(form) for form in forms])
+
+    forms, of_case = layouts.memoized("stored forms", distinct_forms)
+    case = (layouts.gpu * len(ENGINES) + layouts.engine) * len(used.names) + used.rows
+    return Fact(tuple(map(figure, forms)), of_case.take(case))
 
 
 def _ranks(layouts: Layouts) -> Fact:
@@ -256,7 +285,7 @@ def fact_of(layouts: Layouts, name: str, role: Role) -> Fact:
 def suiting(layouts: Layouts, feature: Feature, role: Role | None = None) -> IntArray:
     """For each layout, a bit for each row of the feature that suits it; with no role, in any."""
     bits = _bits(feature, "engine", ENGINES).take(layouts.engine)
-    for name in dict.fromkeys(name for row in rows_of(feature) for name in row.facts):
+    for name in _facts_asked(feature):
         if role or name != "role":
             fact = fact_of(layouts, name, role or "both")
             bits &= _bits(feature, name, fact.values).take(fact.which)
@@ -288,6 +317,11 @@ def decodes_eagerly(layouts: Layouts, role: Role) -> BoolArray:
 
 def has_no_table(layouts: Layouts) -> BoolArray:
     return np.array([not has_table(engine) for engine in ENGINES]).take(layouts.engine)
+
+
+@cache
+def _facts_asked(feature: Feature) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for row in rows_of(feature) for name in row.facts))
 
 
 @lru_cache(maxsize=4096)

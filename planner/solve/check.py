@@ -39,7 +39,7 @@ def evaluate(
     question: Question, deployment: Deployment, sizing: Sizing, rate: float | None, timing: Timing
 ) -> Pool:
     """The figures of a pool while its spares are down. `rate` is that of the whole service."""
-    layouts = Layouts.of(question.model, [offer.gpu for offer in question.offers], [deployment])
+    layouts = Layouts.of(question.model, [question.offer_of(deployment).gpu], [deployment])
     if refusal := engines.first_refusal(layouts, question.service.workload.role):
         raise RuntimeError(f"the solver chose a layout that would not start: {refusal}")
     return pool_of(question, deployment, sizing, rate, timing)

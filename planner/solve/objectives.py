@@ -16,6 +16,8 @@ from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.units import MAX_GPUS
 
 _EFFORT_FOR_TIES = 0.05
+# The smallest saving that the rounding of coefficients cannot fake.
+_CHEAPER = 1 - 1e-7
 
 
 def min_bill(problem: Problem, columns: Columns, **settings: Any) -> Allocation | None:
@@ -74,14 +76,13 @@ def min_cost_per_request(problem: Problem, columns: Columns) -> Allocation | Non
     least = bounds.least_per_request(problem, columns)
     # With no stock and no owned GPUs, some plan reaches the lower bound.
     found = _simplest_at(problem, columns, least, float(least.min()))
-    if found and problem.presolve == "cost bounds":
+    if found and (problem.presolve == "cost bounds" or _is_unbeaten(problem, columns, found)):
         return found
     if (known := found or min_bill(problem, single_replicas(columns), any_plan=True)) is None:
         return None
     best, proven = _dinkelbach(problem, columns, least, known)
-    if proven and best is not found:
-        found = _simplest_at(problem, columns, least, best.per_request)
-    return found if proven and found else best._replace(bound=float(least.min()), proven=False)
+    found = _simplest_at(problem, columns, least, best.per_request) if proven else None
+    return found or best._replace(bound=float(least.min()), proven=False)
 
 
 def min_bill_within(problem: Problem, columns: Columns, dollars: float) -> Allocation | None:
@@ -100,6 +101,15 @@ def single_replicas(columns: Columns) -> Columns:
     columns = columns.copy()
     columns["replicas"] = np.maximum(columns["replicas"], 1)
     return columns
+
+
+def _is_unbeaten(problem: Problem, columns: Columns, found: Allocation) -> bool:
+    """Whether CP-SAT proves that no plan has a lower cost per request."""
+    model = Model(problem, columns)
+    model.limit_cost_per_request(found.per_request * _CHEAPER)
+    with suppress(OutOfTimeError):
+        return not found.cost or model.minimize(model.bill, any_plan=True) is None
+    return False
 
 
 def _dinkelbach(

@@ -54,6 +54,7 @@ class Problem:
     services: Sequence[str]
     limits: Sequence[Limits]
     offers: Sequence[Offer]
+    least_bills: LeastBills
     clock: Clock
     presolve: Presolve
 
@@ -75,10 +76,6 @@ class Problem:
     @cached_property
     def caps(self) -> list[tuple[Constraint, Cap]]:
         return list(caps(self.limits[0], self.offers))
-
-    @cached_property
-    def least_bills(self) -> LeastBills:
-        return LeastBills(self.offers)
 
     @cached_property
     def gpus_allowed(self) -> IntArray:

@@ -22,6 +22,7 @@ from planner.solve.no_demand import lowest_bill_near_best
 from planner.solve.presolve.mixing import with_shares
 from planner.solve.presolve.service import Service
 from planner.solve.problem import Allocation, Clock, Presolve, Problem
+from planner.solve.purchases import LeastBills
 from planner.spec.base import Progress
 from planner.spec.plan import Plan, Pool
 from planner.spec.question import Question
@@ -57,6 +58,7 @@ class Solver:
         self.questions = [service.question for service in services]
         self.question = self.questions[0]
         self._clock = Clock(self.question.time_limit)
+        self._least_bills = LeastBills(self.question.offers)
         self._optima: dict[str, Allocation | None] = {}
         self._limits = Limits.of(self.question)
         if self.is_fleet:
@@ -148,7 +150,9 @@ class Solver:
         of_each = [limits]
         if self.is_fleet:
             of_each = [with_shared(Limits.of(question), limits) for question in self.questions]
-        return Problem(names, of_each, self.question.offers, self._clock, presolve)
+        return Problem(
+            names, of_each, self.question.offers, self._least_bills, self._clock, presolve
+        )
 
     def presolved(
         self, limits: Limits, only: Only = ANY, presolve: Presolve = "cost bounds"

@@ -1,8 +1,9 @@
+import math
 from typing import get_args
 from unittest.mock import patch
 
 import pytest
-from hypothesis import event, given, settings
+from hypothesis import assume, event, given, settings
 from hypothesis import strategies as st
 
 from planner.physics.datasheet import Datasheet
@@ -40,6 +41,9 @@ def small(question):
 def test_the_optimum_is_the_same_at_each_level_of_presolve(question):
     with patch.object(space, "MAX_BATCH", 8), patch.object(space, "MAX_REPLICA_GPUS", 4):
         solver = Solver([question], Datasheet())
+        # Each decode pool of users has prefill pools of its own, which multiplies the columns.
+        layouts = [len(phase.layouts) for phase in solver.services[0].phases]
+        assume(not solver.limits.users or math.prod(layouts) < 2000)
         plans = [solver.plan(presolve=level) for level in get_args(Presolve)]
     event("a plan" if plans[0] else "no plan")
     off, *reduced = (plan and (plan.cost, plan.gpus) for plan in plans)

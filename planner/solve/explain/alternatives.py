@@ -42,7 +42,8 @@ def with_alternatives(solver: Solver, best: Plan) -> Plan:
 
 
 def beside_even_odds(solver: Solver, plan: Plan) -> Plan:
-    if (even := plan_with(solver.question.with_targets(confidence=None), solver.timing)) is None:
+    service = solver.question.with_targets(confidence=None).service
+    if (even := plan_with(solver, service=service)) is None:
         return plan
     if plan.pools:
         return plan.model_copy(update={"without_confidence": alternative(even, plan)})
@@ -59,7 +60,7 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None, str 
         yield "quicker", solver.plan(replace(limits, ttft=seconds)), f"--ttft {seconds:g}s"
     if best.is_split and "both" in question.arrangements:
         aggregated = _restricted(solver, best, Only(split=False))
-        widened = aggregated or plan_with(question, solver.timing, arrangements=("both",))
+        widened = aggregated or plan_with(solver, arrangements=("both",))
         yield "one_pool", widened, "--role both"
     elif len(solver.services[0].phases) == 3:
         yield "split_pools", _restricted(solver, best, Only(split=True)), "--role split"
@@ -74,7 +75,7 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None, str 
         yield "smallest", smallest and solver.checked(smallest, limits), None
         if best.is_split and not question.within:
             yield "compact", _compact(solver, best), None
-    yield from with_other_options(question, solver.timing, best)
+    yield from with_other_options(solver, best)
 
 
 def _restricted(solver: Solver, best: Plan, only: Only) -> Plan | None:

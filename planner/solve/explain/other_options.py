@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from planner.physics.matrices import VALUE_BYTES
-from planner.physics.operators import Timing
 from planner.solve.solver import Solver
 from planner.solve.space import DRAFT_TOKENS
 from planner.spec.choices import ENGINES, Dtype
@@ -27,23 +26,25 @@ class Option(NamedTuple):
     is_fence: bool = False
 
 
-def with_other_options(
-    question: Question, timing: Timing, best: Plan
-) -> Iterator[tuple[str, Plan, str]]:
+def with_other_options(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan, str]]:
     """Each alternative's key, its plan, and the flags that ask for it."""
-    if timing.is_measured or not question.tries_other_options:
+    question = solver.question
+    if solver.timing.is_measured or not question.tries_other_options:
         return
     for option in (*_choices(question, best), *_fences(question)):
-        plan = plan_with(question, timing, **option.changes)
+        plan = plan_with(solver, **option.changes)
         if plan and not (option.is_fence and plan.cost >= best.cost * (1 - USUAL_ERROR)):
             yield option.key, plan, option.flags.format(lead=plan.lead)
 
 
-def plan_with(question: Question, timing: Timing, **changes: object) -> Plan | None:
-    """As `plan` would answer, in a short search."""
-    changes = {"time_limit": min(question.time_limit, _SECONDS_EACH)} | changes
+def plan_with(solver: Solver, **changes: object) -> Plan | None:
+    """As `plan` would answer the solver's question with these fields changed, in a short search."""
+    limit = min(solver.question.time_limit, _SECONDS_EACH)
+    question = solver.question.model_copy(update={"time_limit": limit} | changes)
     try:
-        return Solver([question.model_copy(update=changes)], timing).plan()
+        if changes.keys() == {"offers"} and not question.was_widened:
+            return solver.for_question(question).plan()
+        return Solver([question], solver.timing).plan()
     except InputError:
         # No layout has these settings, or the time ran out.
         return None
