@@ -1,8 +1,12 @@
+import compileall
+import gc
 import json
 import shlex
+from functools import cache
 from pathlib import Path
 
 import pytest
+import typer.testing
 from hypothesis import HealthCheck, Phase, settings
 from typer.testing import CliRunner
 
@@ -18,6 +22,20 @@ settings.register_profile("thorough", max_examples=1500, **_COMMON)
 settings.load_profile("quick")
 
 pytest.register_assert_rewrite("tests.manual")
+
+# Typer would build every command's flags again for each run of the command line.
+typer.testing._get_command = cache(typer.testing._get_command)
+
+
+def pytest_configure():
+    """Tests that start a process would each compile the package, where no bytecode is kept."""
+    compileall.compile_dir(ROOT / "planner", quiet=1)
+
+
+def pytest_collection_finish():
+    """The garbage collector would walk thousands of collected tests again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -241,7 +241,7 @@ def pairs_freely(layouts: Layouts, role: Role) -> BoolArray:
 
 
 def can_transfer_kv(layouts: Layouts) -> BoolArray:
-    """The layouts that may be one of separate pools. Of any two, one's TP divides the other's."""
+    """The layouts that may be disaggregated. Of any two, one's TP divides the other's."""
     has_network = layouts.per_gpu(lambda gpu: gpu.nic_gb_s is not None)
     leaves_room = layouts.size < layouts.island
     return np.asarray((has_network | leaves_room) & (layouts.tp & (layouts.tp - 1) == 0))

@@ -187,8 +187,10 @@ def _compressed(a: Compressed, hidden: int, tp: Number) -> AttentionShard:
         Matrix("attention", a.q_rank + a.head_dim, hidden),
         Matrix("attention", heads * a.head_dim, a.q_rank),
     ]
-    inputs += [Matrix(None, pending + a.index_heads, hidden)] * bool(a.ratio)
-    inputs += [Matrix("attention", index_queries, a.q_rank)] * bool(a.top_k)
+    if a.ratio:
+        inputs.append(Matrix(None, pending + a.index_heads, hidden))
+    if a.top_k:
+        inputs.append(Matrix("attention", index_queries, a.q_rank))
     groups, flops = a.output_groups / tp, 4 * heads * a.head_dim
     return AttentionShard(
         inputs=tuple(inputs),

@@ -80,7 +80,8 @@ class Layouts:
         columns = {"gpu": [keys.index(d.gpu_key) for d in deployments]}
         columns |= {c: [NAMED[c].index(getattr(d, c)) for d in deployments] for c in NAMED}
         columns |= {c: [getattr(d, c) or 0 for d in deployments] for c in COUNTED}
-        return cls(model, tuple(gpus), **{c: np.array(v) for c, v in columns.items()})
+        arrays: dict[str, Any] = {name: np.array(values) for name, values in columns.items()}
+        return cls(model, tuple(gpus), **arrays)
 
     def deployment(self, row: int, role: Role, batch: int) -> Deployment:
         settings: dict[str, Any] = {c: names[getattr(self, c)[row]] for c, names in NAMED.items()}

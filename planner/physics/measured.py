@@ -246,7 +246,7 @@ class MeasuredOperators:
         shape = attention_shape(shard.heads, shard.kernel, positions)
         if (curves := group.tables.attention.get(shape)) is None:
             heads = f"{shape.heads} heads of {shape.key_dim}"
-            drafts = f" with {positions} positions" * (positions > 1)
+            drafts = f" with {positions} positions" if positions > 1 else ""
             return self._gap(f"they have no attention for {heads}{drafts}")
         context = float(np.minimum(np.max(load.context), shard.attended_entries))
         nearest = min(max(context, min(curves)), max(curves))

@@ -83,8 +83,8 @@ def serve_cached(
     shared = cached_token_bytes(layouts, workload) * workload.shared_prefix
     idle = np.maximum(memory.room_at(batch) - running * memory.sequence_bytes - shared, 0)
     # Engines write through, so the host also holds what the GPUs do.
-    own = (workload.context - workload.shared_prefix) / workload.input
-    on_host = (host_bytes(layouts, workload) - shared) / prompt - running * own
+    unshared = (workload.context - workload.shared_prefix) / workload.input
+    on_host = (host_bytes(layouts, workload) - shared) / prompt - running * unshared
     is_routed = follows_prefixes(layouts, workload)
     on_gpu, in_all = idle / prompt * is_routed, np.maximum(on_host, idle / prompt) * is_routed
     worth = _worth_of_a_copy(operators, workload) if workload.offload else 0

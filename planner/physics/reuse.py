@@ -37,15 +37,15 @@ class Turns:
     def of(cls, conversation: Conversation, input: int, output: int) -> "Turns":
         """Those whose mean prompt is `input`. If whole replies would overfill it, a part of each
         is kept, as when reasoning is dropped."""
-        n, own = conversation.turns, input - conversation.shared_prefix
-        kept = min(output, (1 - _LEAST_NEW) * own * 2 / (n - 1)) if n > 1 else output
-        return cls(n, conversation.shared_prefix, (2 * own - (n - 1) * kept) / (n + 1), kept)
+        n, unshared = conversation.turns, input - conversation.shared_prefix
+        kept = min(output, (1 - _LEAST_NEW) * unshared * 2 / (n - 1)) if n > 1 else output
+        return cls(n, conversation.shared_prefix, (2 * unshared - (n - 1) * kept) / (n + 1), kept)
 
     def prompt_sd(self, between: float) -> float:
         """Of all turns' prompts, where conversations' mean prompts differ by the sd `between`."""
-        own = self.new + (self.count - 1) / 2 * (self.new + self.kept)
+        mean = self.new + (self.count - 1) / 2 * (self.new + self.kept)
         within = (self.new + self.kept) ** 2 * (self.count**2 - 1) / 12
-        return float(np.sqrt(between**2 + within * (1 + (between / own) ** 2)))
+        return float(np.sqrt(between**2 + within * (1 + (between / mean) ** 2)))
 
     @property
     def last_prompt(self) -> float:

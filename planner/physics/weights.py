@@ -85,8 +85,8 @@ def checkpoint_bytes(model: Model, weights: Dtype) -> float:
 
 def published_bytes(model: Model) -> float:
     """The whole checkpoint, with its draft layers and its towers."""
-    own = model.model_copy(update={"draft": None}) if model.eagle else model
-    matrices, copies = zip(*_whole_layer(own, own.draft_layer), strict=True)
+    target = model.model_copy(update={"draft": None}) if model.eagle else model
+    matrices, copies = zip(*_whole_layer(target, target.draft_layer), strict=True)
     matrices = in_16_bits(matrices, not model.weights.quantized_drafts)
     sizes = (
         m.parameters * bytes_per_parameter(model, m.part, model.weights.dtype) for m in matrices

@@ -28,7 +28,7 @@ _SLACK = 1 + 1e-6
 
 
 class Sizing(NamedTuple):
-    """The replicas that carry `share` of a service's demand, and the spares beside them."""
+    """The replicas that serve `share` of a service's demand, and the spares beside them."""
 
     replicas: int
     spares: int = 0
@@ -53,7 +53,7 @@ def pool_of(
     timing: Timing,
     memory_fraction: float | None = None,
 ) -> Pool:
-    """The same, whether or not its engine is known to start it."""
+    """The figures of a pool, whether or not its engine is known to start it."""
     offer = question.offer_of(deployment)
     workload = question.service.workload
     layouts = Layouts.of(question.model, [offer.gpu], [deployment])
@@ -98,14 +98,14 @@ def pool_of(
 
 
 def joined(pools: Sequence[Pool]) -> tuple[Pool, ...]:
-    """One service's pools. Of separate ones, those that prefill get the whole first token."""
+    """One service's pools. If it is disaggregated, the whole TTFT is put on the prefill pools."""
     decoders = [pool for pool in pools if pool.role == "decode" and pool.ttft_ms]
     if not decoders:
         return tuple(pools)
 
-    def whole(pool: Pool) -> Pool:
+    def with_whole_ttft(pool: Pool) -> Pool:
         def receiving(decoder: Pool) -> tuple[float, float]:
-            """What a decode pool adds to the first token, and the cache's part of that."""
+            """What a decode pool adds to the TTFT, and the KV transfer's part of that."""
             received = one(receiving_delay(pool.handover_ms, decoder.handover_ms))
             return (decoder.assured.ttft_ms or 0) - decoder.handover_ms + received, received
 
@@ -120,13 +120,15 @@ def joined(pools: Sequence[Pool]) -> tuple[Pool, ...]:
         }
         return pool.model_copy(update=changes | {"assured": assured})
 
-    def bare(pool: Pool) -> Pool:
+    def without_ttft(pool: Pool) -> Pool:
         ranges = {name: ends for name, ends in pool.ranges.items() if name != "ttft_ms"}
         assured = pool.assured.model_copy(update={"ttft_ms": None})
         changes = {"ttft_ms": None, "handover_ms": 0.0, "ranges": ranges, "assured": assured}
         return pool.model_copy(update=changes)
 
-    return tuple(whole(pool) if pool.role == "prefill" else bare(pool) for pool in pools)
+    return tuple(
+        with_whole_ttft(pool) if pool.role == "prefill" else without_ttft(pool) for pool in pools
+    )
 
 
 def broken(pool: Pool, limits: Limits) -> tuple[Constraint, ...]:
@@ -149,11 +151,13 @@ def broken_by_plan(plan: Plan, limits: Mapping[str, Limits]) -> tuple[Constraint
     shared = next(iter(limits.values()))
     names: list[Constraint] = []
     for pool in plan.pools:
-        own = limits[pool.service]
-        if own.users and pool.role == "prefill":
+        of_service = limits[pool.service]
+        if of_service.users and pool.role == "prefill":
             pools = [other for other in plan.pools if other.service == pool.service]
-            own = replace(own, users=None, rate=rate_of_users(own.users, pools))
-        names += broken(pool, own)
+            of_service = replace(
+                of_service, users=None, rate=rate_of_users(of_service.users, pools)
+            )
+        names += broken(pool, of_service)
     shares: dict[tuple[str, str], float] = defaultdict(float)
     taken: Counter[str] = Counter()
     for pool in plan.pools:
@@ -175,7 +179,7 @@ def broken_by_plan(plan: Plan, limits: Mapping[str, Limits]) -> tuple[Constraint
 
 
 def _rentals_hold_pools(plan: Plan) -> bool:
-    """Fills the machines from those that hold most, with the GPUs that are hardest to place."""
+    """Packs the pools into the rented machines: the largest block first, in the largest machine."""
     for key in {rental.gpu_key for rental in plan.rentals}:
         blocks: list[tuple[float, int]] = []
         in_one_machine: Counter[str] = Counter()
@@ -203,7 +207,7 @@ def _rentals_hold_pools(plan: Plan) -> bool:
 
 
 def _later(replica: Replica, ms: float) -> dict[str, object]:
-    """The fields of a first token that comes so much later."""
+    """The fields to update if the TTFT is `ms` longer."""
     if not replica.ttft_ms:
         return {}
     low, high = (end * (1 + ms / replica.ttft_ms) for end in replica.ranges["ttft_ms"])

@@ -1,4 +1,4 @@
-"""A linear program: solved by CP-SAT in whole numbers, or written as MPS."""
+"""An integer linear program, which CP-SAT solves or which is written as MPS."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from ortools.sat.python import cp_model_helper as sat
 from planner.spec.errors import InputError
 
 Sum = Mapping[int, float]
-"""The weight of each variable."""
+"""A linear expression: the coefficient of each variable, by its index."""
 Sense = Literal["<=", "==", ">="]
 
 _DIGITS = 12
@@ -60,13 +60,13 @@ def plus(*sums: Sum, times: tuple[float, ...] = ()) -> dict[int, float]:
 
 @dataclass
 class Program:
-    """Each variable runs from 0 to its `most`."""
+    """Variable i is an integer from 0 to `most[i]`."""
 
     names: list[str] = field(default_factory=list)
     most: list[int] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     steps: dict[int, float] = field(default_factory=dict)
-    """Of the continuous variables, which CP-SAT counts in these units."""
+    """For each continuous variable, the unit in which CP-SAT counts it."""
 
     def variable(self, name: str, most: int = 1) -> int:
         self.names.append(name)
@@ -89,9 +89,10 @@ class Program:
         any_plan: bool = False,
         hint: Solution | None = None,
     ) -> Solution | None:
-        """None if CP-SAT proves that there is none.
+        """The solution that minimises `objective`, or None if CP-SAT proves that there is none.
 
-        `effort` is a limit in CP-SAT's own measure of work, about seconds, at which answers repeat.
+        `effort` limits CP-SAT's deterministic time, so that a search that is cut short still gives
+        the same answer on every machine. `any_plan` stops at the first solution.
         """
         model = sat.CpModelProto()
         for most in self.most:
@@ -118,7 +119,7 @@ class Program:
         parameters.max_deterministic_time = effort
         parameters.stop_after_first_solution = any_plan
         parameters.catch_sigint_signal = False
-        # These ways of preparing take longer than the search that they shorten.
+        # Probing and symmetry detection take longer than the search that they shorten.
         parameters.cp_model_probing_level = 0
         parameters.symmetry_level = 0
         parameters.cp_model_presolve = not is_small
@@ -139,7 +140,7 @@ class Program:
     def _write(
         self, terms: Sum, into: sat.LinearConstraintProto | sat.CpObjectiveProto
     ) -> tuple[float, int]:
-        """In whole numbers, and by what they were multiplied and then divided.
+        """Writes the terms with integer coefficients. Returns their multiplier and their divisor.
 
         A power of ten keeps equal bills equal, such as 8 GPUs at $2.10 and 4 at $4.20.
         """
@@ -167,17 +168,17 @@ class Program:
         senses = {"<=": "L", "==": "E", ">=": "G"}
         lines = ["NAME planner", "ROWS", f" N {row_names[0]}"]
         lines += [f" {senses[row.sense]} {name}" for name, row in limits]
-        whole = (e for v, own in enumerate(entries) if v not in self.steps for e in own)
+        whole = (line for v, lines in enumerate(entries) if v not in self.steps for line in lines)
         lines += ["COLUMNS", " MARKER 'MARKER' 'INTORG'", *whole, " MARKER 'MARKER' 'INTEND'"]
         lines += [*(entry for variable in self.steps for entry in entries[variable]), "RHS"]
         lines += [f" RHS {name} {float(row.limit)!r}" for name, row in limits if row.limit]
-        most = [own * self.steps.get(variable, 1) for variable, own in enumerate(self.most)]
+        most = [steps * self.steps.get(variable, 1) for variable, steps in enumerate(self.most)]
         lines += ["BOUNDS", *(f" UP BOUND {n} {m}" for n, m in zip(names, most, strict=True))]
         return "\n".join([*lines, "ENDATA", ""])
 
 
 def _unique(names: Iterator[str]) -> Iterator[str]:
-    """Of the characters that any reader takes, whatever a service is called."""
+    """Distinct names, in characters that any MPS reader accepts."""
     seen: Counter[str] = Counter()
     for name in names:
         seen[plain := re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:200]] += 1

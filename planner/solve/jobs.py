@@ -66,7 +66,7 @@ def _enough(replicas: Number) -> FloatArray:
 
 
 def _of_both(values: FloatArray, first: IntArray, second: IntArray) -> FloatArray:
-    """One pool is a pair with itself, and counts once."""
+    """The sum over a pair of rows. An aggregated pool is paired with itself, and counts once."""
     return np.asarray(values[first] + values[second] * (first != second))
 
 
@@ -82,7 +82,7 @@ class _Job:
         self._bill = cache(self._exact_bill)
 
     def arrangements(self, columns: Columns) -> Iterator[tuple[float, list[int]]]:
-        """The rows of one pool or of a pair, in the order of the least that their job costs."""
+        """The rows of each aggregated pool and each pair, by the lower bound on their total."""
         gpus = columns["replicas"].astype(np.int64) * columns["size"]
         hourly = self._least.in_any_count(columns["gpu"], gpus)
         # Owned GPUs are taken first, so the mean price only rises with more.
@@ -103,12 +103,12 @@ class _Job:
         is_early = least <= (np.partition(least, _FEW)[_FEW] if len(least) > _FEW else np.inf)
         for rows in map(np.flatnonzero, (is_early, ~is_early)):
             one, other = first[rows], second[rows]
-            # Ties go to one pool, and then to fewer GPUs.
+            # Ties go to an aggregated pool, and then to fewer GPUs.
             for at in rows[np.lexsort((gpus[one] + gpus[other], one != other, least[rows]))]:
                 yield float(least[at]), [*dict.fromkeys([first[at], second[at]])]
 
     def counts(self, pools: Columns, least: float) -> Iterator[tuple[Columns, float, float]]:
-        """Ever cheaper plans below `least`: the pools, their dollars an hour, and the total."""
+        """Ever cheaper plans with a total below `least`: pools, dollars an hour, and total."""
         floor = float(self._floor(pools["cycle"].sum()))
         replicas = self._replicas(pools, least, floor)
         rate = (replicas / pools["need"]).min(axis=1)
@@ -135,7 +135,7 @@ class _Job:
         return conversation_time(self._limits.conversation, latency)
 
     def _replicas(self, pools: Columns, least: float, floor: float) -> IntArray:
-        """Rows of counts. Each pool in turn sets the pace, and the other just keeps up."""
+        """Replica counts to try. Each pool in turn is the slower, and the other just keeps up."""
         fewest, need = pools["replicas"].astype(np.int64), pools["need"]
         hourly = self._least.in_any_count(pools["gpu"], fewest * pools["size"])
         # More replicas save nothing unless they fill an instance, or match a partner better.
@@ -165,7 +165,7 @@ class _Job:
         return np.asarray(np.maximum(_enough(paces[:, None] * need), fewest), dtype=np.int64)
 
     def _exact_bill(self, uses: tuple[tuple[int, int, int], ...]) -> float:
-        """Of replicas, each a GPU type, a size and a count. It is endless if it breaks a cap."""
+        """The hourly bill of (offer, size, replicas) pools. It is infinite if it breaks a cap."""
         pools = [Use("job", *use, is_disaggregated=len(uses) > 1) for use in uses]
         if (rented := cheapest_rentals(self._offers, pools, self._limits.stock)) is None:
             return math.inf

@@ -13,7 +13,7 @@ from planner.physics.arrays import FloatArray, IntArray
 from planner.solve.columns import Columns, gpus_of
 from planner.solve.constraints import Cap, caps
 from planner.solve.limits import SLACK, Limits
-from planner.solve.purchases import LeastBills
+from planner.solve.presolve.least_bills import LeastBills
 from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import Constraint
 from planner.spec.question import Offer

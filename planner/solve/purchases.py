@@ -1,27 +1,26 @@
-"""What the GPUs in use cost: those owned, those rented in any count, and whole instances."""
+"""The variables and rows for what is paid for: owned GPUs, GPUs in any count, whole instances.
+
+A block is GPUs that must be in one machine, or else on machines with a fabric: one aggregated
+replica, or all the pools of a disaggregated service.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from planner.physics.arrays import FloatArray, IntArray
 from planner.solve.cpsat import Program, Sum, plus
 from planner.solve.limits import SLACK
 from planner.spec.plan import Rental
 from planner.spec.question import Offer
 from planner.spec.units import MAX_GPUS
 
-Counts = IntArray | FloatArray | int
-
 SPANNING = MAX_GPUS
 """As the size of a block of GPUs: one that spans machines, and so needs a fabric."""
 
 
 class Lot(NamedTuple):
-    """One way to pay for a GPU type. The count of `rental` is the most that there are."""
+    """One way to pay for a GPU type. `rental.count` is how many are available."""
 
     rental: Rental
     largest_block: int
@@ -30,7 +29,7 @@ class Lot(NamedTuple):
 
 
 class DisaggregatedGpus(NamedTuple):
-    """A disaggregated service: its GPUs of one type, those of all types, and the most of those."""
+    """A disaggregated service's GPUs of one type, its GPUs of all types, and a bound on those."""
 
     service: str
     gpus: Sum
@@ -147,62 +146,8 @@ def lots_of(offer: Offer) -> list[Lot]:
     return lots
 
 
-class LeastBills:
-    """Lower bounds on one service's bill in dollars an hour, for many pools at once.
-
-    `gpu` is a position among the offers. `block` is how many GPUs must be in one machine or else on
-    a fabric; where no instance holds that many, the bill is infinite.
-    """
-
-    def __init__(self, offers: Sequence[Offer]) -> None:
-        self._owned = np.array([offer.owned for offer in offers])
-        self._cheapest = np.array([offer.least_price for offer in offers])
-        self._rented = np.array([1.0 if offer.price is None else offer.price for offer in offers])
-        self._beyond = np.array([offer.gpu.gpus_per_node + 1 for offer in offers])
-        # By GPU type and block: the least price of a GPU, smallest instance, and least order.
-        shape = len(offers), self._beyond.max() + 1
-        self._price, self._step, self._order = np.full((3, *shape), np.inf)
-        for gpu, offer in enumerate(offers):
-            for lot in lots_of(offer):
-                held, rental = (gpu, slice(lot.largest_block + 1)), lot.rental
-                price, order = rental.usd_per_hour / rental.gpus, rental.usd_per_hour * lot.minimum
-                self._price[held] = np.minimum(self._price[held], price)
-                self._step[held] = np.minimum(self._step[held], rental.gpus * lot.multiple)
-                self._order[held] = np.minimum(self._order[held], order)
-        self._step[np.isinf(self._step)] = 1
-
-    def price(self, gpu: IntArray, block: Counts) -> FloatArray:
-        """Of one GPU."""
-        return np.asarray(self._price[self._at(gpu, block)])
-
-    def in_any_count(self, gpu: IntArray | int, gpus: Counts) -> FloatArray:
-        """Owned GPUs are taken first."""
-        owned = np.minimum(gpus, self._owned[gpu])
-        return np.asarray(owned * self._cheapest[gpu] + (gpus - owned) * self._rented[gpu])
-
-    def of_pool(self, gpu: IntArray | int, gpus: Counts, block: Counts) -> FloatArray:
-        at = self._at(gpu, block)
-        paid = np.ceil(gpus / self._step[at]) * self._step[at]
-        whole = np.maximum(paid * self._price[at], self._order[at])
-        return np.asarray(np.maximum(whole, self.in_any_count(gpu, gpus)))
-
-    def of_pair(
-        self, one: IntArray | int, gpus: Counts, other: IntArray | int, other_gpus: Counts
-    ) -> FloatArray:
-        """A prefill and a decode pool. They are one block, unless their GPU types differ."""
-        both = np.asarray(gpus + other_gpus)
-        together = self.of_pool(one, both, both)
-        if np.all(one == other):
-            return together
-        apart = self.of_pool(one, gpus, SPANNING) + self.of_pool(other, other_gpus, SPANNING)
-        return np.where(one == other, together, apart)
-
-    def _at(self, gpu: IntArray | int, block: Counts) -> tuple[IntArray | int, IntArray]:
-        return gpu, np.minimum(block, self._beyond[gpu]).astype(np.int64)
-
-
 class Use(NamedTuple):
-    """A pool, as its bill sees it. `offer` is a position among the offers."""
+    """What billing needs to know of a pool. `offer` is a position among the offers."""
 
     service: str
     offer: int
@@ -234,20 +179,22 @@ def cheapest_rentals(
         and _spans_machines(offers, [other for other in uses if other.service == use.service])
     }
     if all(offers[offer].is_plain for offer in by_offer):
-        lines = (_times(lots_of(offers[at])[0].rental, _gpus(own)) for at, own in by_offer.items())
+        lines = (
+            _times(lots_of(offers[at])[0].rental, _gpus(pools)) for at, pools in by_offer.items()
+        )
         return Rented(tuple(lines), frozenset(crossing))
 
     purchases = Purchases(program := Program())
     program.add("in use", {(one := program.variable("in use")): 1}, "==", 1)
-    for offer, own in by_offer.items():
+    for offer, pools in by_offer.items():
         replicas: dict[int, Sum] = defaultdict(dict)
-        for use in (use for use in own if not use.is_disaggregated):
+        for use in (use for use in pools if not use.is_disaggregated):
             replicas[use.size] = plus(replicas[use.size], {one: _gpus([use])})
         services = []
-        for name in dict.fromkeys(use.service for use in own if use.is_disaggregated):
-            here, everywhere = (_gpus(u for u in of if u.service == name) for of in (own, uses))
+        for name in dict.fromkeys(use.service for use in pools if use.is_disaggregated):
+            here, everywhere = (_gpus(u for u in of if u.service == name) for of in (pools, uses))
             services.append(DisaggregatedGpus(name, {one: here}, {one: everywhere}, everywhere))
-        purchases.buy(offers[offer], replicas, services, _gpus(own))
+        purchases.buy(offers[offer], replicas, services, _gpus(pools))
     for gpu, most in stock.items():
         paid = {v: rental.gpus for v, rental in purchases.bought.items() if rental.gpu == gpu}
         program.add("stock", paid, "<=", most)

@@ -19,10 +19,10 @@ from planner.solve.limits import ANY, Limits, Only
 from planner.solve.mixed_gpus import min_bill_mixed, mixing_counts
 from planner.solve.model import Model
 from planner.solve.no_demand import lowest_bill_near_best
+from planner.solve.presolve.least_bills import LeastBills
 from planner.solve.presolve.mixing import with_shares
 from planner.solve.presolve.service import Service
 from planner.solve.problem import Allocation, Clock, Presolve, Problem
-from planner.solve.purchases import LeastBills
 from planner.spec.base import Progress
 from planner.spec.plan import Plan, Pool
 from planner.spec.question import Question

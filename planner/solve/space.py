@@ -1,10 +1,11 @@
-"""The layouts among which a plan is optimal."""
+"""The search space: every layout that a plan may have."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,7 @@ def count_as_tested(layouts: Layouts, question: Question) -> BoolArray:
 
 
 def _named(question: Question) -> Iterator[Lever]:
-    """The levers that the user has asked for, or allowed, by name."""
+    """The parallelism and overlap settings that the user has asked for, which need no evidence."""
     pinned: tuple[Lever, ...] = ("tp", "dp", "ep", "pp")
     yield from (ways for ways in pinned if max(getattr(question, ways), default=1) > 1)
     if max(question.ep, default=1) > 1:
@@ -110,12 +111,12 @@ def all_layouts(question: Question) -> Layouts:
     values = {c: [NAMED[c].index(name) for name in names] for c, names in allowed.items()}
     values |= {"draft_tokens": [*question.draft_tokens], "chunk_tokens": _chunks(question)[:1]}
     codes = np.array(list(product(*values.values())))
-    columns = {c: np.repeat(shapes[:, i], len(codes)) for i, c in enumerate(_SHAPE)}
+    columns: dict[str, Any] = {c: np.repeat(shapes[:, i], len(codes)) for i, c in enumerate(_SHAPE)}
     columns |= {c: np.tile(codes[:, i], len(shapes)) for i, c in enumerate(values)}
     gpu = np.repeat(gpu, len(codes))
     layouts = Layouts(model, gpus, gpu=gpu, **columns)
-    if left := [own.name for own in left_to_custom(question)]:
-        unlisted = layouts.per_gpu(lambda own: own.name in left)
+    if left := [gpu.name for gpu in left_to_custom(question)]:
+        unlisted = layouts.per_gpu(lambda gpu: gpu.name in left)
         kept = ~unlisted | layouts.runs(question.engines[0])
         engine = np.where(unlisted, ENGINES.index("custom"), layouts.engine)
         return replace(layouts, engine=engine).take(kept)
@@ -164,7 +165,7 @@ def _keeps_pins(shapes: IntArray, question: Question) -> BoolArray:
 
 
 def _chunks(question: Question) -> list[int]:
-    """Only where prompts join a running batch is the budget a trade. Elsewhere the batch is."""
+    """The chunked-prefill budgets to try. Only aggregated pools have a choice; 0 is the default."""
     if question.chunk_tokens:
         return [*question.chunk_tokens]
     workload = question.service.workload

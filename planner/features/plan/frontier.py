@@ -1,4 +1,4 @@
-"""The Pareto frontier of cost against speed, or against the time to the first token."""
+"""The Pareto frontier of cost against speed, or against TTFT."""
 
 import math
 from collections import Counter

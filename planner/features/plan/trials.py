@@ -1,7 +1,6 @@
 """Replays of proposed deployments on one trace: whether they pass, and with how few replicas."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from planner.solve import check
 from planner.solve.constraints import SHARED
 from planner.solve.evaluate.costing import costed
 from planner.solve.limits import SLACK, Limits
+from planner.solve.searches import last_passing
 from planner.spec.base import Progress
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool
@@ -64,7 +64,7 @@ class Trials:
         if (key := tuple(counts.items())) not in self._misses:
             # A replay is at the rate itself, so it would pass pools that keep nothing spare.
             busy = replace(self._limits, rate=self.busy_rate)
-            if any("demand" in check.broken(self._pool(*own), busy) for own in key):
+            if any("demand" in check.broken(self._pool(*pool), busy) for pool in key):
                 return "demand"
             if self._is_whole(counts) and self.plan(counts).cost * SLACK < self._least_cost:
                 return "demand"
@@ -117,14 +117,10 @@ class Trials:
         return counts
 
     def _fewest_beside(self, counts: Counts, pool: Deployment) -> int:
-        def passes(replicas: int) -> bool:
-            return self.miss({**counts, pool: replicas}) is None
+        def misses(replicas: int) -> bool:
+            return self.miss({**counts, pool: replicas}) is not None
 
-        enough, step = counts[pool], 1
-        while step < enough and passes(enough - step):
-            enough, step = enough - step, step * 2
-        left = range(max(enough - step + 1, 1), enough + 1)
-        return left[bisect_left(left, True, key=passes)]
+        return last_passing(misses, 1, counts[pool] - 1, guess=counts[pool] - 1) + 1
 
     def plan(self, counts: Counts) -> Plan:
         if (key := tuple(counts.items())) not in self._plans:
@@ -133,9 +129,9 @@ class Trials:
         return self._plans[key]
 
     def at_planned_load(self, counts: Counts) -> Plan:
-        """The plan with each pool's figures at the least batch that carries the demand with its
+        """The plan with each pool's figures at the least batch that serves the demand with its
         headroom. The batch that was replayed is its `batch_limit`."""
-        pools = check.joined([self._at_planned_load(*own) for own in counts.items()])
+        pools = check.joined([self._at_planned_load(*pool) for pool in counts.items()])
         return costed([self.question], pools, dict(self._limits.stock), "feasible")
 
     def _at_planned_load(self, shape: Deployment, replicas: int) -> Pool:
@@ -144,10 +140,10 @@ class Trials:
         def at(batch: int) -> Pool:
             return self._pool(shape.model_copy(update={"batch": batch}), replicas)
 
-        def is_enough(batch: int) -> bool:
-            return not {"demand", "first_token"} & set(check.broken(at(batch), busy))
+        def is_too_small(batch: int) -> bool:
+            return bool({"demand", "first_token"} & set(check.broken(at(batch), busy)))
 
-        least = 1 + bisect_left(range(1, shape.batch), True, key=is_enough)
+        least = last_passing(is_too_small, 1, shape.batch - 1) + 1
         return at(least).model_copy(update={"batch_limit": shape.batch})
 
     def keeps_shared_limits(self, counts: Counts) -> bool:
@@ -155,8 +151,9 @@ class Trials:
         return not set(broken) & set(SHARED)
 
     def _pool(self, pool: Deployment, replicas: int) -> Pool:
-        own, sizing = self.question.of_pool(pool.role), check.Sizing(replicas, self._limits.spares)
-        figures = check.evaluate(own, pool, sizing, self._limits.rate, self._timing)
+        question = self.question.of_pool(pool.role)
+        sizing = check.Sizing(replicas, self._limits.spares)
+        figures = check.evaluate(question, pool, sizing, self._limits.rate, self._timing)
         return figures.model_copy(update={"batch_limit": pool.batch})
 
     def _is_whole(self, counts: Counts) -> bool:

@@ -1,4 +1,4 @@
-"""The margins that make a question's targets hold with its confidence."""
+"""The margins that make a question's SLOs hold with its confidence."""
 
 from dataclasses import replace
 

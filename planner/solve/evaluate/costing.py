@@ -15,7 +15,7 @@ def empty_plan(questions: Sequence[Question], status: Status) -> Plan:
     targets = questions[0].service.targets
     return Plan(
         status=status,
-        layouts="all" if any(own.layouts == "all" for own in questions) else "tested",
+        layouts="all" if any(question.layouts == "all" for question in questions) else "tested",
         services=tuple(question.service for question in questions),
         objective="total_cost"
         if targets.requests
@@ -31,20 +31,23 @@ def costed(
     plan, offers = empty_plan(questions, status), questions[0].offers
     position = {offer.gpu.key: at for at, offer in enumerate(offers)}
     priced = offers[0].price is not None
-    own: dict[str, list[Pool]] = defaultdict(list)
+    by_service: dict[str, list[Pool]] = defaultdict(list)
     for pool in pools:
-        own[pool.service].append(pool)
-    split = {name for name, of in own.items() if {"prefill", "decode"} <= {p.role for p in of}}
+        by_service[pool.service].append(pool)
+    split = {
+        name for name, of in by_service.items() if {"prefill", "decode"} <= {p.role for p in of}
+    }
     uses = [
         Use(p.service, position[p.gpu_key], p.gpus_per_replica, p.replicas, p.service in split)
         for p in pools
     ]
     rentals, crossing = rentals_for(offers, uses, stock)
     served = [
-        (service.workload, served_rate(service, own[service.name])) for service in plan.services
+        (service.workload, served_rate(service, by_service[service.name]))
+        for service in plan.services
     ]
     sold = sum(rate * _tokens(workload) for workload, rate in served)
-    full = sum(capacity(own[s.name]) * _tokens(s.workload) for s in plan.services)
+    full = sum(capacity(by_service[s.name]) * _tokens(s.workload) for s in plan.services)
     gpus, millions = sum(pool.gpus for pool in pools), sold * HOUR / MILLION
     costs = {
         "cost_per_hour": bill(rentals) if priced else None,

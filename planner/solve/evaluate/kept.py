@@ -1,4 +1,4 @@
-"""A deployment that is already fixed, under a question that may have changed."""
+"""How a deployment that is already chosen fares, if the traffic or the SLOs change."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,33 +23,35 @@ def kept_plan(
 ) -> tuple[Plan, tuple[Constraint, ...]]:
     """The figures of one service's pools, and the constraints that they break.
 
-    A pool runs at its planned batch, or at the nearest up to its cap that keeps the targets.
+    A pool runs at its planned batch, or at the nearest up to its cap that meets the SLOs.
     """
     limits, decoders = Limits.of(question), NO_COLUMNS
     pools: list[Pool] = []
     # Decode comes first: it sets the rate of users' prompts, and the time that is left for them.
     for pool in sorted(kept, key=lambda pool: pool.role == "prefill"):
-        own, rate, deployment = question.of_pool(pool.role), limits.rate, pool.deployment
+        of_pool, rate, deployment = question.of_pool(pool.role), limits.rate, pool.deployment
         sizing = check.Sizing(pool.replicas - pool.spare_replicas, pool.spare_replicas, pool.share)
         if limits.users and pool.role == "prefill":
             rate = rate_of_users(limits.users, pools)
         if limits.has_demand:
-            points = _candidates(own, pool, timing).launchable(0, rate or 0)[: pool.at_limit.batch]
+            points = _candidates(of_pool, pool, timing).launchable(0, rate or 0)[
+                : pool.at_limit.batch
+            ]
             points = sized(points, sizing.replicas / sizing.share)
             beside = decoders if pool.role == "prefill" else NO_COLUMNS
-            # Where only the headroom is missing, the batch still keeps the other targets.
+            # Where only the headroom is missing, the batch still meets the other SLOs.
             fitting = (
                 points.compress(satisfies(each, points) & (excess(each, points, beside) <= 0))
                 for each in (limits, replace(limits, headroom=0))
             )
-            points = next((own for own in fitting if len(own)), points[:0])
+            points = next((batches for batches in fitting if len(batches)), points[:0])
             planned = points.compress(points["first"] <= pool.batch)
-            is_least = (limits.users and own.is_phase) or not len(planned)
+            is_least = (limits.users and of_pool.is_phase) or not len(planned)
             point = points[:1] if is_least else planned[-1:]
             decoders = joined(decoders, point) if pool.role == "decode" else decoders
             batch = int(point["first"].max(initial=0)) or pool.batch
             deployment = deployment.model_copy(update={"batch": batch})
-        figures = check.evaluate(own, deployment, sizing, rate, timing)
+        figures = check.evaluate(of_pool, deployment, sizing, rate, timing)
         pools.append(figures.model_copy(update={"batch_limit": pool.batch_limit}))
     pools.sort(key=lambda pool: pool.role != "prefill")
     plan = costed([question], check.joined(pools), dict(limits.stock), "feasible")
@@ -57,10 +59,12 @@ def kept_plan(
 
 
 def widest(question: Question, pool: Pool, limits: Limits, timing: Timing) -> Deployment:
-    """The pool's settings at the largest batch that keeps the limits of a single replica."""
-    own = question.of_pool(pool.role)
-    points = _candidates(own, pool, timing).launchable(0)
-    return pool.deployment.model_copy(update={"batch": batch_cap(points, own, limits, pool.batch)})
+    """The pool's settings at the largest batch that meets the SLOs and fits in memory."""
+    of_pool = question.of_pool(pool.role)
+    points = _candidates(of_pool, pool, timing).launchable(0)
+    return pool.deployment.model_copy(
+        update={"batch": batch_cap(points, of_pool, limits, pool.batch)}
+    )
 
 
 def _candidates(question: Question, pool: Pool, timing: Timing) -> Candidates:

@@ -1,4 +1,4 @@
-"""Layouts with their memory, and their times at any batch."""
+"""Runs the physics for presolve: each layout's memory, and its times at any batch."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -134,7 +134,7 @@ class Candidates:
         return spans
 
     def _largest_measured_batch(self) -> IntArray:
-        """By bisection: past their largest size, tables have no more times."""
+        """The largest batch that the kernel tables cover, bisected for all layouts at once."""
         rows = np.arange(len(self.layouts))
         low, high = np.ones_like(self.batch_limit), self.batch_limit
         while (low < high).any():
@@ -153,7 +153,7 @@ def points_of(spans: Spans) -> tuple[Spans, IntArray]:
 
 
 def spans_of(layout: IntArray, first: IntArray, last: IntArray) -> Spans:
-    """Spans that are not timed yet; until they are, their cycle is endless."""
+    """Spans that are not timed yet; until they are, their cycle is infinite."""
     spans = np.zeros(len(layout), dtype=SPAN)
     spans["layout"], spans["first"], spans["last"] = layout, first, last
     spans["cycle"] = np.inf

@@ -19,11 +19,11 @@ from planner.solve.columns import (
 from planner.solve.constraints import SHARED, without
 from planner.solve.limits import Limits, Only
 from planner.solve.presolve import unreduced
+from planner.solve.presolve.least_bills import LeastBills
 from planner.solve.presolve.mixing import mixable
 from planner.solve.presolve.pairing import fewest_gpus, paired, pairs
 from planner.solve.presolve.phase import Phase
 from planner.solve.problem import Problem
-from planner.solve.purchases import LeastBills
 from planner.spec.choices import ROLES
 from planner.spec.errors import InputError
 from planner.spec.plan import Pool

@@ -1,4 +1,4 @@
-"""Ever narrower spans of batches for each layout, timed on demand and kept for every search."""
+"""A binary tree of each layout's batch sizes. A node is timed when a search first reaches it."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _EXTRA_CUTS = 4
 
 
 class SpanTree:
-    """Nodes are numbers. The root of a layout, which spans all its batches, is its row."""
+    """A node is a span of batches, known by its index. Root i spans all those of layout i."""
 
     def __init__(self, candidates: Candidates) -> None:
         self.candidates = candidates
@@ -34,6 +34,7 @@ class SpanTree:
         return points
 
     def narrower(self, nodes: IntArray) -> IntArray:
+        """The children of these nodes."""
         for cut in range(1 + _EXTRA_CUTS):
             wide = self._spans["last"][nodes] > self._spans["first"][nodes]
             if (cut and len(nodes) >= _FEW) or not wide.any():
