@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import planner
-from tests.launch.plans import ENGINES, plan_of, plans, pool
+from tests.audit.parsing import pools_in
+from tests.launch.plans import ENGINES, launches, plan_of, pool
 
 SETTINGS = ("model", "engine", "role", "tp", "dp", "ep", "pp", "weight_dtype", "kv_dtype")
 
@@ -26,25 +27,45 @@ def image_for(plan, format):
     return "team/trtllm:v1" if format != "script" and plan.lead.engine == "trtllm" else None
 
 
-def launched(plan):
-    for format in ("script", "compose", "kubernetes", "kserve"):
-        try:
+def manifests(plan):
+    """In each format that can express the plan."""
+    for format in ("compose", "kubernetes", "kserve"):
+        with suppress(planner.InputError):
             yield planner.launch(plan, format=format, image=image_for(plan, format)).text
-        except planner.InputError:
-            assert format != "script"
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@settings(max_examples=15)
-@given(data=st.data())
-def test_an_audit_of_a_launch_gives_back_its_pools(tmp_path_factory, engine, data):
-    plan = data.draw(plans(engine))
-    path = tmp_path_factory.mktemp("launch") / "source"
-    for text in launched(plan):
-        path.write_text(text, encoding="utf-8")
-        audit = planner.audit(path, gpu=plan.pools[0].gpu)
+def test_an_audit_of_a_launch_gives_back_its_pools(tmp_path, engine):
+    path = tmp_path / "source"
+    for launch in launches(engine)[::3]:
+        plan, gpu = launch.plan, launch.plan.pools[0].gpu
+        path.write_text(launch.text, encoding="utf-8")
+        audit = planner.audit(path, gpu=gpu)
         assert replicas(audit.pools) == replicas(plan.pools)
         assert audit.unknown_flags == ()
+        for text in manifests(plan):
+            path.write_text(text, encoding="utf-8")
+            read = pools_in(path, gpu=gpu)
+            assert replicas(map(as_pool, read)) == replicas(plan.pools)
+            assert not any(running.arguments.unknown for running in read)
+
+
+def as_pool(running):
+    model = running.served.model.name
+    return SimpleNamespace(**dict(running.deployment), model=model, replicas=running.replicas)
+
+
+@pytest.mark.parametrize(
+    ("model", "role"), [("qwen3-8b", "both"), ("qwen3-8b", "decode"), ("qwen3-235b-a22b", "both")]
+)
+def test_a_script_that_asks_for_its_checkpoint_still_names_its_model(tmp_path, model, role):
+    plan = plan_of(pool(model, "h200", engine="vllm", tp=4, role=role, weight_dtype="fp8"))
+    unpublished = plan.inputs.models[0].model_copy(update={"source": None, "variants": ()})
+    inputs = plan.inputs.model_copy(update={"models": (unpublished,)})
+    launch = planner.launch(plan.model_copy(update={"inputs": inputs}))
+    assert "CHECKPOINT" in launch.variables
+    (path := tmp_path / "launch.sh").write_text(launch.text, encoding="utf-8")
+    assert replicas(planner.audit(path, gpu="h200").pools) == replicas(plan.pools)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

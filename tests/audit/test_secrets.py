@@ -57,7 +57,7 @@ def test_an_address_loses_its_login_whichever_flag_holds_it(tmp_path, holder):
     out = tmp_path / "t.toml"
     for number, address in enumerate(ADDRESSES):
         # The plan is slow, and every address has been cut before it.
-        traffic = {"rate": 1} if number == 0 else {}
+        traffic = {"rate": 1, "role": "both"} if number == 0 else {}
         said = outputs(holder % address, out=out, **traffic)
         assert "hunter2" not in said + (out.read_text() if out.exists() else ""), address
 

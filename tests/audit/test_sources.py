@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 import planner
+from tests.audit.parsing import pools_in
 
 DEPLOYMENT = """
 apiVersion: apps/v1
@@ -150,10 +151,14 @@ def saved(folder, text, encoding="utf-8"):
 
 @pytest.mark.parametrize(("text", "expected"), SOURCES, ids=range(len(SOURCES)))
 def test_a_source_is_read(tmp_path, text, expected):
-    for own in (text, text.replace("\n", "\r\n")):
-        (pool,) = planner.audit(saved(tmp_path, own, "utf-8-sig"), gpu="h200").pools
-        names = ("engine", "replicas", "tp", "dp", "ep", "pp", "weight_dtype", "kv_dtype")
-        assert " ".join(str(getattr(pool, name)) for name in names) == expected
+    (pool,) = planner.audit(saved(tmp_path, text), gpu="h200").pools
+    names = ("engine", "replicas", "tp", "dp", "ep", "pp", "weight_dtype", "kv_dtype")
+    assert " ".join(str(getattr(pool, name)) for name in names) == expected
+    (unix,), (windows,) = (
+        pools_in(saved(tmp_path, text.replace("\n", ending), "utf-8-sig"), gpu="h200")
+        for ending in ("\n", "\r\n")
+    )
+    assert (windows.deployment, windows.replicas) == (unix.deployment, pool.replicas)
 
 
 def test_a_node_selector_names_the_gpu_and_idle_ones_are_a_finding(tmp_path):
@@ -196,8 +201,8 @@ def test_a_finding_is_worth_what_an_audit_of_the_change_shows():
 )
 def test_secrets_are_neither_printed_nor_saved(cli, tmp_path, text):
     out = tmp_path / "traffic.toml"
-    for source, flag in ((saved(tmp_path, text), "--json"), (text, "")):
-        result = cli(f"audit {shlex.quote(str(source))} --gpu h100 --rate 1 --out {out} {flag}")
+    for source, flags in ((saved(tmp_path, text), "--json --rate 1 --role both"), (text, "")):
+        result = cli(f"audit {shlex.quote(str(source))} --gpu h100 --out {out} {flags}")
         assert result.exit_code in (0, 2)
         assert "hunter2" not in result.output + (out.read_text() if out.exists() else "")
 
@@ -224,8 +229,13 @@ def test_what_cannot_be_read_has_its_cause(tmp_path, text, cause):
         planner.audit(saved(tmp_path, text), gpu="h100")
 
 
+def limits(running):
+    return running.memory_fraction, running.max_length, running.has_graphs, running.host_bytes
+
+
 def test_a_damaged_source_gives_an_answer_or_a_message(tmp_path):
-    draw, answers = random.Random(0), 0
+    draw, answers, audited = random.Random(0), 0, set()
+    options = {"gpu": "h200", "model": "qwen3-8b"}
     pieces = [*"\"'$`{}[]():-=#\\\n 0", "null", "-1", "1e99", "true", "&a", "*a", "999999"]
     for _ in range(150):
         text = draw.choice(SOURCES)[0]
@@ -233,9 +243,13 @@ def test_a_damaged_source_gives_an_answer_or_a_message(tmp_path):
             at = draw.randrange(len(text))
             text = text[:at] + draw.choice(pieces) + text[at + draw.randrange(4) :]
         with contextlib.suppress(planner.InputError):
-            answers += bool(
-                planner.audit(saved(tmp_path, text), gpu="h200", model="qwen3-8b").pools
-            )
+            pools = pools_in(source := saved(tmp_path, text), **options)
+            # Most damage leaves the settings as they were, and those need only one whole audit.
+            reading = repr([(p.deployment, p.replicas, p.idle_gpus, limits(p)) for p in pools])
+            if reading not in audited:
+                assert planner.audit(source, **options).pools
+                audited.add(reading)
+            answers += 1
     assert answers > 30
 
 

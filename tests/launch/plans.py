@@ -4,7 +4,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
-from hypothesis import assume
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import planner
@@ -33,8 +33,8 @@ def _template():
 
 def pool(model, gpu, *, service="chat", replicas=1, prefix_hit=0.0, batch_limit=None, **settings):
     shape, device = catalogue.find_model(model), catalogue.find_gpu(gpu)
-    given = {"weight_dtype": shape.weights.dtype, "batch": 16, "chunk_tokens": 8192} | settings
-    deployment = Deployment(gpu=device.name, **given)
+    chosen = {"weight_dtype": shape.weights.dtype, "batch": 16, "chunk_tokens": 8192} | settings
+    deployment = Deployment(gpu=device.name, **chosen)
     workload = Workload.of_lengths(deployment.role, 4000, 1000)
     changes = dict(deployment) | {
         "model": shape.name,
@@ -66,9 +66,14 @@ def plan_of(*pools, **changes):
     return plan.model_copy(update=own | {"pools": pools, "rentals": ()} | changes)
 
 
+@cache
+def _renting(instance):
+    return planner.plan("qwen3-8b", gpu=instance, engine="vllm", rate=0.1, speed=1)
+
+
 def on_cloud(instance, *pools, count=8):
     """A plan that rents so many of this instance, with its pools on the cloud's copy of the GPU."""
-    rented = planner.plan("qwen3-8b", gpu=instance, engine="vllm", rate=0.1, speed=1)
+    rented = _renting(instance)
     (line,), (gpu,) = rented.rentals, rented.inputs.gpus
     plan = plan_of(*(own.model_copy(update={"cloud": gpu.cloud}) for own in pools))
     inputs = plan.inputs.model_copy(update={"gpus": (gpu,)})
@@ -150,3 +155,16 @@ def plans(draw, engine):
     if draw(pick([False, False, True])):
         own += draw(services(draw(pick(ENGINES)), "code"))
     return plan_of(*own)
+
+
+@cache
+def launches(engine):
+    """The launches of generated plans, made once for every test that checks a rule on them."""
+    made = []
+
+    @given(plans(engine))
+    def collect(plan):
+        made.append(planner.launch(plan))
+
+    collect()
+    return made

@@ -11,11 +11,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import planner
-from tests.launch.plans import ENGINES, plan_of, plans
+from tests.launch.plans import ENGINES, launches, plan_of
 from tests.launch.reading import options
 from tests.launch.test_manifests import composed, main, of_kind, own_build, read, small, split
 
@@ -31,10 +29,12 @@ def given_flag(argv, flag):
 
 
 @on_each_engine
-@settings(max_examples=15)
-@given(data=st.data())
-def test_each_process_listens_on_its_own_nodes_address(engine, data):
-    launch = planner.launch(data.draw(plans(engine)))
+def test_each_process_listens_on_its_own_nodes_address(engine):
+    for launch in launches(engine):
+        check_addresses(launch)
+
+
+def check_addresses(launch):
     assert "0.0.0.0" not in launch.text
     assert "HOST_0" in launch.variables or len(launch.nodes) == 1
     for own in (*launch.commands, *launch.routers):

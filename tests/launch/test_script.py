@@ -8,14 +8,12 @@ import sys
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import planner
 from planner.engines.launching.words import yaml_text
 from planner.features.launch import shell
 from planner.features.launch.script import launch_script
-from tests.launch.plans import ENGINES, plan_of, plans, pool
+from tests.launch.plans import ENGINES, launches, plan_of, pool
 
 BASH = shutil.which("bash")
 pytestmark = pytest.mark.skipif(not BASH or sys.platform == "win32", reason="needs bash")
@@ -87,12 +85,10 @@ def check_node(bash, launch, node):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@settings(max_examples=12)
-@given(data=st.data())
-def test_each_node_starts_exactly_its_own_commands(bash, engine, data):
-    launch = planner.launch(data.draw(plans(engine)))
-    for node in {0, len(launch.nodes) - 1, *(router.node for router in launch.routers)}:
-        check_node(bash, launch, node)
+def test_each_node_starts_exactly_its_own_commands(bash, engine):
+    for launch in launches(engine)[::4]:
+        for node in {0, len(launch.nodes) - 1, *(router.node for router in launch.routers)}:
+            check_node(bash, launch, node)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

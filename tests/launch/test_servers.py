@@ -2,18 +2,17 @@
 
 import json
 from collections import Counter
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import planner
 from planner.physics.cache import cache_line
 from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
 from planner.spec.layers import Dense, GroupedQuery, Latent, Linear, Sliding, SparseLatent
-from tests.launch.plans import ENGINES, plan_of, plans, pool
+from tests.launch.plans import ENGINES, launches, plan_of, pool
 from tests.launch.reading import config, options, read
 
 on_each_engine = pytest.mark.parametrize("engine", ENGINES)
@@ -21,9 +20,10 @@ SETTINGS = ["tp", "dp", "ep", "pp", "batch", "kv_dtype", "overlap", "redundant_e
 SETTINGS += ["draft_tokens", "role"]
 
 
-def servers(plan):
+def servers(launch):
     """The commands of each pool's first and last replica, as their engine reads them."""
-    for command in planner.launch(plan).commands:
+    plan = launch.plan
+    for command in launch.commands:
         own = plan.pools[command.pool]
         if command.replica in (0, own.replicas - 1):
             model, gpu = plan.inputs.model_of(own), plan.inputs.gpu_of(own)
@@ -40,6 +40,11 @@ def servers(plan):
             )
 
 
+@cache
+def generated_servers(engine):
+    return [server for launch in launches(engine) for server in servers(launch)]
+
+
 @pytest.fixture(scope="module")
 def known(shared_data):
     """An engine's flags, by its name."""
@@ -47,9 +52,8 @@ def known(shared_data):
 
 
 @on_each_engine
-@given(data=st.data())
-def test_every_flag_and_value_is_one_that_the_engine_has(known, engine, data):
-    for server in servers(data.draw(plans(engine))):
+def test_every_flag_and_value_is_one_that_the_engine_has(known, engine):
+    for server in generated_servers(engine):
         own = known(server.command.engine)
         assert " ".join(server.command.argv).startswith(own["command"])
         for flag, value in server.options.items():
@@ -65,9 +69,8 @@ def test_every_flag_and_value_is_one_that_the_engine_has(known, engine, data):
 
 
 @on_each_engine
-@given(data=st.data())
-def test_reading_a_command_back_gives_the_plans_layout(engine, data):
-    for server in servers(data.draw(plans(engine))):
+def test_reading_a_command_back_gives_the_plans_layout(engine):
+    for server in generated_servers(engine):
         got, own = server.read, server.pool
         expected = {n: getattr(own, n) for n in SETTINGS}
         if server.command.engine == "trtllm" or "--prefill-max-requests" in server.options:
@@ -88,15 +91,16 @@ def test_reading_a_command_back_gives_the_plans_layout(engine, data):
     ("pp", "batch", "size"), [(1, 37, 37), (2, 37, 19), (4, 64, 16), (2, 1, 1)]
 )
 def test_tensorrt_llms_batch_size_is_that_of_a_microbatch(pp, batch, size):
-    (server,) = servers(plan_of(pool("qwen3-32b", "h100", engine="trtllm", pp=pp, batch=batch)))
+    (server,) = servers(
+        planner.launch(plan_of(pool("qwen3-32b", "h100", engine="trtllm", pp=pp, batch=batch)))
+    )
     assert int(server.options["--max_batch_size"]) == size
     assert config(server.command)["cuda_graph_config.max_batch_size"] == size
 
 
 @on_each_engine
-@given(data=st.data())
-def test_the_memory_fraction_holds_the_batch_in_the_engines_own_meaning(engine, data):
-    for server in servers(data.draw(plans(engine))):
+def test_the_memory_fraction_holds_the_batch_in_the_engines_own_meaning(engine):
+    for server in generated_servers(engine):
         held, load = footprint(server.layouts, server.pool.role), server.pool.workload
         total, weights, f = held.total[0], held.weights[0], server.read.fraction
         other = (held.runtime + held.buffers + held.activations)[0]
@@ -111,9 +115,8 @@ def test_the_memory_fraction_holds_the_batch_in_the_engines_own_meaning(engine, 
 
 
 @on_each_engine
-@given(data=st.data())
-def test_the_engines_rules_hold(engine, data):
-    for server in servers(data.draw(plans(engine))):
+def test_the_engines_rules_hold(engine):
+    for server in generated_servers(engine):
         check_shared_rules(server, server.read)
         RULES[server.command.engine](server, server.read, server.options)
 
@@ -209,10 +212,13 @@ RULES = {"vllm": check_vllm, "sglang": check_sglang, "trtllm": check_trtllm}
 
 
 @on_each_engine
-@given(data=st.data())
-def test_no_gpu_and_no_port_of_a_node_is_taken_twice(engine, data):
-    plan = data.draw(plans(engine))
-    launch, gpus, ports = planner.launch(plan), Counter(), Counter()
+def test_no_gpu_and_no_port_of_a_node_is_taken_twice(engine):
+    for launch in launches(engine):
+        check_gpus_and_ports(launch)
+
+
+def check_gpus_and_ports(launch):
+    plan, gpus, ports = launch.plan, Counter(), Counter()
     for command in launch.commands:
         own, o = plan.pools[command.pool], options(command.argv)
         whole = range(plan.inputs.gpu_of(own).gpus_per_node)
@@ -263,6 +269,6 @@ def test_a_layout_that_has_no_command_is_refused_before_it_is_planned(options, r
 )
 def test_an_all_to_all_across_nodes_has_a_backend_that_takes_it(engine, model, role, expected):
     own = pool(model, "h200", engine=engine, role=role, dp=16, ep=16)
-    server = next(servers(plan_of(own)))
+    server = next(servers(planner.launch(plan_of(own))))
     assert server.options.get("--deepep-mode", server.read.backend) == expected
     RULES[engine](server, server.read, server.options)

@@ -88,7 +88,7 @@ def test_a_plan_for_the_mean_that_holds_the_tail_takes_one_replay():
 
 
 LONG_PROMPTS = {
-    **{"gpu": "h100", "speed": 30, "ttft": "1s", "rate": 100, "percentile": 99},
+    **{"gpu": "h100", "speed": 30, "ttft": "1s", "rate": 20, "percentile": 99},
     **{"input": "p50=2000,p99=26k", "output": "mean=100,sd=100"},
 }
 

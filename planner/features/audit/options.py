@@ -39,14 +39,6 @@ class _Rows(TypedDict, Generic[Number, Text], total=False):
     out: Annotated[Reference | None, Option("FILE", "Write the traffic as a scenario.")]
 
 
-ASKED = (
-    *("speed", "tpot", "ttft", "rate", "users", "input", "output", "prefix_hit", "accepted"),
-    *("max_length", "kv", "role", "price", "prices", "layouts", "headroom", "calibration"),
-    "service",
-)
-"""The options of `plan` that `audit` takes too. They override what is observed."""
-
-
 class AuditOptions(_Rows[Amount | None, str | None], total=False):
     """Each is the command line's option of that name."""
 
@@ -60,8 +52,8 @@ class AuditOptions(_Rows[Amount | None, str | None], total=False):
     prefix_hit: Amount | None
     accepted: Amount | None
     max_length: Amount | None
-    role: str | None
     kv: str | Sequence[str] | None
+    role: str | None
     price: dict[str, Amount] | str | None
     prices: Reference | Sequence[Reference] | None
     layouts: str | None
@@ -69,6 +61,9 @@ class AuditOptions(_Rows[Amount | None, str | None], total=False):
     calibration: Reference | None
     service: str | None
 
+
+ASKED = tuple(name for name in AuditOptions.__annotations__ if name not in _Rows.__annotations__)
+"""The options of `plan` that `audit` takes too. They override what is observed."""
 
 Parsed = _Rows[Never, Never]
 AUDIT = rows(_Rows) | {name: PLAN[name].but(section=None) for name in ASKED}
