@@ -32,13 +32,13 @@ _MOST_FOLDS = {"build": 5, "layout": 5, "model": 10}
 
 @dataclass(frozen=True)
 class Fold:
-    """Leaves out the runs whose key, by `KEYS[kind]`, is among `groups`."""
+    """Leaves out the runs whose key, by `KEYS[grouping]`, is among `groups`."""
 
-    kind: str
+    grouping: str
     groups: Collection[Hashable] = ()
 
     def leaves_out(self, case: Case) -> bool:
-        return KEYS[self.kind](case) in self.groups
+        return KEYS[self.grouping](case) in self.groups
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,8 @@ def kernel_terms(model: Model, gpu: Gpu, tables: KernelTables) -> list[Term]:
         return np.asarray(time)
 
     def attention(layouts: Layouts, c: Trials, x: FloatArray) -> FloatArray:
-        kind = list(model.attentions)[-1]
-        shard = attention_shard(kind, model.hidden, kind.heads / x[0])
+        layer = list(model.attentions)[-1]
+        shard = attention_shard(layer, model.hidden, layer.heads / x[0])
         return Kernels(layouts, c).attention(
             shard, Load(sequences=x[3], context=x[2], positions=x[1])
         )

@@ -48,7 +48,7 @@ def ranges_of(
     seen = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     # Many errors from one type of fold say little more than a few. Without this damping the main
     # source would drown out the others.
-    _, alike = np.unique([seen["kind"], seen["level"]], axis=1, return_inverse=True)
+    _, alike = np.unique([seen["grouping"], seen["level"]], axis=1, return_inverse=True)
     seen["weight"] = seen["weight"] / np.sqrt(np.bincount(alike, seen["weight"]))[alike]
     unknown = [replace(c, gpu=c.gpu.model_copy(update={"vendor": "unknown"})) for c in cases]
     foreign = _left_out(unknown, weights, cuda_only, bare)
@@ -91,7 +91,7 @@ def _left_out(
     is_fair = fair_ttft(cases, predicted["queued"]) & ~in_waves
     columns["ttft"] = np.where(is_fair, columns["ttft"], np.nan)
     columns |= {"weight": weights[rows], "stack": np.array([c.gpu.on_rocm for c in cases], float)}
-    columns["kind"] = np.full(len(cases), list(KEYS).index(fitted.fold.kind))
+    columns["grouping"] = np.full(len(cases), list(KEYS).index(fitted.fold.grouping))
     columns |= {name: np.empty(len(cases)) for name in ("level", *get_args(Cause))}
     for alike, layouts in by_model(cases):
         columns["level"][alike] = known.levels(layouts)

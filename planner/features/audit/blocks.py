@@ -60,11 +60,14 @@ def _load(audit: Audit) -> list[tuple[str, str | None]]:
     if audit.observed:
         how = f"it {listed(strain)}" if strain else "it neither queues nor pre-empts"
         load = "; ".join(filter(None, [load, how]))
-    kind = words.token_kind(audit.lead.workload)
+    input_or_output = words.token_kind(audit.lead.workload)
     return [
         ("serves", full if audit.max_rate else "nothing"),
         ("", held if audit.max_rate and (audit.speed or math.inf) < audit.held_speed else None),
-        ("cost", f"{dollars(cost)} per million {kind} tokens when full" if cost else None),
+        (
+            "cost",
+            f"{dollars(cost)} per million {input_or_output} tokens when full" if cost else None,
+        ),
         ("load", load),
     ]
 

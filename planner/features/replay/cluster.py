@@ -154,7 +154,7 @@ class _Cluster:
     def _arrive(self, request: int, now: float) -> None:
         ledger, phases = self._ledger, self._phases
         ledger.arrival[request], input = now, ledger.input[request]
-        reply = ledger.output[request] * (self._last_role != "prefill")
+        reply = 0 if self._last_role == "prefill" else ledger.output[request]
         if input > phases[0].most_tokens or input + reply > phases[-1].most_tokens:
             self._leave(request, now)
         elif self._last_role == "decode" and len(phases) == 1:
