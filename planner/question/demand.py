@@ -1,4 +1,4 @@
-"""A service's rate and lengths, from its own keys or from its trace."""
+"""A service's rate and lengths, from its options or from its trace."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +30,7 @@ MEANS_OF_TRACE = "Lengths are the means"
 
 class Demand(NamedTuple):
     service: Service
-    """With what its trace gives filled in."""
+    """With the rate and lengths of its trace filled in."""
     workload: Workload
     traffic: Traffic | None
     notes: tuple[str, ...]
@@ -67,7 +67,7 @@ def _of_keys(service: Service, model: Model, role: Role) -> Demand:
 
 
 def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
-    """A demand or a length beside a trace replaces that one figure."""
+    """The trace's rate and lengths, except for any that the service gives itself."""
     chosen, mean_input, mean_output = service["trace_model"], None, None
     if isinstance(log := load_log(path, model=chosen), Totals) and not log.is_counted:
         service, mean_input, mean_output = _counted_by(service)
@@ -78,7 +78,7 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
     is_open = not (service["users"] or service["requests"])
     rate = service["rate"] or whole.rate * scale if is_open else None
     has_lengths = service["input"] or service["output"] or service["context"]
-    # With a rate and lengths of the user's own, nothing is left of the log's bursts.
+    # If the user gives both the rate and lengths, the log's bursts no longer apply.
     peak = _peak(whole) if rate and not (service["rate"] and has_lengths) else 1.0
     if rate and not MIN_RATE <= rate <= MAX_RATE / peak:
         cause = f"{whole.name} comes to {rate:.3g} req/s. Check the unit of its times."
@@ -122,7 +122,8 @@ def _peak(log: Log) -> float:
 
 
 def _counted_by(service: Service) -> tuple[Service, int | None, int | None]:
-    """The mean input or output that counts a log's requests. A plain number is then used up."""
+    """The mean input or output by which a log's token totals are divided into requests, and the
+    service without it. A distribution stays in the service, as it also gives the spread."""
     input, output = service["input"], service["output"]
     if output:
         rest = service if isinstance(output, Distribution) else service | {"output": None}
@@ -137,7 +138,7 @@ def _weighted(log: Log) -> tuple[Trace, FloatArray | None]:
 
 
 def _notes(trace: Log, scale: float, model: Model, role: Role, sets_hit: bool) -> Iterator[str]:
-    faster = f", arriving {scale:.4g} times as fast" * (scale != 1)
+    faster = f", arriving {scale:.4g} times as fast" if scale != 1 else ""
     yield f"{MEANS_OF_TRACE} of the {len(trace):,} requests of {trace.name}{faster}."
     yield from _of_reading(trace)
     requests, counts = _weighted(trace)
@@ -172,7 +173,7 @@ def scale_of(given: float | str | None) -> float:
 
 
 def load_log(path: Reference, *, model: str | None = None, progress: Progress | None = None) -> Log:
-    """Its arrays are shared: a file is read again only if it has changed."""
+    """Read a log, or return the cached one if its file has not changed."""
     from planner.readers.traces import read_log
 
     file = catalogue.find_file(PLAN["trace"].parse("trace", path))
@@ -187,7 +188,7 @@ def load_log(path: Reference, *, model: str | None = None, progress: Progress | 
 
 
 def _state(file: Path, model: str | None) -> tuple[object, ...]:
-    """Empty if the file cannot be read. The reader says why."""
+    """The cache key of a file. Empty if it cannot be read, which the reader then reports."""
     try:
         status = file.stat()
     except OSError:
@@ -196,12 +197,12 @@ def _state(file: Path, model: str | None) -> tuple[object, ...]:
 
 
 def counted(log: Log, input: float | None, output: float | None) -> Log:
-    """A mean length counts the requests of a log that has only tokens."""
+    """The log with a number of requests, derived from a mean length if it has only tokens."""
     return log.counted(input, output) if isinstance(log, Totals) else log
 
 
 def log_of(traffic: Traffic) -> Log:
-    """The log that a plan was made from, at its own speed."""
+    """The log that a plan was made from, before `scale` is applied."""
     log = load_log(traffic.trace or "", model=traffic.trace_model)
     return counted(log, traffic.mean_input, traffic.mean_output)
 
@@ -215,7 +216,7 @@ def load_trace(
     input: float | None = None,
     output: float | None = None,
 ) -> Trace:
-    """The requests to play, arriving `scale` times as fast. Those of totals are made up."""
+    """The requests to replay, `scale` times as fast. For totals they are synthesised."""
     times = scale_of(scale)
     log = counted(load_log(path, model=model, progress=progress), input, output)
     trace = log.played() if isinstance(log, Totals) else log

@@ -1,4 +1,4 @@
-"""How busy a log gets, as the rate of mean requests that would bring as many tokens."""
+"""A log's peak load, as the rate of average-sized requests that brings as many tokens."""
 
 from dataclasses import replace
 
@@ -12,26 +12,26 @@ _MINUTE = 60.0
 
 
 def busiest_rate(log: Trace | Totals) -> float:
-    """In the busiest period of totals, or the busiest minute of single requests."""
+    """Requests a second in the busiest period of totals, or the busiest minute of a trace."""
     if isinstance(log, Trace):
         return busy_rate(log, 100)
     times = np.unique(np.concatenate([log.start, log.end]))
     as_requests = (tokens * (len(log) / tokens.sum()) for tokens in (log.input, log.output))
-    so_far = (replace(log, requests=own).before(times) for own in (log.requests, *as_requests))
-    return max(float((np.diff(own) / np.diff(times)).max()) for own in so_far)
+    so_far = (replace(log, requests=n).before(times) for n in (log.requests, *as_requests))
+    return max(float((np.diff(arrived) / np.diff(times)).max()) for arrived in so_far)
 
 
 def busy_rate(trace: Trace, percentile: float) -> float:
-    """So many of 100 requests arrive in a minute that is no busier. It is at least the mean."""
+    """A percentile of the rate in the minute around each request, and at least the mean rate."""
     if trace.duration <= _MINUTE:
         return trace.rate
     starts = (trace.arrival - _MINUTE / 2).clip(0, trace.duration - _MINUTE)
-    first, last = (np.searchsorted(trace.arrival, own) for own in (starts, starts + _MINUTE))
+    first, last = (np.searchsorted(trace.arrival, edge) for edge in (starts, starts + _MINUTE))
 
     def in_the_minute(tokens: IntArray) -> FloatArray:
         so_far = np.concatenate([[0], np.cumsum(tokens / tokens.mean())])
         return np.asarray(so_far[last] - so_far[first])
 
-    # Either phase may be the one that fills the GPUs.
+    # Either prefill or decode may be the bottleneck.
     load = np.maximum(in_the_minute(trace.input), in_the_minute(trace.output))
     return max(float(np.percentile(load, percentile)) / _MINUTE, trace.rate)

@@ -70,7 +70,7 @@ class Market:
         return f"{cause}, so there is nothing to compare. Give one with --price {names[0]}=2.50."
 
     def offers(self, gpu: Gpu, terms: GpuTerms) -> list[Offer]:
-        """One, which may have no price; or one for each cloud that sells the type."""
+        """An offer per named cloud that sells this GPU; otherwise one, which may have no price."""
         if terms.get("owned") and len(self._clouds.all) > 1:
             cause = "owned GPUs count as part of the cloud that is named, so name only one."
             raise InputError(cause, option="owned")
@@ -107,7 +107,7 @@ class Market:
 
 
 def at_price(offer: Offer, price: float) -> Offer:
-    """At the user's own price for a GPU-hour, in the same sizes."""
+    """The offer at the user's price per GPU-hour, with the same instance sizes."""
     instances = tuple(
         instance.model_copy(update={"usd_per_hour": round(price * instance.gpus, 10)})
         for instance in offer.instances
@@ -131,11 +131,11 @@ def _basis(files: Mapping[str, Path]) -> Basis | None:
 
 
 def _listed_offer(gpu: Gpu, cheapest: Mapping[int | None, Listing], only: int | None) -> Offer:
-    """A price per GPU competes at every size in which the type is sold."""
-    loose, best = cheapest.get(None), {}
+    """The cheapest listing at each instance size. A per-GPU price applies to every size sold."""
+    any_size, best = cheapest.get(None), {}
     for size in [only] if only else gpu.tiling_sizes:
         is_sold = only or size in (gpu.instance_sizes or gpu.tiling_sizes)
-        rivals = (loose if is_sold else None, cheapest.get(size))
+        rivals = (any_size if is_sold else None, cheapest.get(size))
         if any(rivals):
             best[size] = min(filter(None, rivals), key=lambda listing: listing.per_gpu)
     if not best:
@@ -145,7 +145,7 @@ def _listed_offer(gpu: Gpu, cheapest: Mapping[int | None, Listing], only: int | 
     price = min(listing.per_gpu for listing in best.values())
     files = listed(dict.fromkeys(listing.file for listing in best.values()))
     quote = Quote(usd_per_hour=price, source=files)
-    if not (only or gpu.instance_sizes) and all(listing is loose for listing in best.values()):
+    if not (only or gpu.instance_sizes) and all(listing is any_size for listing in best.values()):
         return Offer(gpu=gpu, price=price, quote=quote)
     # A price file states no fabric, but the table of clouds may know the instance.
     node = best.get(gpu.gpus_per_node)

@@ -1,75 +1,138 @@
-"""Delimited text as people and spreadsheets really save it: its rows, and the numbers in cells."""
+"""Delimited text as people and spreadsheets save it: find the header, and let pandas read the rows.
 
-import csv
+pandas takes a quarter of a second to import, so only the functions that read rows import it.
+"""
+
+from __future__ import annotations
+
+import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import islice
-from operator import itemgetter
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from planner.physics.arrays import BoolArray
 from planner.spec.base import key_name
 from planner.spec.errors import InputError, listed, shortened
-from planner.spec.units import SPACE_IN_NUMBER
+from planner.spec.units import MIB
 
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+DELIMITERS = ",;\t|"
 LINES_BEFORE_HEADER = 20
 MAX_COLUMNS = 1000
 MAX_EMPTY_LINES = 1_100_000
-"""In a row. A spreadsheet may export all of its 1,048,576 rows."""
+"""Consecutive ones. A spreadsheet may export all of its 1,048,576 rows."""
 
+_MAX_CELLS = 20_000_000
 _MOST_NAMED = 60
-
-DELIMITERS = ",;\t|"
-_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
-"""A spreadsheet's error, which is no comment."""
-
-_NUMBER = re.compile(
-    r"(?i:us\$|\$|usd)?\s*[+-]?(?P<digits>[\d.,]*\d)(?P<rest>([eE][+-]?\d+)?[^\d.,]*)"
-)
-_EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-# Numbers as they are written with each decimal mark.
-_WRITTEN = {
-    ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?"),
-    ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?"),
-}
+# A spreadsheet's error, such as #N/A or #REF!, is not a comment.
+_COMMENT = re.compile(r"```|(?!#N/A$|#[A-Z/0]+[!?]$)#")
+_CLOSING_QUOTE = '-"'
+"""A line that ends a quoted cell if one is open, and is otherwise a row by itself."""
 
 
 def column_name(title: str) -> str:
     return key_name(title.strip().strip('"'))
 
 
-def too_many_empty(place: str) -> InputError:
-    return InputError(f"starts over {MAX_EMPTY_LINES:,} lines that hold no row.", place=place)
+def check_gap(path: Path, last_row: int, line: int) -> None:
+    """Refuse an endless run of empty lines."""
+    if line - last_row > MAX_EMPTY_LINES:
+        cause = f"starts over {MAX_EMPTY_LINES:,} lines that hold no row."
+        raise InputError(cause, place=f"{path}, line {last_row + 1}")
 
 
 def named_columns(columns: Iterable[str]) -> str:
-    """A file's own text, on its way to a terminal."""
+    """A file's column titles as a list that is safe to print on a terminal."""
     names = [shortened("".join(filter(str.isprintable, c)), 40) for c in dict.fromkeys(columns)]
     return listed([*names[:_MOST_NAMED], "others"] if len(names) > _MOST_NAMED else names)
 
 
 def unread_notes(columns: Collection[str], of: str = "") -> list[str]:
-    """A note that names the columns, if there are any. Any one might change what a row means."""
-    whose = f" of {of}" * bool(of)
+    """A note that names the ignored columns, since any of them might change what a row means."""
+    whose = f" of {of}" if of else ""
     return [f"Columns{whose} that were not read: {named_columns(columns)}."] if columns else []
+
+
+def in_blocks(lines: Iterable[str]) -> Iterator[str]:
+    """Join lines into the blocks that a `Table` takes."""
+    rest = iter(lines)
+    while some := list(islice(rest, 10_000)):
+        yield "\n".join(some) + "\n"
+
+
+def matching(cells: Series, test: Callable[[str], object]) -> BoolArray:
+    """Which cells pass `test`. It is called once for each distinct text."""
+    codes, distinct = cells.factorize()
+    return np.asarray(np.array([bool(test(cell)) for cell in distinct.tolist()], bool)[codes])
+
+
+def split_cells(
+    text: str, delimiter: str, width: int, numeric: Collection[int] = (), mark: str = "."
+) -> DataFrame:
+    """A row of `width` cells for each line, indexed by line from 0. Cells are text, but a
+    `numeric` column that has only plain numbers and empty cells comes as floats.
+
+    Raises ValueError if a row is wider, or a quote is left open.
+    """
+    import pandas as pd
+
+    if (lines := text.count("\n") + 1) * width > _MAX_CELLS:
+        raise ValueError("too many cells")
+    rows = pd.read_csv(
+        # pandas takes the surplus cells of a first row for an index, so ours is empty.
+        io.BytesIO(f"{delimiter * (width - 1)}\n{text}\n".encode(errors="replace")),
+        sep=delimiter,
+        names=range(width),
+        dtype={column: object for column in range(width) if column not in numeric},
+        decimal=mark,
+        keep_default_na=False,
+        na_values={column: [""] for column in numeric},
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+    )[1:]
+    rows.index -= 1
+    if len(rows) < lines:
+        # Quoted cells hold line breaks.
+        breaks = rows.map(lambda cell: str(cell).count("\n")).sum(axis=1).to_numpy()
+        rows.index += breaks.cumsum() - breaks
+    return rows
+
+
+def as_text(cells: Series) -> Series:
+    """A column as stripped text, with "" for a missing value."""
+    import pandas as pd
+
+    values = cells.to_numpy(object)
+    if pd.api.types.infer_dtype(values, skipna=False) != "string":
+        values = map(str, cells.to_numpy(object, na_value=""))
+    return pd.Series(np.fromiter(map(str.strip, values), object), cells.index, object)
 
 
 class Table:
     """The rows under the first line that has the `needed` columns. Titles may stand above it.
 
-    `naming` turns a line's titles into the names of its columns.
+    `blocks` are the file's text in whole lines. `naming` maps a line's titles to column names.
     """
 
     def __init__(
         self,
         path: Path,
-        lines: Iterable[str],
+        blocks: Iterator[str],
         needed: Collection[str],
         naming: Callable[[list[str]], list[str]],
     ) -> None:
-        self.path, self._lines = path, iter(lines)
+        self.path, lines = path, next(blocks, "").split("\n", LINES_BEFORE_HEADER)
+        self.mark: str | None = None
+        """The decimal mark. Once the caller sets it, `frames` gives numbers in place of text."""
         missing, nearest = list(needed), ""
-        for number, line in enumerate(islice(self._lines, LINES_BEFORE_HEADER), start=1):
+        for number, line in enumerate(lines[:LINES_BEFORE_HEADER], start=1):
             for delimiter in DELIMITERS:
                 # A spreadsheet may export all of its columns, however empty.
                 if line.rstrip(delimiter).count(delimiter) >= MAX_COLUMNS:
@@ -85,102 +148,90 @@ class Table:
                     raise InputError(f'has two columns called "{name}".', place=str(path))
                 self.delimiter, self.titles, self.names = delimiter, titles, names
                 self._header_line, self._width = number, line.count(delimiter) + 1
+                self._blocks = chain(["\n".join(lines[number:])], blocks)
                 return
+        columns = "columns" if len(missing) > 1 else "column"
         quoted = listed(f'"{name}"' for name in missing)
-        raise InputError(
-            f"has no column{'s' * (len(missing) > 1)} {quoted}.{nearest}", place=str(path)
-        )
+        raise InputError(f"has no {columns} {quoted}.{nearest}", place=str(path))
+
+    def place(self, line: int, column: str | None = None) -> str:
+        return f"{self.path}, line {line}, {column}" if column else f"{self.path}, line {line}"
 
     def unread(self, columns: Collection[str]) -> list[str]:
-        """The titles of all other columns."""
+        """The titles of the columns that are not among `columns`."""
         titled = zip(self.titles, self.names, strict=True)
         return [title for title, name in titled if title and name not in columns]
 
-    def rows(self, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each row's line number and its filled cells of `columns`, once."""
-        names = [name for name in self.names if name in columns]
-        for *cells, line in self.cells(names):
-            yield line, {n: cell for n, c in zip(names, cells, strict=True) if (cell := c.strip())}
+    def frames(
+        self, columns: Collection[str], numeric: Collection[str] = ()
+    ) -> Iterator[DataFrame]:
+        """These columns, a block at a time, indexed by line number. Empty rows, comments and
+        repeats of the header are dropped."""
+        wanted = {column: name for column, name in enumerate(self.names) if name in columns}
+        numbers = [column for column, name in wanted.items() if name in numeric]
+        last_row = self._header_line
+        for rows, next_line in self._rows(numbers):
+            frame = rows[list(wanted)].apply(lambda c: c if c.dtype.kind == "f" else as_text(c))
+            if len(frame := frame[~self._is_filler(frame)]):
+                last_row = frame.index[-1]
+                yield frame.rename(columns=wanted)
+            check_gap(self.path, last_row, next_line)
 
-    def cells(self, names: list[str]) -> Iterator[tuple[Any, ...]]:
-        """Each row's cells of these columns, unstripped, and then its line number. Empty rows,
-        comments and repeats of the header are passed over."""
-        wanted = [self.names.index(name) for name in names]
-        pick, named, start = itemgetter(*wanted, -1), len(self.names), self._header_line
-        # A quoted cell keeps its line breaks.
-        ended = (line + "\n" for line in self._lines)
-        reader = csv.reader(ended, delimiter=self.delimiter, skipinitialspace=True)
-        first, filled = wanted[0], start
+    def _rows(self, numeric: list[int]) -> Iterator[tuple[DataFrame, int]]:
+        """Each block's rows without comments, and the number of the line that follows them."""
+        line, unfinished = self._header_line + 1, ""
+        for block in self._blocks:
+            text = (unfinished + block).lstrip("\n")
+            line += len(unfinished) + len(block) - len(text)
+            has_quotes, unfinished = '"' in text, ""
+            # A block may end inside a quoted cell. That row is then read with the next block.
+            ending = f"\n{_CLOSING_QUOTE}" if has_quotes else ""
+            rows = self._split(text.rstrip("\n") + ending, line, numeric if self.mark else [])
+            if has_quotes:
+                unfinished = "\n".join(text.split("\n")[rows.index[-1] :])
+                rows = rows[:-1]
+            rows.index += line
+            line += text.count("\n") - unfinished.count("\n")
+            if "#" in text or "```" in text:
+                rows = rows[~matching(as_text(rows[0]), _COMMENT.match)]
+            self._refuse_surplus(rows)
+            yield rows, line
+            if len(unfinished) > MIB:
+                break
+        if unfinished.strip():
+            raise InputError("has a quote that is never closed.", place=self.place(line))
+
+    def _split(self, text: str, line: int, numeric: list[int]) -> DataFrame:
+        width = min(self._width, MAX_COLUMNS)
         try:
-            for row in reader:
-                line = start + reader.line_num
-                if line - filled > MAX_EMPTY_LINES:
-                    raise too_many_empty(self.place(filled + 1))
-                is_usual = (
-                    len(row) == named and row[first][:1].isdigit() and "#" != row[0][:1] != "`"
-                )
-                if is_usual or self._is_row(row, wanted, line):
-                    yield pick([*row, filled := line])
-        except csv.Error as error:
-            raise InputError(f"{error}.", place=self.place(start + reader.line_num)) from None
+            return split_cells(text, self.delimiter, width, numeric, self.mark or ".")
+        except (ValueError, OverflowError):
+            # A row may be wider than the header for no worse reason than a comment or empty cells.
+            lines = [row.rstrip(self.delimiter) for row in text.split("\n")]
+        widths = [row.count(self.delimiter) + 1 for row in lines]
+        try:
+            wider = max(width, min(max(widths), MAX_COLUMNS))
+            return split_cells("\n".join(lines), self.delimiter, wider)
+        except ValueError:
+            odd = int(np.argmax(widths) if max(widths) > self._width else np.argmin(widths))
+            raise self._wrong_width(line + odd, widths[odd]) from None
 
-    def _is_row(self, row: list[str], wanted: list[int], line: int) -> bool:
-        """It also fills out a short row."""
-        if not row or (row[0].startswith(("#", "```")) and not _ERROR.fullmatch(row[0])):
-            return False
-        if any(cell.strip() for cell in row[self._width :]):
-            cause = f"has {len(row)} cells, and the header has {self._width}."
-            raise InputError(cause, place=self.place(line))
-        row += [""] * (len(self.names) - len(row))
-        # Files that were joined repeat their header.
-        return any(
-            cell[0].isdigit() or column_name(cell.lstrip("\ufeff")) != self.titles[i]
-            for i in wanted
-            if (cell := row[i].strip())
-        )
+    def _refuse_surplus(self, rows: DataFrame) -> None:
+        for column in rows.columns[self._width :][::-1]:
+            for line in rows.index[as_text(rows[column]) != ""]:
+                raise self._wrong_width(line, column + 1)
 
-    def place(self, line: int) -> str:
-        return f"{self.path}, line {line}"
+    def _wrong_width(self, line: int, cells: int) -> InputError:
+        cause = f"has {cells:,} cells, and the header has {self._width}."
+        return InputError(cause, place=self.place(line))
 
-
-def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """1.850 and 1,850 can be read both ways, so the other numbers decide, if they agree."""
-    matches = (_NUMBER.fullmatch(SPACE_IN_NUMBER.sub("", cell)) for cell in cells)
-    numbers = {match["digits"] for match in matches if match}
-    readings = ([m for m, form in _WRITTEN.items() if form.fullmatch(n)] for n in numbers)
-    marks = {reading[0] for reading in readings if len(reading) == 1}
-    if not marks and delimiter == ",":
-        return "."
-    return marks.pop() if len(marks) == 1 else None
-
-
-def plain(cell: str, mark: str | None, place: str) -> str:
-    """The cell with a point for its decimal mark, if it is a number."""
-    cell = SPACE_IN_NUMBER.sub("", cell)
-    if not (number := _NUMBER.fullmatch(cell)):
-        return cell
-    digits, rest = number["digits"], number["rest"]
-    if mark is None and _EITHER_WAY.fullmatch(digits):
-        raise InputError(
-            f'"{cell}" may have a decimal or a thousands mark, and the other numbers do not settle '
-            f"which. Write {re.sub('[.,]', '', digits)}{rest} or {digits}0{rest}.",
-            place=place,
-        )
-    if mark == "," and _WRITTEN[mark].fullmatch(digits):
-        return cell.replace(".", "").replace(",", ".")
-    return cell
-
-
-def number_in(cell: str, mark: str | None, place: str) -> float | None:
-    """None if the cell is no number."""
-    text = plain(cell, mark, place)
-    try:
-        return float(text.replace(",", "") if _WRITTEN["."].fullmatch(text) else text)
-    except ValueError:
-        return None
-
-
-def mark_beside(counts: Iterable[str]) -> str | None:
-    """The decimal mark that whole numbers imply: in a count, 1.850 has a thousands mark."""
-    marks = {c[-4] for c in counts if _EITHER_WAY.fullmatch(c) and not c.endswith("000")}
-    return {".": ",", ",": "."}[marks.pop()] if len(marks) == 1 else None
+    def _is_filler(self, frame: DataFrame) -> BoolArray:
+        """Rows in which each cell is empty or its column's title, as where files were joined."""
+        is_filler = np.array(frame.select_dtypes(float).isna().all(axis=1), bool)
+        for column in frame.select_dtypes(exclude=float):
+            is_filler[is_filler] = [
+                not cell[:1].isdigit()
+                and column_name(cell.lstrip("\ufeff")) in ("", self.titles[column])
+                for cell in frame[column][is_filler].tolist()
+            ]
+        return is_filler

@@ -1,17 +1,18 @@
 """Small CSV tables, with a validated record for each row."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 from types import NoneType
 from typing import TypeVar, get_args
 
-from planner.readers.delimited import Table, decimal_mark, mark_beside, plain
+from planner.readers.decimals import decimal_mark, mark_of_counts, with_point
+from planner.readers.delimited import Table, in_blocks
 from planner.spec.base import Spec
 from planner.spec.errors import InputError, unknown
-from planner.spec.files import from_file, read_lines
+from planner.spec.files import from_file, read_blocks
 from planner.spec.units import in_unit_of
 
 S = TypeVar("S", bound=Spec)
@@ -37,22 +38,26 @@ def read_rows(
     unread: list[str] | None = None,
     lines: Iterable[str] | None = None,
 ) -> list[S]:
-    """One record for each row. Columns match fields by name, and others are added to `unread`;
-    with `exact`, one that looks like a misspelt field is an error. A kind's `COLUMN_ALIASES` gives
-    other names of its fields. `lines` are the file's, if it has been read: a pipe is read once."""
+    """One record of `kind` for each row. A column matches a field by name or `COLUMN_ALIASES`.
+
+    The titles of other columns are appended to `unread`; with `exact`, one that looks like a
+    misspelt field is an error. Pass `lines` if the file has been read: a pipe can be read once.
+    """
     defaults, fields = defaults or {}, kind.model_fields
-    source = _table(path, read_lines(path) if lines is None else lines, kind, defaults)
+    source = _table(path, read_blocks(path) if lines is None else in_blocks(lines), kind, defaults)
     if unread is not None:
         unread += source.unread(fields)
     for name in source.names if exact else ():
         if name not in fields and _is_misspelt(name, fields):
             raise InputError(unknown("column", name, fields), place=str(path))
-    table = dict(islice(source.rows(fields), MAX_ROWS + 1))
+    table = dict(islice(_filled_cells(source, fields), MAX_ROWS + 1))
     if len(table) > MAX_ROWS:
         raise InputError(f"has more than {MAX_ROWS:,} rows.", place=str(path))
     mark = decimal_mark((c for cells in table.values() for c in cells.values()), source.delimiter)
     counts = [name for name, field in fields.items() if field.annotation is int]
-    mark = mark or mark_beside(cells.get(name, "") for cells in table.values() for name in counts)
+    mark = mark or mark_of_counts(
+        cells.get(name, "") for cells in table.values() for name in counts
+    )
     # A column may be needed though its cells may be empty.
     needed = [
         name
@@ -66,7 +71,7 @@ def read_rows(
             if fields[name].annotation is bool:
                 values[name] = _BOOLEANS.get(cell.casefold(), cell)
             else:
-                values[name] = in_unit_of(name, plain(cell, mark, f"{place}, {name}"))
+                values[name] = in_unit_of(name, with_point(cell, mark, f"{place}, {name}"))
         for name in (name for name in needed if name not in values):
             raise InputError("is empty.", place=f"{place}, {name}")
         rows.append(from_file(kind, values, place))
@@ -75,19 +80,25 @@ def read_rows(
     return rows
 
 
+def _filled_cells(table: Table, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    for frame in table.frames(columns):
+        for line, row in frame.to_dict("index").items():
+            yield line, {name: cell for name, cell in row.items() if cell}
+
+
 def _is_misspelt(name: str, fields: Collection[str]) -> bool:
     """`p99_ttft_ms` is close to `ttft_ms`, but is another figure."""
     return not _STATISTIC.search(name) and bool(get_close_matches(name, fields, cutoff=0.75))
 
 
-def _table(path: Path, lines: Iterable[str], kind: type[Spec], defaults: Collection[str]) -> Table:
+def _table(path: Path, blocks: Iterator[str], kind: type[Spec], defaults: Collection[str]) -> Table:
     aliases: Mapping[str, str] = getattr(kind, "COLUMN_ALIASES", {})
     needed = [
         n for n, field in kind.model_fields.items() if field.is_required() and n not in defaults
     ]
 
     def name_of(title: str) -> str:
-        """A unit in brackets must be the field's own: "TPOT (ms)" is `tpot_ms`."""
+        """A unit in brackets must be the field's unit: "TPOT (ms)" is `tpot_ms`."""
         if parts := _WITH_UNIT.fullmatch(title):
             stem, unit = parts.groups()
             if f"{stem}_{unit}" in kind.model_fields:
@@ -96,4 +107,4 @@ def _table(path: Path, lines: Iterable[str], kind: type[Spec], defaults: Collect
                 return stem
         return aliases.get(title, title)
 
-    return Table(path, lines, needed, lambda titles: list(map(name_of, titles)))
+    return Table(path, blocks, needed, lambda titles: list(map(name_of, titles)))

@@ -1,6 +1,5 @@
 """Reading files, and turning what is wrong in them into one clear message."""
 
-import codecs
 import gzip
 import io
 import os
@@ -28,12 +27,9 @@ MAX_FILE_BYTES = 4 * MIB
 MAX_TOML_BYTES = MIB
 MAX_LINE_CHARACTERS = 16 * MIB
 MAX_EXPANSION = 250
-"""Times its own size that a gzipped file may unpack to, past `MAX_FILE_BYTES`."""
+"""The highest compression ratio of a gzipped file that unpacks to over `MAX_FILE_BYTES`."""
 SECONDS_FOR_WRITER = 2.0
-
-# Any bytes are Latin-1, so the library never goes on to guess.
-_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
-_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+"""How long to wait for a named pipe to be written to."""
 
 S = TypeVar("S", bound=Spec)
 T = TypeVar("T")
@@ -83,40 +79,39 @@ def read_text(path: Path, *, limit: int = MAX_FILE_BYTES) -> str:
     return _parsed(path, limit, str)
 
 
-def read_lines(
+def read_blocks(
     path: Path, *, limit: int = MAX_FILE_BYTES, progress: Progress | None = None
 ) -> Iterator[str]:
-    """The lines of `read_text` without their ends, with little of the file in memory."""
-    rest, count = "", 0
-    for piece in _pieces(path, limit, progress):
-        first, *others = piece.split("\n")
-        if len(rest) + len(first) > MAX_LINE_CHARACTERS:
+    """The text in whole lines, about a MiB at a time, so that a long log is never all in memory."""
+    line = 1
+    for block in _pieces(path, limit, progress):
+        line += block.count("\n")
+        if len(unended := block.rpartition("\n")[2]) >= MAX_LINE_CHARACTERS:
             cause = f"is longer than {MAX_LINE_CHARACTERS // MIB} MiB."
-            raise InputError(cause, place=f"{path}, line {count + 1}")
-        *lines, rest = rest + first, *others
-        count += len(lines)
-        yield from lines
-    if rest:
-        yield rest
+            raise InputError(cause, place=f"{path}, line {line}")
+        yield f"{block}\n" if unended else block
 
 
-def _decoded(raw: io.BufferedIOBase) -> Iterator[str]:
-    """About a MiB at a time. A byte-order mark decides, or else the first encoding that fits."""
-    from bs4 import UnicodeDammit  # Slow to import, and the shipped files do without it.
+def read_lines(path: Path, *, limit: int = MAX_FILE_BYTES) -> Iterator[str]:
+    """The lines of `read_blocks`, without their ends."""
+    for block in read_blocks(path, limit=limit):
+        yield from block[:-1].split("\n")
 
-    encodings, newlines = _ENCODINGS, io.IncrementalNewlineDecoder(None, translate=True)
-    while (block := bytearray(raw.read(MIB))) not in _EMPTY:
-        # No character of any of them is cut after two ASCII bytes.
-        while not block[-2:].isascii() and len(block) < 2 * MIB and (pair := raw.read(2)):
-            block += pair
-        text = UnicodeDammit(bytes(block), user_encodings=encodings)
-        encodings = [str(text.original_encoding), *_ENCODINGS]
-        yield newlines.decode(text.unicode_markup or "")
-    yield newlines.decode("", final=True)
+
+def _as_text(raw: io.BufferedIOBase) -> io.TextIOWrapper:
+    """ftfy names the encoding from the first `MAX_FILE_BYTES`, which is all of most files."""
+    from ftfy import guess_bytes  # Slow to import, and the shipped files do without it.
+
+    buffered = io.BufferedReader(raw, MAX_FILE_BYTES)
+    head = buffered.peek()
+    if len(head) == MAX_FILE_BYTES and (end := head.rfind(b"\n")) > 0:
+        # A line's end at an even offset cuts no character in two, in UTF-8 or UTF-16.
+        head = head[: end + end % 2]
+    return io.TextIOWrapper(buffered, guess_bytes(head)[1], errors="replace")
 
 
 def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
-    """`limit` holds for a gzipped file both as it is and unpacked."""
+    """The text, a MiB at a time. `limit` holds for a gzipped file both packed and unpacked."""
     too_large = f"is larger than {limit // MIB:,} MiB."
     try:
         with _opened(path) as file:
@@ -125,7 +120,8 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
             if status.st_size > limit:
                 raise InputError(too_large, place=str(path))
             raw = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            for piece in _decoded(raw):
+            text = _as_text(raw)
+            while piece := text.read(MIB) + text.readline(MAX_LINE_CHARACTERS):
                 if (length := length + len(piece)) > limit:
                     raise InputError(too_large, place=str(path))
                 if status.st_size and length > max(MAX_FILE_BYTES, MAX_EXPANSION * file.tell()):
@@ -135,7 +131,9 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
                     raise InputError("is not a text file. Save it as UTF-8.", place=str(path))
                 if progress and status.st_size:
                     progress(file.tell(), status.st_size)
-                yield piece
+                yield piece.removeprefix("\ufeff") if length == len(piece) else piece
+    except UnicodeError:
+        raise InputError("is cut off or damaged. Save it as UTF-8.", place=str(path)) from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError("is a damaged or incomplete gzip file.", place=str(path)) from None
     except OSError as error:
@@ -175,29 +173,28 @@ def writable(name: str | os.PathLike[str], option: str) -> Path:
 
 
 def refuse_input(path: Path) -> None:
-    """No output replaces a file that has been read, under any of its names."""
+    """Refuse an output path that names a file which this process has read."""
     if was_read(path):
         raise InputError("is one of the question's own files. Name another.", place=str(path))
 
 
 def write_text(path: Path, text: str, *, revises: bool = False) -> None:
-    """Write a file whole or not at all. Only a caller that has checked what the file holds, and
-    `revises` it, may replace one that has been read."""
+    """Write a file atomically. Only with `revises` may it replace a file that has been read."""
     if not revises:
         refuse_input(path)
-    # A draft is renamed over the path, which would replace a device or a pipe.
+    # A temporary file is renamed over the path, which would replace a device or a pipe.
     if os.path.exists(path) and not path.is_file() and not path.is_dir():  # noqa: PTH110
         raise InputError("cannot be written: it is not a regular file.", place=str(path))
-    # Each write has its own, as threads may write to one path at once.
-    draft = path.parent / f".planner-{uuid4().hex}.tmp"
+    # The name is unique because threads may write to one path at once.
+    temporary = path.parent / f".planner-{uuid4().hex}.tmp"
     try:
-        draft.write_text(text, encoding="utf-8", newline="")
-        draft.replace(path)
+        temporary.write_text(text, encoding="utf-8", newline="")
+        temporary.replace(path)
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}.", place=str(path)) from None
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def write_toml(
@@ -212,7 +209,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_shipped(path: Path) -> dict[str, Any]:
-    """A TOML file of the package's own, which needs neither decoding nor limits."""
+    """A TOML file that ships with the package, and so needs neither decoding nor limits."""
     return tomllib.loads(path.read_text(encoding="utf-8"))
 
 

@@ -13,6 +13,7 @@ from planner.spec.errors import InputError, shortened
 MAX_DEPTH = 32
 MAX_TOML_VALUES = 100_000
 MAX_JSON_VALUES = 500_000
+NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 _TOO_DEEP = f"is nested too deeply. The most is {MAX_DEPTH} levels."
 # tomllib's time and memory grow with the square of a dotted key's length.
@@ -23,7 +24,7 @@ _FENCE = re.compile(r"\A\s*+```\w*+[ \t]*+$|^```\s*+\Z", re.MULTILINE)
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """The outermost keys come in their plain spelling, so that they tell what a file is."""
+    """Top-level keys are normalised by `key_name`, so that callers can tell the kind of file."""
     text = _unpasted(text)
     if _LONG_KEY.search(text):
         raise InputError(_TOO_DEEP)
@@ -57,15 +58,23 @@ def parse_json(text: str) -> Any:
     return content
 
 
+def json_values(text: str) -> Iterator[Any]:
+    """JSON values that were written one after another. Raises as `json.loads` does."""
+    decoder, end = json.JSONDecoder(), 0
+    while start := NOT_SPACE.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        yield value
+
+
 def why_unreadable(error: Exception) -> str:
-    """For a parser's failure on text whose syntax may well be right."""
+    """The cause, when a parser runs out of memory, depth or digits on text that may be valid."""
     if isinstance(error, MemoryError):
         return "holds more values than there is memory for."
     return _TOO_DEEP if isinstance(error, RecursionError) else "has a number with too many digits."
 
 
 def _unpasted(text: str) -> str:
-    """Text from a web page often has no-break spaces, or a Markdown fence around it."""
+    """Remove what pasting from a web page adds: no-break spaces and a Markdown fence."""
     plain = text.replace("\N{NO-BREAK SPACE}", " ")
     return _FENCE.sub(lambda fence: "\n" * fence[0].count("\n"), plain) if "```" in text else plain
 

@@ -18,7 +18,7 @@ from planner.spec.units import MAX_TOKENS, MeanLength, loaded, number, whole
 
 _NORMAL = NormalDist()
 _RAREST = _NORMAL.inv_cdf(0.999)
-"""Where min and max lie, and the longest request that a plan has room for."""
+"""The z-score of p99.9. It places `min` and `max`, and the longest request to plan for."""
 _EXAMPLE = "p50=800,p99=7k or mean=1000,sd=600"
 
 
@@ -150,9 +150,9 @@ class Traffic(Spec):
     """The one model of the log whose rows count."""
     mean_input: units.Length | None = None
     mean_output: units.Length | None = None
-    """One of them counts the requests of a log that has only tokens."""
+    """For a log with token totals only: the mean length that gives its number of requests."""
     scale: Scale = 1.0
     peak: Annotated[float, loaded(1, 1e12)] = 1.0
-    """The rate that is planned for, that of the log's busiest period, over the mean rate."""
+    """The rate in the log's busiest period, which is planned for, divided by its mean rate."""
     input: Distribution | None = None
     output: Distribution | None = None

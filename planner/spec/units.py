@@ -54,7 +54,7 @@ def _split(value: object, example: str) -> tuple[float, str]:
     is_plain = isinstance(value, Real | str) and not isinstance(value, bool)
     match = _QUANTITY.fullmatch(text) if is_plain else None
     if match is None or not math.isfinite(number := float(re.sub("[,_]", "", match["number"]))):
-        hint = " The decimal mark is a point." * bool(is_plain and re.search(r"\d,\d", text))
+        hint = " The decimal mark is a point." if is_plain and re.search(r"\d,\d", text) else ""
         raise ValueError(f'"{shortened(value)}" is not a number such as {example}.{hint}')
     return number, match["unit"]
 
@@ -69,6 +69,7 @@ def _quantity(value: object, units: Mapping[str, float], example: str) -> float:
 
 
 def within(number: float, least: float, most: float, given: object, unit: str = "") -> float:
+    """`number` if it is within bounds, or else a ValueError that quotes `given`."""
     if least <= number <= most:
         return number
     given = shortened(given)
@@ -121,7 +122,7 @@ def whole_or_auto(most: int) -> BeforeValidator:
 
 
 def percentile() -> BeforeValidator:
-    """Of 100, as 99, "p99" or "99%"."""
+    """A percentile from 1 to 100, written as 99, "p99" or "99%"."""
 
     def parse(value: object) -> float:
         bare = value.strip().lower().removeprefix("p") if isinstance(value, str) else value
@@ -154,10 +155,10 @@ def in_unit_of(name: str, cell: str) -> str:
     """A cell such as "9.6 ms" or "1.2 s" as a bare number in the unit that `name` ends with.
     Any other cell is as it was."""
     match = _QUANTITY.fullmatch(cell.lower()) if len(cell) <= _LONGEST_QUANTITY else None
-    own = next((own for own in _COLUMN_UNITS if f"_{name}".endswith(f"_{own}")), None)
-    if not (match and own and match["unit"] in (units := _COLUMN_UNITS[own])):
+    unit = next((unit for unit in _COLUMN_UNITS if f"_{name}".endswith(f"_{unit}")), None)
+    if not (match and unit and match["unit"] in (units := _COLUMN_UNITS[unit])):
         return cell
-    return f"{float(re.sub('[,_]', '', match['number'])) * units[match['unit']] / units[own]:.15g}"
+    return f"{_quantity(cell, units, '') / units[unit]:.15g}"
 
 
 def time_text(seconds: float) -> str:
@@ -167,7 +168,7 @@ def time_text(seconds: float) -> str:
 
 
 def typed_time(seconds: float) -> str:
-    """As an option takes it, with nothing rounded away."""
+    """A time as it would be typed in an option, such as "90min", without rounding."""
     for name in ("h", "min"):
         count = seconds / _DURATIONS[name]
         if count >= 1 and math.isclose(count, round(count, 2), rel_tol=1e-12):
@@ -188,7 +189,7 @@ def period() -> BeforeValidator:
 
 
 def or_zero(parser: BeforeValidator) -> BeforeValidator:
-    """Also 0, in any unit, which is none."""
+    """Let `parser` also accept 0, with any unit or none."""
     return BeforeValidator(
         lambda v: 0.0 if re.fullmatch(r"0(\.0*)? ?[a-zA-Z]*", str(v)) else parser.func(v)  # type: ignore[call-arg]
     )
@@ -233,10 +234,12 @@ Share = Annotated[float, share(0.001, 1)]
 
 
 FROM_FILE = "from a file"
-"""The context of a validation of what was read, as against what was computed."""
+"""The pydantic context that marks values as read from a file, rather than computed."""
 
 
 def loaded(least: float, most: float) -> AfterValidator:
+    """Bounds that are checked only for a value read from a file, such as a saved plan."""
+
     def check(value: float, info: ValidationInfo) -> float:
         return within(value, least, most, value) if info.context == FROM_FILE else value
 

@@ -85,6 +85,6 @@ def test_a_damaged_list_gives_sound_prices_or_is_named(read):
         except InputError as error:
             assert "list.json" in error.place
         else:
-            assert all(0 <= own <= 1e6 for own in (price.input, price.output, price.cached or 0))
+            assert all(0 <= usd <= 1e6 for usd in (price.input, price.output, price.cached or 0))
             answers += 1
     assert answers > 30

@@ -153,11 +153,13 @@ def test_only_the_busiest_stretch_of_long_totals_is_played(usage, monkeypatch, c
 )
 def test_pages_are_joined_and_missing_ones_are_named(tmp_path, indent, marks, warning):
     buckets = openai_buckets(60, [30, 30])
-    pages = [page([bucket], indent, **own) for bucket, own in zip(buckets, marks, strict=False)]
+    pages = [page([bucket], indent, **mark) for bucket, mark in zip(buckets, marks, strict=False)]
     (path := tmp_path / "usage.json").write_text("".join(pages))
     facts = planner.show(path)
     assert facts.requests == 30 * len(pages)
-    assert [warning in own for own in facts.warnings if "page" in own] == [True] * bool(warning)
+    assert [warning in note for note in facts.warnings if "page" in note] == (
+        [True] if warning else []
+    )
 
 
 PIECES = [*'09,.:-"{}[]\n', "null", "1e999", "9" * 15, "[]", "{}", "true", '"results":[[]],']

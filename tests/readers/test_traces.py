@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import planner
 from planner.question.demand import load_trace
 from planner.readers import traces
-from planner.readers.traces import read_log
+from planner.readers.traces import objects, read_log
 from planner.spec import files
 from planner.spec.errors import InputError
 
@@ -89,6 +89,8 @@ VARIANTS = {
     "names": "Time (ms),Prompt Tokens,completionTokens\n0,1200,30\n1500,800,2500\n64000,15,7\n",
     "a latency beside the time": "time,timestamp,isl,osl\n9,0,1200,30\n3,1.5,800,2500\n4,64,15,7\n",
     "units": "time,in,out\nms,-,-\n0,1200,30\n1500,800,2500\n64000,15,7\n",
+    "comments": CLEAN.replace("64,", "# a, b, c, d, e\n64,").replace(",7", ",7,,,"),
+    "full-width digits": CLEAN.replace("15", "\uff11\uff15"),
     "fenced": f"```csv\n{CLEAN}```\n",
     "date apart": "Date,Time,in,out\n"
     "2024-05-01,23:59:00,1200,30\n2024-05-01,23:59:01.5,800,2500\n2024-05-02,00:00:04,15,7\n",
@@ -124,6 +126,9 @@ def test_a_variant_gives_the_clean_files_requests(read, name):
         ("Jan 31, 2024 @ 23:59:00.000", "Feb 1, 2024 @ 00:00:30.000"),
         ("2024-01-31_23:59:00", "2024-01-31-24:00:30"),
         ("2024-01-31 23:59:00 GMT+1", "2024-01-31 18:00:30 EST"),
+        ("2024-01-31 23:59:00 +0100 CET", "2024-02-01 00:00:30 +0100 CET"),
+        ("2024-01-31 23:59:00:000", "2024-02-01 00:00:30:000"),
+        ("Feb 29 23:59:00", "Mar  1 00:00:30"),
         (1706745540, 1706745630),
         (1706745540_000, 1706745630_000),
         (1706745540_000_000_000, 1706745630_000_000_000),
@@ -186,6 +191,10 @@ def test_a_last_line_that_is_still_being_written_is_skipped(read):
         (CLEAN + "70,5,-1\n", "line 5, output: .* whole number"),
         (CLEAN + "70,5,2.5\n", "line 5, output: .* whole number"),
         (CLEAN + "inf,5,5\n", "line 5, time"),
+        (CLEAN + '70,5,"5\n80,5,5\n', "line 5: has a quote that is never closed"),
+        (CLEAN + "70,1,200,,5\n", "line 5: has 5 cells, and the header has 3"),
+        ('t,in,out,note\n0,5,5,"a\n\nb"\n\n1,x,5,\n', 'line 6, in: "x" is not a number'),
+        (timed("2024-02-01 10:00", "today"), 'line 3: "today" is not a time'),
         (CLEAN + "#REF!,5,5\n", "line 5, time"),
         (VARIANTS["json"] + '{"t": 70,}', "line 4: is not a JSON object"),
         ("time,input\n0,5\n", 'no column "output"'),
@@ -205,13 +214,17 @@ def test_what_is_ambiguous_or_wrong_is_refused_with_its_place(read, content, mes
     [
         (traces, "MAX_ROWS", 200, "more than 200 rows"),
         (traces, "MAX_BYTES", 1000, "larger than"),
-        (files, "MAX_LINE_CHARACTERS", 10, "line 1: is longer than"),
     ],
 )
 def test_limits_hold_for_what_a_gzip_unpacks_to(read, monkeypatch, module, limit, most, message):
     monkeypatch.setattr(module, limit, most)
     with pytest.raises(InputError, match=message):
         read(gzip.compress((CLEAN + "70,5,5\n" * 1000).encode()))
+
+
+def test_a_line_that_never_ends_is_refused(read):
+    with pytest.raises(InputError, match="line 5: is longer than 16 MiB"):
+        read(CLEAN + "7" * 18 * 2**20)
 
 
 def test_a_file_far_over_the_limit_is_refused_before_its_rows_are_read(read, monkeypatch):
@@ -227,7 +240,7 @@ def test_short_rows_at_the_start_do_not_make_a_file_too_long(read, monkeypatch):
 
 
 def test_keys_and_spellings_may_change_between_batches(read, monkeypatch):
-    monkeypatch.setattr(traces, "_BATCH", 1)
+    monkeypatch.setattr(objects, "_BATCH", 1)
     first = {"time": "2024-01-31T23:59:00+01:00", "in": 90, "out": 1}
     trace = read(lines(first, first | {"time": "31 Jan 2024 23:00 GMT", "cached_tokens": 64}))
     assert (list(trace.arrival), list(trace.cached), trace.starts_at) == ([0, 60], [0, 64], 86340)
@@ -238,6 +251,38 @@ def test_a_file_of_many_batches_and_pieces_loses_no_row(read):
         "time,input,output\r\n" + "".join(f"{t},100,{t % 7 + 1}\r\n" for t in range(98_000))
     )
     assert (len(trace), trace.output.sum()) == (98_000, 14_000 * 28)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """After the first block pandas converts the numbers itself."""
+    monkeypatch.setattr(files, "MIB", 30)
+
+
+@pytest.mark.parametrize("name", ["decimal commas", "thousands", "joined", "comments", "titles"])
+def test_a_variant_reads_the_same_in_many_blocks(read, small_blocks, name):
+    assert requests(read(VARIANTS[name])) == REQUESTS
+
+
+def test_a_quoted_cell_may_span_blocks(read, small_blocks):
+    prompt = '"' + '# Say ""hi"",\n\n' * 20 + '"'
+    text = "t,in,out,prompt\n" + "".join(f"{t},{i},{o},{prompt}\n" for t, i, o in REQUESTS)
+    assert requests(read(text)) == REQUESTS
+    with pytest.raises(InputError, match=r'line 125, out: "2.5" is not a whole number'):
+        read(text + "70,5,2.5,\n")
+
+
+def test_a_late_date_settles_the_order_of_day_and_month(read, small_blocks):
+    trace = read(timed(*(f"{day:02}/02/2024 10:00:01" for day in range(1, 14))))
+    assert list(trace.arrival) == [86400 * day for day in range(13)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_character_at_the_end_of_the_encodings_sample_is_whole(read, monkeypatch, encoding):
+    text = "t,model,in,out\n" + "".join(f"{t},é🙂,1\u00a0200,5\n" for t in range(20))
+    for size in range(90, 130):
+        monkeypatch.setattr(files, "MAX_FILE_BYTES", size)
+        assert read(text.encode(encoding)).input.sum() == 24_000
 
 
 def test_a_file_is_read_once_until_it_changes(tmp_path):

@@ -14,7 +14,7 @@ class ModelFacts(Model, Answer):
     active_parameters: int
     weights_gib: float
     checkpoint_gib: float
-    """With the draft layers and the towers."""
+    """Including the MTP layers and the vision or audio encoders."""
     kv_bytes_per_token: int
     """What each token of a long context adds."""
     fixed_bytes_per_sequence: int
@@ -61,6 +61,7 @@ class TraceFacts(Answer):
     skipped: Map[str, int]
     """Rows that are no request, by the reason."""
     doubt: str | None = None
+    """What was guessed in reading it, such as the unit of its times."""
     warnings: tuple[str, ...] = ()
     """What was pooled, made up or left unused."""
     rates: tuple[float, ...]

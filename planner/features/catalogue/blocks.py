@@ -41,7 +41,7 @@ def catalogue_page(catalogue: Catalogue) -> Report:
     return [
         Section("Models", [models]),
         Section("GPUs, with dollars per GPU-hour", [gpus]),
-        Section("Clouds, for --cloud", [Table.of([_cloud_row(own) for own in catalogue.clouds])]),
+        Section("Clouds, for --cloud", [Table.of(list(map(_cloud_row, catalogue.clouds)))]),
         Section("Scenarios", [Note(", ".join(catalogue.scenarios))]),
         Note(
             '"planner show" gives more on each; "planner plan" runs a scenario.\n'
@@ -122,9 +122,9 @@ def _model_page(model: ModelFacts) -> Report:
         ("vocabulary", f"{model.vocabulary:,}"),
         ("draft layers", str(model.draft_layers) if model.draft_layers else None),
         ("draft", "\n".join(filter(None, [eagle.source, eagle.inferred])) if eagle else None),
-        ("source", model.source and model.source + " (a base model)" * model.base),
+        ("source", model.source and model.source + (" (a base model)" if model.base else "")),
         ("conversions", "\n".join(f"{v.source} ({v.format})" for v in model.variants)),
-        ("same shape", "\n".join(s.source + " (base)" * s.base for s in model.siblings)),
+        ("same shape", "\n".join(s.source + (" (base)" if s.base else "") for s in model.siblings)),
         ("tool parser", _parsers(model, "tool_parser")),
         ("reasoning", _parsers(model, "reasoning_parser")),
         ("remote code", f"needed on {listed(model.remote_code)}" if model.remote_code else None),
@@ -204,10 +204,10 @@ def _sizes_sold(gpu: Gpu) -> str:
 
 def _cloud_row(cloud: Cloud) -> dict[str, str]:
     instances = cloud.instances.values()
-    fabrics = dict.fromkeys(own.fabric for own in instances if not own.must_be_named)
+    fabrics = dict.fromkeys(instance.fabric for instance in instances if not instance.must_be_named)
     return {
         "cloud": cloud.name,
-        "fabric": ", ".join(FABRIC_TITLES[own] for own in fabrics if own) or "none",
+        "fabric": ", ".join(FABRIC_TITLES[fabric] for fabric in fabrics if fabric) or "none",
         "GPUs on demand": ", ".join(dict.fromkeys(i.gpu for i in instances if not i.must_be_named)),
     }
 
@@ -215,16 +215,16 @@ def _cloud_row(cloud: Cloud) -> dict[str, str]:
 def _cloud_page(cloud: Cloud) -> Report:
     rows = [
         {
-            "instance": name + (" *" if own.must_be_named else ""),
-            "GPUs": f"{own.gpus} × {own.gpu}",
-            "fabric": FABRIC_TITLES[own.fabric] if own.fabric else "",
-            ">$/hour": hourly(own.price)[1:] if own.price else "-",
-            ">1 year": hourly(own.reserved_price)[1:] if own.reserved_price else "-",
+            "instance": name + (" *" if instance.must_be_named else ""),
+            "GPUs": f"{instance.gpus} × {instance.gpu}",
+            "fabric": FABRIC_TITLES[instance.fabric] if instance.fabric else "",
+            ">$/hour": hourly(instance.price)[1:] if instance.price else "-",
+            ">1 year": hourly(instance.reserved_price)[1:] if instance.reserved_price else "-",
         }
-        for name, own in cloud.instances.items()
+        for name, instance in cloud.instances.items()
     ]
-    named = any(own.must_be_named for own in cloud.instances.values())
-    days = sorted(own.date for own in cloud.instances.values() if own.date)
+    named = any(instance.must_be_named for instance in cloud.instances.values())
+    days = sorted(instance.date for instance in cloud.instances.values() if instance.date)
     dates = " to ".join(dict.fromkeys([*days[:1], *days[-1:]]))
     return [
         Section(cloud.title, [Table.of(rows)]),
@@ -246,7 +246,7 @@ def _log_section(log: TraceFacts | TokenFacts, figures: list[tuple[str, Value | 
         ("assumed", log.doubt),
         *(("warning", warning) for warning in log.warnings),
     ]
-    title = log.name + f", {given(log.scale)} times as fast" * (log.scale != 1)
+    title = log.name if log.scale == 1 else f"{log.name}, {given(log.scale)} times as fast"
     return Section(title, [Facts(rows)])
 
 

@@ -69,7 +69,7 @@ def _trace_facts(log: Log, scale: float) -> TraceFacts:
 
 
 def _warnings(log: Log) -> tuple[str, ...]:
-    """Here all are warnings. A plan sets apart only those that are marked."""
+    """Without the "Warning: " prefix, since `show` labels every one as a warning."""
     return tuple(warning.removeprefix(WARNING) for warning in log.warnings)
 
 
@@ -81,7 +81,7 @@ def _rates(log: Log, total: float) -> tuple[float, ...]:
 
 
 def _peak_rate(log: Log, seconds: float) -> float | None:
-    """In the busiest of the windows that follow one another from the first request."""
+    """The rate in the busiest of consecutive windows of `seconds`, from the first request."""
     if not log.step <= seconds <= log.duration:
         return None
     if isinstance(log, Totals):
@@ -93,7 +93,7 @@ def _peak_rate(log: Log, seconds: float) -> float | None:
 
 
 def _spread(tokens: IntArray | FloatArray, counts: FloatArray | None) -> Spread:
-    """With `counts`, each entry totals so many requests."""
+    """Percentiles of length. With `counts`, each entry is the total of that many requests."""
     lengths = tokens if counts is None else tokens / counts
     points = np.percentile(lengths, [0, 50, 90, 99, 100], method="inverted_cdf", weights=counts)
     least, p50, p90, p99, most = np.rint(points).clip(1)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from planner.readers.benchmarks.invocation import Invocation
 from planner.readers.benchmarks.level import RAMPED, UNKNOWN_LOAD, Level
-from planner.readers.benchmarks.records import Record
+from planner.readers.benchmarks.records import Record, as_float
 from planner.readers.benchmarks.serving import sglang_level, vllm_level
-from planner.readers.delimited import number_in
+from planner.readers.decimals import with_point
 from planner.spec.errors import InputError
 from planner.spec.units import MIB
 
@@ -141,7 +141,9 @@ def _refuse_partial(block: Block, *, is_sglang: bool) -> None:
     needed = list(_NEEDED)
     if not block.has("tpot"):
         if is_sglang:
-            needed += ["mean_e2e_latency_ms"] + ["mean_ttft_ms"] * (not block.has("median_ttft"))
+            needed.append("mean_e2e_latency_ms")
+            if not block.has("median_ttft"):
+                needed.append("mean_ttft_ms")
         elif not block.is_whole:
             needed.append("median_tpot_ms")
     for key in needed:
@@ -155,8 +157,8 @@ def _value(key: str, text: str, place: str) -> object:
         return text
     if key == "max_concurrency" and text in ("None", "not set"):
         return None
-    amount = number_in(text, ".", place)
-    if amount is None or not 0 <= amount < math.inf:
+    amount = as_float(with_point(text, ".", place))
+    if not 0 <= amount < math.inf:
         raise InputError(f'"{_label(key)}" must be followed by a number, 0 or above.', place=place)
     return amount
 

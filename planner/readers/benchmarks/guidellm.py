@@ -61,7 +61,7 @@ def guidellm_level(record: Record) -> Level:
         is_burst=kind == "throughput" and not cap,
         is_streamed=record.get("config.backend.stream") is not False,
         model=record.get("config.backend.model", "worker.backend_model"),
-        remarks=(f"{unfinished:,.0f} unfinished requests count as load only.",) * is_cut,
+        remarks=(f"{unfinished:,.0f} unfinished requests count as load only.",) if is_cut else (),
     )
 
 

@@ -20,7 +20,7 @@ _ARGUMENT = re.compile(
 @dataclass
 class Invocation:
     printed: dict[str, str] = field(default_factory=dict)
-    """What the tool said itself, which counts before what was typed."""
+    """Settings that the tool printed. They override those of the typed command."""
     typed: dict[str, set[str]] = field(default_factory=dict)
     continues: bool = False
 
@@ -35,7 +35,7 @@ class Invocation:
             self.continues = line.rstrip().endswith(("\\", "`", "^"))
 
     def settings(self) -> dict[str, str]:
-        """Where commands disagree, nothing shows which of them the next result is of."""
+        """A flag on which several commands disagree is dropped: the result could be of any."""
         agreed = {key: min(values) for key, values in self.typed.items() if len(values) == 1}
         return agreed | self.printed
 

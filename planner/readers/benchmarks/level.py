@@ -17,7 +17,7 @@ CAP_HELD = 0.8
 CAP_HELD_AT_A_RATE = 0.9
 # For the same reason, a server that keeps up finishes somewhat less than it is offered.
 RATE_KEPT_UP = 2 / 3
-# A queue: more than this many await a first token, for more than this share of their time.
+# Queueing: more than this many requests await prefill, and TTFT is over this share of latency.
 QUEUE_REQUESTS = 4
 QUEUE_SHARE = 0.25
 
@@ -59,12 +59,14 @@ class Level:
     in_flight: float | None = None
     """The mean, where the tool measured it."""
     cap: float | None = None
+    """The client's limit on concurrent requests."""
     rate: float | None = None
     """Requests a second that were offered."""
     is_burst: bool = False
     """Every request was sent at the start."""
     is_streamed: bool = True
     accepted: float | None = None
+    """The mean acceptance length of speculative decoding."""
     engine: str | None = None
     model: object = None
     checkpoint: object = None
@@ -76,7 +78,7 @@ class Level:
         return self.latency_ms or self.ttft.average + self.tpot.average * (self.output_tokens - 1)
 
     @property
-    def seen(self) -> float:
+    def mean_in_flight(self) -> float:
         """Mean requests in flight; by Little's law, throughput × latency."""
         return self.in_flight or self.requests_per_s * self.mean_latency_ms * MILLISECOND
 
@@ -84,7 +86,7 @@ class Level:
     def is_closed_loop(self) -> bool:
         if not self.cap or self.is_all_at_once:
             return False
-        return self.rate is None or self.seen >= CAP_HELD_AT_A_RATE * self.cap
+        return self.rate is None or self.mean_in_flight >= CAP_HELD_AT_A_RATE * self.cap
 
     @property
     def is_all_at_once(self) -> bool:
@@ -99,7 +101,7 @@ def tpot_from_latency(latency_ms: float, ttft_ms: float, output_tokens: float) -
 
 
 def refuse_failed(completed: float | None, failed: float, place: str) -> None:
-    """Readers call this first: a run that failed lacks the fields that they go on to ask for."""
+    """Refuse a run with too many failures. Call it first: such a run lacks other fields."""
     if completed == 0 or (failed and completed is None):
         raise InputError("no request succeeded. Check the server and run it again.", place=place)
     if completed and failed > MOST_FAILED * (completed + failed):
@@ -116,11 +118,13 @@ def to_benchmark(level: Level) -> Benchmark:
     if level.failed:
         remarks.append(f"Failed requests are not counted: {level.failed:,.0f}.")
 
-    concurrency = level.seen
-    if level.cap and level.is_closed_loop and level.seen >= CAP_HELD * level.cap:
+    concurrency = level.mean_in_flight
+    if level.cap and level.is_closed_loop and level.mean_in_flight >= CAP_HELD * level.cap:
         concurrency = level.cap
     elif level.cap:
-        remarks.append(f"A mean of {level.seen:,.1f} were in flight, of {level.cap:,.0f} allowed.")
+        remarks.append(
+            f"A mean of {level.mean_in_flight:,.1f} were in flight, of {level.cap:,.0f} allowed."
+        )
 
     ttft = level.ttft
     if ttft.typical is None:
@@ -158,10 +162,10 @@ def queueing(level: Level) -> str | None:
     waiting = level.requests_per_s * ttft_ms * MILLISECOND
     if waiting > QUEUE_REQUESTS and ttft_ms > QUEUE_SHARE * level.mean_latency_ms:
         return f"about {waiting:,.0f} requests at a time were waiting for a first token"
-    if level.is_all_at_once and level.seen > 1:
+    if level.is_all_at_once and level.mean_in_flight > 1:
         return "all requests were sent at once"
     rate = None if level.is_closed_loop else level.rate
-    if rate and level.requests_per_s < RATE_KEPT_UP * rate and level.seen > 1:
+    if rate and level.requests_per_s < RATE_KEPT_UP * rate and level.mean_in_flight > 1:
         return f"the server finished {level.requests_per_s:.3g} of {rate:.3g} requests a second"
     return None
 

@@ -1,11 +1,11 @@
 """AIPerf's and genai-perf's CSV, turned into the metrics of their JSON."""
 
-import csv
-import io
 import math
+from itertools import takewhile
 
-from planner.readers.benchmarks.records import Record
-from planner.readers.delimited import DELIMITERS, decimal_mark, number_in
+from planner.readers.benchmarks.records import Record, as_float
+from planner.readers.decimals import decimal_mark, with_point
+from planner.readers.delimited import DELIMITERS, MAX_COLUMNS, split_cells
 from planner.spec.errors import InputError
 
 HEAD_CHARACTERS = 10_000
@@ -25,12 +25,13 @@ _USED = (
     "error_request_count",
     "benchmark_duration",
 )
+_END_OF_ROW = "\x1e"
 
 Rows = list[tuple[int, list[str]]]
 
 
 def record_of_csv(text: str, place: str) -> Record | None:
-    """None where the text has no table of these tools'."""
+    """None if the text is not one of these tools' tables."""
     for line in text[:HEAD_CHARACTERS].casefold().split("\n"):
         delimiter = max(DELIMITERS, key=line.count)
         names = {cell.strip(' "') for cell in line.split(delimiter)}
@@ -47,11 +48,18 @@ def record_of_csv(text: str, place: str) -> Record | None:
 
 
 def _rows(text: str, delimiter: str, place: str) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    """Each line's number and cells. The file is several tables of different widths."""
+    # pandas pads a short row, so a last cell marks where each one ended.
+    lines = [f"{line}{delimiter}{_END_OF_ROW}" for line in text.split("\n")]
+    width = min(max(line.count(delimiter) for line in lines), MAX_COLUMNS) + 1
     try:
-        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise InputError(f"{error}.", place=f"{place}, line {reader.line_num}") from None
+        rows = split_cells("\n".join(lines), delimiter, width)
+    except ValueError:
+        raise InputError("is cut off in a quoted cell, or is too wide.", place=place) from None
+    return [
+        (line + 1, [cell.strip() for cell in takewhile(_END_OF_ROW.__ne__, cells)])
+        for line, *cells in rows.itertuples()
+    ]
 
 
 def _metrics(rows: Rows, delimiter: str, place: str) -> dict[str, dict[str, object]]:
@@ -73,8 +81,8 @@ def _metrics(rows: Rows, delimiter: str, place: str) -> dict[str, dict[str, obje
         metric: dict[str, object] = {"unit": unit.rstrip(") ")}
         for column, statistic in _STATISTICS.items():
             if (cell := cells.get(column, "")).casefold() not in ("", "n/a"):
-                metric[statistic] = amount = number_in(cell, mark, here)
-                if amount is None or not math.isfinite(amount):
+                metric[statistic] = amount = as_float(with_point(cell, mark, here))
+                if not math.isfinite(amount):
                     raise InputError(f'the column "{column}" must hold a number.', place=here)
         if metrics.setdefault(name, metric) != metric:
             raise InputError("repeats a metric. Keep each run in a file of its own.", place=here)

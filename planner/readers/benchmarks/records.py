@@ -2,18 +2,16 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from planner.spec.errors import InputError
-from planner.spec.syntax import why_unreadable
+from planner.spec.syntax import NOT_SPACE, why_unreadable
 
 _LARGEST = 1e15
 _MOST_BROKEN_LINES = 100
 _MOST_VALUES = 16_000_000
 _CONTAINER_COST = 3
-_NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ def json_records(text: str, place: str) -> Iterator[Record | InputError]:
     if text.count(",") + _CONTAINER_COST * (text.count("{") + text.count("[")) > _MOST_VALUES:
         raise InputError(f"has more than {_MOST_VALUES:,} values. Split it.", place=place)
     decoder, position, line, broken = json.JSONDecoder(), 0, 1, 0
-    while found := _NOT_SPACE.search(text, position):
+    while found := NOT_SPACE.search(text, position):
         start = found.start()
         line += text.count("\n", position, start)
         try:
@@ -97,7 +95,7 @@ def json_records(text: str, place: str) -> Iterator[Record | InputError]:
             if end < 0:
                 return
         else:
-            is_alone = position == 0 and not _NOT_SPACE.search(text, end)
+            is_alone = position == 0 and not NOT_SPACE.search(text, end)
             here = place if is_alone else f"{place}, line {line}"
             if isinstance(value, list):
                 yield from (Record(v, f"{here}, entry {n}") for n, v in enumerate(value, start=1))

@@ -35,7 +35,7 @@ _CHUNKED_PERIOD = 4
 
 
 def attentions(config: Config, layers: int, hidden: int, context: int) -> list[Attention]:
-    """Where the config lists its draft layers too, they follow."""
+    """Each layer's attention, followed by that of the MTP layers if the config lists them."""
     if config.has("compress_ratios", "compress_rates"):
         return compressed(config, layers)
     shape = attention_reader(config, hidden, context)
@@ -70,7 +70,7 @@ def attention_reader(config: Config, hidden: int, context: int) -> Callable[[str
 
 
 def _kinds(config: Config, layers: int) -> list[str]:
-    """`layer_types` is the whole truth. Older configs give a rule in one of several keys."""
+    """Each layer's kind of attention: from `layer_types`, or in older configs from a rule."""
     if config.has("state_size"):
         raise config.refusal("state_size", "a state-space model with no attention")
     if set(config.numbers("attn_type_list")) - {1}:
@@ -121,7 +121,7 @@ def _kinds_by_rule(config: Config, layers: int) -> list[str]:
 
 
 def _sliding_period(config: Config) -> int | None:
-    """One layer in so many is global. It may be spelled out, as in "LLLG"."""
+    """Every n-th layer is global. The config gives n, or a pattern such as "LLLG"."""
     config.skip("_sliding_window_pattern", "sliding_window_size", "layer_switch")
     pattern = config.find("sliding_window_pattern")[1]
     if isinstance(pattern, str) and pattern.lstrip("L") == "G":
@@ -162,7 +162,7 @@ def _attention(config: Config, hidden: int, context: int, kind: str) -> Attentio
 
 
 def _sliding_heads(config: Config, full: dict[str, Any]) -> dict[str, Any]:
-    """Sliding layers may have sizes of their own: under a prefix, or in a table."""
+    """Sliding layers may have different head sizes, under a key prefix or in a table."""
     table, prefix = config.child("attention_other_setting"), "swa_"
     full = full | {"heads": config.optional("num_sliding_attention_heads") or full["heads"]}
     if table:
@@ -171,7 +171,10 @@ def _sliding_heads(config: Config, full: dict[str, Any]) -> dict[str, Any]:
             raise table.refusal("attention_type", f"other sizes for layers of type {shown(kind)}")
     keys = {"heads": HEADS, "kv_heads": _KV_HEADS, "value_dim": ("v_head_dim",)}
     keys["head_dim"] = ("head_dim", "true_head_dim")
-    sizes = {name: config.optional(*(prefix + key for key in own)) for name, own in keys.items()}
+    sizes = {
+        name: config.optional(*(prefix + key for key in spellings))
+        for name, spellings in keys.items()
+    }
     if table:
         refuse_any_unread(table)
     return {name: size or full[name] for name, size in sizes.items()}
@@ -229,7 +232,7 @@ def _latent(config: Config) -> Attention:
 def _delta(config: Config) -> Attention:
     """Kimi's delta attention. Its decay, and by default its gate, have the rank of one head."""
     table = config.child("linear_attn_config") or config
-    prefix = "linear_" * (table is config)
+    prefix = "linear_" if table is config else ""
     heads, size = table.size(f"{prefix}num_heads", most=MAX_HEADS), table.size(f"{prefix}head_dim")
     attention = table.build(
         Linear,

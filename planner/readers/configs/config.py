@@ -100,8 +100,9 @@ class Config:
     def each_layer(
         self, key: str, entries: list[Any], layers: int, *, with_drafts: bool = False
     ) -> list[Any]:
-        """Some lists run on into the draft layers."""
-        if not layers <= len(entries) <= layers + with_drafts * MAX_DRAFTS * self.has(*DRAFTS):
+        """Check that a list has an entry per layer. `with_drafts` allows more, for MTP layers."""
+        spare = MAX_DRAFTS if with_drafts and self.has(*DRAFTS) else 0
+        if not layers <= len(entries) <= layers + spare:
             raise self.error(key, f"has {len(entries)} entries, and there are {layers} layers.")
         return entries
 
@@ -197,7 +198,7 @@ _MOST_NAMED = 12
 
 
 def refuse_unknown_mechanisms(config: Config) -> None:
-    """To ignore a key that shapes the model would give a wrong figure."""
+    """Refuse unread keys that seem to change the architecture: the sizes would be wrong."""
     keys = [key for key in config.unread() if not _KNOWN_HARMLESS.fullmatch(key)]
     _refuse(config, [k for k in keys if _STRUCTURAL.search(k) and not _HARMLESS.search(k)])
 

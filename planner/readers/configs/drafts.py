@@ -24,8 +24,8 @@ def draft_of(whole: Config, source: str, model: Model) -> Draft:
         raise InputError(cause, place=whole.place)
     config = whole.child("transformer_layer_config") or whole
     for key, wanted in (("hidden_size", model.hidden), ("vocab_size", model.vocabulary)):
-        if (own := config.optional(key)) not in (None, wanted):
-            cause = f"is {own:,}, and {model.title} has {wanted:,}. It is another model's draft."
+        if (size := config.optional(key)) not in (None, wanted):
+            cause = f"is {size:,}, and {model.title} has {wanted:,}. It is another model's draft."
             raise config.error(key, cause)
     config.values.setdefault("num_hidden_layers", 1)
     stack, _ = stack_of(config, model.hidden, model.max_context)

@@ -50,7 +50,7 @@ def feed_forwards(config: Config, layers: int, hidden: int) -> list[FeedForward]
 
 
 def of_draft(config: Config, last: FeedForward, layers: int, hidden: int) -> FeedForward:
-    """A draft layer takes the number after the last's, which a list of expert layers may omit."""
+    """The MTP layer's feed-forward. It is numbered after the last layer, so lists may omit it."""
     if not isinstance(last, Experts) or not config.has(*DRAFTS):
         return last
     listed = _listed_layers(config)
@@ -88,7 +88,7 @@ def experts(config: Config) -> Experts:
 
 
 def is_gated(config: Config) -> bool:
-    """No key says so, but the activation and the norm tell the two traditions apart."""
+    """Whether the MLP is gated, as in SwiGLU. No key says so, but its activation and norm do."""
     key = next(filter(config.has, _ACTIVATION), _ACTIVATION[0])
     name = (config.text(key) or "").casefold()
     if config.values.get("gated_mlp") is not None:
@@ -105,7 +105,7 @@ def is_gated(config: Config) -> bool:
 
 
 def _routed_layers(config: Config, layers: int) -> list[bool]:
-    """A list is the whole truth. Without one, a layer has experts if every rule says so."""
+    """Which layers are MoE: those in the config's list, or else those that every rule allows."""
     first = config.count("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index")
     last = config.optional("moe_layer_end_index", least=-1)
     step = config.optional("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval")
@@ -135,7 +135,7 @@ def _listed_layers(config: Config) -> list[int]:
 
 
 def _enumerated(config: Config, key: str) -> list[int]:
-    """A list, or its numbers in one text."""
+    """Layer numbers, given as a JSON list or as one string."""
     if not isinstance(config.values.get(key), str):
         return config.numbers(key)
     text = config.text(key) or ""

@@ -36,7 +36,7 @@ _QKV = (
 _RECURRENT_INPUTS = ("in_proj", "in_proj_qkv", "in_proj_z", "in_proj_qkvz", "q_proj")
 
 # Modules that are 16-bit in any case, too small to matter, or no part of the language model.
-_BESIDE_THE_POINT = re.compile(
+_IGNORED = re.compile(
     r"norm|embed|lm_head|output_layer|router|gate(?!_)|bias|conv1d|index|in_proj_(a|b|ba)\b|A_log"
     r"|vis|audio|talker|code2wav|project|merger|mlp1|mtp|eh_proj|shared_head|\.D$"
     r"|latent|routed_expert_(up|down)|compressor|hc_|attn_sink|_res_|^head$|\.[fg]_[ab]_proj|\.b_proj"
@@ -83,8 +83,8 @@ def selected(patterns: Sequence[Pattern], layers: int, experts_beside: bool) -> 
         by_layer[module.layer].append((name, module))
     found: set[Module] = set()
     # Lists run to thousands of entries, and most of those are for one layer or one expert.
-    for text, own in {_ONE_EXPERT.sub(".experts.0", own.text): own for own in patterns}.items():
-        pattern = own._replace(text=text)
+    for text, original in {_ONE_EXPERT.sub(".experts.0", p.text): p for p in patterns}.items():
+        pattern = original._replace(text=text)
         one = _ONE_LAYER.match(pattern.text)
         near = by_layer[min(int(one[1]), layers)] if one else names
         if expression := _expression(pattern):
@@ -95,7 +95,7 @@ def selected(patterns: Sequence[Pattern], layers: int, experts_beside: bool) -> 
         if re.fullmatch(r"(re:)?(\.?\*|[\w.]*\.)?lm_head(\.?\*|\$)?", pattern.text):
             matched.add(HEAD)
         is_draft = one and int(one[1]) >= layers
-        if not (matched or is_draft or _BESIDE_THE_POINT.search(pattern.text)):
+        if not (matched or is_draft or _IGNORED.search(pattern.text)):
             cause = f"names {shown(pattern.text)}, which is no module that the planner knows."
             raise pattern.place.error(pattern.key, f"{cause} Describe the model in a model file.")
         found |= matched
@@ -125,7 +125,8 @@ def _names(mentioned: str, layers: int, experts_beside: bool) -> Iterator[tuple[
     attentions, recurrent, blocks = used(_ATTENTIONS), used(_RECURRENT), used(_FEED_FORWARDS)
     experts = [f"{block}.experts" for block in blocks]
     # Where the experts of a layer are stacked, this block holds their matrices itself.
-    experts += ["moe"] * ("moe" in blocks)
+    if "moe" in blocks:
+        experts.append("moe")
     shared = [
         "shared_mlp",
         "share_expert",

@@ -29,9 +29,9 @@ _HEAVIEST_FIRST: tuple[PartOrHead, ...] = ("experts", "dense", "attention", "sha
 def with_precision(
     config: Config, stack: list[Layer], scheme: Scheme, draft: Layer | None
 ) -> tuple[Checkpoint, list[Layer], list[str]]:
-    """A part that is 16-bit throughout leaves the checkpoint's list. Others are marked in place.
+    """The checkpoint's precision, the layers with their unquantised matrices marked, and notes.
 
-    Matrices that run as one product share a dtype: if any of them is excluded, all are.
+    Matrices that run as one fused GEMM share a dtype: if any of them is excluded, all are.
     """
     fp8_block = config.optional("fp8_block") or Checkpoint().fp8_block
     if not scheme.formats:
@@ -50,16 +50,18 @@ def with_precision(
     main = next(iter(widest.values()))
     alike = {part for part in widest if widest[part] == main}
     is_whole = alike >= {_PART_OF[module.role] for module in present}
-    blocks = (own.fp8_block for own in widest.values() if own.fp8_block)
+    blocks = (format.fp8_block for format in widest.values() if format.fp8_block)
     checkpoint = Checkpoint(
         dtype=main.dtype,
         quantized=tuple(part for part in PARTS if is_whole or part in alike),
         group=main.group,
         weight_only=main.weight_only,
         others=tuple(
-            Precision(part=part, dtype=own.dtype, group=own.group, weight_only=own.weight_only)
-            for part, own in widest.items()
-            if part == "head" or own != main
+            Precision(
+                part=part, dtype=format.dtype, group=format.group, weight_only=format.weight_only
+            )
+            for part, format in widest.items()
+            if part == "head" or format != main
         ),
         method=scheme.method,
         fp8_block=next(blocks, fp8_block),
@@ -73,7 +75,7 @@ def with_precision(
     notes = [
         f"Its {part} matrices differ in format, and are all counted as {widest[part].dtype}."
         for part in widest
-        if len({replace(own, weight_only=False) for own in by_part[part]}) > 1
+        if len({replace(format, weight_only=False) for format in by_part[part]}) > 1
     ]
     return checkpoint, marked, notes
 
@@ -81,23 +83,23 @@ def with_precision(
 def _formats(
     config: Config, scheme: Scheme, modules: set[Module], layers: int
 ) -> dict[Module, Format]:
-    """Those of the modules that are quantised. A later format replaces an earlier one."""
+    """The format of each quantised module. A later format replaces an earlier one."""
     beside = config.has("enable_moe_block")
     excluded = selected(scheme.excluded, layers, beside)
     formats: dict[Module, Format] = {}
-    for own, targets in scheme.formats:
+    for format, targets in scheme.formats:
         chosen = modules - excluded
         if targets:
             chosen = selected(targets, layers, beside) & (chosen | {HEAD} - excluded)
-        formats |= dict.fromkeys(chosen, own)
+        formats |= dict.fromkeys(chosen, format)
     if scheme.experts:
         routed = [m for m in formats if m.role == "routed" and formats[m].dtype == "fp8"]
         formats |= dict.fromkeys(routed, scheme.experts)
     return formats
 
 
-def _width(own: Format) -> tuple[float, bool, str]:
-    return stored_bytes(own.dtype, own.group), own.weight_only, repr(own)
+def _width(format: Format) -> tuple[float, bool, str]:
+    return stored_bytes(format.dtype, format.group), format.weight_only, repr(format)
 
 
 def _modules(half: Attention | FeedForward, layer: int) -> list[Module]:

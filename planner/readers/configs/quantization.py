@@ -17,7 +17,7 @@ _EXCLUSIONS = (
     "exclude",
     "llm_int8_skip_modules",
 )
-# Keys that give some modules a format of their own.
+# Keys that give some modules a different format.
 _OVERRIDES = (
     "dynamic",
     "extra_config",
@@ -40,7 +40,7 @@ class Format:
 
 
 Targeted = tuple[Format, tuple[Pattern, ...]]
-"""With the modules that have it: all of them if there are none."""
+"""A format and the patterns of the modules that have it. No patterns means every module."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,11 @@ class Scheme:
     method: Method | None = None
     excluded: tuple[Pattern, ...] = ()
     experts: Format | None = None
-    """That of routed experts which would otherwise be FP8."""
+    """The format of the routed experts, where it replaces FP8."""
 
 
-def _whole(own: Format, method: Method | None = None) -> Scheme:
-    return Scheme(((own, ()),), method)
+def _everywhere(format: Format, method: Method | None = None) -> Scheme:
+    return Scheme(((format, ()),), method)
 
 
 _MXFP4 = Format("fp4", group=32)
@@ -75,7 +75,7 @@ _MODELOPT = {
 
 
 def scheme_of(config: Config, beside: Config | None, hidden: int) -> Scheme:
-    """`beside` is hf_quant_config.json, which counts where the config itself is silent."""
+    """The checkpoint's quantisation. `beside` is hf_quant_config.json, used if config has none."""
     settings = config.child("quantization_config") or config.child("compression_config")
     stored, experts = _stored(config), _experts(config, "expert_dtype")
     if settings is None or not settings.values:
@@ -90,8 +90,8 @@ def scheme_of(config: Config, beside: Config | None, hidden: int) -> Scheme:
         scheme = _mixed(settings, beside, hidden)
     else:
         scheme = replace(_format(settings, hidden), excluded=excluded)
-    own = [_experts(settings, key) for key in ("store_dtype", "expert_dtype")]
-    return replace(scheme, experts=next(filter(None, [*own, experts]), None))
+    stated = [_experts(settings, key) for key in ("store_dtype", "expert_dtype")]
+    return replace(scheme, experts=next(filter(None, [*stated, experts]), None))
 
 
 def _experts(config: Config, key: str) -> Format | None:
@@ -111,7 +111,7 @@ def _stored(config: Config) -> Scheme:
     config.skip("dtype", "torch_dtype")
     name = stored_dtype(config)
     if name.startswith("float8"):
-        return _whole(_PLAIN_FP8)
+        return _everywhere(_PLAIN_FP8)
     if name not in ("bfloat16", "float16", "float32", "bf16", "fp16", "half", "float", "auto"):
         raise _unknown(config, "dtype" if config.has("dtype") else "torch_dtype", name)
     return Scheme()
@@ -125,65 +125,65 @@ def _mixed(config: Config, beside: Config | None, hidden: int) -> Scheme:
     modules = config.needed_child("quantized_layers")
     targets: dict[Format, list[Pattern]] = defaultdict(list)
     for name in modules.values:
-        own = _of_algorithm(modules.needed_child(name), hidden)
-        targets[own].append(Pattern(name, config, "quantized_layers"))
-    listed = ((own, tuple(patterns)) for own, patterns in targets.items())
+        format = _of_algorithm(modules.needed_child(name), hidden)
+        targets[format].append(Pattern(name, config, "quantized_layers"))
+    listed = ((format, tuple(patterns)) for format, patterns in targets.items())
     return Scheme((*base, *listed), "modelopt-mixed")
 
 
 def _of_algorithm(config: Config, hidden: int) -> Format:
     algorithm = config.text("quant_algo") or ""
-    if (own := _MODELOPT.get(algorithm.upper())) is None:
+    if (format := _MODELOPT.get(algorithm.upper())) is None:
         raise _unknown(config, "quant_algo", algorithm)
-    return _grouped(config, own, hidden) if own.dtype in ("fp4", "int4") else own
+    return _grouped(config, format, hidden) if format.dtype in ("fp4", "int4") else format
 
 
 def _fp8(config: Config) -> Scheme:
-    return _whole(Format("fp8", fp8_block=_block(config, "weight_block_size")))
+    return _everywhere(Format("fp8", fp8_block=_block(config, "weight_block_size")))
 
 
 def _format(config: Config, hidden: int) -> Scheme:
     if config.text("quant_algo"):
-        own = _of_algorithm(config, hidden)
-        return _whole(own, "modelopt" if own == _PLAIN_FP8 else None)
+        format = _of_algorithm(config, hidden)
+        return _everywhere(format, "modelopt" if format == _PLAIN_FP8 else None)
     match method := (config.text("quant_method") or "").casefold():
         case "" if "quant_algo" in config.values:
             # Only the cache is quantised, and its dtype is the solver's choice.
             return Scheme()
         case "bitsandbytes" | "" if config.has("load_in_4bit", "load_in_8bit"):
-            return _whole(_bitsandbytes(config), "bitsandbytes")
+            return _everywhere(_bitsandbytes(config), "bitsandbytes")
         case "":
             raise config.missing("quant_method")
         case "fp8" | "fbgemm_fp8":
             return _fp8(config)
         case "mxfp4":
-            return _whole(_MXFP4)
+            return _everywhere(_MXFP4)
         case "mxfp8":
-            return _whole(_MXFP8)
+            return _everywhere(_MXFP8)
         case "w8a8_int8":
-            return _whole(Format("int8"))
+            return _everywhere(Format("int8"))
         case "awq" | "gptq" | "auto-round":
             if (bits := config.size("bits", "w_bit")) not in (4, 8):
                 raise config.refusal("bits", f"{bits}-bit integer weights", _USE_THE_ORIGINAL)
-            own = _grouped(config, Format("int4"), hidden)
-            own = own if bits == 4 else Format("int8", weight_only=True)
-            return _whole(own, "awq" if method == "awq" else "gptq")
+            format = _grouped(config, Format("int4"), hidden)
+            format = format if bits == 4 else Format("int8", weight_only=True)
+            return _everywhere(format, "awq" if method == "awq" else "gptq")
         case "compressed-tensors":
             return _compressed_tensors(config, hidden)
         case "quark":
             weights = config.needed_child("global_quant_config").needed_child("weight")
             name = weights.text("dtype") or ""
             if name == "fp4":
-                return _whole(_grouped(weights, _MXFP4, hidden))
+                return _everywhere(_grouped(weights, _MXFP4, hidden))
             if name.startswith("fp8"):
-                return _whole(Format("fp8", fp8_block=_block(weights, "block_size")))
+                return _everywhere(Format("fp8", fp8_block=_block(weights, "block_size")))
             raise _unknown(weights, "dtype", name)
     raise _unknown(config, "quant_method", method)
 
 
 def _bitsandbytes(config: Config) -> Format:
-    """64 weights share a scale of 32 bits, or of 8 if quantised again. As our scales have 16, the
-    group is that which takes as many bytes."""
+    """In bitsandbytes 64 weights share a 32-bit scale, or an 8-bit one with double quantisation.
+    The planner's scales are 16-bit, so the group size is chosen to take the same bytes."""
     if not config.flag("load_in_4bit"):
         return Format("int8", weight_only=True)
     return Format("int4", group=128 if config.flag("bnb_4bit_use_double_quant") else 32)
@@ -200,7 +200,7 @@ def _compressed_tensors(config: Config, hidden: int) -> Scheme:
             targets = tuple(patterns_of(group, "targets"))
             is_every = any(target.text == "Linear" for target in targets)
             formats.append((_compressed_format(group, hidden), () if is_every else targets))
-    if len({own for own, targets in formats if not targets}) > 1:
+    if len({format for format, targets in formats if not targets}) > 1:
         raise config.refusal("config_groups", _MIXED, _USE_THE_ORIGINAL)
     # A group that names its modules wins over one for all of them.
     return Scheme(tuple(sorted(formats, key=lambda targeted: bool(targeted[1]))))
@@ -216,9 +216,9 @@ def _compressed_format(group: Config, hidden: int) -> Format:
         case 8, "int":
             return Format("int8", weight_only=is_wide)
         case 4, "float":
-            own = _grouped(weights, Format("fp4"), hidden)
+            format = _grouped(weights, Format("fp4"), hidden)
             # MXFP4's activations are quantised as they come, whatever the checkpoint says.
-            return replace(own, weight_only=is_wide and own != _MXFP4)
+            return replace(format, weight_only=is_wide and format != _MXFP4)
         case 4, "int":
             return _grouped(weights, Format("int4", group=hidden), hidden)
         case bits, kind:
@@ -226,10 +226,10 @@ def _compressed_format(group: Config, hidden: int) -> Format:
             raise weights.refusal("num_bits", what, _USE_THE_ORIGINAL)
 
 
-def _grouped(config: Config, own: Format, hidden: int) -> Format:
+def _grouped(config: Config, format: Format, hidden: int) -> Format:
     """A group of -1 is a whole row."""
     group = config.optional("group_size", "q_group_size", least=-1)
-    return replace(own, group=hidden if group == -1 else group or own.group)
+    return replace(format, group=hidden if group == -1 else group or format.group)
 
 
 def _block(config: Config, key: str) -> int:

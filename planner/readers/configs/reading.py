@@ -87,7 +87,7 @@ def model_of(whole: Config, quantization: Config | None, title: str) -> Model:
     }
     config.skip("vocab_size")
     refuse_unknown_mechanisms(config)
-    # A mechanism that is not known is the better explanation, so this one waits for it.
+    # Checked last, because an unknown mechanism is the more useful error.
     if context is None:
         raise config.missing(_CONTEXT[0])
     draft = draft or stack[-1]
@@ -162,12 +162,12 @@ def with_remote_code(model: Model, config: Config, tokenizer: Path | None) -> Mo
     """Marks a checkpoint that loads only if its own Python files are run. Many configs still name
     classes that Transformers has since taken in."""
     is_foreign = names_code(config) and config.text("model_type") not in _built_in()
-    if is_foreign or (tokenizer and _has_own_tokenizer(tokenizer)):
+    if is_foreign or (tokenizer and _has_custom_tokenizer(tokenizer)):
         return model.model_copy(update={"remote_code": SERVER_ENGINES})
     return model
 
 
-def _has_own_tokenizer(path: Path) -> bool:
+def _has_custom_tokenizer(path: Path) -> bool:
     """No figure depends on this file, so one that is absent or unreadable stops no plan."""
     try:
         return names_code(read_config(path, TOKENIZER))

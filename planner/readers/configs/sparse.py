@@ -4,7 +4,7 @@ from planner.readers.configs.config import MAX_HEADS, Config, refuse_any_unread,
 from planner.spec.layers import Attention, BlockSparse, Compressed, GroupedQuery, SparseLatent
 from planner.spec.units import MAX_TOKENS
 
-# Entries of this many tokens are so many that an indexer picks among them.
+# At this compression ratio there are still so many KV entries that an indexer picks among them.
 _INDEXED_RATIO = 4
 _RATIOS = {
     "sliding_attention": 0,
@@ -22,15 +22,15 @@ def with_indexers(config: Config, found: list[Attention], layers: int) -> list[A
         return found
     shares = _shared_indexers(config, layers)
     return [
-        own.model_copy(update={"shares_index": True})
-        if isinstance(own, SparseLatent) and layer in shares
-        else own
-        for layer, own in enumerate(found)
+        attention.model_copy(update={"shares_index": True})
+        if isinstance(attention, SparseLatent) and layer in shares
+        else attention
+        for layer, attention in enumerate(found)
     ]
 
 
 def _shared_indexers(config: Config, layers: int) -> set[int]:
-    """A list is the whole truth, and then a pattern of letters."""
+    """The layers that reuse an earlier indexer: from a list, else a pattern, else a period."""
     config.skip("index_share_for_mtp_iteration")
     period, offset = (
         config.optional("index_topk_freq") or 1,
@@ -64,7 +64,7 @@ def _block_sparse(config: Config, found: list[Attention], layers: int) -> list[A
 
 
 def _with_blocks(config: Config, found: list[Attention], marks: list[bool]) -> list[Attention]:
-    """Each key has the publisher's spelling, and that of Transformers."""
+    """Make the marked layers block-sparse. Keys have the publisher's or Transformers' spelling."""
     config.skip(
         "sparse_init_block", "sparse_local_block", "index_local_blocks", "sparse_score_type"
     )
@@ -82,7 +82,8 @@ def _with_blocks(config: Config, found: list[Attention], marks: list[bool]) -> l
             )
         return config.build(BlockSparse, **attention.model_dump(exclude={"kind"}), **indexer)
 
-    return [sparse(own) if mark else own for own, mark in zip(found, marks, strict=False)]
+    marked = zip(found, marks, strict=False)
+    return [sparse(attention) if is_sparse else attention for attention, is_sparse in marked]
 
 
 def compressed(config: Config, layers: int) -> list[Attention]:
@@ -114,7 +115,7 @@ def compressed(config: Config, layers: int) -> list[Attention]:
 
 
 def _ratios(config: Config, layers: int) -> list[int]:
-    """Transformers saves a type for each layer, and a rate for each type."""
+    """Each layer's compression ratio. Transformers saves a type per layer and a ratio per type."""
     types, rates = config.texts("layer_types"), config.child("compress_rates")
     if ratios := config.numbers("compress_ratios"):
         return config.each_layer("compress_ratios", ratios, layers, with_drafts=True)

@@ -21,14 +21,14 @@ class Layer(NamedTuple):
 
 
 def stack_of(config: Config, hidden: int, context: int) -> tuple[list[Layer], Layer | None]:
-    """One entry for each of the checkpoint's own layers, which its module names count; and the
-    draft layer, where the config gives it a shape."""
+    """The layers, numbered as the checkpoint's module names are, and the MTP layer if it has a
+    shape in the config."""
     if config.has("hybrid_override_pattern") or _lists_lone_blocks(config):
         key, names = _block_names(config, "")
         config.each_layer(key, names, layer_count(config))
         stack = list(_lone_blocks(config, key, names, hidden, context))
         key, names = _block_names(config, "mtp_")
-        drafts = _lone_blocks(config, key, names * config.has(*DRAFTS), hidden, context)
+        drafts = _lone_blocks(config, key, names if config.has(*DRAFTS) else [], hidden, context)
         return stack, next(_joined(list(drafts)), None)
     layers = layer_count(config)
     if blocks := config.children("block_configs"):

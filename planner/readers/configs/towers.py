@@ -20,7 +20,7 @@ _MOST_PARAMETERS = 10**11
 
 Tower = Mapping[str, Any]
 
-# An image processor has these in a file of its own. They are those of the published ones.
+# The image processor's settings are in another file, so these are the published defaults.
 _NEAREST_TOKENS, _PADDED_TOKENS, _POOLED_TOKENS, _FIXED_TOKENS, _TILES = 16_384, 4096, 280, 256, 16
 _LEAST_PIXELS = {14: 56**2, 16: 256**2}
 
@@ -44,7 +44,7 @@ def vision_of(whole: Config, hidden: int) -> Vision | None:
 
 
 def _rule(whole: Config, tower: Tower, patch: float) -> dict[str, Any] | None:
-    """With the `side` of the patches that make a token."""
+    """How an image becomes tokens, with the `side` of the square of patches in one token."""
     across = _size(tower, "image_size") // patch
     if side := _size(tower, "spatial_merge_size"):
         least = max(_LEAST_PIXELS.get(int(patch), 0) // (side * patch) ** 2, 1)
@@ -65,7 +65,7 @@ def _rule(whole: Config, tower: Tower, patch: float) -> dict[str, Any] | None:
 
 
 def tower_parameters(whole: Config, hidden: int) -> tuple[int, bool]:
-    """Those of the towers that could be read, with their projectors; and whether all could.
+    """The parameters of the readable encoders and their projectors, and whether all were read.
 
     A tower that cannot be read refuses no model.
     """
@@ -81,7 +81,7 @@ def _towers(config: Mapping[str, Any]) -> Iterator[Tower]:
 
 
 def _parameters(tower: Tower, hidden: int) -> int:
-    """A stack of plain transformer layers. It is 0 where the config does not give its shape."""
+    """An encoder's parameters, as plain transformer layers; 0 if the config lacks its shape."""
     depth, width = _size(tower, *_DEPTH, *_DEPTH_TOO), _size(tower, *_WIDTH)
     if not (depth and width):
         return 0
@@ -97,7 +97,7 @@ def _parameters(tower: Tower, hidden: int) -> int:
 
 
 def _projectors(tower: Tower, width: float, hidden: int) -> float:
-    """Neighbouring patches are merged by two matrices, once more for each layer that is tapped."""
+    """The parameters of the patch mergers: two matrices, and two more for each tapped layer."""
     side = _size(tower, "spatial_merge_size", "merge_kernel_size")
     if not side:
         return width * hidden
@@ -107,7 +107,7 @@ def _projectors(tower: Tower, width: float, hidden: int) -> float:
 
 
 def _size(tower: Tower, *keys: str) -> float:
-    """The first that is a sensible number, or a list that starts with one; else 0."""
+    """The first of `keys` that holds a plausible size, or a list that starts with one; else 0."""
     for key in keys:
         value = tower.get(key)
         value = value[0] if isinstance(value, list) and value else value

@@ -44,6 +44,6 @@ def read_prices(
     if not prices.cheapest:
         where = f" in {listed(regions, 'or')}" if regions else ""
         skipped = f" Skipped {summary}." if (summary := prices.skipped()) else ""
-        cause = f"no row gives a {'spot ' * spot}price for a known GPU{where}.{skipped}"
+        cause = f"no row gives a {prices.kind} for a known GPU{where}.{skipped}"
         raise InputError(cause, place=listed(map(str, files.values())))
     return prices

@@ -40,13 +40,17 @@ class PriceList:
     unread_columns: list[str] = field(default_factory=list)
     _skipped: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
+    @property
+    def kind(self) -> str:
+        return "spot price" if self.spot else "price"
+
     def add(self, gpu: Gpu, listing: Listing) -> None:
         sizes = self.cheapest.setdefault(gpu.name, {})
         if listing.usd_per_hour < sizes.setdefault(listing.gpus, listing).usd_per_hour:
             sizes[listing.gpus] = listing
 
     def add_stock(self, gpu: Gpu, stock: int, file: str) -> None:
-        # A sum would offer the dearer row's GPUs at the cheaper row's price.
+        # A sum would offer the expensive row's GPUs at the cheap row's price.
         if (known := self.stock.setdefault(gpu.name, stock)) != stock:
             cause = f"{gpu.name} has a stock of {known:,} and of {stock:,}. Give a type one stock."
             raise InputError(cause, place=file)
@@ -56,15 +60,18 @@ class PriceList:
         self._skipped[reason][name] += 1
 
     def skip_unpriced(self, name: str) -> None:
-        self.skip(f"with no {'spot ' * self.spot}price", name)
+        self.skip(f"with no {self.kind}", name)
 
     def skipped(self) -> str | None:
-        parts = [
-            f"{names.total():,} row{'s' * (names.total() > 1)} {reason} ({_some(sorted(names))})"
-            for reason, names in self._skipped.items()
-        ]
+        """The rows and columns that were not used, as a phrase."""
+        parts = []
+        for reason, names in self._skipped.items():
+            rows = "rows" if names.total() > 1 else "row"
+            parts.append(f"{names.total():,} {rows} {reason} ({_some(sorted(names))})")
         if columns := [f'"{name}"' for name in dict.fromkeys(self.unread_columns)]:
-            parts.append(f"the column{'s' * (len(columns) > 1)} {named_columns(columns)}")
+            parts.append(
+                f"the {'columns' if len(columns) > 1 else 'column'} {named_columns(columns)}"
+            )
         return "; ".join(parts) or None
 
 
@@ -84,18 +91,18 @@ class Names:
     """A name may mean several GPUs: a user's copy of a catalogue file keeps its aliases."""
 
     def __init__(self, gpus: Iterable[Gpu]) -> None:
-        self._own: dict[str, list[Gpu]] = {}
+        self._by_name: dict[str, list[Gpu]] = {}
         self._aliases: dict[str, list[tuple[Alias, Gpu]]] = {}
         for gpu in gpus:
             for key in _keys(gpu.name, gpu) | _keys(gpu.title, gpu):
-                self._own.setdefault(key, []).append(gpu)
+                self._by_name.setdefault(key, []).append(gpu)
             for alias in gpu.aliases:
                 for key in _keys(alias.name, gpu):
                     self._aliases.setdefault(key, []).append((alias, gpu))
 
     def of_user(self, name: str) -> list[Gpu]:
-        """Our own names come first, so that a row means what `--gpu` means by it."""
-        return self._own.get(squashed(name)) or self.of_cloud(name, "")
+        """Catalogue names come before aliases, so that a row means what `--gpu` means."""
+        return self._by_name.get(squashed(name)) or self.of_cloud(name, "")
 
     def of_cloud(self, name: str, instance: str) -> list[Gpu]:
         """By aliases alone: a cloud may use one of our names for another card."""

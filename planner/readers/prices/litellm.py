@@ -69,10 +69,10 @@ def read_entry(
 
 
 def _named(name: str, entries: Mapping[str, Any], path: Path) -> str:
-    """Providers charge differently for one model, so a part of a name is no choice."""
-    if same := [own for own in entries if own.casefold() == name.casefold()]:
+    """The entry's exact name. Part of one is refused: each provider has its price."""
+    if same := [entry for entry in entries if entry.casefold() == name.casefold()]:
         return name if name in same else same[0]
-    alike = [own for own in entries if name.casefold() in own.casefold()]
+    alike = [entry for entry in entries if name.casefold() in entry.casefold()]
     if not alike:
         raise InputError(unknown("entry", name, entries), place=str(path))
     count = f"{len(alike):,} hold it, such as" if len(alike) > _MOST_SHOWN else "Did you mean"

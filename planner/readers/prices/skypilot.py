@@ -1,14 +1,14 @@
 """SkyPilot's `vms.csv`: a row for each instance type and zone, in dollars per instance-hour."""
 
-import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from planner.readers.delimited import LINES_BEFORE_HEADER, Table, decimal_mark, plain
+from planner.readers.decimals import decimal_mark, to_numbers
+from planner.readers.delimited import LINES_BEFORE_HEADER, Table, as_text, in_blocks
 from planner.readers.prices.listing import UNKNOWN, Listing, Names, PriceList, squashed
-from planner.spec.errors import InputError
+from planner.spec.errors import InputError, shortened
 from planner.spec.gpu import Gpu
 
 _LEAST_PRICE, _MOST = 1e-4, 1e5
@@ -41,7 +41,7 @@ def read_skypilot(
     regions: tuple[str, ...],
     prices: PriceList,
 ) -> set[str]:
-    """Adds the rows of `regions`, or all, to `prices`. Gives every region that has GPUs."""
+    """Add the rows of `regions`, or all rows, to `prices`. Return every region that has GPUs."""
     gpus_of, is_alias = cache(names.of_cloud), cache(names.is_alias)
     is_wanted = cache(lambda region: not regions or any(in_region(region, r) for r in regions))
     seen = set()
@@ -77,28 +77,20 @@ def _add(row: _Row, gpus: list[Gpu], file: str, prices: PriceList) -> None:
 
 def _rows(path: Path, lines: list[str], price: str, unread: list[str]) -> Iterator[_Row]:
     """The rows that have an accelerator. An empty number is 0, as some clouds write it."""
-    source = Table(path, lines, _NEEDED, lambda titles: list(map(squashed, titles)))
+    import pandas as pd
+
+    source = Table(path, in_blocks(lines), _NEEDED, lambda titles: list(map(squashed, titles)))
     unread += source.unread({*_NEEDED, "spotprice", "region"})
-    table = [row for row in source.rows({*_NEEDED, price, "region"}) if "acceleratorname" in row[1]]
-    numeric = ("acceleratorcount", price)
-    written = {cells.get(name, "") for _, cells in table for name in numeric}
-    mark = decimal_mark(written, source.delimiter)
-    numbers = {"": 0.0}
-    for line, cells in table:
-        count, dollars = (cells.get(name, "") for name in numeric)
-        for name, cell in zip(numeric, (count, dollars), strict=True):
-            if cell not in numbers:
-                numbers[cell] = _number(cell, mark, f"{path}, line {line}, {name}")
-        instance, region = cells.get("instancetype", ""), cells.get("region", "")
-        yield _Row(instance, cells["acceleratorname"], numbers[count], numbers[dollars], region)
-
-
-def _number(cell: str, mark: str | None, place: str) -> float:
-    text = plain(cell.removeprefix("$").strip(), mark, place)
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.inf
-    if number < 0 or number > _MOST:
-        raise InputError(f'"{cell}" is not a number from 0 to {_MOST:,.0f}.', place=place)
-    return 0.0 if math.isnan(number) else number
+    columns = ["instancetype", "acceleratorname", "acceleratorcount", price, "region"]
+    table = pd.concat(list(source.frames(columns)) or [pd.DataFrame()])
+    table = table.reindex(columns=columns, fill_value="")
+    table = table[table["acceleratorname"] != ""]
+    mark = decimal_mark({*table["acceleratorcount"], *table[price]}, source.delimiter)
+    for name in ("acceleratorcount", price):
+        cells = as_text(table[name]).str.lstrip("$ ").replace("(?i)^(nan)?$", "0", regex=True)
+        numbers = to_numbers(cells, mark, partial(source.place, column=name))
+        for line, cell in table[name][~((numbers >= 0) & (numbers <= _MOST))].items():
+            cause = f'"{shortened(cell)}" is not a number from 0 to {_MOST:,.0f}.'
+            raise InputError(cause, place=source.place(line, name))
+        table[name] = numbers
+    return map(_Row._make, table.itertuples(index=False))

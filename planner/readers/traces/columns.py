@@ -31,7 +31,7 @@ _REPLY = "(output|completion|generated|generation|gen|response|reply|decode|out)
 _WRITE = "(cache(creation|write))"
 
 EPOCH_SECONDS = (9e8, 4.2e9)
-"""From 1998 to 2103."""
+"""The Unix times from 1998 to 2103."""
 _SPREADSHEET_DAYS = (40_000, 55_000)
 
 
@@ -96,9 +96,12 @@ _PATTERNS = {
 FIELDS = tuple(_PATTERNS)
 BESIDE_INPUT = ("cache_read", "cache_write", "write_5m", "write_1h")
 """Tokens that Anthropic's input leaves out."""
+COUNTS = ("input", "output", "cached", "requests", "failed", *BESIDE_INPUT)
+NUMERIC = ("time", "end", "reasoning", *COUNTS)
 
 
 def squashed(title: str) -> str:
+    """A title without letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", title.casefold())
 
 
@@ -111,7 +114,7 @@ def named(titles: list[str]) -> list[str]:
             names = [field if t == best else name for t, name in zip(plain, names, strict=True)]
     titled = dict(zip(names, plain, strict=True))
     input = titled.get("input", "")
-    # These two are within their neighbours, but for LiteLLM's counts and Langfuse's bare names.
+    # Failures are among the requests, and reasoning in the output, except in LiteLLM and Langfuse.
     is_apart = {
         "failed": "successful" in titled.get("requests", ""),
         "reasoning": titled.get("output") == "output",
@@ -131,12 +134,12 @@ def named(titles: list[str]) -> list[str]:
 
 
 def is_uncached(title: str) -> bool:
-    """Anthropic's reports call their input so."""
+    """Whether an input column says that it leaves out cached tokens, as Anthropic's reports do."""
     return re.fullmatch(_UNCACHED, squashed(title)) is not None
 
 
 def refuse_rounded(times: FloatArray, title: str, place: str) -> None:
-    """A spreadsheet saves at most six digits of a long number."""
+    """Refuse epoch times that a spreadsheet has cut to six digits, as in 1.76001E+12."""
     if (first := float(times.min())) < EPOCH_SECONDS[0]:
         return
     digits = times / 10 ** (np.floor(np.log10(first)) - 5)
@@ -164,7 +167,7 @@ def unit_in(title: str) -> float | None:
 
 
 def seconds_in_unit(times: FloatArray, title: str, place: str, *, usual: float | None) -> float:
-    """By the column's name, else by the size of an epoch value, else the format's `usual` one."""
+    """The unit of a time column: from its name, or an epoch value's size, or else `usual`."""
     if unit := unit_in(title):
         return unit
     first, last = float(times.min()), float(times.max())

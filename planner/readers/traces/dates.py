@@ -1,156 +1,142 @@
-"""Dates and clock times in any spelling that dateutil reads, as seconds."""
+"""Dates and clock times as seconds. pandas parses them; the order of day and month is ours."""
 
 import re
 import warnings
 from array import array
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 
 from planner.physics.arrays import FloatArray
+from planner.readers.traces.records import Records
 from planner.spec.errors import InputError
 from planner.spec.units import DAY, HOUR
 
 _MINUTES_AND_SECONDS = re.compile(
     r"""(?: T\d\d(?=\d)  # After an hour in 20240131T235900, or one that is no year and no zone's.
           | : (?<!\d{3}:) (?: (?<![+-]\d\d:) | (?<=-\d\d-\d\d-\d\d:) ) )
-        ([0-5]\d) (?: :? ((?:[0-5]\d|60) (?:[.,]\d+)?) )? (?![\d:])""",
+        ([0-5]\d) (?: :? ((?:[0-5]\d|60) (?:[.,:]\d+)?) )? (?![\d:])""",
     re.VERBOSE,
 )
 _NO_HOUR = re.compile(r"(^|\s)\d\d?:\d\d[.,]\d+$")
-_CLOCK_ALONE = re.compile(r"\d+:00:00\s*([ap]\.?m\.?)?", re.IGNORECASE)
-# dateutil would take a lone number or word for a date too.
+_NO_YEAR = re.compile(r"([a-z]+,? +)+\d\d? +\d+:00:00", re.IGNORECASE)
+# pandas would take a lone number or "now" for a date too.
 _LIKE_A_TIME = re.compile(r":00:00|\d.*\d{4}|\d{4}.*\d|\d[./-]\d+[./-]\d")
 # It misreads the marks that logs put around a date or before its hour, and the sign in "GMT+1".
 _MISREAD = re.compile(r"[\[\]@_]|(?<=/\d{4}):|(?<=^\d{4}-\d\d-\d\d)-|(GMT|UTC)(?=[+-]\d)")
+_NAME_AFTER_OFFSET = re.compile(r"(?<=[+-]\d{4}) \(?[A-Z]{3,5}\)?$")
 _EITHER_ORDER = re.compile(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)\2\d\d(\d\d)?(?!\d)")
 _ZONE_HOURS = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
 _ZONE_HOURS |= {"PDT": -7, "CET": 1, "CEST": 2, "BST": 1, "JST": 9}
-_ZONES = {name: hours * 3600 for name, hours in _ZONE_HOURS.items()}
-_EPOCH = "1970-01-01T00:00:00Z"
-"""The hour from which ISO 8601 is counted."""
+_ZONE = re.compile("|".join(_ZONE_HOURS))
+_NO_DATE = re.compile(
+    rf"\d+:00:00\s*([ap]\.?m\.?)?\s*(Z|UTC|GMT|{_ZONE.pattern})?([+-][\d:]+)?", re.IGNORECASE
+)
 _USE_ISO = "Write dates as 2024-02-01 13:05:09."
 
 
 class Dates:
-    """dateutil is too slow to read each cell, so it reads each hour once.
+    """Only the whole file shows whether the day or the month is first, so both are kept."""
 
-    Only the whole file can say whether the day or the month is first, so both readings are kept.
-    """
-
-    def __init__(self, path: str, row: str = "line") -> None:
+    def __init__(self, records: Records) -> None:
         self.offset = 0.0
         """Seconds by which the first cell's zone is ahead of UTC."""
-        self._path, self._row = path, row
-        self._hour, self._into_hour = array("I"), array("d")
-        self._hours: dict[str, int] = {}
-        self._starts: list[tuple[float, float]] = []
-        """Of each hour, read month first and day first."""
-        self._orders: set[bool] = set()
-        self._doubt: tuple[str, int] | None = None
+        self._records = records
+        self._readings = array("d"), array("d")
+        """Each cell's seconds if the month is first, and if the day is."""
+        self._hours: dict[str, tuple[float, float]] = {}
+        self._day_is_first: set[bool] = set()
+        self._ambiguous: tuple[str, int] | None = None
+        self._undated = 0
 
-    def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
-        if (seconds := _iso_seconds(cells)) is None:
-            for cell, line in zip(cells, lines, strict=True):
-                self._add(cell, line)
-            return
-        if _EPOCH not in self._hours:
-            if not self._hours:
-                self.offset = _offset(datetime.fromisoformat(cells[0]))
-            self._starts.append((0.0, 0.0))
-            self._hours[_EPOCH] = len(self._hours)
-        self._hour.extend([self._hours[_EPOCH]] * len(cells))
-        self._into_hour.extend(seconds)
+    def add(self, cells: pd.Series) -> None:
+        """`cells` are text, indexed by line number."""
+        if not self._hours:
+            # For its zone, which pandas drops in converting a column to UTC.
+            self._read(cells.index[0], cells.iloc[0])
+            self._undated = 0
+        iso = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce", cache=False)
+        seconds = iso.to_numpy("datetime64[us]").view(np.int64) / 1e6
+        # To pandas, "2024" and "today" are ISO 8601 too.
+        is_other = iso.isna().to_numpy() | (np.fromiter(map(len, cells.to_numpy()), int) < 8)
+        readings = np.column_stack([seconds, seconds])
+        if is_other.any():
+            readings[is_other] = [self._read(line, cell) for line, cell in cells[is_other].items()]
+        for so_far, reading in zip(self._readings, readings.T, strict=True):
+            so_far.frombytes(reading.tobytes())
 
-    def _add(self, cell: str, line: int) -> None:
+    def seconds(self) -> FloatArray:
+        month_first, day_first = map(np.asarray, self._readings)
+        path = str(self._records.path)
+        if len(self._day_is_first) > 1:
+            raise InputError(f"has dates both day first and month first. {_USE_ISO}", place=path)
+        # The order does not matter where it moves every request alike, as within one day.
+        if self._ambiguous and not self._day_is_first and np.ptp(day_first - month_first) > 1:
+            cause = f'"{self._ambiguous[0]}" may have the day or the month first. {_USE_ISO}'
+            raise InputError(cause, place=self._records.place(self._ambiguous[1]))
+        seconds: FloatArray = day_first if True in self._day_is_first else month_first
+        if self._undated and (self._undated < len(seconds) or _passes_midnight(seconds)):
+            raise InputError(f"has times with no date, on several days. {_USE_ISO}", place=path)
+        return seconds
+
+    def _read(self, line: int, cell: str) -> tuple[float, float]:
+        """The seconds if the month is first, and if the day is.
+
+        Outside ISO 8601 pandas is a hundred times slower, so it parses each distinct hour once.
+        """
         hour, seconds = cell, 0.0
         if clock := _MINUTES_AND_SECONDS.search(cell):
-            # To the microsecond, as a datetime is.
-            seconds = int(clock[1]) * 60 + float((clock[2] or "0")[:9].replace(",", "."))
+            seconds = int(clock[1]) * 60 + float(re.sub("[,:]", ".", clock[2] or "0")[:9])
             start = cell[: clock.start(1)].removesuffix(":")
             if start.endswith("24"):
                 start, seconds = start[:-2] + "23", seconds + HOUR
             hour = f"{start}:00:00{cell[clock.end() :]}"
         if hour not in self._hours:
-            self._starts.append(self._readings(hour, cell, line))
-            self._hours[hour] = len(self._hours)
-        self._hour.append(self._hours[hour])
-        self._into_hour.append(seconds)
+            self._hours[hour] = self._read_hour(hour, cell, line)
+        self._undated += bool(_NO_DATE.fullmatch(hour))
+        month_first, day_first = self._hours[hour]
+        return month_first + seconds, day_first + seconds
 
-    def seconds(self) -> FloatArray:
-        if len(self._orders) > 1:
-            cause = f"has dates both day first and month first. {_USE_ISO}"
-            raise InputError(cause, place=self._path)
-        starts = np.array(self._starts)
-        # The order does not matter where it moves every request alike, as within one day.
-        if self._doubt and not self._orders and np.ptp(np.diff(starts)):
-            cause = f'"{self._doubt[0]}" may have the day or the month first. {_USE_ISO}'
-            raise InputError(cause, place=f"{self._path}, {self._row} {self._doubt[1]}")
-        seconds: FloatArray = starts[self._hour, int(True in self._orders)]
-        seconds += self._into_hour
-        undated = [bool(_CLOCK_ALONE.fullmatch(hour)) for hour in self._hours]
-        if any(undated) and (not all(undated) or _wraps(seconds)):
-            cause = f"has times with no date, on several days. {_USE_ISO}"
-            raise InputError(cause, place=self._path)
-        return seconds
-
-    def _readings(self, hour: str, cell: str, line: int) -> tuple[float, float]:
+    def _read_hour(self, hour: str, cell: str, line: int) -> tuple[float, float]:
         if _NO_HOUR.search(cell):
             cause = (
                 f'"{cell[:60]}" is minutes and seconds: a spreadsheet has lost the date and the '
                 "hours. Use the original file, or format the column as yyyy-mm-dd hh:mm:ss.000."
             )
-            raise InputError(cause, place=f"{self._path}, {self._row} {line}")
+            raise InputError(cause, place=self._records.place(line))
         if numeric := _EITHER_ORDER.search(hour):
             first, second = int(numeric[1]), int(numeric[3])
             # Nobody puts the month first in a date with points.
             if max(first, second) > 12 or numeric[2] == ".":
-                self._orders.add(second <= 12)
+                self._day_is_first.add(second <= 12)
             elif first != second:
-                self._doubt = self._doubt or (cell, line)
+                self._ambiguous = self._ambiguous or (cell, line)
         try:
             month_first = _parsed(hour, day_first=False)
             day_first = _parsed(hour, day_first=True) if numeric else month_first
-            if not self._hours:
-                self.offset = _offset(month_first)
+            if not self._hours and (offset := month_first.utcoffset()):
+                self.offset = offset.total_seconds()
             return month_first.timestamp(), day_first.timestamp()
         except (ValueError, ArithmeticError, Warning):
             cause = f'"{cell[:60]}" is not a time. Write seconds, or a date as 2024-02-01 13:05:09.'
-            raise InputError(cause, place=f"{self._path}, {self._row} {line}") from None
+            raise InputError(cause, place=self._records.place(line)) from None
 
 
-def _iso_seconds(cells: Sequence[str]) -> list[float] | None:
-    """None unless all are ISO 8601 to the second, each with a zone or none with one."""
-    if {cell[13:17:3] for cell in cells} != {"::"}:
-        return None
-    try:
-        moments = list(map(datetime.fromisoformat, cells))
-        epoch = datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)
-        return [(moment - epoch).total_seconds() for moment in moments]
-    except (ValueError, TypeError):
-        return None
-
-
-def _offset(moment: datetime) -> float:
-    return (moment.utcoffset() or timedelta()).total_seconds()
-
-
-def _parsed(text: str, *, day_first: bool) -> datetime:
-    from dateutil.parser import parse
-
+def _parsed(text: str, *, day_first: bool) -> pd.Timestamp:
     if len(text) > 100 or not _LIKE_A_TIME.search(text):
         raise ValueError
-    default = datetime(2000, 1, 1, tzinfo=UTC)
-    # It only warns of a zone that it does not know.
+    text = _NAME_AFTER_OFFSET.sub("", _MISREAD.sub(" ", text).strip())
+    text = _ZONE.sub(lambda zone: f"{_ZONE_HOURS[zone[0]]:+03}00", text)
+    # A missing year is a leap year, so that syslog's "Feb 29" exists.
+    if _NO_DATE.fullmatch(text):
+        text = f"2000-01-01 {text}"
+    elif _NO_YEAR.fullmatch(text):
+        text += " 2000"
     with warnings.catch_warnings(action="error"):
-        moment: datetime = parse(
-            _MISREAD.sub(" ", text), default=default, dayfirst=day_first, tzinfos=_ZONES
-        )
-    return moment
+        return pd.to_datetime(text, format="mixed", dayfirst=day_first)
 
 
-def _wraps(seconds: FloatArray) -> bool:
-    """Whether clock times that are otherwise in order pass midnight."""
+def _passes_midnight(seconds: FloatArray) -> bool:
+    """Whether clock times that are otherwise in order jump back by half a day."""
     steps = np.diff(seconds)
     return bool(steps.size and steps.min() < -DAY / 2 and (steps >= 0).mean() >= 0.5)

@@ -1,4 +1,4 @@
-"""Times that are whole periods: those of totals, or of requests whose times were rounded."""
+"""Detects times on whole minutes, hours or days: those of totals, or of rounded requests."""
 
 import numpy as np
 
@@ -15,13 +15,13 @@ _FEWEST_TIMES = 4
 
 
 def whole_period(times: FloatArray, offset: float | None) -> float | None:
-    """The day, hour or minute that all the times start, in UTC or in their zone."""
+    """The longest of a day, an hour and a minute that divides every time, in UTC or locally."""
     return next((p for p in (DAY, HOUR, MINUTE) if _all_start(times, offset, p)), None)
 
 
 def _all_start(times: FloatArray, offset: float | None, period: float) -> bool:
-    """It is judged to the second, as a spreadsheet's days are no finer."""
-    # The first few settle it for most logs, with no copy of all.
+    """True if every time starts a period, to the second: a spreadsheet's days are no finer."""
+    # For most logs the first hundred settle it, which saves a pass over all.
     return any(
         not any((np.rint(some + shift) % period).any() for some in (times[:100], times))
         for shift in {0, offset or 0}
@@ -35,18 +35,18 @@ def are_sums(input: IntArray, output: IntArray) -> bool:
 
 
 def one_to_a_period(times: FloatArray, offset: float | None, models: int) -> bool:
-    """Whether dated rows come as totals do, one for each period and model."""
+    """True if there is at most one dated row per period and model, as in a usage report."""
     if offset is None or not (period := whole_period(times, offset)):
         return False
     steps = np.diff(np.unique(np.rint(times)))
     if not steps.size or len(times) > (steps.size + 1) * max(models, 1):
         return False
-    # Rare requests, too, have a minute each, but at uneven steps.
+    # Rare single requests also have a minute each, but at uneven intervals.
     return period > MINUTE or (steps.size > 1 and bool(np.median(steps) == steps.min()))
 
 
 def rounding(times: FloatArray, offset: float | None) -> float:
-    """The seconds to which sorted times were cut, where that piles requests up; or else 0."""
+    """The seconds that sorted times were rounded to, if requests then share a time; else 0."""
     distinct = 1 + np.count_nonzero(times[1:] != times[:-1])
     if distinct == len(times):
         return 0
@@ -57,6 +57,6 @@ def rounding(times: FloatArray, offset: float | None) -> float:
 
 
 def spread(times: FloatArray, period: float) -> None:
-    """At random within each period, as even gaps would hide every queue. The order is kept."""
+    """Move each time to a random point in its period, in place. Even gaps would hide queueing."""
     times += np.random.default_rng(0).uniform(0, period, len(times))
     times.sort()

@@ -28,7 +28,7 @@ class Blocks:
         return bool(self._ids)
 
     def add(self, cells: Iterable[str], earlier: int) -> None:
-        """Any of the `earlier` rows that were not added have no blocks."""
+        """Append each row's ids, after `earlier` rows. Rows that were never added have none."""
         self._counts.extend(repeat(0, earlier - len(self._counts)))
         for ids in map(_ID.findall, cells):
             self._ids.extend(map(hash, ids))
@@ -43,7 +43,7 @@ class Blocks:
         return max(sizes, key=lambda size: int((abs(input / size - counts) < 1).sum()))
 
     def prefixes(self, input: IntArray, order: IntArray) -> Prefixes:
-        """Of the requests in `order`."""
+        """The block ids of the requests in `order`."""
         counts = np.asarray(self._counts)
         starts, ends = (np.cumsum(counts) - counts)[order], np.cumsum(counts[order])
         places = np.arange(ends[-1]) + np.repeat(starts - ends + counts[order], counts[order])
@@ -61,7 +61,7 @@ def cached_tokens(prefixes: Prefixes, input: IntArray) -> IntArray:
 
 
 def reuse_curve(trace: Trace, scale: float) -> Reuse | None:
-    """From the time between two uses of each block, with requests `scale` times as fast."""
+    """Prefix hit rate against cache size, from the time between two uses of each block."""
     prefixes, cached = trace.prefixes, trace.cached
     if prefixes is None or cached is None:
         return None

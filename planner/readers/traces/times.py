@@ -5,9 +5,10 @@ from array import array
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from planner.physics.arrays import FloatArray
-from planner.readers.traces.batch import Batch, Records
+from planner.readers.delimited import as_text
 from planner.readers.traces.columns import (
     EPOCH_SECONDS,
     is_unit,
@@ -17,8 +18,8 @@ from planner.readers.traces.columns import (
     unit_in,
 )
 from planner.readers.traces.dates import Dates
-from planner.readers.traces.numbers import MISSING, Numbers
 from planner.readers.traces.prefixes import MOONCAKE_BLOCK
+from planner.readers.traces.records import MISSING, Records
 from planner.spec.errors import InputError
 from planner.spec.units import MILLISECOND
 
@@ -28,25 +29,33 @@ _FEWEST_TO_JUDGE, _TRICKLE_SECONDS = 200, 5
 
 
 class Clock(NamedTuple):
-    """In seconds."""
+    """The times of all rows, in seconds."""
 
     starts: FloatArray
     ends: FloatArray | None
     offset: float | None
-    """What makes a time count from a midnight, if that is known."""
+    """Added to a time, it gives seconds from a local midnight. None if that is not known."""
     doubt: str | None = None
+    """A note, if the unit was guessed."""
 
 
 class Times:
-    def __init__(self, records: Records, numbers: Numbers) -> None:
-        self._records, self._numbers = records, numbers
-        self._values, self._dates = array("d"), Dates(str(records.path), records.row)
+    """Collects a log's time columns, as numbers or as dates. The first row settles which."""
+
+    def __init__(self, records: Records) -> None:
+        self._records, self._values, self._dates = records, array("d"), Dates(records)
         self.fields: tuple[str, ...] = ()
-        """Those that are read. The first row settles it."""
         self.is_dated = self.uses_date = False
 
-    def timed(self, batch: Batch) -> Batch:
-        return batch.where([t[:1].isdigit() or self._is_time(t) for t in batch.column("time")])
+    def timed(self, batch: pd.DataFrame) -> pd.DataFrame:
+        """The rows that have a time. Others, such as a row of units or of totals, are skipped."""
+        cells = batch["time"] if "time" in batch else pd.Series(np.nan, batch.index)
+        if cells.dtype.kind in "fiu":
+            self._records.skipped["with no time"] += int(cells.isna().sum())
+            return batch[cells.notna().to_numpy()]
+        is_time = np.strings.isdigit(cells.to_numpy().astype("U1"))
+        is_time[~is_time] = [self._is_time(cell) for cell in cells[~is_time]]
+        return batch[is_time]
 
     def _is_time(self, cell: str) -> bool:
         titles = self._records.titles
@@ -60,38 +69,38 @@ class Times:
             return True
         return False
 
-    def add(self, batch: Batch, *, with_ends: bool) -> None:
-        """A start and its end follow each other, so that they share a unit or a date's order."""
+    def add(self, batch: pd.DataFrame, *, with_ends: bool) -> None:
+        """Starts and ends are interleaved, so that they share a unit or a day and month order."""
         if not self.fields:
-            start, end = (batch.column(field)[0] for field in ("time", "end"))
+            first = batch[:1].reindex(columns=["time", "end"])
+            start, end = (as_text(first[field]).item() for field in first)
             self.is_dated = not _NUMERIC.fullmatch(start)
             has_end = with_ends and end and self.is_dated != bool(_NUMERIC.fullmatch(end))
             self.fields = ("time", "end") if has_end else ("time",)
         if self.is_dated:
             self._add_dates(batch)
             return
-        values = [self._numbers.of(batch, field) for field in self.fields]
+        values = [self._records.numbers(batch, field) for field in self.fields]
         for field, column in zip(self.fields, values, strict=True):
             np.copyto(column, values[0], where=np.isnan(column))
             for row in np.flatnonzero(~(abs(column) < 1e20)).tolist():
-                raise self._numbers.error(batch, row, field, "is not a time.")
+                raise self._records.error(batch, row, field, "is not a time.")
         self._values.frombytes(np.column_stack(values).tobytes())
 
-    def _add_dates(self, batch: Batch) -> None:
-        cells, lines = batch.column("time"), batch.lines
+    def _add_dates(self, batch: pd.DataFrame) -> None:
+        cells = batch["time"] if batch["time"].dtype == object else as_text(batch["time"])
         if "end" in self.fields:
-            rows = zip(cells, batch.column("end"), strict=True)
-            cells = [cell for start, end in rows for cell in (start, end or start)]
-            lines = np.repeat(lines, 2).tolist()
-        if "date" in batch.cells and any(":" in cell[:3] for cell in cells):
+            ends = as_text(batch["end"])
+            pairs = np.column_stack([cells, np.where(ends == "", cells, ends)])
+            cells = pd.Series(pairs.ravel(), batch.index.repeat(2), object)
+        if "date" in batch and (is_clock := cells.str.match(".{0,2}:").to_numpy(bool)).any():
             self.uses_date = True
-            days = (day for day in batch.cells["date"] for _ in self.fields)
-            rows = zip(days, cells, strict=True)
-            cells = [f"{day} {cell}" if day and ":" in cell[:3] else cell for day, cell in rows]
-        self._dates.add(cells, lines)
+            days = batch["date"].to_numpy().repeat(len(self.fields))
+            cells = cells.mask(is_clock & (days != ""), days + " " + cells.to_numpy())
+        self._dates.add(cells)
 
     def clock(self, block: int | None) -> Clock:
-        """Once, as it hands over its memory. `block` is the tokens of each of the `hash_ids`."""
+        """Call it once: it gives its arrays away. `block` is the tokens in a `hash_ids` block."""
         offset: float | None
         if self.is_dated:
             times, offset, doubt = self._dates.seconds(), self._dates.offset, None
@@ -127,7 +136,7 @@ class Times:
 
 
 def _may_be_milliseconds(times: FloatArray) -> bool:
-    """Read as seconds, a busy service's milliseconds would be a trickle. Totals keep to minutes."""
+    """True for many whole numbers that lie far apart, and not at whole minutes as totals do."""
     if len(times) < _FEWEST_TO_JUDGE or np.ptp(times) < _TRICKLE_SECONDS * len(times):
         return False
     return not (times % 1).any() and bool((np.diff(times) % 60).any())

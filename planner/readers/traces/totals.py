@@ -14,7 +14,7 @@ from planner.spec.scenario import MAX_RATE
 from planner.spec.units import HOUR, MAX_TOKENS
 
 MAX_PLAYED = 1_000_000
-"""The most requests that are made up from totals."""
+"""The most requests that are synthesised from totals."""
 
 NEEDS_LENGTH = (
     "has totals of tokens, and no count of requests. Give the mean length of a reply, as in "
@@ -34,7 +34,7 @@ class Totals:
     """The times between which the file has rows, idle periods too."""
     requests: FloatArray
     is_counted: bool
-    """Otherwise `requests` mean nothing until they are `counted`."""
+    """False if the log has only tokens. `requests` are then shares, until `counted` is called."""
     input: FloatArray
     output: FloatArray
     cached: FloatArray | None = None
@@ -113,7 +113,7 @@ class Totals:
         ).checked(self.name)
 
     def checked(self, place: str) -> Self:
-        """Counted totals within the limits, with what is assumed of them."""
+        """Refuse totals beyond the limits, and add a warning that says what is assumed of them."""
         if (np.maximum(self.input, self.output) > MAX_TOKENS * self.requests).any():
             cause = f"has a request of more than {MAX_TOKENS:,} tokens."
         elif (self.requests > MAX_RATE * (self.end - self.start)).any():
@@ -157,7 +157,7 @@ class Totals:
         return Trace(self.name, self.start, input, output, _or_none(cached))
 
     def played(self) -> Trace:
-        """Requests at random within each period, as even gaps would hide every queue."""
+        """Synthetic requests to replay, at random within each period: even gaps hide queueing."""
         first, last = self._busiest()
         start, end = self.start.clip(first, last), self.end.clip(first, last)
         counts = _whole(self.requests * (end - start) / (self.end - self.start)).astype(np.int64)

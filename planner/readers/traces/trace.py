@@ -12,18 +12,21 @@ from planner.spec.workload import MOST_CACHED, Workload
 
 @dataclass(frozen=True)
 class Prefixes:
-    """The ids of each request's blocks of `block` tokens, in a row that ends at its `ends`. A row
-    may go on into the reply. The first rows are of `earlier` requests, which warm the caches."""
+    """The KV block ids of all requests, concatenated: request i's end at `ends[i]`.
+
+    A block has `block` tokens, and a request's may cover its output too. The first `earlier`
+    requests come before the trace, and only warm the prefix caches.
+    """
 
     block: int
     ids: IntArray
     ends: IntArray
     earlier: int = 0
     shared: int = 0
-    """Of the earlier requests, the ids from this one up are each of one conversation."""
+    """In the earlier requests, ids below this are a shared prefix, and others a conversation's."""
 
     def of(self, request: int) -> list[int]:
-        """Earlier requests have numbers below 0."""
+        """One request's block ids. The earlier requests have negative numbers."""
         row = request + self.earlier
         blocks: list[int] = self.ids[self.ends[row - 1] if row else 0 : self.ends[row]].tolist()
         return blocks
@@ -82,7 +85,7 @@ def within(trace: Trace, longest: int, role: Role = "both") -> Trace:
 
 
 def held(trace: Trace, role: Role) -> IntArray:
-    """The tokens that each request reaches."""
+    """The longest context that each request reaches in a pool of this role."""
     return trace.input if role == "prefill" else trace.input + trace.output
 
 
@@ -94,7 +97,7 @@ def reuse(trace: Trace, counts: FloatArray | None = None) -> float | None:
 
 
 def mean_workload(trace: Trace, role: Role, counts: FloatArray | None = None) -> Workload:
-    """Each request stands for one, or for its entry of `counts`."""
+    """The mean lengths of the requests, weighted by `counts` if each stands for several."""
     # A request is in the batch for a step per output token, so that is its weight in the context.
     steps = trace.output if counts is None else trace.output * counts
     decoding = np.average(trace.input + trace.output / 2, weights=steps)

@@ -15,11 +15,11 @@ def is_served(columns: Mapping[str, IntArray] | Mapping[str, FloatArray]) -> Boo
 
 
 def fill_requests(columns: Mapping[str, IntArray]) -> int:
-    """Each takes what it lacks from a served request. Gives how many did."""
+    """Fill in missing lengths from served requests, in place. Return the number of rows filled."""
     if (served := is_served(columns)).all():
         return 0
     rows = np.flatnonzero(~served)
-    # In turn, so that the means hold, and shuffled, so that an outage copies no single stretch.
+    # Donors take turns, to keep the means, and are shuffled, so that an outage copies no one hour.
     donors = np.resize(np.random.default_rng(0).permutation(np.flatnonzero(served)), len(rows))
     input, output = columns["input"], columns["output"]
     for column in (input, output):
@@ -31,7 +31,7 @@ def fill_requests(columns: Mapping[str, IntArray]) -> int:
 
 
 def fill_totals(rows: dict[str, FloatArray], failed: FloatArray | None) -> int:
-    """The same with the served requests' means. `failed` are not yet among a row's requests."""
+    """Fill in missing sums from the served requests' means, and add the `failed` requests."""
     served, requests = is_served(rows), rows["requests"]
     more = np.zeros_like(requests) if failed is None else failed
     for field in rows.keys() - {"requests"}:
@@ -43,7 +43,7 @@ def fill_totals(rows: dict[str, FloatArray], failed: FloatArray | None) -> int:
 
 
 def relative_sizes(rows: Mapping[str, FloatArray]) -> FloatArray:
-    """What stands for the requests of totals with no count: each row's share of the tokens."""
+    """Each row's share of the tokens, which stands in for its missing count of requests."""
     served = is_served(rows)
     input, output = (rows[field] / rows[field][served].sum() for field in ("input", "output"))
     return np.asarray(np.where(output > 0, output, input))

@@ -1,26 +1,19 @@
-"""A log's batches, gathered into columns, and those as requests or as totals."""
+"""Builds a `Trace` of single requests, or `Totals` per period, from a log's batches of rows."""
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
+from pandas import DataFrame
 
 from planner.physics.arrays import BoolArray, FloatArray, IntArray
 from planner.readers.delimited import unread_notes
-from planner.readers.traces import periods, suspicions, unserved
-from planner.readers.traces.batch import Batch, Records
-from planner.readers.traces.choosing import (
-    Choice,
-    are_other_events,
-    have_failed,
-    repeats,
-    reply_keys,
-)
+from planner.readers.traces import checks, periods, selection, unserved
 from planner.readers.traces.columns import BESIDE_INPUT, is_uncached, unit_in
-from planner.readers.traces.numbers import Numbers
 from planner.readers.traces.prefixes import Blocks, cached_tokens
+from planner.readers.traces.records import Records
 from planner.readers.traces.times import Clock, Times
 from planner.readers.traces.totals import Totals
 from planner.readers.traces.trace import Trace
@@ -29,43 +22,44 @@ from planner.spec.units import DAY, MAX_TOKENS
 
 MAX_YEARS = 10
 
-_COUNTS = ("input", "output", "cached", "requests", "failed")
+_MAX_TOTAL = 10**14
 
 
-class Gathering:
-    """The columns so far, in the file's order."""
+class LogBuilder:
+    """Holds the columns read so far, in the file's order."""
 
     def __init__(self, records: Records, model: str | None) -> None:
         self.records, self.titles, self.skipped = records, records.titles, records.skipped
-        self.place, self.numbers = str(records.path), Numbers(records)
-        self.times, self.choice = Times(records, self.numbers), Choice(self.place, model)
-        self.blocks = Blocks(self.place)
+        self.place, self.times = str(records.path), Times(records)
+        self.selection, self.blocks = selection.Selection(self.place, model), Blocks(self.place)
         self.columns: dict[str, array[int]] = {}
         self.rows = 0
         self.has_periods: bool | None = None
+        self.too_long: InputError | None = None
+        """The first count that is too large for one request. Raised unless the rows are totals."""
 
     @property
     def may_be_totals(self) -> bool:
         is_named_so = "requests" in self.titles or is_uncached(self.titles.get("input", ""))
         return is_named_so or bool(self.has_periods)
 
-    def _are_periods(self, batch: Batch) -> bool:
-        """A request's own end varies, where a period's is whole minutes after its start."""
+    def _are_periods(self, batch: DataFrame) -> bool:
+        """True if every row starts and ends on a whole minute, which single requests do not."""
         if self.titles.keys() >= {"end", "input"}:
             with suppress(InputError):
-                (times := Times(self.records, self.numbers)).add(batch, with_ends=True)
+                (times := Times(self.records)).add(batch, with_ends=True)
                 starts, ends, offset, _ = times.clock(None)
                 if ends is not None and offset is not None and (ends > starts).all():
                     return bool(periods.whole_period(np.concatenate([starts, ends]), offset))
         return False
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: DataFrame) -> None:
         batch = self.times.timed(batch)
-        if batch and self.has_periods is None:
+        if len(batch) and self.has_periods is None:
             self.has_periods = self._are_periods(batch)
-        kept = self.choice.chosen(batch, self.skipped)
-        counts = self._counts(chosen := batch.where(kept.tolist()))
-        is_demand = self._is_demand(chosen, counts)
+        kept = self.selection.select(batch, self.skipped)
+        counts = self._counts(selected := batch[kept])
+        is_demand = self._is_demand(selected, counts)
         kept[kept] = is_demand
         counts = {field: column[is_demand] for field, column in counts.items()}
         if self.may_be_totals:
@@ -74,64 +68,70 @@ class Gathering:
                 counts[field] = np.zeros(len(batch))
                 counts[field][kept] = column
         else:
-            batch = batch.where(kept.tolist())
+            batch = batch[kept]
             del counts["requests"]
-        if not batch:
+        if not len(batch):
             return
         self.times.add(batch, with_ends=self.may_be_totals)
         for field, column in counts.items():
             self._append(field, np.nan_to_num(column).astype(np.int64))
         if "id" in self.titles:
-            self._append("reply", np.array(reply_keys(batch)))
+            self._append("response", selection.response_keys(batch))
         if "blocks" in self.titles:
-            self.blocks.add(batch.column("blocks"), self.rows)
+            self.blocks.add(batch["blocks"], self.rows)
         self.rows += len(batch)
 
     def _append(self, field: str, values: IntArray) -> None:
         if field not in self.columns:
-            # JSON may show a key late.
+            # In JSON, a key may first appear after many rows.
             self.columns[field] = array("q", [0]) * self.rows
             if field == "requests" and self.rows:
                 earlier = np.asarray(self.columns["output"])[: self.rows] > 0
                 np.asarray(self.columns[field])[:] = earlier
         self.columns[field].frombytes(values.tobytes())
 
-    def _counts(self, batch: Batch) -> dict[str, FloatArray]:
-        times = () if self.times.is_dated else ("time",)
-        self.numbers.settle_mark(batch, (*_COUNTS, *BESIDE_INPUT), times)
-        counts = {field: self.numbers.counts(batch, field) for field in _COUNTS}
+    def _counts(self, batch: DataFrame) -> dict[str, FloatArray]:
+        """Each row's requests and tokens, with cached tokens counted in the input."""
+        self.records.settle_mark(batch, with_times=not self.times.is_dated)
+        optional = [field for field in ("cached", "failed") if field in self.titles]
+        counts = {f: self._count(batch, f) for f in ("input", "output", "requests", *optional)}
         if self.titles.keys() & BESIDE_INPUT:
-            beside = (np.nan_to_num(self.numbers.counts(batch, f)) for f in BESIDE_INPUT)
-            read, write, *parts = beside
+            read, write, *parts = (np.nan_to_num(self._count(batch, f)) for f in BESIDE_INPUT)
             counts["input"] += read + np.maximum(write, sum(parts))
-            counts["cached"] = np.fmax(counts["cached"], read)
+            if "cache_read" in self.titles:
+                counts["cached"] = np.fmax(counts.get("cached", 0), read)
         if "reasoning" in self.titles:
-            counts["output"] += np.nan_to_num(self.numbers.counts(batch, "reasoning"))
+            counts["output"] += np.nan_to_num(self._count(batch, "reasoning"))
         if "requests" not in self.titles:
             counts["requests"][:] = 1
-        if "status" in self.titles:
-            # What a failed request wrote is not the reply that it asked for.
-            counts["output"][have_failed(batch)] = 0
-        if not self.titles.keys() & {"cached", "cache_read"}:
-            del counts["cached"]
-        if "failed" not in self.titles:
-            del counts["failed"]
+        # A failed request's output is not the length that it asked for.
+        counts["output"][selection.have_failed(batch)] = 0
         return counts
 
-    def _is_demand(self, batch: Batch, counts: dict[str, FloatArray]) -> BoolArray:
+    def _count(self, batch: DataFrame, field: str) -> FloatArray:
+        values = self.records.numbers(batch, field)
+        for row in np.flatnonzero((values < 0) | (values > np.floor(values.clip(max=_MAX_TOTAL)))):
+            cause = f"is not a whole number from 0 to {_MAX_TOTAL:,}."
+            raise self.records.error(batch, int(row), field, cause)
+        for row in np.flatnonzero(values > MAX_TOKENS)[:1]:
+            cause = f"is over the {MAX_TOKENS:,} tokens that a request may have. {checks.ADD_COUNT}"
+            self.too_long = self.too_long or self.records.error(batch, int(row), field, cause)
+        return values
+
+    def _is_demand(self, batch: DataFrame, counts: dict[str, FloatArray]) -> BoolArray:
         for row in np.flatnonzero(np.isnan(counts["requests"]) & (counts["output"] > 0))[:1]:
             cause = "is no count of requests, and the row has tokens. Fill it in."
-            raise self.numbers.error(batch, int(row), "requests", cause)
+            raise self.records.error(batch, int(row), "requests", cause)
         is_demand = (counts["requests"] > 0) | (counts.get("failed", 0) > 0)
         if not self.records.delimiter and "requests" not in self.titles:
             has_no_length = np.isnan(counts["input"]) & np.isnan(counts["output"])
-            is_demand &= ~are_other_events(batch, has_no_length)
+            is_demand &= ~selection.are_other_events(batch, has_no_length)
         self.skipped["with no requests"] += int((~is_demand).sum())
         return np.asarray(is_demand)
 
-    def log(self) -> Trace | Totals:
-        """Once. Each column is replaced in its turn, so that there are never two copies of all."""
-        self.choice.check()
+    def build(self) -> Trace | Totals:
+        """Call it once: columns are replaced one at a time, to keep the peak of memory low."""
+        self.selection.check()
         columns = {field: np.asarray(self.columns.pop(field)) for field in list(self.columns)}
         if not self.rows:
             self._too_few()
@@ -141,17 +141,18 @@ class Gathering:
             cause = f"spans more than {MAX_YEARS} years. Look for a stray time, or for two units."
             raise InputError(cause, place=self.place)
         counted = columns["requests"] > 0 if "requests" in columns else np.ones(self.rows, bool)
-        if "reply" in columns and not self.blocks:
-            again = repeats(columns["reply"] * counted, columns["input"], columns["output"])
+        if "response" in columns and not self.blocks:
+            keys = columns["response"] * counted
+            again = selection.repeats(keys, columns["input"], columns["output"])
             self.skipped["repeating a request"] = len(again)
             counted[again] = False
-        columns.pop("reply", None)
+        columns.pop("response", None)
         if not (counted & unserved.is_served(columns)).any():
             cause = "has no served request with both its lengths, from which to take the others'."
             raise InputError(cause, place=self.place)
         if "failed" in columns:
             counted |= columns["failed"] > 0
-        suspicions.check_cached(columns, self.titles, self.place)
+        checks.check_cached(columns, self.titles, self.place)
         if self._is_totals(columns, clock):
             return self._totals(columns, counted, clock)
         for field in ("requests", "failed"):
@@ -159,7 +160,7 @@ class Gathering:
         return self._trace(columns, counted, clock)
 
     def _is_totals(self, columns: dict[str, IntArray], clock: Clock) -> bool:
-        """Rows of one request each, or with no count, are totals if they keep a provider's time."""
+        """True if a row counts several requests, or the times are those of a usage report."""
         if "requests" in columns and (columns["requests"] + columns.get("failed", 0) > 1).any():
             return True
         if self.may_be_totals:
@@ -168,9 +169,9 @@ class Gathering:
         input, output = columns["input"], columns["output"]
         if periods.whole_period(clock.starts, clock.offset) and periods.are_sums(input, output):
             return True
-        # Only a request has blocks, or an end that is no period's.
+        # Only single requests have hash_ids, or an end time that is not a whole minute.
         may_be = not self.titles.keys() & {"blocks", "end"}
-        return may_be and periods.one_to_a_period(clock.starts, clock.offset, self.choice.models)
+        return may_be and periods.one_to_a_period(clock.starts, clock.offset, self.selection.models)
 
     def _trace(self, columns: dict[str, IntArray], counted: BoolArray, clock: Clock) -> Trace:
         times, prefixes = clock.starts, None
@@ -207,7 +208,7 @@ class Gathering:
         return Trace(name, times, input, output, cached, prefixes=prefixes, step=step, **about)
 
     def _rounding(self, times: FloatArray, clock: Clock) -> float:
-        """Seconds from a start are exact: a made-up trace may mean its bursts."""
+        """The seconds that times were rounded to, or 0. A synthetic trace's offsets are exact."""
         if clock.offset is None and (unit_in(self.titles["time"]) or 0) < periods.MINUTE:
             return 0
         return periods.rounding(times, clock.offset)
@@ -222,8 +223,8 @@ class Gathering:
         failed, served = rows.pop("failed", None), unserved.is_served(rows)
         of_served = {field: column[served] for field, column in rows.items()}
         if is_counted:
-            suspicions.check_sums(of_served, self.titles, self.place)
-        suspicions.check_repeats(clock.starts[filled][served], of_served, self.place)
+            checks.check_sums(of_served, self.titles, self.place)
+        checks.check_repeats(clock.starts[filled][served], of_served, self.place)
         made_up = unserved.fill_totals(rows, failed)
         notes = unserved.notes(made_up if is_counted else 0)
         first = float(clock.starts[filled].min())
@@ -260,30 +261,24 @@ class Gathering:
     def _about(
         self, clock: Clock, first: float, notes: Iterable[str], unused: tuple[str, ...]
     ) -> dict[str, Any]:
-        """`unused` are the fields that this kind of log has no use for."""
+        """The fields that `Trace` and `Totals` share. `unused` columns are reported as unread."""
+        unused = unused if self.times.uses_date else (*unused, "date")
+        known = [self.titles[field] for field in unused if field in self.titles]
+        unread = unread_notes([*known, *self.records.unread])
         return {
             "skipped": dict(+self.skipped),
             "starts_at": None if clock.offset is None else (first + clock.offset) % DAY,
             "doubt": clock.doubt,
-            "warnings": (*self._warnings(), *notes, *self._unread(unused)),
+            "warnings": (*self.records.notes(), *self.selection.notes(), *notes, *unread),
         }
-
-    def _warnings(self) -> Iterator[str]:
-        yield from self.records.notes()
-        yield from self.choice.notes()
-
-    def _unread(self, unused: tuple[str, ...]) -> Iterator[str]:
-        unused = unused if self.times.uses_date else (*unused, "date")
-        known = [self.titles[field] for field in unused if field in self.titles]
-        yield from unread_notes([*known, *self.records.unread])
 
     def _check_lengths(self, input: IntArray, output: IntArray) -> None:
         if max(input.max(), output.max()) > MAX_TOKENS:
             cause = f"has a request of more than {MAX_TOKENS:,} tokens."
-            raise self.numbers.over_a_request or InputError(cause, place=self.place)
+            raise self.too_long or InputError(cause, place=self.place)
         if (median := np.median(input)) > periods.LONGEST_MEDIAN_INPUT:
             cause = f"has {median:,.0f} input tokens in its median row, too many for a request."
-            raise InputError(f"{cause} {suspicions.ADD_COUNT}", place=self.place)
+            raise InputError(f"{cause} {checks.ADD_COUNT}", place=self.place)
 
     def _too_few(self) -> NoReturn:
         reasons = [f"{count:,} {reason}" for reason, count in (+self.skipped).items()]

@@ -1,4 +1,4 @@
-"""Refusals of rows that mean something other than what they would be read as."""
+"""Checks that refuse a log whose columns would otherwise be misread."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from planner.readers.traces.columns import squashed
 from planner.spec.errors import InputError
 
 _OF_ONE_REQUEST = re.compile(r".*(len|length)|isl|osl")
-# Up to this share, odd rows are slips or coincidences that change no plan.
+# Up to this share of odd rows is tolerated: it changes no plan.
 _STRAY_SHARE = 0.02
 
 ADD_COUNT = 'If the rows are totals, give their count of requests in a column "requests".'
