@@ -141,7 +141,8 @@ def test_only_a_whole_machine_is_given_back(tmp_path, replicas, machines):
 )
 def test_a_checkpoint_stays_through_the_advice_and_the_scenario(tmp_path, words, model, weights):
     out, checkpoint = tmp_path / "t.toml", words.split()[0]
-    audit = planner.audit(f"vllm serve {words}", model=model, gpu="h200", rate=1, out=out)
+    asked = {"model": model, "gpu": "h200", "rate": 1, "role": "both"}
+    audit = planner.audit(f"vllm serve {words}", out=out, **asked)
     assert all(own.flag != "the checkpoint" for own in audit.findings)
     assert any(own.flag == "--quantization" for own in audit.findings) == (weights == "bf16")
     for launch in (planner.launch(audit.cheaper), planner.launch(out, gpu="h200")):
@@ -282,7 +283,7 @@ CAPPED = "vllm serve Qwen/Qwen3-32B -tp 2 --max-num-seqs %s"
     "asked", [{"rate": 3}, {"rate": 3, "speed": 40}, {"rate": 0.5}, {"users": 60}], ids=str
 )
 def test_a_cap_that_keeps_the_traffic_out_is_raised_first(cli, asked):
-    asked = {"gpu": "h100", "replicas": 2, **asked}
+    asked = {"gpu": "h100", "replicas": 2, "role": "both", **asked}
     audit = planner.audit(CAPPED % 3, **asked)
     raised = audit.keep_if_raised
     (cap,) = raised.caps
@@ -303,7 +304,7 @@ def test_a_cap_that_keeps_the_traffic_out_is_raised_first(cli, asked):
 
 @pytest.mark.parametrize(("cap", "asked"), [(3, {"rate": 0.2}), (999, {"rate": 3}), (3, {})])
 def test_a_cap_that_is_not_in_the_way_stays(cap, asked):
-    audit = planner.audit(CAPPED % cap, gpu="h100", replicas=2, **asked)
+    audit = planner.audit(CAPPED % cap, gpu="h100", replicas=2, role="both", **asked)
     assert audit.keep_if_raised is None
     assert (audit.held_speed > 50) == (cap == 3)
 
