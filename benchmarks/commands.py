@@ -12,8 +12,9 @@ import time
 from functools import cache
 from importlib.util import find_spec
 
-# Times are also given as multiples of this, which holds better from one machine to the next.
-YARDSTICK = [sys.executable, "-c", "from ortools.sat.python import cp_model"]
+# Times are also given as multiples of importing the module of CP-SAT that the planner imports,
+# which holds better from one machine to the next.
+YARDSTICK = [sys.executable, "-c", "from ortools.sat.python import cp_model_helper"]
 
 TEN_RATES = "20,40,60,80,100,120,140,160,180,200"
 RANGES = "--range rate=20..200 --range input=1k..8k"
@@ -63,8 +64,8 @@ def main(runs):
     print("| Command | Median seconds | Multiple | Peak MB |\n|---|---|---|---|")
     for arguments in CASES:
         pairs = [(*run(arguments), timed(YARDSTICK)[0]) for _ in range(runs)]
-        seconds = statistics.median(own for own, _, _ in pairs)
-        multiple = statistics.median(own / yardstick for own, _, yardstick in pairs)
+        seconds = statistics.median(wall for wall, _, _ in pairs)
+        multiple = statistics.median(wall / yardstick for wall, _, yardstick in pairs)
         peak = max(megabytes for _, megabytes, _ in pairs)
         print(f"| `{arguments}` | {seconds:.2f} | {multiple:.1f} | {peak:.0f} |", flush=True)
 

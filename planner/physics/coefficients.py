@@ -48,7 +48,6 @@ def default_coefficients() -> dict[str, float]:
     return {name: e["value"] * BASE_UNITS.get(e["unit"], 1) for name, e in entries.items()}
 
 
-@cache
 def direction(factor: Factor, name: str) -> int:
     """1 if the factor multiplies this coefficient, −1 if it divides it, and otherwise 0."""
     return name.startswith(TIMES.get(factor, ())) - name.startswith(EFFICIENCIES.get(factor, ()))
@@ -57,10 +56,14 @@ def direction(factor: Factor, name: str) -> int:
 def scaled(coefficients: Coefficients, factors: Mapping[Factor, Number]) -> dict[str, Number]:
     c = dict(coefficients)
     for factor, times in factors.items():
-        for name in coefficients:
-            if sign := direction(factor, name):
-                c[name] = c[name] * times if sign > 0 else c[name] / times
+        for name, sign in _scaled_by(factor):
+            c[name] = c[name] * times if sign > 0 else c[name] / times
     return c
+
+
+@cache
+def _scaled_by(factor: Factor) -> list[tuple[str, int]]:
+    return [(name, sign) for name in default_coefficients() if (sign := direction(factor, name))]
 
 
 def within_peak(coefficients: Coefficients) -> dict[str, Number]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from planner.spec.choices import Aim, Constraint
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE, MAX_SPEED, MAX_USERS, MIN_RATE, MIN_SPEED
 
+Value = TypeVar("Value", int, float)
+
 _RANGES: dict[Aim, tuple[float, float]] = {
     "users": (1, MAX_USERS),
     "rate": (MIN_RATE, MAX_RATE),
@@ -24,25 +27,35 @@ _RANGES: dict[Aim, tuple[float, float]] = {
 _PER_DECADE = 900
 
 
+def bisect(
+    passes: Callable[[Value], bool],
+    passing: Value,
+    failing: Value,
+    between: Callable[[Value, Value], Value],
+) -> tuple[Value, Value]:
+    """Narrows a passing and a failing value, until `between` them gives one of the two."""
+    while (middle := between(passing, failing)) not in (passing, failing):
+        passing, failing = (middle, failing) if passes(middle) else (passing, middle)
+    return passing, failing
+
+
 def last_passing(
     passes: Callable[[int], bool], low: int, high: int, guess: int | None = None, step: int = 1
 ) -> int:
-    """Bisect for the largest of low..high that passes, or low - 1 if none does.
+    """The largest of low..high that passes, or low - 1 if none does.
 
     Every number below one that passes must pass too. With a `guess`, the answer is first bracketed
     by growing steps from there, which takes few tries if the guess is close.
     """
     passing, failing = low - 1, high + 1
-    trial = None if guess is None else min(max(guess, low), high)
-    while failing - passing > 1:
-        if trial is None or not passing < trial < failing:
-            trial, step = (passing + failing) // 2, 0
+    trial = passing if guess is None else min(max(guess, low), high)
+    while passing < trial < failing:
         if passes(trial):
             passing, trial = trial, trial + step
         else:
             failing, trial = trial, trial - step
         step *= 4
-    return passing
+    return bisect(passes, passing, failing, lambda a, b: (a + b) // 2)[0]
 
 
 def value_at(index: int) -> float:

@@ -162,7 +162,8 @@ def _by_shapes(
     for shape in tested_shapes():
         if (shape.role, shape.model_class) != (role, class_of(layouts.model)):
             continue
-        rows = places.rows(shape, shape.generation)
+        if not len(rows := places.rows(shape, shape.generation)):
+            continue
         suits = _has_levers(extras[rows], _bits(shape.extras))
         for ways in (ways for ways in _WAYS if ways not in named):
             suits &= getattr(layouts, ways)[rows] == getattr(shape, ways)

@@ -15,7 +15,7 @@ from planner.solve import check
 from planner.solve.constraints import SHARED
 from planner.solve.evaluate.costing import costed
 from planner.solve.limits import SLACK, Limits
-from planner.solve.searches import last_passing
+from planner.solve.searches import bisect, last_passing
 from planner.spec.base import Progress
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool
@@ -84,24 +84,27 @@ class Trials:
 
     def fewest(self, pool: Deployment, guess: int, most: float) -> tuple[int | None, str | None]:
         """The fewest replicas up to `most` with which a pool passes alone; and why fewer miss."""
-        too_few, enough, why = 0, None, None
-        tried = [int(most)] if most < math.inf else []
-        if tried and (why := self.miss({pool: tried[0]}) if most >= 1 else "budget"):
-            return None, why
-        enough = tried[0] if tried else None
-        for count in () if tried else sorted({math.ceil(guess * times) for times in _GROWTH}):
-            if (missed := self.miss({pool: int(count)})) is None:
-                enough = int(count)
-                break
-            too_few, why = int(count), missed
-        while enough and enough - too_few > 1:
+        why = None
+
+        def passes(replicas: int) -> bool:
+            nonlocal why
+            missed = self.miss({pool: replicas})
+            why = missed or why
+            return missed is None
+
+        def between(enough: int, too_few: int) -> int:
             # A count that passes is seldom far too many.
-            middle = (enough + too_few) // 2 if too_few else max(min(enough * 3 // 4, guess), 1)
-            if missed := self.miss({pool: middle}):
-                too_few, why = middle, missed
-            else:
-                enough = middle
-        return enough, why
+            return (enough + too_few) // 2 if too_few else max(min(enough * 3 // 4, guess), 1)
+
+        if most < 1:
+            return None, "budget"
+        growing = sorted({math.ceil(guess * times) for times in _GROWTH})
+        too_few = 0
+        for count in growing if most == math.inf else [int(most)]:
+            if passes(count):
+                return bisect(passes, count, too_few, between)[0], why
+            too_few = count
+        return None, why
 
     def fewest_near(self, pool: Deployment, guess: int) -> int | None:
         """Likewise, in few replays if the guess is close."""
