@@ -32,8 +32,9 @@ _MAX_CELLS = 20_000_000
 _MOST_NAMED = 60
 # A spreadsheet's error, such as #N/A or #REF!, is not a comment.
 _COMMENT = re.compile(r"```|(?!#N/A$|#[A-Z/0]+[!?]$)#")
+_NO_MARK = "\x1f"
 _CLOSING_QUOTE = '-"'
-"""A line that ends a quoted cell if one is open, and is otherwise a row by itself."""
+"""It ends a quoted cell if one is open, and is otherwise a cell by itself."""
 
 
 def column_name(title: str) -> str:
@@ -73,10 +74,11 @@ def matching(cells: Series, test: Callable[[str], object]) -> BoolArray:
 
 
 def split_cells(
-    text: str, delimiter: str, width: int, numeric: Collection[int] = (), mark: str = "."
+    text: str, delimiter: str, width: int, numeric: Collection[int] = (), mark: str | None = None
 ) -> DataFrame:
     """A row of `width` cells for each line, indexed by line from 0. Cells are text, but a
-    `numeric` column that has only plain numbers and empty cells comes as floats.
+    `numeric` column that has only plain numbers and empty cells comes as floats. With no
+    decimal `mark`, only whole numbers are plain.
 
     Raises ValueError if a row is wider, or a quote is left open.
     """
@@ -90,7 +92,7 @@ def split_cells(
         sep=delimiter,
         names=range(width),
         dtype={column: object for column in range(width) if column not in numeric},
-        decimal=mark,
+        decimal=mark or _NO_MARK,
         keep_default_na=False,
         na_values={column: [""] for column in numeric},
         skip_blank_lines=False,
@@ -100,7 +102,8 @@ def split_cells(
     rows.index -= 1
     if len(rows) < lines:
         # Quoted cells hold line breaks.
-        breaks = rows.map(lambda cell: str(cell).count("\n")).sum(axis=1).to_numpy()
+        texts = (cells.to_numpy() for _, cells in rows.select_dtypes(exclude=float).items())
+        breaks = np.sum([[str(cell).count("\n") for cell in cells] for cells in texts], axis=0)
         rows.index += breaks.cumsum() - breaks
     return rows
 
@@ -130,7 +133,7 @@ class Table:
     ) -> None:
         self.path, lines = path, next(blocks, "").split("\n", LINES_BEFORE_HEADER)
         self.mark: str | None = None
-        """The decimal mark. Once the caller sets it, `frames` gives numbers in place of text."""
+        """The decimal mark. Until the caller sets it, a column with marks stays text."""
         missing, nearest = list(needed), ""
         for number, line in enumerate(lines[:LINES_BEFORE_HEADER], start=1):
             for delimiter in DELIMITERS:
@@ -148,6 +151,7 @@ class Table:
                     raise InputError(f'has two columns called "{name}".', place=str(path))
                 self.delimiter, self.titles, self.names = delimiter, titles, names
                 self._header_line, self._width = number, line.count(delimiter) + 1
+                self._columns = min(self._width, MAX_COLUMNS)
                 self._blocks = chain(["\n".join(lines[number:])], blocks)
                 return
         columns = "columns" if len(missing) > 1 else "column"
@@ -185,8 +189,8 @@ class Table:
             line += len(unfinished) + len(block) - len(text)
             has_quotes, unfinished = '"' in text, ""
             # A block may end inside a quoted cell. That row is then read with the next block.
-            ending = f"\n{_CLOSING_QUOTE}" if has_quotes else ""
-            rows = self._split(text.rstrip("\n") + ending, line, numeric if self.mark else [])
+            ending = f"\n{self.delimiter * self._columns}{_CLOSING_QUOTE}" if has_quotes else ""
+            rows = self._split(text.rstrip("\n") + ending, line, numeric)
             if has_quotes:
                 unfinished = "\n".join(text.split("\n")[rows.index[-1] :])
                 rows = rows[:-1]
@@ -202,9 +206,9 @@ class Table:
             raise InputError("has a quote that is never closed.", place=self.place(line))
 
     def _split(self, text: str, line: int, numeric: list[int]) -> DataFrame:
-        width = min(self._width, MAX_COLUMNS)
+        width = self._columns + 1 if text.endswith(_CLOSING_QUOTE) else self._columns
         try:
-            return split_cells(text, self.delimiter, width, numeric, self.mark or ".")
+            return split_cells(text, self.delimiter, width, numeric, self.mark)
         except (ValueError, OverflowError):
             # A row may be wider than the header for no worse reason than a comment or empty cells.
             lines = [row.rstrip(self.delimiter) for row in text.split("\n")]

@@ -255,7 +255,7 @@ def test_a_file_of_many_batches_and_pieces_loses_no_row(read):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    """After the first block pandas converts the numbers itself."""
+    """Once a block has settled the decimal mark, pandas converts fractions too."""
     monkeypatch.setattr(files, "MIB", 30)
 
 

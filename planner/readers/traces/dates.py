@@ -47,21 +47,22 @@ class Dates:
         self._hours: dict[str, tuple[float, float]] = {}
         self._day_is_first: set[bool] = set()
         self._ambiguous: tuple[str, int] | None = None
-        self._undated = 0
+        self._has_iso = False
 
     def add(self, cells: pd.Series) -> None:
         """`cells` are text, indexed by line number."""
         if not self._hours:
             # For its zone, which pandas drops in converting a column to UTC.
             self._read(cells.index[0], cells.iloc[0])
-            self._undated = 0
         iso = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce", cache=False)
         seconds = iso.to_numpy("datetime64[us]").view(np.int64) / 1e6
         # To pandas, "2024" and "today" are ISO 8601 too.
         is_other = iso.isna().to_numpy() | (np.fromiter(map(len, cells.to_numpy()), int) < 8)
+        self._has_iso |= not is_other.all()
         readings = np.column_stack([seconds, seconds])
         if is_other.any():
-            readings[is_other] = [self._read(line, cell) for line, cell in cells[is_other].items()]
+            others = cells[is_other]
+            readings[is_other] = list(map(self._read, others.index.tolist(), others.tolist()))
         for so_far, reading in zip(self._readings, readings.T, strict=True):
             so_far.frombytes(reading.tobytes())
 
@@ -75,7 +76,8 @@ class Dates:
             cause = f'"{self._ambiguous[0]}" may have the day or the month first. {_USE_ISO}'
             raise InputError(cause, place=self._records.place(self._ambiguous[1]))
         seconds: FloatArray = day_first if True in self._day_is_first else month_first
-        if self._undated and (self._undated < len(seconds) or _passes_midnight(seconds)):
+        undated = [bool(_NO_DATE.fullmatch(hour)) for hour in self._hours]
+        if any(undated) and (self._has_iso or not all(undated) or _passes_midnight(seconds)):
             raise InputError(f"has times with no date, on several days. {_USE_ISO}", place=path)
         return seconds
 
@@ -86,14 +88,15 @@ class Dates:
         """
         hour, seconds = cell, 0.0
         if clock := _MINUTES_AND_SECONDS.search(cell):
-            seconds = int(clock[1]) * 60 + float(re.sub("[,:]", ".", clock[2] or "0")[:9])
+            seconds = int(clock[1]) * 60 + float(
+                (clock[2] or "0").replace(",", ".").replace(":", ".")
+            )
             start = cell[: clock.start(1)].removesuffix(":")
             if start.endswith("24"):
                 start, seconds = start[:-2] + "23", seconds + HOUR
             hour = f"{start}:00:00{cell[clock.end() :]}"
         if hour not in self._hours:
             self._hours[hour] = self._read_hour(hour, cell, line)
-        self._undated += bool(_NO_DATE.fullmatch(hour))
         month_first, day_first = self._hours[hour]
         return month_first + seconds, day_first + seconds
 

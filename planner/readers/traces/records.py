@@ -65,8 +65,10 @@ class Records(ABC):
     def settle_mark(self, batch: DataFrame, *, with_times: bool) -> None:
         """The first batch that shows a decimal mark settles it for the file."""
         if self.mark is None:
-            counts = set[str]().union(*(batch[field] for field in COUNTS if field in batch))
-            cells = counts.union(batch["time"]) if with_times else counts
+            # A column that pandas has already converted holds whole numbers only.
+            text = batch.select_dtypes(exclude=float)
+            counts = set[str]().union(*(text.get(field, ()) for field in COUNTS))
+            cells = counts.union(text.get("time", ())) if with_times else counts
             marked = [cell for cell in cells if not cell.isdigit()]
             self.mark = (
                 decimal_mark(marked, "")
