@@ -13,17 +13,17 @@ Measured times are medians. Hit rates are planned for a cache of the size that t
 
 import csv
 import sys
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 import planner
 from planner.features.plan.api import plan_for
 from planner.physics.cache import unsharded_sequence_bytes
 from planner.spec import catalogue
 from planner.spec.deployment import Estimate
-from planner.spec.plan import Pool
-from planner.spec.replay import Latencies
+from planner.spec.plan import Plan, Pool
 from planner.spec.units import GIGA
 
 # InferenceX's launch files for these runs, by GPU: drafts, their forced yield, the memory fraction.
@@ -31,14 +31,19 @@ LAUNCHED = {"b300": (3, 2.99, 0.85), "b200": (3, 2.99, 0.83), "mi355x": (5, 3.61
 _WORDS = ("date", "model", "gpu", "engine", "weight_dtype")
 
 
-class Row(NamedTuple):
+@dataclass
+class Row:
     run: dict
     pool: Pool
-    replay: Latencies
+    plan: Plan
     logged: Estimate
     """The pool with as many tokens of cache as the server logged."""
     cache_tokens: int
     """At the run's memory fraction."""
+
+    @cached_property
+    def replay(self):
+        return planner.replay(self.plan)
 
     @property
     def gpu_hit(self):
@@ -119,7 +124,7 @@ def checked(run):
     fraction = LAUNCHED[run["gpu"]][-1]
     tokens, fewer = (estimated(share).memory.kv_tokens for share in (fraction, fraction - 0.1))
     logged = estimated(fraction - 0.1 * (tokens - run["gpu_cache_tokens"]) / (tokens - fewer))
-    return Row(run, plan.lead, planner.replay(plan), logged, tokens)
+    return Row(run, plan.lead, plan, logged, tokens)
 
 
 def rows_of(data):

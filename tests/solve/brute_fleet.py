@@ -50,7 +50,10 @@ def bills_and_tokens(question):
 def _services(question):
     """What serves the service, as its `Pools` of each type; with the rate."""
     one_cloud = len({offer.gpu.cloud for offer in question.offers}) == 1
+    best = defaultdict(float)
     for usage, rate, is_split in _ways(question):
+        best[usage, is_split] = max(best[usage, is_split], rate)
+    for (usage, is_split), rate in best.items():
         if all(usage) and not (question.mixes and one_cloud):
             continue
         sizes = (tuple(size for size, count in pools for _ in range(count)) for pools in usage)
@@ -133,7 +136,7 @@ def _pairs(question, ttft):
         works &= decode.batch == np.ceil(targets.users / (decode.count * decode.layouts.dp))
 
     def usage(pools, row):
-        own = ((pools.layouts.size[row], pools.count[row] + targets.spares),)
+        own = ((pools.layouts.size.item(row), pools.count.item(row) + targets.spares),)
         return ((), own) if pools.layouts.gpu[row] else (own, ())
 
     # Of decode pools that are alike but for their batch, only the best for the purpose is kept.
@@ -149,13 +152,25 @@ def _pairs(question, ttft):
         best.setdefault((decode.kind[row], usage(decode, row), decode.transfer[row]), row)
     sending = cache(prefill.first_token)
     pace = prefill.slots / prefill.cycle
+    shape = (prefill.layouts.gpu * 100 + prefill.layouts.size) * 100 + prefill.count
+    fastest_first = np.argsort(-pace)
+    gpus = (prefill.count + targets.spares) * prefill.layouts.size
+
+    @cache
+    def partners(kind, gpu, room):
+        """The rows that a decode pool could have beside it, whatever their speed."""
+        suits = prefill.fits & (prefill.kind == kind) & (gpus <= room)
+        suits &= question.mixes | (prefill.layouts.gpu == gpu)
+        return fastest_first[suits[fastest_first]]
+
     for (kind, used, transfer), row in best.items():
+        room = targets.max_gpus - (decode.count[row] + targets.spares) * decode.layouts.size[row]
+        rows = partners(kind, decode.layouts.gpu[row], room)
         rate = targets.rate or (targets.users or 0) / decode.cycle[row]
-        time = sending(rate) + receiving[row] - np.minimum(prefill.transfer, transfer)
-        suits = prefill.fits & (prefill.kind == kind) & (time <= ttft * CLOSE)
-        suits &= pace * (1 - targets.headroom) * CLOSE >= rate
-        shape = (prefill.layouts.gpu * 100 + prefill.layouts.size) * 100 + prefill.count
-        rows = np.flatnonzero(suits)[np.argsort(-pace[suits])]
+        rows = rows[pace[rows] * (1 - targets.headroom) * CLOSE >= rate]
+        if np.isfinite(ttft):
+            overlap = np.minimum(prefill.transfer[rows], transfer)
+            rows = rows[sending(rate)[rows] + receiving[row] - overlap <= ttft * CLOSE]
         for other in rows[np.unique(shape[rows], return_index=True)[1]]:
             most = min(pace[other], decode.slots[row] / decode.cycle[row])
             yield _joined(usage(prefill, other), used), most
@@ -216,6 +231,7 @@ def _least(usages):
     return [usage for usage in usages if not any(other in usages for other in smaller(usage))]
 
 
+@cache
 def _joined(one, other):
     def merged(pools):
         counts = defaultdict(int)
