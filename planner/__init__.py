@@ -1,4 +1,4 @@
-"""The cheapest way to serve an LLM at a given speed, proven by CP-SAT.
+"""Find the cheapest GPU deployment that serves an LLM within its SLOs.
 
 The names in `__init__.pyi` are the public API. Every subpackage is private.
 """

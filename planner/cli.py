@@ -7,32 +7,49 @@ import io
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import planner
 from planner.console.flags import Sectioned
 from planner.console.output import BAD_INPUT, BROKEN_PIPE
 
+GROUPS = {
+    "Commands": (
+        *("plan", "frontier", "capacity", "whatif", "schedule", "estimate"),
+        *("launch", "audit", "replay", "calibrate", "list", "show"),
+    ),
+    "Published methods": ("sweep", "roofline", "napkin"),
+    "Maintenance of the latency model": ("measure", "validate", "fit"),
+}
+"""The sections of the help, each with its commands in order."""
+
 FEATURES = (
-    "plan",
-    "capacity",
-    "whatif",
-    "schedule",
-    "estimate",
-    "launch",
-    "audit",
-    "replay",
-    "methods",
-    "measure",
-    "accuracy",
-    "catalogue",
+    *("plan", "capacity", "whatif", "schedule", "estimate", "launch", "audit", "replay"),
+    *("methods", "measure", "accuracy", "catalogue"),
 )
-"""The folders of `features`, in the order of the help. Each `command` module lists its own."""
+"""The folders of `features`. Each one's `command` module lists its commands."""
+
+
+class _Grouped(TyperGroup):
+    # The types of these arguments are click's or typer's own, depending on typer's version.
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in GROUPS.items():
+            rows = [
+                (name.ljust(width), self.commands[name].get_short_help_str(formatter.width))
+                for name in names
+                if name in self.commands
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
 
 app = typer.Typer(
-    help="The cheapest way to serve an LLM at a given speed, proven by CP-SAT.",
+    cls=_Grouped,
+    help="Find the cheapest GPU deployment that serves an LLM within its SLOs.",
     epilog="Start with: planner plan deepseek-v3 --speed 20",
     context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import planner
-from planner.console.flags import as_typed
 from planner.question.options import OUTPUT
 from planner.question.table import Option
-from planner.spec.errors import InputError
+from planner.spec.errors import InputError, flag
+from planner.spec.invocation import as_typed
 
 if TYPE_CHECKING:
     from planner.features.plan.saving import Format
@@ -79,7 +79,7 @@ class Files:
         replay: Replay | None = None,
     ) -> None:
         """Only the page gets `backdrop`, so that no file depends on which others are written."""
-        from planner.report.words import flag, printable
+        from planner.report.words import printable
         from planner.spec.files import refuse_input
 
         # All first, so that a refusal leaves none written.

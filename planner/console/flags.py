@@ -111,17 +111,6 @@ def takes(table: Mapping[str, Option]) -> Callable[[Command], Command]:
     return declare
 
 
-def as_typed(options: Iterable[tuple[str, Any]]) -> list[str]:
-    """The words of a command line that gives these options."""
-    from planner.report.words import flag
-
-    words = []
-    for name, value in options:
-        is_switch = isinstance(value, bool)
-        words += [flag("no_" * (not value) + name)] if is_switch else [flag(name), str(value)]
-    return words
-
-
 class Sectioned(TyperCommand):
     """Help that is longer than a screen has sections. A flag that names none comes first."""
 

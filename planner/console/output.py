@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
-from planner.spec.errors import InputError
+from planner.spec.errors import InputError, flag
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -30,7 +30,7 @@ def explaining_errors() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        from planner.report.words import flag, printable
+        from planner.report.words import printable
 
         message = f"{flag(error.option)}: {error.cause}" if error.option else str(error)
         # One unwrapped line, so that a path or a name in it can be searched for.

@@ -1,4 +1,4 @@
-"""Times with no unit in a scenario. Released files have them, so they warn and are not refused."""
+"""Warnings for a scenario's times that have no unit, and are unlikely to be meant as seconds."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -6,8 +6,9 @@ from typing import Any
 
 from planner.question.options import SERVICE
 from planner.spec.base import key_name
-from planner.spec.errors import WARNING, InputError
+from planner.spec.errors import InputError
 from planner.spec.files import read_toml
+from planner.spec.notes import warning
 from planner.spec.units import time_text
 
 _LIKELY_UNITS = {"tpot": "ms", "ttft": "ms", "deadline": "h"}
@@ -26,8 +27,8 @@ class BareTimes:
         for key, unit in _LIKELY_UNITS.items():
             value = written.get(key)
             if isinstance(value, float) and value == service[key] and _is_doubtful(key, value):
-                yield (
-                    f"{WARNING}{key} = {value} in {self._name} has no unit, so it is read as "
+                yield warning(
+                    f"{key} = {value} in {self._name} has no unit, so it is read as "
                     f'{time_text(value)}. "{value:g}{unit}" was probably meant.'
                 )
 

@@ -11,21 +11,21 @@ from planner.engines.sglang.memory import has_several_pools
 from planner.physics.reuse import reuse_of
 from planner.question.timing import bears_on
 from planner.spec.choices import Aim, Engine
-from planner.spec.errors import WARNING
+from planner.spec.errors import flag
 from planner.spec.model import Model
+from planner.spec.notes import Notice
 from planner.spec.question import Offer
 from planner.spec.workload import Workload
 
 Sought = Aim | Literal["day"] | None
 """What a command finds, if not the cheapest plan for the question as it stands."""
 
-_MARK = " has no effect "
 
-
-def no_effect(option: str, where: str, *, in_file: bool = False) -> str:
-    """`where` goes on from "has no effect", and gives the reason or the way out."""
-    name = f"The scenario's {option}" if in_file else "--" + option.replace("_", "-")
-    return f"{name}{_MARK}{where}."
+def no_effect(option: str, where: str, *, in_file: bool = False) -> Notice:
+    """`where` completes "has no effect", and gives the reason or the way out."""
+    if in_file:
+        return Notice(f"The scenario's {option} has no effect {where}.", "no_effect")
+    return Notice(f"{flag(option)} has no effect {where}.", "no_effect", option)
 
 
 def unused(options: Mapping[str, object], names: Iterable[str], where: str) -> list[str]:
@@ -34,14 +34,14 @@ def unused(options: Mapping[str, object], names: Iterable[str], where: str) -> l
 
 
 def must_be_said(note: str) -> bool:
-    """Whether even an answer that lists no assumptions has to carry it."""
-    return _MARK in note or WARNING in note
+    """True for a note that is shown even where assumptions are not, as in a launch script."""
+    return Notice.of(note).kind != "assumption"
 
 
 def only_about(notes: Iterable[str], typed: Collection[str]) -> list[str]:
-    """For a command that makes up options of its own: the notes, less those about such options."""
-    flags = tuple(no_effect(name, "").removesuffix(".") for name in typed)
-    return [n for n in notes if not (_MARK in n and n.startswith("--")) or n.startswith(flags)]
+    """Drop "no effect" notes on options that a command set itself, and the user did not type."""
+    notices = map(Notice.of, notes)
+    return [n for n in notices if n.kind != "no_effect" or n.option in (None, *typed)]
 
 
 @dataclass(frozen=True)

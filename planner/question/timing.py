@@ -16,6 +16,7 @@ from planner.spec.choices import Arrangement, Engine
 from planner.spec.errors import InputError, listed
 from planner.spec.files import from_file, read_toml, user_path
 from planner.spec.gpu import Gpu
+from planner.spec.notes import Notice, is_about
 from planner.spec.question import Question
 
 DECODE_ONLY = "Kernel tables time decode only, so this is a decode pool."
@@ -74,11 +75,12 @@ def default_engine(
 
 def engine_notes(question: Question) -> tuple[str, ...]:
     """The note that a calibration chose the question's engines, if it did."""
-    return tuple(note for note in question.notes if note == _kept_on(question.engines))
+    return tuple(note for note in question.notes if is_about(note, "engine"))
 
 
 def _kept_on(engines: Iterable[Engine]) -> str:
-    return f"Kept on {listed(engines, 'or')}, as calibrated. Choose another with --engine."
+    text = f"Kept on {listed(engines, 'or')}, as calibrated. Choose another with --engine."
+    return Notice(text, option="engine")
 
 
 def timing_of(

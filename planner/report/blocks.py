@@ -12,7 +12,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 
 from planner.report.pricing import Pricing
 from planner.report.words import figure
-from planner.spec.errors import WARNING
+from planner.spec.notes import is_warning
 
 T = TypeVar("T", covariant=True)
 
@@ -248,5 +248,5 @@ Report: TypeAlias = list[Block | None]
 
 def warnings_and_assumed(assumptions: Sequence[str]) -> tuple[list[Note], Bullets]:
     """Warnings go before the answer that they put in doubt, and the rest after it."""
-    warnings = [Note(line, "warning") for line in assumptions if WARNING in line]
-    return warnings, Bullets("Assumed", [line for line in assumptions if WARNING not in line])
+    warnings = [Note(line, "warning") for line in assumptions if is_warning(line)]
+    return warnings, Bullets("Assumed", [line for line in assumptions if not is_warning(line)])

@@ -1,38 +1,48 @@
-"""Blocks as one web page that needs no network. The template escapes every value that it shows."""
+"""Blocks as HTML: a page that needs no network, or a notebook's cell. All text is escaped."""
 
 from dataclasses import asdict
+from functools import cache, partial
 
 import jinja2
 from markupsafe import Markup
 
 from planner.report import words
+from planner.report.axes import axes_of
 from planner.report.blocks import Heading, Report, TimeSeries
 
 
 def render(report: Report) -> str:
+    """A whole page, with interactive charts."""
+    titles = (block.parts[0] for block in report if isinstance(block, Heading))
+    subject = words.printable(next(titles, "planner"))
+    return _environment().get_template("report.html").render(report=report, subject=subject)
+
+
+def render_cell(report: Report) -> str:
+    """For a notebook: no script, and no style that reaches outside the answer."""
+    return _environment().get_template("notebook.html").render(report=report)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("planner.report"),
         autoescape=True,
-        finalize=_lines,
+        finalize=partial(_escaped, newline=Markup("<br>")),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {"kind": lambda block: type(block).__name__, "asdict": asdict}
-    titles = (block.parts[0] for block in report if isinstance(block, Heading))
-    return environment.get_template("report.html").render(
-        report=report,
-        title=words.printable(next(titles, "planner")),
-        words=words,
-        outline=_outline,
-        plotly=_plotly,
-    )
+    environment.filters["verbatim"] = partial(_escaped, newline=Markup("\n"))
+    environment.globals |= {"words": words, "outline": _outline, "plotly": _plotly, "axes": axes_of}
+    return environment
 
 
-def _lines(value: object) -> Markup:
+def _escaped(value: object, newline: Markup) -> Markup:
     if isinstance(value, Markup):
         return value
-    return Markup("<br>").join(map(words.printable, str(value).split("\n")))
+    return newline.join(map(words.printable, str(value).split("\n")))
 
 
 def _outline(series: TimeSeries) -> tuple[float, str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from planner.report import words
 from planner.report.blocks import Block, Bullets, Headline
+from planner.spec import wording
 from planner.spec.errors import listed
 from planner.spec.plan import Plan
 
@@ -19,7 +20,8 @@ def _causes(plan: Plan) -> Iterator[str]:
         return
     whose = f", for {listed(plan.conflicting_services)}" if plan.conflicting_services else ""
     yield f"No plan: {plan.reason}"
-    yield f"In conflict: {listed(map(words.constraint, plan.conflict))}{whose}."
+    names = (wording.name_of(name, plan.services[0].targets) for name in plan.conflict)
+    yield f"In conflict: {listed(names)}{whose}."
     if plan.without_confidence:
         yield f"Without --confidence there is one: {words.bill(plan.without_confidence)}"
 
@@ -28,8 +30,9 @@ def _remedies(plan: Plan) -> Iterator[Bullets]:
     singly = [change.advice for change in plan.relaxations if change.advice]
     together = [change.advice for change in plan.combined_relaxation if change.advice]
     if singly:
-        yield Bullets("The nearest that gives a plan" + ", any one of" * (len(singly) > 1), singly)
-    if any(" in service " in advice for advice in together):
+        choice = ", any one of" if len(singly) > 1 else ""
+        yield Bullets(f"The nearest that gives a plan{choice}", singly)
+    if any(change.service for change in plan.combined_relaxation):
         yield Bullets("Each has a plan of its own with", together)
     elif len(together) > 1:
         title = "Or these together" if singly else "No one change is enough. These together"
@@ -38,4 +41,4 @@ def _remedies(plan: Plan) -> Iterator[Bullets]:
         yield Bullets("The nearest that gives a plan", together)
     if plan.allowances:
         title = "Or allow" if singly or together else "There is a plan if you allow"
-        yield Bullets(title + " any one of" * (len(plan.allowances) > 1), plan.allowances)
+        yield Bullets(f"{title} any one of" if len(plan.allowances) > 1 else title, plan.allowances)

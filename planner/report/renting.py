@@ -33,9 +33,8 @@ def in_full(plan: Costed) -> Phrases:
         if line.is_instance and not line.is_named:
             what = f"{plural(line.count, 'machine')} of {line.gpus} × {_title(plan, line)}"
         lines.append(what + holds + _cloud(line) + price)
-    paid = sum(line.gpus * line.count for line in plan.rentals)
-    if paid > (plan.gpus or 0):
-        lines.append(f"with {plan.gpus:,} of the {paid:,} GPUs in use")
+    if plan.paid_gpus > (plan.gpus or 0):
+        lines.append(f"with {plan.gpus:,} of the {plan.paid_gpus:,} GPUs in use")
     return Phrases(lines)
 
 

@@ -118,7 +118,7 @@ def prefix_hits(replica: Replica) -> str | None:
     """Where they follow from the deployment."""
     if (reuse := reuse_of(replica.workload)) is None:
         return None
-    found = f"{percent(replica.prefix_hit or 0)} of prompt tokens"
+    found = f"{percent(replica.prefix_hit)} of prompt tokens"
     copied = f", {percent(replica.host_hit)} from host memory" * bool(replica.workload.offload)
     return f"{found}{copied}; {percent(reuse.hits[-1])} could be"
 

@@ -4,6 +4,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from planner.spec import wording
+from planner.spec.choices import Constraint
 from planner.spec.plan import Costed, Pool, ServiceSummary, Targets
 from planner.spec.units import DAY, GIB, HOUR, time_text
 from planner.spec.workload import Workload
@@ -81,12 +83,8 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def constraint(name: str) -> str:
-    return name.replace("_", " ")
-
-
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
+def constraint(name: Constraint) -> str:
+    return wording.name_of(name)
 
 
 def layout(pool: Pool) -> str:
@@ -96,6 +94,12 @@ def layout(pool: Pool) -> str:
 def layouts(plan: Costed) -> str:
     """In the order of the pools: prefill, then decode."""
     return " + ".join(map(layout, plan.pools))
+
+
+def batch(pool: Pool, size: int) -> str:
+    """As in "decode batch 224 per DP rank"."""
+    phase = "" if pool.role == "both" else f"{pool.role} "
+    return f"{phase}batch {size:,}{' per DP rank' if pool.dp > 1 else ''}"
 
 
 def replicas(pool: Pool) -> str:
@@ -115,8 +119,10 @@ def lengths(workload: Workload) -> str:
     return f"{workload.input:,} in / {workload.output:,} out"
 
 
-def question(service: ServiceSummary, *, with_speed: bool = True) -> list[str]:
-    """The parts of the question."""
+def question(
+    service: ServiceSummary, *, with_speed: bool = True, traffic: str | None = None
+) -> list[str]:
+    """The phrases of a report's heading. `traffic` replaces the one for the service's demand."""
     targets, workload = service.targets, service.workload
     subject = service.model_title
     if service.name != service.model:
@@ -129,7 +135,7 @@ def question(service: ServiceSummary, *, with_speed: bool = True) -> list[str]:
         subject,
         targets.ttft_ms and f"first token in {given(targets.ttft_ms / 1000)} s",
         targets.percentile and f"at p{targets.percentile:g}",
-        demand(targets) if service.peak == 1 else f"{demand(targets)} when busiest",
+        traffic or (demand(targets) if service.peak == 1 else f"{demand(targets)} when busiest"),
         lengths(workload),
         workload.images and f"with {plural(workload.images.count, 'image')}",
         *_prefixes(workload),

@@ -48,7 +48,7 @@ class Answer(Spec):
         return rows
 
     def _repr_html_(self) -> str:
-        return str(_loaded("report.notebook.render")(_page(self)))
+        return str(_loaded("report.html.render_cell")(_page(self)))
 
     def __rich__(self) -> Any:
         return _loaded("report.terminal.Printed")(_page(self))

@@ -52,3 +52,4 @@ FABRIC_TITLES: dict[Fabric, str] = {
 Constraint = Literal[
     "memory", "speed", "first_token", "bandwidth", "demand", "stock", "budget", "power"
 ]
+CONSTRAINT_NAMES: tuple[Constraint, ...] = get_args(Constraint)

@@ -7,6 +7,7 @@ from pydantic import Field
 from planner.spec.answer import Answer
 from planner.spec.base import Map, Spec
 from planner.spec.choices import CacheSplit, Dtype, Engine, Evidence, KvDtype, Overlap, Role
+from planner.spec.notes import NoteText
 from planner.spec.units import Count, Figure, Fraction, Gpus, Positive, Signed, loaded, whole
 from planner.spec.workload import Workload
 
@@ -89,9 +90,8 @@ class Replica(Deployment):
     ttft_ms: Figure | None
     prefill_ms: Figure
     """The part of the first token's time in which its prompt is being computed."""
-    prefix_hit: Fraction | None = None
-    """The share of prompt tokens that it finds cached: 0 in a decode pool, and None in a plan
-    that was saved without it."""
+    prefix_hit: Fraction = 0.0
+    """The share of prompt tokens found in the prefix cache. It is 0 in a decode pool."""
     host_hit: Fraction = 0.0
     """Of all prompt tokens, the share that it copies from host memory."""
     tokens_per_s_per_gpu: Figure
@@ -104,7 +104,7 @@ class Replica(Deployment):
     ranges: Map[str, Range]
     """For each of `speed`, `tpot_ms`, `ttft_ms` and `tokens_per_s_per_gpu` that it has."""
     evidence: Evidence | None = None
-    """It sets the ranges. None in a plan that was saved without it."""
+    """How much measured data backs the prediction, if known. It sets the width of `ranges`."""
     evidence_runs: Count = 0
     evidence_period: tuple[Month, Month] | None = None
     """The runs behind `evidence`, and their first and last month. A calibration's have none."""
@@ -140,4 +140,4 @@ class Estimate(Replica, Answer):
     """One given deployment."""
 
     timeline: Timeline
-    assumptions: tuple[str, ...]
+    assumptions: tuple[NoteText, ...]

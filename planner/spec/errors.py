@@ -37,6 +37,10 @@ def unknown(what: str, given: object, known: Iterable[str], *, see: str | None =
     return f'unknown {what} "{text}". ' + (see or f"Choose from {listed(names, 'or')}.")
 
 
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
 def shortened(value: object, most: int = 80) -> str:
     """What a message quotes of a value, which may be as long as its file."""
     text = str(value)

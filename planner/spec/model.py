@@ -12,6 +12,7 @@ from planner.spec.base import FormatVersion, Keyword, Name, Spec, one_of
 from planner.spec.choices import Dtype
 from planner.spec.errors import shortened
 from planner.spec.layers import Absent, Attention, Experts, LayerGroup, SparseLatent
+from planner.spec.notes import NoteText
 from planner.spec.redaction import without_logins
 from planner.spec.units import Dimension, Tokens, number, whole
 from planner.spec.vision import Vision
@@ -198,7 +199,7 @@ class Model(Spec):
     chat: Chat = Field(default_factory=Chat)
     remote_code: tuple[ServerEngine, ...] = ()
     """The engines that must run the checkpoint's own Python files to load it."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[NoteText, ...] = ()
     """What was assumed or left out when it was read from a config."""
     architecture: Keyword | None = None
     """The `model_type` of its config. Engines have some features for a few of them only."""

@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, computed_field, model_validator
 
 from planner.spec.answer import Answer
 from planner.spec.api_cost import ApiCost
@@ -14,7 +14,9 @@ from planner.spec.calibration import Calibration
 from planner.spec.choices import Constraint, Fabric, Space
 from planner.spec.deployment import Range, Replica
 from planner.spec.gpu import Gpu
+from planner.spec.invocation import Invocation
 from planner.spec.model import Model
+from planner.spec.notes import NoteText, Notice, is_warning
 from planner.spec.replay import Latencies, Timeline
 from planner.spec.scenario import MAX_REQUESTS, MAX_SERVICES, MAX_SPARES, MAX_USERS
 from planner.spec.traffic import Traffic
@@ -194,6 +196,11 @@ class Costed(Spec):
         return any(pool.handover_ms for pool in self.pools)
 
     @property
+    def paid_gpus(self) -> int:
+        """The GPUs on the bill, which include the idle ones of an instance."""
+        return sum(line.gpus * line.count for line in self.rentals)
+
+    @property
     def untested(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(phrase for pool in self.pools for phrase in pool.untested))
 
@@ -235,6 +242,8 @@ class Relaxation(Spec):
     """The option that takes the value; None where it is that of one GPU type or service."""
     advice: str | None
     """What to type."""
+    service: str | None = None
+    """In a fleet, the service whose own limit it is, if that service has no plan even alone."""
 
 
 class Inputs(Spec):
@@ -343,9 +352,33 @@ class Plan(Costed, Answer):
     """Values that give a plan together, where some limit gives none by itself."""
     allowances: tuple[str, ...] = ()
     """Options that were not given, or were too narrow, and that would give a plan."""
-    assumptions: tuple[str, ...] = ()
+    assumptions: tuple[NoteText, ...] = ()
     inputs: Inputs | None = None
     """None for a point of a frontier."""
+    asked: Invocation | None = None
+    """The model and options that `plan` or `launch` was given."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> tuple[NoteText, ...]:
+        """Those of the `assumptions` that are probably not what the user meant."""
+        return tuple(filter(is_warning, self.assumptions))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _marks_warnings(cls, data: Any) -> Any:
+        """In JSON a note is only text, so `warnings` gives the kind back to its assumptions."""
+        if not (isinstance(data, dict) and "warnings" in data):
+            return data
+        data = dict(data)
+        marked, notes = data.pop("warnings"), data.get("assumptions")
+        if isinstance(marked, list | tuple) and isinstance(notes, list | tuple):
+            texts = {note for note in marked if isinstance(note, str)}
+            data["assumptions"] = [
+                Notice(note, "warning") if isinstance(note, str) and note in texts else note
+                for note in notes
+            ]
+        return data
 
     @property
     def cost(self) -> float:
@@ -369,7 +402,7 @@ class Frontier(Answer):
     """The point for the question's own speed, if it has one that can be reached."""
     no_plan: Plan | None = None
     """The diagnosis, where no speed or the question's own has no plan."""
-    assumptions: tuple[str, ...] = ()
+    assumptions: tuple[NoteText, ...] = ()
 
 
 class Replay(Latencies, Answer):
@@ -382,4 +415,4 @@ class Replay(Latencies, Answer):
     duration_s: float
     rate: float
     timeline: Timeline
-    assumptions: tuple[str, ...]
+    assumptions: tuple[NoteText, ...]

@@ -18,6 +18,7 @@ from planner.spec.choices import (
 from planner.spec.deployment import Deployment
 from planner.spec.gpu import Gpu, Quote
 from planner.spec.model import Model
+from planner.spec.notes import NoteText
 from planner.spec.plan import ServiceSummary
 
 
@@ -144,7 +145,7 @@ class Question(Spec):
     """Whether pools that cannot be in an optimum are dropped before CP-SAT chooses the plan."""
     tries_other_options: bool = False
     """Whether to plan again with each option that might save much. It takes several searches."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[NoteText, ...] = ()
     """Defaults that were applied and settings that were not."""
 
     @property

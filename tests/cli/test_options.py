@@ -6,9 +6,9 @@ import shlex
 import pytest
 
 import planner
-from planner.console.flags import as_typed
 from planner.question.options import PLAN
 from planner.question.scenario import question_of
+from planner.spec.invocation import as_typed
 from planner.spec.plan import Costed
 from planner.testing import plan_for
 from tests.api.test_drafts_and_images import EAGLE

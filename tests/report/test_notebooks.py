@@ -13,7 +13,7 @@ import pytest
 from rich.console import Console
 
 import planner
-from planner.report import blocks, notebook
+from planner.report import blocks, html
 from planner.spec.answer import SHOWN, Answer
 from tests.measure.conftest import PaperBench
 
@@ -25,10 +25,10 @@ POINTS = "gpu,batch,context,measured\nh20,32,4096,700\nh800,64,4096,1800\n"
 
 
 class Page(HTMLParser):
-    def __init__(self, html):
+    def __init__(self, markup):
         super().__init__()
         self.tags, self.text = [], ""
-        self.feed(html)
+        self.feed(markup)
 
     def handle_starttag(self, tag, attrs):
         self.tags.append(tag)
@@ -103,7 +103,7 @@ def test_every_answer_shows_with_no_script(answers):
     for name, answer in answers.items():
         page = Page(answer._repr_html_())
         assert not {"script", "html", "body", "button", "input"} & set(page.tags), name
-        assert "table" in page.tags or name in ("Launch", "no launch", "no plan"), name
+        assert {"table", "dl"} & set(page.tags) or name in ("Launch", "no launch", "no plan"), name
         assert printed(answer).split()[0].strip(",") in page.text, name
         assert repr(answer).startswith(f"{type(answer).__name__}(")
 
@@ -131,14 +131,14 @@ def test_users_text_is_only_text(answers):
 
 
 def test_no_style_reaches_outside_the_answer():
-    (css,) = re.findall(r"<style>(.*)</style>", notebook.render([]), re.DOTALL)
+    (css,) = re.findall(r"<style>(.*)</style>", html.render_cell([]), re.DOTALL)
     for selector in re.findall(r"([^{}]*)\{", css):
         assert selector.strip().startswith(".planner-answer")
         assert not re.search("[,+~]", re.sub(r"\(.*?\)", "", selector))
 
 
 def test_a_block_for_the_saved_page_is_passed_over():
-    assert notebook.render([blocks.Tile("1", "GPU", "")]) == notebook.render([])
+    assert html.render_cell([blocks.Tile("1", "GPU", "")]) == html.render_cell([])
 
 
 def test_rows_are_flat_and_have_the_same_columns(answers):

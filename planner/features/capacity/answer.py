@@ -5,6 +5,7 @@ from typing import Literal
 from planner.spec.answer import Answer
 from planner.spec.base import Spec
 from planner.spec.choices import Dtype, Engine, KvDtype
+from planner.spec.notes import NoteText
 from planner.spec.plan import Targets
 from planner.spec.workload import Workload
 
@@ -28,6 +29,7 @@ class CapacityRow(Spec):
     meets: bool | None = None
     """Whether it serves the users or the rate that were asked for."""
     layout: str | None = None
+    disaggregated: bool = False
     gpus: int | None = None
     engine: Engine | None = None
     kv_dtype: KvDtype | None = None
@@ -49,4 +51,4 @@ class Capacity(Answer):
     targets: Targets
     workload: Workload
     rows: tuple[CapacityRow, ...]
-    assumptions: tuple[str, ...]
+    assumptions: tuple[NoteText, ...]

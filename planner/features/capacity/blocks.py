@@ -89,7 +89,7 @@ def _legend(rows: Sequence[CapacityRow]) -> Iterator[str]:
         yield "* An untested layout. In brackets are the users that tested ones serve."
     if any(row.status == "only_untested" for row in rows):
         yield "Only layouts that nobody has run serve the rows that need --layouts all."
-    if any(" + " in (row.layout or "") for row in rows):
+    if any(row.disaggregated for row in rows):
         yield "A + B is disaggregated: the prefill pool, then the decode pool."
     if not all(row.published for row in rows):
         yield "† No such checkpoint is known: you would have to find or make one."

@@ -14,17 +14,14 @@ from planner.solve.limits import Limits, Only
 from planner.solve.presolve.service import NoLayoutError
 from planner.solve.searches import aimed, at_least, highest, maximized
 from planner.solve.solver import Solver
+from planner.spec import wording
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError, listed
 from planner.spec.plan import Pool
 from planner.spec.question import Question
 from planner.spec.units import GIB, MIB
 
-_TARGETS: dict[Constraint, str] = {
-    "speed": "the speed",
-    "first_token": "the TTFT",
-    "bandwidth": "the link load",
-}
+_SLOS: tuple[Constraint, ...] = ("speed", "first_token", "bandwidth")
 
 
 def figures(question: Question, timing: Timing) -> dict[str, Any]:
@@ -68,6 +65,7 @@ def _served(solver: Solver, question: Question, users: float) -> dict[str, Any]:
         "users": users,
         "rate": rate or 0.0,
         "layout": " + ".join(map(_layout, plan.pools)),
+        "disaggregated": plan.is_split,
         "gpus": plan.gpus,
         "engine": plan.lead.engine,
         "kv_dtype": plan.lead.kv_dtype,
@@ -101,12 +99,12 @@ def _why_not(solver: Solver) -> dict[str, Any]:
         size, held = _weight_bytes(question), _memory_bytes(question)
         reason = f"{size / GIB:,.0f} GiB " + ("of weights" if size > held else "and overhead")
         return {"status": "does_not_fit", "reason": reason}
-    targets = [name for name in _TARGETS if name in in_force(limits)]
+    targets = [name for name in _SLOS if name in in_force(limits)]
     missed = [name for name in targets if solver.has_plan(without(limits, name))]
     if "speed" in missed and (speed := highest(solver, "speed")):
         reason = f"reaches only {figure(speed)} tok/s"
     elif limits.spares and solver.has_plan(replace(limits, spares=0)):
         reason = "leaves no room for spares"
     else:
-        reason = f"misses {listed(_TARGETS[name] for name in missed) if missed else 'the targets'}"
+        reason = f"misses {listed(map(wording.name_of, missed)) if missed else 'the SLOs'}"
     return {"status": "misses_target", "fits": True, "reason": reason}

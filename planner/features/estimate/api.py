@@ -31,6 +31,7 @@ from planner.spec.catalogue import Reference
 from planner.spec.deployment import Deployment, Estimate, Replica
 from planner.spec.errors import InputError, located
 from planner.spec.model import Model
+from planner.spec.notes import Notice
 from planner.spec.support import engines_loading
 from planner.spec.workload import with_max_length, workload_of
 
@@ -40,7 +41,7 @@ def estimate(model: Reference, *, gpu: Reference, **options: Unpack[EstimateOpti
     shape = resolve_model(model)
     with located(option="gpu"):
         device = catalogue.find_gpu(gpu)
-    # A script's unset variable leaves these choices open.
+    # An empty value, as from a script's unset variable, means the default.
     empty = [name for name in ("engine", "weights", "role") if options.get(name) == ""]
     given = parsed(Parsed, {**options, **dict.fromkeys(empty)})
     shape = as_served(shape, os.fspath(given["draft"] or "") or None, given["text_only"])
@@ -87,7 +88,7 @@ def estimate(model: Reference, *, gpu: Reference, **options: Unpack[EstimateOpti
     notes += support_notes(deployment.engine, device)
     if kernels and given["role"] is None:
         notes.append(DECODE_ONLY)
-    requests = replace(Requests.of(workload), balanced=balanced, prefix_hit=figures.prefix_hit or 0)
+    requests = replace(Requests.of(workload), balanced=balanced, prefix_hit=figures.prefix_hit)
     return Estimate(
         **dict(figures),
         timeline=layer_timeline(timing(layouts), plain_load(layouts, requests, deployment.batch)),
@@ -98,9 +99,10 @@ def estimate(model: Reference, *, gpu: Reference, **options: Unpack[EstimateOpti
 def _split_notes(layouts: Layouts, figures: Replica, fraction: float | None) -> Iterator[str]:
     fitted = one(budget_of(layouts, CacheLoad.of(figures.workload), fraction).largest_batch())
     if fitted > figures.memory.max_batch:
-        yield (
+        yield Notice(
             "The cache is split among its pools by the engine's default. With --cache-split "
-            f"fitted, as a plan launches it, it holds a batch of {fitted:,.0f}."
+            f"fitted, as a plan launches it, it holds a batch of {fitted:,.0f}.",
+            option="cache_split",
         )
 
 

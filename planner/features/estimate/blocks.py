@@ -19,6 +19,7 @@ from planner.report.blocks import (
 )
 from planner.report.words import figure, percent
 from planner.spec.deployment import Estimate, Timeline
+from planner.spec.notes import is_about
 
 _MEANINGS = {
     "attention": "over the KV cache",
@@ -91,7 +92,7 @@ def _verdict(e: Estimate) -> Headline:
         if m.max_batch
         else f"Not even one {request} fits: spread it over more GPUs with --tp, --ep or --pp."
     )
-    if any("--cache-split fitted" in line for line in e.assumptions) and e.cache_split == "default":
+    if any(is_about(note, "cache_split") for note in e.assumptions) and e.cache_split == "default":
         way_out += " First try --cache-split fitted."
     needs = f"it needs {figure(m.used_gib)} GiB per GPU and has {figure(m.total_gib)}"
     return Headline(f"Does not fit: {needs}. {way_out}", "bad")

@@ -10,6 +10,7 @@ from planner.question.api_price import GivenPrice, quote_of
 from planner.question.demand import load_trace, log_of
 from planner.question.options import Amount, PlanOptions
 from planner.question.scenario import question_of, questions_of
+from planner.question.spelling import invocation_of
 from planner.question.timing import timing_of
 from planner.readers.traces.trace import Trace
 from planner.spec.base import Progress, Spec, one_of
@@ -83,6 +84,8 @@ def plan_for(
     questions = amended(questions_of(model, options, aim.maximize))
     timing, quote = timing_for(questions[0], options), quote_of(api_price, questions)
     found = _solved(questions, timing, aim, options, progress, export)
+    given = {**options, "maximize": maximize, "percentile": percentile}
+    found = found.model_copy(update={"asked": invocation_of(model, given)})
     if quote is None:
         return found
     from planner.solve.evaluate.costing import served_rate

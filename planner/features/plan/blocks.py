@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from planner.features.plan.alternative_blocks import ladder_blocks, the_rest, worth_taking
-from planner.features.plan.summary import cost_range, shows_ladder, slow_start, summary
+from planner.features.plan.summary import cost_range, limited_by, shows_ladder, slow_start, summary
 from planner.features.replay.blocks import latency_table, tail_facts
 from planner.report import bill, evidence, renting, replica, words
 from planner.report.blocks import (
@@ -27,20 +27,11 @@ from planner.report.blocks import (
 )
 from planner.report.no_plan import no_plan
 from planner.report.words import dollars, duration, figure, hourly
-from planner.spec.errors import listed
 from planner.spec.plan import Plan, capacity
-
-_WHY_IT_BINDS = {
-    "memory": "memory caps the batch, because each sequence needs room for its KV cache",
-    "speed": "speed caps the batch, because a larger one is slower for each user",
-    "first_token": "the first token caps the load, because a busier replica starts replies later",
-    "bandwidth": "bandwidth caps the batch, because a larger one keeps the links busier",
-    "demand": "demand sets the number of replicas",
-}
 
 
 def plan_page(
-    plan: Plan, backdrop: Sequence[Block | None] = (), typed: Sequence[str] = ()
+    plan: Plan, backdrop: Sequence[Block | None] = (), *, with_next: bool = True
 ) -> Report:
     """`backdrop` follows the decision: the frontier of the same question, or its replay."""
     heading = Heading(words.questions(plan.services))
@@ -49,7 +40,7 @@ def plan_page(
         api = Facts([("an API", bill.against_api(plan.api, None))])
         return [heading, *warnings, *no_plan(plan), api, *backdrop, assumed]
     decision = verdict(plan), Span(f" ({plan.status})", "plain")
-    first, pools = summary(plan, typed), replica.pool_table(plan)
+    first, pools = summary(plan, with_next=with_next), replica.pool_table(plan)
     # A fleet's tables would push the summary off the screen.
     of_fleet: Report = [first, _service_table(plan), pools] if len(plan.services) > 1 else []
     chosen = headline(plan, decision)
@@ -112,10 +103,9 @@ def _tiles(plan: Plan) -> Iterator[Tile]:
 def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Block]:
     """What holds for the whole plan, then for each pool of a lone service."""
     targets, has_demand = plan.services[0].targets, plan.objective == "cost_per_hour"
-    # A point of a frontier has no inputs, and nobody has looked for what binds it.
-    diagnosed = plan.status == "optimal" and (plan.binds or plan.inputs)
     tone: Tone = "warning" if plan.untested else "plain"
     of_summary: list[tuple[str, Value | None]] = [
+        ("limited by", limited_by(plan)),
         ("rent", renting.in_full(plan)),
         ("needs", renting.needs(plan)),
         ("cost", cost_range(plan)),
@@ -126,7 +116,7 @@ def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Bl
         ("slow start", slow_start(plan)),
     ]
     whole: list[tuple[str, Value | None]] = [
-        ("binds", _binds(plan) if diagnosed else None),
+        ("batch", _batch_room(plan) if plan.status == "optimal" else None),
         *(() if is_summed_up else of_summary),
         *(tail_facts(plan, plan.tail) if plan.tail else ()),
         ("power", f"{figure(plan.power_kw)} kW" if plan.power_kw and targets.power_kw else None),
@@ -153,33 +143,19 @@ def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Bl
             yield Section(title, [figures])
 
 
-def _binds(plan: Plan) -> Text:
-    named = [
-        "the deadline" if plan.hours and n == "demand" else words.constraint(n) for n in plan.binds
-    ]
-    named += ["prefix hits"] * (plan.batch_for_hits == plan.lead.batch)
-    names = listed(named) if named else "no limit"
-    room = _batch_room(plan)
-    why = "".join(
-        "\n" + _WHY_IT_BINDS.get(name, f"without the {name} limit there is a cheaper plan")
-        for name in plan.binds
-    )
-    return Span(names, "warning"), f"; {room}" if room else "", Detail(Span(why, "faint"))
-
-
 def _batch_room(plan: Plan) -> str | None:
-    pool = plan.lead
-    batch = (
-        f"the {'decode ' * plan.is_split}batch of {pool.batch:,}{' per DP rank' * (pool.dp > 1)}"
-    )
+    """How far the batch could grow, unless a constraint already stops it."""
+    pool, largest = plan.lead, plan.largest_batch
     if plan.batch_for_hits:
         return (
             f"a batch above {plan.batch_for_hits:,} evicts prefixes and serves less, though the "
-            f"limits allow {plan.largest_batch:,}"
+            f"limits allow {largest:,}"
         )
-    if pool.batch == plan.largest_batch:
-        return f"{batch} {'can go no higher' if plan.binds else 'is the largest searched'}"
-    return f"{batch} could grow to {plan.largest_batch:,}" if plan.largest_batch else None
+    if pool.batch == largest:
+        return None if plan.binds else f"{words.batch(pool, largest)} is the largest searched"
+    if largest:
+        return f"{words.batch(pool, pool.batch)} could grow to {largest:,} within the SLOs"
+    return None
 
 
 def _service_table(plan: Plan) -> Table:

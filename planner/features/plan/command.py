@@ -1,12 +1,11 @@
 """`planner plan` and `planner frontier`."""
 
 import sys
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import planner
 from planner.console.files import FILES, Files
-from planner.console.flags import Json, ModelOrScenario, as_typed, takes
+from planner.console.flags import Json, ModelOrScenario, takes
 from planner.console.output import explaining_errors, present, progress_bar
 from planner.question.options import AIMS, API_PRICE, OUTPUT, PLAN
 from planner.question.table import Option
@@ -66,8 +65,7 @@ def plan(
         files.write(["plan", model], question, plan=answer, backdrop=curve, replay=played)
     if export and not answer.pools:
         print(f"There is no plan, so {export} was not written.", file=sys.stderr)
-    typed = [model, *as_typed(pair for pair in question.items() if pair[0] in PLAN | AIMS)]
-    present(answer, partial(plan_page, typed=typed), as_json, good=bool(answer.pools))
+    present(answer, plan_page, as_json, good=bool(answer.pools))
 
 
 def _demand(rate: float, traffic: "Traffic | None") -> dict[str, float]:

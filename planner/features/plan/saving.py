@@ -13,6 +13,7 @@ from planner.report import csv, html, markdown, renting
 from planner.report.blocks import Bullets, Code, Note, Report, Section
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import user_path, write_text
+from planner.spec.notes import prefixed
 from planner.spec.plan import Costed, Frontier, Plan, Replay
 
 Format = Literal["html", "csv", "markdown"]
@@ -86,11 +87,13 @@ def _report(plan: Plan | None, frontier: Frontier | None, replay: Replay | None)
     if plan and frontier:
         # They show different GPUs, so each has prices that the other lacks.
         more = [line for line in frontier.assumptions if line not in plan.assumptions]
-        assumptions = (*plan.assumptions, *(f"For the frontier: {line}" for line in more))
+        assumptions = (*plan.assumptions, *(prefixed("For the frontier", line) for line in more))
         plan = plan.model_copy(update={"assumptions": assumptions})
-        return plan_page(plan, [*curve(frontier, plan if plan.pools else None), *load])
+        return plan_page(
+            plan, [*curve(frontier, plan if plan.pools else None), *load], with_next=False
+        )
     if plan:
-        return plan_page(plan, load)
+        return plan_page(plan, load, with_next=False)
     if frontier:
         return [*frontier_page(frontier), *load]
     return replay_page(replay) if replay else []

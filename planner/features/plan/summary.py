@@ -1,38 +1,23 @@
 """A plan's first screen, for someone new: the bill, what limits it, how sure it is, what next."""
 
-import re
 import shlex
-import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from planner.report import bill, evidence, renting, words
 from planner.report.blocks import Facts, Span, Text
-from planner.report.words import dollars, duration, figure
+from planner.report.words import dollars, duration, figure, percent
+from planner.spec import wording
+from planner.spec.choices import Constraint
 from planner.spec.errors import listed
+from planner.spec.invocation import as_typed
 from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Plan, capacity
 from planner.spec.units import HOURS_A_MONTH
 
 _COMMAND_WIDTH = 62
-_LIMITS = {
-    "memory": "GPU memory: no more requests fit at once",
-    "speed": "the speed you asked for: a busier GPU answers more slowly",
-    "first_token": "the first token: a busier GPU starts its replies later",
-    "bandwidth": "the links between GPUs, which carry no more",
-    "demand": "your traffic: fewer GPUs would not keep up",
-    "stock": "the number of GPUs that you allow",
-    "budget": "your budget",
-    "power": "the power that you allow",
-}
-_WITH_FEWER = {
-    "memory": "run out of memory",
-    "speed": "answer too slowly",
-    "first_token": "start their replies too late",
-}
 
 
-def summary(plan: Plan, typed: Sequence[str]) -> Facts:
-    """`typed` are the model and the options that asked for the plan."""
-    month = None if plan.cost_per_hour is None else plan.cost_per_hour * HOURS_A_MONTH
+def summary(plan: Plan, *, with_next: bool) -> Facts:
+    month = plan.cost_per_month
     is_sized = plan.objective != "cost_per_million_tokens"
     # The ladder has the traffic, and says what a token's cost includes.
     has_ladder = shows_ladder(plan)
@@ -41,7 +26,7 @@ def summary(plan: Plan, typed: Sequence[str]) -> Facts:
     has_prompts = plan.services[0].workload.role == "both" and not (plan.hours or has_ladder)
     thousand = plan.cost_per_thousand_requests
     each = f"{dollars(thousand)} per 1,000 requests" if thousand else ""
-    name, own = ("total_cost", plan.total_cost) if plan.hours else ("cost_per_month", month)
+    name, cost = ("total_cost", plan.total_cost) if plan.hours else ("cost_per_month", month)
     rests_on = Span(f"rests on {plan.rests_on}", "warning" if plan.untested else "plain")
     return Facts(
         [
@@ -52,14 +37,14 @@ def summary(plan: Plan, typed: Sequence[str]) -> Facts:
             ("size" if month is None else "bill", "; ".join(filter(None, [monthly, each, full]))),
             ("", "the cost per output token includes the prompts" if has_prompts else None),
             ("", bill.token_prices(plan)),
-            ("an API", bill.against_api(plan.api, own, plan.ranges.get(name))),
-            ("limited by", _limit(plan)),
+            ("an API", bill.against_api(plan.api, cost, plan.ranges.get(name))),
+            ("limited by", limited_by(plan)),
             ("how sure", f"80% likely {cost_range(plan)}"),
             ("", plan.rests_on and rests_on),
             ("evidence", evidence.of_pools(plan.pools)),
             ("runner-up", evidence.surer_runner_up(plan)),
             ("slow start", slow_start(plan)),
-            ("next", _next(plan, typed, is_sized)),
+            ("next", _next(plan, is_sized) if with_next else None),
         ]
     )
 
@@ -98,27 +83,45 @@ def _refused(plan: Plan) -> str | None:
     return f"{seen.requests - seen.completed:,} of the {seen.requests:,} requests are {over}"
 
 
-def _limit(plan: Plan) -> str | None:
-    if plan.status != "optimal" or not plan.inputs:
+def limited_by(plan: Plan) -> str | None:
+    """What keeps the plan from being cheaper, then any other constraint that binds."""
+    # Nobody has looked for what binds a frontier's point, which has no inputs.
+    if plan.status != "optimal" or not (plan.binds or plan.inputs):
         return None
     targets = plan.services[0].targets
     if plan.max_rate or plan.max_users or plan.max_speed:
-        given = {"budget": targets.budget, "stock": targets.max_gpus, "power": targets.power_kw}
-        named = [_LIMITS[name] for name, limit in given.items() if limit]
-        return " and ".join(named) or "the GPUs that there are"
-    paid = sum(line.gpus * line.count for line in plan.rentals)
-    is_one_order = len(plan.rentals) == 1 and (plan.rentals[0].count == 1 or plan.gpus == 1)
-    if "demand" in plan.binds and is_one_order and paid > (plan.gpus or 0):
-        return f"the sizes on sale: nothing under {paid:,} GPUs holds it"
-    if plan.gpus == 1 and "demand" in plan.binds:
-        return "no target: one GPU is the least that you can rent"
-    if plan.hours and "demand" in plan.binds:
-        return "the deadline: fewer GPUs would end too late"
+        shared: dict[Constraint, float | None]
+        shared = {"budget": targets.budget, "stock": targets.max_gpus, "power": targets.power_kw}
+        return listed([wording.name_of(n) for n in shared if shared[n]] or ["the GPUs in stock"])
     if not plan.binds:
-        return "no target: a busier GPU would save nothing"
-    if "demand" in plan.binds and (plan.largest_batch or 0) > plan.lead.batch:
-        return f"your traffic: fewer GPUs would {_WITH_FEWER.get(plan.binds[0], 'not keep up')}"
-    return _LIMITS[plan.binds[0]]
+        return "no SLO: a larger batch would save nothing"
+    if "demand" in plan.binds and (least := _smallest_order(plan)):
+        return least
+    if len(plan.services) > 1:
+        return listed(map(wording.name_of, plan.binds))
+    first = "demand" if plan.hours and "demand" in plan.binds else plan.binds[0]
+    limit, cheaper = first, "a cheaper plan"
+    has_room = (plan.largest_batch or 0) > plan.lead.batch
+    if first == "demand" or ("demand" in plan.binds and has_room):
+        limit, cheaper = "demand", "fewer GPUs"
+    elif first in ("memory", "speed") and plan.largest_batch:
+        cheaper = words.batch(plan.lead, plan.largest_batch + 1)
+    line = f"{wording.name_of(limit, targets)}: {cheaper} would {wording.breach(first, targets)}"
+    others = [wording.name_of(name) for name in plan.binds if name not in (first, "demand")]
+    return f"{line}\nand by {listed(others)}" if others else line
+
+
+def _smallest_order(plan: Plan) -> str | None:
+    """The reason, where less traffic would not lower the bill."""
+    paid = plan.paid_gpus
+    is_one_order = len(plan.rentals) == 1 and (plan.rentals[0].count == 1 or plan.gpus == 1)
+    if is_one_order and paid > (plan.gpus or 0):
+        return f"instance sizes: the smallest that holds it has {paid:,} GPUs"
+    if plan.gpus != 1:
+        return None
+    rate = plan.services[0].targets.rate
+    load = f", and is {percent(rate / capacity(plan.pools))} loaded" if rate else ""
+    return f"nothing: one GPU is the least that you can rent{load}"
 
 
 def cost_range(plan: Plan) -> str:
@@ -146,12 +149,15 @@ def slow_start(plan: Plan) -> str | None:
     return f"the first token takes {duration(plan.ttft_ms or 0)}. Set a limit with --ttft"
 
 
-def _next(plan: Plan, typed: Sequence[str], is_sized: bool) -> Text | None:
-    if not typed or any(pool.engine == "custom" for pool in plan.pools):
+def _next(plan: Plan, is_sized: bool) -> Text | None:
+    if not plan.asked or any(pool.engine == "custom" for pool in plan.pools):
         return None
     more = "" if is_sized else "\nor size it for your traffic: add --rate 5, or --rate 2M/day"
-    # A line may end only before a flag, and never inside a quoted word.
-    parts = [shlex.quote(word).replace(" ", "\0") for word in ("planner", "launch", *typed)]
-    command = re.sub(r" (?!--)", "\0", " ".join(parts))
-    lines = textwrap.wrap(command, _COMMAND_WIDTH, break_long_words=False, break_on_hyphens=False)
-    return " \\\n".join(lines).replace("\0", " ") + more
+    lines = [shlex.join(["planner", "launch", plan.asked.model])]
+    for option in plan.asked.options.items():
+        typed = shlex.join(as_typed([option]))
+        if len(f"{lines[-1]} {typed}") > _COMMAND_WIDTH:
+            lines.append(typed)
+        else:
+            lines[-1] += f" {typed}"
+    return " \\\n".join(lines) + more

@@ -20,7 +20,9 @@ from planner.solve.explain.alternatives import alternative
 from planner.solve.explain.answer import answer, finished
 from planner.solve.limits import SLACK, Limits, Only
 from planner.solve.solver import Solver
+from planner.spec import wording
 from planner.spec.base import Progress
+from planner.spec.choices import CONSTRAINT_NAMES
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan, Pool, Tail
 from planner.spec.question import Question
@@ -135,17 +137,15 @@ class _Search:
 
     def why_none(self) -> str:
         missed = {why for _, why in self._sized.values()}
-        words = {"first_token": "first token", "speed": "speed", "demand": "demand"}
-        names = " or ".join(word for name, word in words.items() if name in missed)
-        cause = f"missed the {names}" if names else "went over the limits"
+        names = " or ".join(wording.name_of(name) for name in CONSTRAINT_NAMES if name in missed)
+        cause = f"missed {names}" if names else "went over the limits"
         question = self._solver.question
         if question.service.workload.longest >= question.model.max_context:
             cause += ", and requests over the model's context count as misses"
-        percentile = self._solver.question.service.targets.percentile
+        percentile = question.service.targets.percentile
         return (
             f"no pool that the solver proposed passes at p{percentile:g} in replay: they {cause}. "
-            "That is no proof. Loosen a target or a "
-            "limit, or lower --percentile."
+            "That is no proof. Loosen an SLO or a limit, or lower --percentile."
         )
 
     def _propose(self, only: Only) -> None:

@@ -6,6 +6,7 @@ from planner.spec.answer import Answer
 from planner.spec.api_cost import ApiCost
 from planner.spec.base import FormatVersion, Spec
 from planner.spec.choices import Role
+from planner.spec.notes import NoteText
 from planner.spec.plan import Plan, Pool, ServiceSummary
 
 
@@ -92,4 +93,4 @@ class Schedule(Answer):
     """The rates whose best layouts were compared."""
     no_plan: Plan | None = None
     """The diagnosis, where the peak has no plan."""
-    assumptions: tuple[str, ...] = ()
+    assumptions: tuple[NoteText, ...] = ()

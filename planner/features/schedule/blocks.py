@@ -27,9 +27,8 @@ _RENTED = "with none reserved, "
 
 
 def schedule_page(schedule: Schedule) -> Report:
-    demand = words.demand(schedule.service.targets)
     peak = f"{_rate(max(schedule.rates))} req/s at the peak"
-    parts = [peak if part == demand else part for part in words.question(schedule.service)]
+    parts = words.question(schedule.service, traffic=peak)
     warnings, assumed = warnings_and_assumed(schedule.assumptions)
     if schedule.no_plan:
         return [Heading(parts), *warnings, *no_plan(schedule.no_plan), assumed]

@@ -5,6 +5,7 @@ from typing import Literal
 from planner.spec.answer import Answer
 from planner.spec.base import Map, Spec
 from planner.spec.choices import Constraint
+from planner.spec.notes import NoteText
 from planner.spec.plan import Costed, ServiceSummary
 
 Value = float | str
@@ -24,6 +25,8 @@ class Outcome(Costed):
     """The targets that a kept deployment misses."""
     failures: tuple[str, ...] = ()
     """The requirements that do not hold, in words."""
+    is_infeasible: bool = False
+    """Whether the search ended with no plan, rather than with an error or at the time limit."""
 
 
 class BreakEven(Spec):
@@ -72,4 +75,4 @@ class WhatIf(Answer):
     tried: int = 0
     seed: int | None = None
     counterexample: Outcome | None = None
-    assumptions: tuple[str, ...] = ()
+    assumptions: tuple[NoteText, ...] = ()

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from planner.features.whatif.answer import OneGpu, Outcome, WhatIf
-from planner.features.whatif.cases import NO_PLAN
 from planner.features.whatif.inputs import readable, spelt_out, typed
 from planner.report import renting, words
 from planner.report.blocks import (
@@ -63,7 +62,7 @@ def _grid(answer: WhatIf) -> Iterator[Block]:
     elif answer.requirements:
         yield Note(f"Holds in every case: {listed(answer.requirements)}", "good")
     else:
-        yield Bullets("No plan", [_failure(case) for case in failed if case.failures != (NO_PLAN,)])
+        yield Bullets("No plan", [_failure(case) for case in failed if not case.is_infeasible])
 
 
 def _one_gpu(choice: OneGpu) -> str:
@@ -90,8 +89,7 @@ def _row(case: Outcome, figure: str) -> list[str]:
         + f" {words.layout(pool)}" * (pool.gpus_per_replica > 1 or bool(pool.untested))
         for pool in case.pools
     )
-    paid = sum(line.gpus * line.count for line in case.rentals)
-    if paid > (case.gpus or 0) or case.lead.cloud:
+    if case.paid_gpus > (case.gpus or 0) or case.lead.cloud:
         plan += f"\nin {renting.briefly(case, with_cloud=True)}"
     return [
         *values,
@@ -113,7 +111,8 @@ def _ranking(answer: WhatIf) -> Iterator[Block]:
             "The change in cost for 10% of each input, the largest first",
             [Table(["input", ">now", ">10% less", ">10% more"], rows)],
         )
-        if answer.services[0].workload.max_length and "no plan" in (row[-1] for row in rows):
+        has_no_plan = any(s.higher is None for s in answer.sensitivities)
+        if answer.services[0].workload.max_length and has_no_plan:
             yield Note("A request longer than --max-length has no plan.")
     elif not answer.base.failures:
         yield Note("The deployment meets its targets.", "good")

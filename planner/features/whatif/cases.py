@@ -12,12 +12,11 @@ from planner.solve.cpsat import OutOfTimeError
 from planner.solve.evaluate.kept import kept_plan
 from planner.solve.limits import Only
 from planner.solve.solver import Solver
+from planner.spec import wording
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
 from planner.spec.plan import Costed, Plan
 from planner.spec.question import Question
-
-NO_PLAN = "there is no plan"
 
 _SOLVERS_KEPT = 4
 _LIMITS = {"speed", "ttft_ms", "rate", "users", "spares", "link_load", "headroom"}
@@ -74,9 +73,9 @@ class Cases:
             # One engine or way of several may have no layout, and the others are still of use.
             return Outcome(values=values, failures=(error.cause.removesuffix("."),))
         if plan is None:
-            return Outcome(values=values, failures=(NO_PLAN,))
+            return Outcome(values=values, failures=("there is no plan",), is_infeasible=True)
         failures = [requirement.failure(plan) for requirement in self._requirements]
-        failures[:0] = [_miss(name, plan) for name in broken]
+        failures[:0] = [wording.miss(name, plan) for name in broken]
         base = self._base_plan
         alike = base is not None and _unit(base) == _unit(plan)
         return Outcome(
@@ -136,39 +135,6 @@ def curves_of(question: Question) -> object:
 def _unit(plan: Plan) -> tuple[str, bool]:
     """A prefill pool's tokens are those of the input."""
     return plan.objective, plan.services[0].workload.role == "prefill"
-
-
-def _miss(constraint: Constraint, plan: Plan) -> str:
-    pools, t = plan.pools, plan.services[0].targets
-    working = [((pool.replicas - pool.spare_replicas) / pool.share, pool) for pool in pools]
-    rate = min(n * pool.assured.requests_per_s_per_replica for n, pool in working)
-    carried = f"{rate * (1 - t.headroom):.4g} req/s"
-    if t.users:
-        users = min(n * pool.dp * pool.batch for n, pool in working if pool.role != "prefill")
-        carried = f"{users:,.0f} users" if users < t.users else f"{carried} of their prompts"
-    demand = f"it carries only {carried}"
-    if t.rate and t.rate <= rate:
-        spare = 1 - t.rate / rate
-        demand = f"its headroom is {spare:.0%}, under {t.headroom:.0%}: with that, {demand}"
-    elif t.rate:
-        demand += f" with its headroom, and {rate:.4g} with none"
-    if t.requests:
-        demand = f"it carries only {rate:.4g} req/s, and ends after {plan.hours:.4g} h"
-    late = f"takes {plan.ttft_ms or 0:,.0f} ms, over {t.ttft_ms or 0:,g}"
-    if plan.ttft_ms == math.inf:
-        late = "waits in a queue that grows without end"
-    memory = max((pool.memory for pool in pools), key=lambda gpu: gpu.used_gib / gpu.total_gib)
-    link = max(load for pool in pools for load in pool.link_load.values())
-    return {
-        "memory": f"it needs {memory.used_gib:.4g} of {memory.total_gib:.4g} GiB",
-        "speed": f"its speed is {plan.speed or 0:.4g} tok/s, under {t.speed or 0:g}",
-        "first_token": f"its first token {late}",
-        "bandwidth": f"a link is {link:.0%} busy, over {t.link_load:.0%}",
-        "demand": demand,
-        "stock": f"its {plan.gpus:,} GPUs are more than there are",
-        "budget": f"it costs ${plan.cost_per_hour or 0:,.2f} an hour, over the budget",
-        "power": f"it draws {plan.power_kw or 0:,.4g} kW, over {t.power_kw or 0:,g}",
-    }.get(constraint, f"it breaks the limit on {constraint}")
 
 
 def shape_of(plan: Costed) -> str:

@@ -6,10 +6,11 @@ from typing import Any
 import typer
 
 import planner
-from planner.console.flags import Json, ModelOrScenario, as_typed, takes
+from planner.console.flags import Json, ModelOrScenario, takes
 from planner.console.output import NO_PLAN, explaining_errors, present, progress_bar
 from planner.features.whatif.options import WHATIF
 from planner.question.options import PLAN
+from planner.spec.invocation import as_typed
 
 
 @takes({"range" if name == "ranges" else name: row for name, row in WHATIF.items()} | PLAN)

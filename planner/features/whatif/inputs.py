@@ -16,6 +16,7 @@ from planner.question.effects import must_be_said, only_about
 from planner.question.offers import gpu_of
 from planner.question.options import PLAN, PlanOptions
 from planner.question.scenario import Source
+from planner.question.spelling import spelt
 from planner.question.table import Option
 from planner.report.words import given
 from planner.spec import catalogue
@@ -27,7 +28,7 @@ from planner.spec.gpu import Gpu, Tflops
 from planner.spec.plan import Plan
 from planner.spec.question import Question
 from planner.spec.traffic import Distribution
-from planner.spec.units import GIB, MILLISECOND, time_text, typed_time
+from planner.spec.units import GIB, MILLISECOND, time_text
 
 MAX_RANGES = 8
 FIGURES = {"hbm": "hbm_gb_s", "memory": "memory_mib", "bf16": "bf16", "fp8": "fp8", "fp4": "fp4"}
@@ -47,12 +48,8 @@ def row_of(name: str) -> Option:
 
 
 def typed(name: str, value: Value) -> str:
-    """As the command line takes it."""
-    if isinstance(value, str):
-        return value
-    if row_of(name).metavar == "SIZE":
-        return f"{value / GIB:.15g}GiB"
-    return typed_time(value) if row_of(name).metavar == "TIME" else f"{value:.15g}"
+    """An input's value as the command line takes it."""
+    return spelt(value, row_of(name))
 
 
 def readable(name: str, value: float) -> str:
@@ -253,9 +250,7 @@ def _parse(name: str, given: object, gpus: Mapping[str, Gpu]) -> Value:
         return str(given).strip()
     value = row_of(name).parse(option, given)
     if isinstance(value, Distribution):
-        if value.mean:
-            return f"mean={value.mean:.15g},sd={value.sd or 0:.15g}"
-        return ",".join(f"p{p:g}={tokens}" for p, tokens in value.percentiles)
+        return spelt(value)
     if isinstance(value, tuple):
         value = value[0] if len(value) == 1 else ",".join(map(str, value))
     if isinstance(value, bool):

@@ -22,6 +22,7 @@ from planner.spec.deployment import Deployment, Replica
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
+from planner.spec.notes import prefixed
 from planner.spec.plan import Pool
 from planner.spec.question import Question
 from planner.spec.units import GIB, GIGA
@@ -58,7 +59,7 @@ def _notes(questions: Sequence[Question]) -> Iterator[str]:
         for note in question.notes:
             whose.setdefault(note, []).append(question.service.name)
     for note, names in whose.items():
-        yield note if len(names) == len(questions) else f"For {listed(names)}: {note}"
+        yield note if len(names) == len(questions) else prefixed(f"For {listed(names)}", note)
 
 
 def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:

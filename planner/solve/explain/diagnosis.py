@@ -17,8 +17,9 @@ from planner.solve.explain.relaxing import loosest, soon_finds_plan
 from planner.solve.limits import Limits
 from planner.solve.searches import nearest_feasible, rounded_down
 from planner.solve.solver import Solver
+from planner.spec import wording
 from planner.spec.choices import Constraint
-from planner.spec.errors import listed
+from planner.spec.errors import flag, listed
 from planner.spec.plan import Plan, Relaxation
 from planner.spec.units import GIB, HOUR, MAX_GPUS, time_text, typed_time
 
@@ -98,7 +99,7 @@ def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
     option: str | None = by.name
     changes = []
     if value and (name != "stock" or value > (limits.max_gpus or value)):
-        changes.append(f"--{by.name.replace('_', '-')} {_typed(value, by.unit)}")
+        changes.append(f"{flag(by.name)} {_typed(value, by.unit)}")
     service = solver.question.service
     if value and by.name == "rate" and service.traffic and service.traffic.trace:
         scale = rounded_down(service.traffic.scale * value / (service.mean_rate or value))
@@ -140,9 +141,10 @@ def _reason(solver: Solver, conflict: Names) -> str:
         title = listed(names) + " together" * (len(names) > 1)
     elif solver.question.pins:
         title += f" with {solver.question.pins}"
-    wishes = [_goal(limits, name) for name in conflict if name != "memory"]
+    targets = solver.question.service.targets
+    wishes = [wording.goal(name, targets, has_stock=bool(limits.stock)) for name in conflict]
     if "memory" in conflict:
-        wishes.insert(0, "fits in memory" + _with_max_length(solver))
+        wishes[conflict.index("memory")] += _with_max_length(solver)
     if conflict == ("demand",) and (limits.deadline or math.inf) <= limits.startup:
         return f"{title} takes {limits.startup:,.0f} s to start, which is past the --deadline."
     thinking = float(conversation_time(limits.conversation, 0.0))
@@ -159,27 +161,6 @@ def _reason(solver: Solver, conflict: Names) -> str:
     if limits.users and solver.question.mixes and "split" in solver.question.arrangements:
         scope += ", with separate pools each on one GPU type"
     return f"no deployment of {title} {listed(wishes)}{scope}."
-
-
-def _goal(limits: Limits, name: Constraint) -> str:
-    option = option_for(limits, name)
-    value = option.value
-    if option.name == "deadline":
-        return f"ends {limits.requests:,} requests within {time_text(value * HOUR)} (--deadline)"
-    if option.name == "max_gpus":
-        in_all = f", at most {limits.max_gpus:,} in all" if limits.max_gpus else ""
-        return "keeps within " + (
-            f"the GPUs in stock{in_all}" if limits.stock else f"{value:,} GPUs"
-        )
-    return {
-        "speed": f"reaches {value:,.7g} tok/s per user",
-        "ttft": f"gives its first token within {value:,.7g} s",
-        "link_load": f"keeps its links at most {value:.1%} busy",
-        "users": f"serves {value:,} users",
-        "rate": f"carries {value:,.7g} req/s",
-        "budget": f"costs at most ${value:,.2f} an hour",
-        "power": f"draws at most {value:,.7g} kW",
-    }[option.name]
 
 
 def _with_max_length(solver: Solver) -> str:
@@ -252,15 +233,17 @@ def _without_shared(solver: Solver, service: int) -> Plan:
     alone = Solver([solver.questions[service]], solver.timing)
     plan = diagnose(alone.for_limits(without(alone.limits, *SHARED)))
 
-    def as_key(own: Relaxation) -> Relaxation:
-        if not own.advice or own.constraint == "bandwidth":
-            return own
-        advice = f'{own.option} = {own.value:.15g} in service "{plan.services[0].name}"'
-        return own.model_copy(update={"advice": advice, "option": None})
+    name = plan.services[0].name
+
+    def as_key(change: Relaxation) -> Relaxation:
+        if not change.advice or change.constraint == "bandwidth":
+            return change
+        advice = f'{change.option} = {change.value:.15g} in service "{name}"'
+        return change.model_copy(update={"advice": advice, "option": None, "service": name})
 
     fields = ("relaxations", "combined_relaxation")
     return plan.model_copy(
-        update={name: tuple(map(as_key, getattr(plan, name))) for name in fields}
+        update={field: tuple(map(as_key, getattr(plan, field))) for field in fields}
     )
 
 

@@ -1,46 +1,16 @@
-"""Blocks as HTML for a notebook's cell: no script, and no style that reaches outside it."""
+"""The logarithmic axes of a chart that is drawn as SVG."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
-import jinja2
-from markupsafe import Markup
-
-from planner.report import words
-from planner.report.blocks import Chart, Report
+from planner.report.blocks import Chart
 
 _MOST_TICKS = 9
 
 
-def render(report: Report) -> str:
-    return _template().render(report=report)
-
-
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("planner.report"),
-        autoescape=True,
-        finalize=_printable,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template("notebook.html", globals={"words": words, "axes": _axes})
-
-
-def _printable(value: object) -> str:
-    """Newlines stay, so that a script can be copied from the page."""
-    if isinstance(value, Markup):
-        return value
-    return "\n".join(map(words.printable, str(value).split("\n")))
-
-
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     """From `low` to `high` in powers of ten, between two pixels."""
 
     low: float
@@ -49,7 +19,7 @@ class _Axis:
     end: int
 
     @classmethod
-    def around(cls, values: Sequence[float], start: int, end: int) -> "_Axis":
+    def around(cls, values: Sequence[float], start: int, end: int) -> "Axis":
         logs = [math.log10(value) for value in values if value > 0] or [0]
         margin = max(0.04 * (max(logs) - min(logs)), 0.1)
         return cls(min(logs) - margin, max(logs) + margin, start, end)
@@ -70,9 +40,9 @@ class _Axis:
         return ticks
 
 
-def _axes(chart: Chart) -> tuple[_Axis, _Axis]:
+def axes_of(chart: Chart) -> tuple[Axis, Axis]:
     points = [point for series in chart.views[0].series for point in series.points]
     xs, ys = [point.x for point in points], [point.y for point in points]
     if chart.scatter:
         xs = ys = xs + ys
-    return _Axis.around([*xs, chart.target or 0], 70, 700), _Axis.around(ys, 290, 10)
+    return Axis.around([*xs, chart.target or 0], 70, 700), Axis.around(ys, 290, 10)
