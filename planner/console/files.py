@@ -78,7 +78,8 @@ class Files:
         backdrop: Frontier | None = None,
         replay: Replay | None = None,
     ) -> None:
-        """Only the page gets `backdrop`, so that no file depends on which others are written."""
+        """Write each report. Only HTML gets `backdrop`, the frontier that is drawn behind a
+        plan."""
         from planner.report.words import printable
         from planner.spec.files import refuse_input
 

@@ -80,7 +80,7 @@ def _parameter(name: str, row: Option) -> inspect.Parameter:
 
 
 def _has_commas(row: Option) -> bool:
-    """Such a list may also be given by repeating its flag."""
+    """True for a comma-separated list, which may also be given by repeating its flag."""
     return (row.is_list or row.scope == "gpu") and not row.repeats
 
 

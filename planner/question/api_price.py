@@ -41,14 +41,14 @@ def quote_of(given: GivenPrice | None, questions: Sequence[Question]) -> Quote |
     figures = given.split(",") if isinstance(given, str) else given
     if not isinstance(figures, Sequence) or len(figures) not in (2, 3):
         raise _refused(_FORMS)
-    if any(re.search(r"0\.00000*[1-9]|\de-0*[4-9]", str(own)) for own in figures):
+    if any(re.search(r"0\.00000*[1-9]|\de-0*[4-9]", str(price)) for price in figures):
         raise _refused(f"these look like prices per token. {_FORMS}")
-    input, output, *cached = (PLAN["owned_price"].parse("api_price", own) for own in figures)
+    input, output, *cached = (PLAN["owned_price"].parse("api_price", price) for price in figures)
     return Quote(ApiPrice(input=input, output=output, cached=next(iter(cached), None)), [])
 
 
 def _entry(given: str) -> tuple[Path, str]:
-    """Names hold colons and slashes of their own."""
+    """Split FILE.json:NAME. A name may itself contain colons and slashes."""
     file, has_file, name = given.partition(".json:")
     if has_file:
         return user_path(f"{file}.json"), name.strip()

@@ -11,7 +11,7 @@ from planner.spec.units import GIB, GIGA
 
 
 class Clouds:
-    """`named` are the instances and GPU types that the user picked, in small letters."""
+    """The clouds of a question. `named` are the instances and GPU types given, in lower case."""
 
     def __init__(self, clouds: Sequence[str], named: Collection[str], *, reserved: bool) -> None:
         self._named, self._reserved = set(named), reserved
@@ -60,7 +60,7 @@ class Clouds:
     def _cheapest_of_each_size(
         self, cloud: Cloud, gpu: Gpu, price: float | None, size: int | None
     ) -> dict[str, CloudInstance]:
-        """A size is kept once with a fabric and once without, so one fabric serves the type."""
+        """The cheapest instance of each size, once with an RDMA fabric and once without."""
         priced = [
             (self._listed_price(instance) or float("inf"), name, instance)
             for name, instance in cloud.instances.items()
@@ -106,7 +106,7 @@ class Clouds:
         changes: dict[str, object] = {"cloud": cloud.name, "gpus_per_node": node}
         changes["instance_sizes"] = tuple(dict.fromkeys(instance.gpus for instance in instances))
         changes["fabric_sizes"] = (largest.gpus,) if largest.fabric else ()
-        if each := [own.host_memory_gib / own.gpus for own in sold.values() if own.host_memory_gib]:
+        if each := [i.host_memory_gib / i.gpus for i in sold.values() if i.host_memory_gib]:
             # A replica may land on any of the instances.
             changes["host_memory_gb"] = min(each) * node * GIB / GIGA
         return Offer(

@@ -14,7 +14,7 @@ from planner.spec.workload import DEFAULT_THINK_TIME, MOST_CACHED, Conversation,
 def with_conversations(
     workload: Workload, model: Model, given: Mapping[str, Any]
 ) -> tuple[Workload, tuple[str, ...]]:
-    """`given` has the options. The notes say what was assumed."""
+    """Apply --turns, --shared-prefix and --offload. Return the workload, and what was assumed."""
     if given["think_time"] is not None and not given["turns"]:
         raise InputError("is the time between turns. Give --turns.", option="think_time")
     notes: list[str] = []
@@ -71,16 +71,14 @@ def _turn_notes(turns: Turns, workload: Workload, think: float, is_default: bool
         f"Prompts grow from {turns.shared + turns.new:,.0f} to {turns.last_prompt:,.0f} tokens, "
         f"by {turns.new:,.0f} new ones and {reply} each turn."
     )
-    yield (
-        f"The next turn comes at random, a mean of {time_text(think)} after a reply."
-        + " Set yours with --think-time." * is_default
-    )
+    hint = " Set yours with --think-time." if is_default else ""
+    yield f"The next turn comes at random, a mean of {time_text(think)} after a reply.{hint}"
 
 
 def _cache_notes(workload: Workload, model: Model) -> Iterator[str]:
     if reuse_of(workload) is None:
         return
-    yield "Hits are for full load, and count only where the engine's router follows prefixes."
+    yield "Prefix hits are at full load, and count only behind a prefix-aware router."
     if not workload.offload:
         yield "Idle prefixes stay only in GPU memory that the batch leaves. --offload adds more."
     if has_several_pools(model):

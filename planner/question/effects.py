@@ -1,6 +1,6 @@
-"""Where an option has no effect, so that the answer names it and none is dropped in silence.
+"""Notes for options that have no effect, so that none is silently ignored.
 
-A limit that does not bind, or a choice that the solver does not take, has been honoured.
+A limit that does not bind, or a choice that the solver does not take, needs no note.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -46,7 +46,7 @@ def only_about(notes: Iterable[str], typed: Collection[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Asked:
-    """One service's `keys` as options and file give them, and what was made of them."""
+    """One service's options and scenario keys, with the question that was made of them."""
 
     keys: Mapping[str, Any]
     model: Model
@@ -81,7 +81,7 @@ class _Rule(NamedTuple):
     holds: Callable[[Asked], object]
 
 
-ON_USERS = "on users, except in a separate prefill pool"
+ON_USERS = "on users, except in a disaggregated prefill pool"
 _ON_DECODE = "on the figures of a decode pool, which takes no prompts"
 _ON_PREFILL = "on a prefill pool, which does not decode"
 _GIVEN_HITS = "where the hit rate is given"
@@ -110,16 +110,20 @@ _RULES = (
         lambda a: (a.has("requests") or a.sought == "rate") and not a.workload.reuse,
     ),
     _Rule("image_size", "with no images", lambda a: not a.workload.images),
-    _Rule("text_only", "on a model that has no towers", lambda a: not a.model.multimodal),
+    _Rule(
+        "text_only",
+        "on a model that has no vision or audio encoder",
+        lambda a: not a.model.multimodal,
+    ),
     _Rule(
         "draft_tokens",
         "on a model that has no multi-token prediction layers. Give it a --draft",
         lambda a: a.has("draft_tokens") and not a.model.can_draft,
     ),
-    _Rule("draft accepted", "where no tokens are drafted", lambda a: not a.drafts),
+    _Rule("draft accepted", "without speculative decoding", lambda a: not a.drafts),
     _Rule(
         "chunk_tokens",
-        "on separate pools: it is the budget of one pool that does both phases",
+        "on disaggregated pools: it is the token budget of an aggregated pool",
         lambda a: a.keys["role"] == "split",
     ),
     _Rule("balanced", "on a model that has no experts", lambda a: not a.model.expert_layers),
@@ -147,7 +151,7 @@ _RULES = (
     _Rule("mix", "with one GPU type", lambda a: len({o.gpu.name for o in a.offers}) == 1),
     _Rule(
         "mix",
-        "on one pool with no --rate or --users",
+        "on an aggregated pool with no --rate or --users",
         lambda a: a.demand in (None, "requests") and a.keys["role"] not in (None, "split"),
     ),
     _Rule("whole_instances", "here: a schedule rents GPUs singly", lambda a: a.sought == "day"),

@@ -1,4 +1,4 @@
-"""The images of a prompt, as tokens and as the work of the model's tower."""
+"""The images of a prompt, as tokens and as work for the model's vision encoder."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from planner.spec.workload import DEFAULT_IMAGE_SIZE, Images, Workload
 def with_images(
     workload: Workload, model: Model, given: Mapping[str, Any]
 ) -> tuple[Workload, tuple[str, ...]]:
-    """`given` has the options. The notes say what was assumed."""
+    """Apply --images and --image-size. Return the workload, and what was assumed."""
     if not (count := given["images"]):
         if count is None and given["image_size"]:
             raise InputError("is the size of images. Give --images.", option="image_size")
@@ -29,15 +29,16 @@ def with_images(
         count=count, size=size, tokens=tokens, product_flops=products, attention_flops=attention
     )
     lengths = ("input", "context", "longest", "longest_input")
-    longer = {name: own + tokens for name in lengths if (own := getattr(workload, name))}
+    longer = {name: length + tokens for name in lengths if (length := getattr(workload, name))}
     note = f"Each image of {size} pixels adds {pieces * each:,} tokens to the prompt."
-    note += " Set yours with --image-size." * (not given["image_size"])
+    if not given["image_size"]:
+        note += " Set yours with --image-size."
     return workload.model_copy(update=longer | {"images": images}), (note,)
 
 
 def _refusal(model: Model) -> str:
     if model.text_only:
-        return "need the tower that --text-only leaves out."
+        return "need the vision encoder that --text-only leaves out."
     if model.vision:
         return "cannot go with --trace, whose lengths are taken as they are."
     if model.multimodal:
@@ -45,4 +46,4 @@ def _refusal(model: Model) -> str:
             f"it is not known how {model.title} turns an image into tokens. "
             "Give its vision in a model file."
         )
-    return f"{model.title} has no vision tower."
+    return f"{model.title} has no vision encoder."

@@ -35,7 +35,7 @@ def resolve_model(reference: Reference, folder: Path = Path()) -> Model:
 
 
 def as_served(model: Model, draft: str | None, text_only: bool | None) -> Model:
-    """With the options that change what a server loads."""
+    """Apply --draft and --text-only, which change what a server loads."""
     if text_only:
         notes = tuple(note for note in model.notes if "--text-only" not in note)
         model = model.model_copy(update={"text_only": True, "notes": notes})
@@ -78,16 +78,16 @@ def _is_config(text: str, path: Path, repository: str | None) -> bool:
 
 
 def _in_catalogue(repository: str) -> Model | None:
-    """A checkpoint that it lists, or else a model's name under its owner, which is no id."""
+    """The catalogue model that lists this repository, or that is named as OWNER/NAME."""
     models = catalogue.models().values()
     names = {f"{(m.source or '').partition('/')[0]}/{m.name}".casefold(): m for m in models}
     return find_checkpoint(repository, models) or names.get(repository.casefold())
 
 
 def _recognised(model: Model) -> Model:
-    """With a catalogue model's shape, it takes that name, which calibrations go by.
+    """Give a model with a catalogue model's shape that name, which calibrations are keyed by.
 
-    It takes no parsers and no conversions, since a shape does not tell how it was tuned.
+    It gets no parsers or quantised checkpoints, since a shape does not tell how it was tuned.
     """
     for known in catalogue.models().values():
         if known.shape() == model.shape():

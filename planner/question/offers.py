@@ -126,7 +126,8 @@ def _pairs(values: Mapping[str, Amount] | str, example: str) -> Iterator[tuple[s
     for pair in str(values).split(","):
         name, equals, value = pair.rpartition("=")
         if not equals:
-            point = ", with a point for decimals" * pair.strip().isdigit() * ("=" in str(values))
+            has_decimal_comma = pair.strip().isdigit() and "=" in str(values)
+            point = ", with a point for decimals" if has_decimal_comma else ""
             raise InputError(f'"{pair}" names no GPU. Write it like h200={example}{point}.')
         yield name, value
 

@@ -133,17 +133,17 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     speed: Annotated[
         float | Number | None,
         number(MIN_SPEED, MAX_SPEED),
-        Option("TOK/S", "The least output tokens a second for each user.", START),
+        Option("TOK/S", "Speed SLO: output tokens a second for each user.", START),
     ]
     tpot: Annotated[
         float | Number | None,
         duration(bare_below=1),
-        Option("TIME", "The most time per output token, such as 50ms.", TRAFFIC, is_ceiling=True),
+        Option("TIME", "TPOT SLO, such as 50ms: 1 / --speed.", TRAFFIC, is_ceiling=True),
     ]
     ttft: Annotated[
         float | Number | None,
         duration(bare_below=100),
-        Option("TIME", "The most time to the first token, such as 2s.", START, is_ceiling=True),
+        Option("TIME", "TTFT SLO (time to first token), such as 2s.", START, is_ceiling=True),
     ]
     rate: Annotated[
         float | Number | None,
@@ -153,12 +153,12 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     users: Annotated[
         int | Number | None,
         whole(1, MAX_USERS),
-        Option("N", "Demand, in requests that run at once.", TRAFFIC),
+        Option("N", "Demand, in concurrent requests.", TRAFFIC),
     ]
     requests: Annotated[
         int | Number | None,
         whole(1, MAX_REQUESTS),
-        Option("N", "A batch job of so many, for the least total bill.", TRAFFIC),
+        Option("N", "A batch job of N requests, for the least total bill.", TRAFFIC),
     ]
     deadline: Annotated[
         float | Number | None,
@@ -167,14 +167,15 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     ]
     input: Annotated[
         Length | Spread | None,
-        Option("TOKENS", "In a prompt: 4k, or p50=800,p99=7k.", TRAFFIC, unset=f"{DEFAULT_INPUT}"),
+        Option("TOKENS", "Prompt: 4k, or p50=800,p99=7k.", TRAFFIC, unset=f"{DEFAULT_INPUT}"),
     ]
     output: Annotated[
         Length | Spread | None,
-        Option("TOKENS", "In a reply: 1k, or mean=300,sd=200.", TRAFFIC, unset=f"{DEFAULT_OUTPUT}"),
+        Option("TOKENS", "Reply: 1k, or mean=300,sd=200.", TRAFFIC, unset=f"{DEFAULT_OUTPUT}"),
     ]
     context: Annotated[
-        Tokens | Number | None, Option("TOKENS", "Mean context.", TRAFFIC, unset="input + output/2")
+        Tokens | Number | None,
+        Option("TOKENS", "Mean while decoding.", TRAFFIC, unset="input + output/2"),
     ]
     max_length: Annotated[
         Tokens | Number | None,
@@ -195,12 +196,12 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     prefix_hit: Annotated[
         float | Number | None,
         share(0, MOST_CACHED),
-        Option("SHARE", "Input that is already cached.", TRAFFIC, unset="0"),
+        Option("SHARE", "Prefix cache hit rate, in input tokens.", TRAFFIC, unset="0"),
     ]
     turns: Annotated[
         int | Number | None,
         whole(1, MAX_TURNS),
-        Option("N", "Requests of a conversation.", TRAFFIC, unset="1"),
+        Option("N", "Requests per conversation.", TRAFFIC, unset="1"),
     ]
     think_time: Annotated[
         float | Number | None,
@@ -216,7 +217,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
         BytesOrNone | Number | None,
         Option(
             "SIZE",
-            "A node's memory for idle prefixes: 500GiB.",
+            "Host memory per node for KV offloading: 500GiB.",
             LIMITS,
             unset="0",
             is_ceiling=True,
@@ -225,7 +226,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     images: Annotated[
         int | Number | None,
         whole(0, MAX_IMAGES),
-        Option("N", "In each prompt, beside the --input of text.", TRAFFIC, unset="0"),
+        Option("N", "Images per prompt, on top of --input.", TRAFFIC, unset="0"),
     ]
     image_size: Annotated[
         str | Text | None,
@@ -233,7 +234,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
         Option("WxH", "In pixels.", TRAFFIC, unset=DEFAULT_IMAGE_SIZE),
     ]
     text_only: Annotated[
-        bool | None, Option("", "Do not load the vision and audio towers.", DEPLOYMENT)
+        bool | None, Option("", "Do not load the vision and audio encoders.", DEPLOYMENT)
     ]
     engine: Annotated[
         AnyOf[Engine] | Several | None,
@@ -245,13 +246,13 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     ]
     kv: Annotated[
         AnyOf[KvDtype] | Several,
-        Option("A,B", "The cache's dtype: bf16, fp8 or fp4.", DEPLOYMENT, default=("bf16", "fp8")),
+        Option("A,B", "KV cache dtype: bf16, fp8 or fp4.", DEPLOYMENT, default=("bf16", "fp8")),
     ]
     role: Annotated[
         Arrangement | Text | None,
         Option(
             "NAME",
-            "both (one pool) or split; or decode or prefill alone.",
+            "both (aggregated), split (disaggregated), or decode or prefill alone.",
             DEPLOYMENT,
             unset="the cheaper of both and split",
         ),
@@ -262,7 +263,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     ]
     chunk_tokens: Annotated[
         AnyOf[ChunkTokens] | Several | None,
-        Option("A,B", "One pool's tokens of a DP rank a step.", DEPLOYMENT, unset="2Ki,8Ki,16Ki"),
+        Option("A,B", "Token budget per step, if aggregated.", DEPLOYMENT, unset="2Ki,8Ki,16Ki"),
     ]
     draft: Annotated[
         str | Files | None,
@@ -272,33 +273,33 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     draft_tokens: Annotated[
         int | Literal["auto"] | Number | None,
         whole_or_auto(MAX_DRAFT_TOKENS),
-        Option("N", "Speculative decoding: a number, or auto.", DEPLOYMENT, unset="0"),
+        Option("N", "Speculative decoding: draft tokens, or auto.", DEPLOYMENT, unset="0"),
     ]
     accepted: Annotated[
         float | Number | None,
         number(1, MAX_DRAFT_TOKENS + 1),
         Option(
             "TOKENS",
-            "What a step yields with drafts, the undrafted token included.",
+            "Acceptance length: mean tokens per step, the bonus token included.",
             DEPLOYMENT,
             unset="as measured for the model, or as fitted",
         ),
     ]
     tp: Annotated[
         AnyOf[Ways] | Several | None,
-        Option("A,B", "Allow only these ways of tensor parallelism.", LAYOUTS),
+        Option("A,B", "Allow only these tensor-parallel sizes.", LAYOUTS),
     ]
     dp: Annotated[
         AnyOf[Ways] | Several | None,
-        Option("A,B", "Allow only these ways of DP attention.", LAYOUTS),
+        Option("A,B", "Allow only these DP attention sizes.", LAYOUTS),
     ]
     ep: Annotated[
         AnyOf[Ways] | Several | None,
-        Option("A,B", "Allow only these ways of expert parallelism.", LAYOUTS),
+        Option("A,B", "Allow only these expert-parallel sizes.", LAYOUTS),
     ]
     pp: Annotated[
         AnyOf[Ways] | Several | None,
-        Option("A,B", "Allow only these ways of pipelining; 1 forbids it.", LAYOUTS),
+        Option("A,B", "Allow only these pipeline-parallel sizes.", LAYOUTS),
     ]
     spares: Annotated[
         int | Number,
@@ -375,7 +376,7 @@ class _OfSettings(TypedDict, Generic[Number, Text, Several, Files], total=False)
     confidence: Annotated[
         float | Number | None,
         share(0.5, 0.99),
-        Option("SHARE", "The chance that each target holds, such as 0.9.", MARGINS, unset="0.5"),
+        Option("SHARE", "The chance that each SLO holds, such as 0.9.", MARGINS, unset="0.5"),
     ]
     headroom: Annotated[
         float | Number,
@@ -384,7 +385,7 @@ class _OfSettings(TypedDict, Generic[Number, Text, Several, Files], total=False)
     ]
     link_load: Annotated[
         Share | Number,
-        Option("SHARE", "The most time that a link is busy.", MARGINS, default=Margins().link_load),
+        Option("SHARE", "The highest utilisation of a link.", MARGINS, default=Margins().link_load),
     ]
     time_limit: Annotated[
         float | Number,
@@ -416,7 +417,7 @@ class _OfGpu(TypedDict, Generic[ByGpu], total=False):
 
 
 class _OfRun(TypedDict, total=False):
-    """They name what to read, and what reads them checks them."""
+    """Options that name files or entries. The code that reads those validates them."""
 
     gpu: Annotated[
         Reference | Sequence[Reference] | None,
@@ -454,7 +455,7 @@ class PlanOptions(
 
 
 class Service(_OfService[Never, Never, Never, Never, Never]):
-    """A model, its traffic, its targets, and the choices that the solver may make for it."""
+    """A model, its traffic, its SLOs, and the choices that the solver may make for it."""
 
     name: Name | None
     model: Annotated[str, Option(is_required=True)]
@@ -464,7 +465,7 @@ class Service(_OfService[Never, Never, Never, Never, Never]):
         Percentile | None,
         Option(
             "N",
-            "Size by replay, so that the targets hold at this one, such as 99.",
+            "Size by replay, so that the SLOs hold at this percentile, such as 99.",
             MARGINS,
             unset="90 with a --trace",
         ),

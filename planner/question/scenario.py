@@ -54,7 +54,7 @@ def without_rivals(keys: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"give {first} or {second}, not both.")
     # A log that has only tokens needs a length.
     for key in (key for key in FROM_TRACE if {"trace", key} <= present - {"input", "output"}):
-        hint = " Change its load with scale." * (key in ("rate", "users"))
+        hint = " Change its load with scale." if key in ("rate", "users") else ""
         raise InputError(f"give trace or {key}, not both: a trace has its own.{hint}")
     return keys
 
@@ -286,7 +286,8 @@ class Source:
 
 
 def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
-    """An option also sets aside the keys that it is a rival of."""
+    """Apply options to a scenario. An option also clears the keys it excludes: --tpot clears
+    speed."""
     changes = without_rivals(given(SERVICE, options))
     typed = set(changes)
     if typed & {"rate", "users"}:
@@ -313,7 +314,7 @@ def _stated(scenario: Scenario, service: Service) -> set[str]:
 
 
 def _at_peak(service: Service) -> Service:
-    """With the busiest hour as its rate, unless an option has given it another demand."""
+    """Use the busiest hour as the service's rate, unless an option gives another demand."""
     if any(service.get(key) for key in _DEMANDS) or not service["hourly"]:
         return service | {"hourly": None}
     return service | {"rate": max(service["hourly"])}

@@ -71,14 +71,14 @@ def length_notes(given: Mapping[str, object], workload: Workload) -> Iterator[st
 def check_yield(draft_tokens: int, accepted: float) -> None:
     if accepted > draft_tokens + 1:
         raise InputError(
-            f"a step that drafts {draft_tokens} yields at most {draft_tokens + 1}, "
+            f"with {draft_tokens} draft tokens a step yields at most {draft_tokens + 1}, "
             f"not {accepted:g}. Raise --draft-tokens.",
             option="accepted",
         )
 
 
 def _startup(service: Service, model: Model, weights: Iterable[Dtype]) -> float | None:
-    """Of a batch job. Where the weights are a choice, it is that of the heaviest."""
+    """A batch job's start-up in seconds, for the largest of the weights that may be chosen."""
     if service["requests"]:
         return startup_time(max(checkpoint_bytes(model, dtype) for dtype in weights))
     if service["deadline"]:
@@ -92,7 +92,7 @@ def _job_conversation(service: Service) -> Conversation | None:
 
 
 def _drafts(service: Service, model: Model) -> tuple[tuple[int, ...], float | None]:
-    """The draft lengths to choose from, and the chance of each token."""
+    """The numbers of draft tokens to choose from, and the acceptance rate if it was given."""
     asked, accepted = service["draft_tokens"], service["accepted"]
     if asked is None:
         asked = "auto" if service["draft"] else 0

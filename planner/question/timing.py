@@ -40,7 +40,7 @@ def calibrated_engines(calibration: Reference | None, gpus: Iterable[Gpu]) -> tu
 
 
 def bears_on(calibration: Reference, engines: Iterable[Engine]) -> bool:
-    """A pipe is taken to, since it can be read only once."""
+    """Whether the calibration changes times on these engines. A pipe, read only once, counts."""
     if not os.path.isfile(user_path(calibration)):  # noqa: PTH113 (pathlib raises on a long name)
         return True
     fitted = datasheet_with(calibration).calibration
@@ -50,9 +50,9 @@ def bears_on(calibration: Reference, engines: Iterable[Engine]) -> bool:
 def on_calibrated_engines(
     fields: dict[str, Any], calibration: Reference | None, gpus: Iterable[Gpu]
 ) -> dict[str, Any]:
-    """The fields of a question that names no engine.
+    """Limit a question that names no engine to those that were calibrated.
 
-    Another engine takes only the measured slowdowns, so it is no surer a choice.
+    Another engine would get only the measured slowdowns, so its prediction is no surer.
     """
     if not (engines := calibrated_engines(calibration, gpus)):
         return fields
@@ -62,9 +62,9 @@ def on_calibrated_engines(
 def default_engine(
     loading: Sequence[Engine], gpu: Gpu, kernels: Reference | None, calibration: Reference | None
 ) -> tuple[Engine, list[str]]:
-    """The engine of one deployment that names none, and what the answer should say of it.
+    """The engine for an estimate that names none, with a note if a calibration chose it.
 
-    It is the first of those that are `loading` such weights.
+    `loading` are the engines that can load the weights, in order of preference.
     """
     usual: Engine = "custom" if kernels or not engines_for(gpu) else next(iter(loading), "vllm")
     if not (engines := calibrated_engines(calibration, [gpu])):

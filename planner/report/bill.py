@@ -1,4 +1,4 @@
-"""The bill as whoever pays it reads it, and an API's beside it."""
+"""A plan's bill as token prices, and compared with an API's."""
 
 from planner.report import words
 from planner.report.words import dollars, figure
@@ -12,25 +12,28 @@ from planner.spec.units import DAY
 def token_prices(plan: Costed) -> str:
     prices = {"in": plan.cost_per_million_input_tokens, "out": plan.cost_per_million_output_tokens}
     each = [f"{dollars(cost)} {way}" for way, cost in prices.items() if cost is not None]
-    return f"split as APIs do: {', '.join(each)} per million tokens" if len(each) == 2 else ""
+    return f"as an API's prices: {', '.join(each)} per million tokens" if len(each) == 2 else ""
 
 
 def against_api(
-    api: ApiCost | None, own: float | None, doubt: Range | None = None, terms: str = ""
+    api: ApiCost | None, gpu_bill: float | None, bill_range: Range | None = None, terms: str = ""
 ) -> str | None:
-    """`own` is the GPUs' bill, for a batch job in all and otherwise for a month, and `doubt` its
-    range. `terms` are those of the break-even, where they are not the bill's."""
+    """Say which is cheaper, an API or the GPUs, and at what traffic they break even.
+
+    `gpu_bill` is for a month, or for the whole of a batch job. `terms` introduce the break-even if
+    it assumes other prices than that bill.
+    """
     if api is None:
         return None
     is_job = api.total_cost is not None
     cost, span = (api.total_cost, "in all") if is_job else (api.cost_per_month, "a month")
     if cost is None:
         return f"{dollars(api.cost_per_thousand_requests)} per 1,000 requests"
-    if own is None:
+    if gpu_bill is None:
         return f"{dollars(cost)} {span}"
-    winner = "the API is" if cost < own else "the GPUs are"
-    verdict = f"{dollars(cost)} {span}, so {winner} {dollars(abs(own - cost))} cheaper"
-    if doubt and doubt[0] < cost < doubt[1]:
+    winner = "the API is" if cost < gpu_bill else "the GPUs are"
+    verdict = f"{dollars(cost)} {span}, so {winner} {dollars(abs(gpu_bill - cost))} cheaper"
+    if bill_range and bill_range[0] < cost < bill_range[1]:
         verdict += ": too close to call"
     if cached := api.break_even_cached_price:
         verdict += (

@@ -21,7 +21,7 @@ Tone = Literal["plain", "strong", "faint", "good", "warning", "bad"]
 
 @dataclass(frozen=True)
 class Detail(Generic[T]):
-    """Text or a block that a document has room for, and a terminal has not."""
+    """Text or a block that is shown in HTML and Markdown, but not in a terminal."""
 
     content: T
 
@@ -50,7 +50,7 @@ class Phrases:
 
 @dataclass(frozen=True)
 class Strip:
-    """Characters of one width that make a picture, and so are never wrapped."""
+    """A one-line picture in fixed-width characters, which is never wrapped."""
 
     cells: Text
 
@@ -96,7 +96,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Headline:
-    """The decision. Its tiles repeat the chief figures large, on a page."""
+    """The report's decision. On a page, its `tiles` show the main figures in large type."""
 
     text: Text
     tone: Tone = "good"
@@ -247,6 +247,6 @@ Report: TypeAlias = list[Block | None]
 
 
 def warnings_and_assumed(assumptions: Sequence[str]) -> tuple[list[Note], Bullets]:
-    """Warnings go before the answer that they put in doubt, and the rest after it."""
+    """Split the notes: warnings go before the answer, and other assumptions after it."""
     warnings = [Note(line, "warning") for line in assumptions if is_warning(line)]
     return warnings, Bullets("Assumed", [line for line in assumptions if not is_warning(line)])

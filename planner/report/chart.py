@@ -71,7 +71,8 @@ class LineChart:
             yield Text.assemble(_edge(labels.get(row, ""), margin), *cells, no_wrap=True)
         ticks = {column: f"{value:,.6g}" for column, value in x.ticks(apart=7).items()}
         yield from _ruler(" " * margin, ticks, x.cells, options.max_width)
-        title = f"{chart.x_title} (log scales{'; the target is at :' * bool(chart.target)})"
+        slo = "; the dotted line is the SLO" if chart.target else ""
+        title = f"{chart.x_title} (log scales{slo})"
         yield Text(title.rjust(margin + 2 + x.cells), "dim")
 
     def legend(self) -> list[Text]:

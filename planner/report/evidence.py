@@ -18,7 +18,7 @@ _WHERE = {
     "related": "of this model, few or none on this GPU generation and engine",
 }
 # An unmeasured GPU or model is already in the level of evidence.
-_WIDENING = ("vendor", "architecture", "regime")
+_WIDENING = {"vendor": "vendor", "architecture": "architecture", "regime": "kind of deployment"}
 
 
 def of_replica(replica: Replica) -> Span | None:
@@ -35,7 +35,7 @@ def of_replica(replica: Replica) -> Span | None:
 
 
 def of_pools(pools: Sequence[Pool]) -> Span | None:
-    """In full where the pools share their evidence, and otherwise each one's level."""
+    """The pools' evidence in full if they share it, and otherwise each one's level."""
     if len({of_replica(pool) for pool in pools}) < 2:
         return of_replica(pools[0]) if pools else None
     is_fleet = len({pool.service for pool in pools}) > 1
@@ -68,9 +68,11 @@ def surer_runner_up(plan: Plan) -> Span | None:
 
 
 def of_ranges(replica: Replica) -> str:
-    held = "80% of left-out runs with as much evidence" if replica.evidence else "80%"
-    if causes := [cause for cause in replica.unmeasured if cause in _WIDENING]:
-        return f"{held}, widened: no run has this {listed(causes, 'or')}"
+    held = "in brackets: 80% likely"
+    if replica.evidence:
+        held += ", by held-out runs with such evidence"
+    if causes := [_WIDENING[cause] for cause in replica.unmeasured if cause in _WIDENING]:
+        return f"{held}; widened, as no run has this {listed(causes, 'or')}"
     return held
 
 

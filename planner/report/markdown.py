@@ -23,7 +23,7 @@ def _block(block: blocks.Block) -> str:
             return _paragraphs([f"# {_text(parts[0])}", *conditions])
         case blocks.Headline(text, _, notes, tiles):
             figures = (
-                f"{tile.value} {tile.unit}" + f" (80% range: {tile.range})" * bool(tile.range)
+                f"{tile.value} {tile.unit}" + (f" (80% range: {tile.range})" if tile.range else "")
                 for tile in tiles
             )
             return _paragraphs([_bold(text), *map(_line, notes), _items(figures)])
@@ -72,7 +72,7 @@ def _bold(text: blocks.Value) -> str:
 
 
 def _line(text: blocks.Value) -> str:
-    """At the start of a line, a little more is markup: that of lists and rules."""
+    """Text that starts a line, where the marks of lists and rules must be escaped too."""
     return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[-+]))", r"\1\\", _text(text).lstrip())
 
 

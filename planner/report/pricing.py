@@ -27,7 +27,7 @@ class Amount:
 
 @dataclass(frozen=True)
 class Price:
-    """A field for dollars a GPU-hour."""
+    """An input field on the page, in dollars per GPU-hour."""
 
     name: str
     planned: str
@@ -50,9 +50,9 @@ class Candidate:
     name: str
     charges: Sequence[Charge]
     cost_per_dollar: float
-    """Times the bill for an hour, it is what the winner has least of."""
+    """Multiplied by the hourly bill, it gives the objective that plans are ranked by."""
     pace: float
-    """It rises along the frontier."""
+    """Speed, or 1 / TTFT: higher is faster on either axis."""
     meets_target: bool
     bill: Sequence[tuple[Amount, str]]
     """Figures with their units, the chief one first."""
@@ -73,6 +73,6 @@ class Pricing:
     verdict: str
     """What the winner is, as in "Cheapest at 50 tok/s"."""
     compared: int = 0
-    """The place in a bill of the figure that one plan is set against another by."""
+    """The index in `Candidate.bill` of the figure by which two plans are compared."""
     budget: float | None = None
     """In dollars an hour."""

@@ -39,7 +39,7 @@ def in_full(plan: Costed) -> Phrases:
 
 
 def needs(plan: Plan) -> str | None:
-    """The terms of its instances, what must join its machines, and what must share one."""
+    """What must be arranged with the provider: commitments, a fabric, or a shared machine."""
     gpus = {gpu.key: gpu for gpu in plan.inputs.gpus} if plan.inputs else {}
     terms = dict.fromkeys(line.terms for line in plan.rentals if line.terms)
     return "\n".join([*terms, *_fabric(plan, gpus), *_one_machine(plan, gpus)]) or None

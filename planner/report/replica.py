@@ -10,9 +10,12 @@ from planner.spec.deployment import Replica
 from planner.spec.errors import listed
 from planner.spec.plan import Costed, Pool, Targets
 
+# The keys of `time_ms` that a report calls by another name.
+_PART_NAMES = {"handover": "KV transfer", "prompts": "prefill", "drafts": "speculation"}
+
 
 def pool_table(plan: Costed) -> Table:
-    """A column is left out where it would say nothing."""
+    """A row for each pool, without the columns that would add nothing."""
     pools, several = plan.pools, len(plan.pools) > 1
     rows = [
         {
@@ -27,7 +30,7 @@ def pool_table(plan: Costed) -> Table:
             ">chunk": f"{pool.chunk_tokens:,}",
             "weights": pool.weight_dtype,
             "KV": pool.kv_dtype,
-            ">drafts": str(pool.draft_tokens),
+            ">draft tokens": str(pool.draft_tokens),
         }
         for pool in pools
     ]
@@ -38,13 +41,14 @@ def pool_table(plan: Costed) -> Table:
         "cloud": len({pool.cloud for pool in pools}) > 1,
         ">chunk": not several and pools[0].role == "both",
         "weights": not several,
-        ">drafts": any(pool.draft_tokens for pool in pools),
+        ">draft tokens": any(pool.draft_tokens for pool in pools),
     }
     columns = [name for name in rows[0] if shown.get(name, True)]
     return Table(columns, [[row[name] for name in columns] for row in rows])
 
 
 def span(replica: Replica, name: str, words_for: Callable[[float], str] = figure) -> str:
+    """The 80% range of one figure, in brackets."""
     return f"({words.between(replica.ranges[name], words_for)})"
 
 
@@ -52,7 +56,7 @@ def speed(replica: Replica) -> str | None:
     if not (replica.speed and replica.tpot_ms):
         return None
     per_user = f"{figure(replica.speed)} tok/s {span(replica, 'speed')}"
-    return f"{per_user}, {figure(replica.tpot_ms)} ms a token {span(replica, 'tpot_ms')}"
+    return f"{per_user}, TPOT {figure(replica.tpot_ms)} ms {span(replica, 'tpot_ms')}"
 
 
 def first_token(replica: Replica) -> str | None:
@@ -62,7 +66,7 @@ def first_token(replica: Replica) -> str | None:
 
 
 def _delays(pool: Pool) -> str:
-    parts = {"waiting": pool.waiting_ms, "in KV transfer": pool.handover_ms}
+    parts = {"in the queue": pool.waiting_ms, "in KV transfer": pool.handover_ms}
     spent = [f"{duration(ms)} {name}" for name, ms in parts.items() if ms >= 0.05]
     return f", of which {listed(spent)}" if spent else ""
 
@@ -70,17 +74,20 @@ def _delays(pool: Pool) -> str:
 def pool_facts(pool: Pool, targets: Targets) -> list[tuple[str, Value | None]]:
     sure, copies, busy, first = pool.assured, pool.redundant_experts, links(pool), first_token(pool)
     edges = [
-        sure.tpot_ms and f"at most {duration(sure.tpot_ms)} a token",
-        sure.ttft_ms and f"first token within {duration(sure.ttft_ms)}",
+        sure.tpot_ms and f"TPOT at most {duration(sure.tpot_ms)}",
+        sure.ttft_ms and f"TTFT at most {duration(sure.ttft_ms)}",
     ]
     at_confidence = Phrases([edge for edge in edges if edge]) if targets.confidence else None
     return [
         ("speed", speed(pool)),
-        ("first token", first and first + _delays(pool)),
-        (f"at {percent(targets.confidence or 0)}", at_confidence),
+        ("TTFT", first and first + _delays(pool)),
+        (f"{percent(targets.confidence or 0)} sure", at_confidence),
         ("capacity", throughput(pool)),
         ("prefix hits", prefix_hits(pool)),
-        ("experts", f"{copies:,} redundant copies a layer even out the load" if copies else None),
+        (
+            "experts",
+            f"{copies:,} redundant experts per layer, to balance the load" if copies else None,
+        ),
         ("links", busy and f"{busy}; limit {percent(targets.link_load)}"),
         ("memory", memory(pool)),
         ("step time", step_time(pool)),
@@ -95,12 +102,12 @@ def title(pool: Pool) -> str:
 
 
 def settings(pool: Pool) -> list[str]:
-    """Those beside its layout and batch."""
+    """A pool's settings other than its layout and batch."""
     chosen = [
         f"{pool.weight_dtype} weights",
         f"{pool.kv_dtype} KV",
         f"{'no' if pool.overlap == 'none' else pool.overlap} overlap",
-        pool.role != "decode" and f"{pool.chunk_tokens:,} tokens a step",
+        pool.role != "decode" and f"{pool.chunk_tokens:,} tokens per step",
         pool.draft_tokens and words.plural(pool.draft_tokens, "draft token"),
     ]
     return [setting for setting in chosen if isinstance(setting, str)]
@@ -115,12 +122,12 @@ def throughput(replica: Replica) -> Phrases:
 
 
 def prefix_hits(replica: Replica) -> str | None:
-    """Where they follow from the deployment."""
+    """The prefix cache hit rate, where it is predicted rather than given."""
     if (reuse := reuse_of(replica.workload)) is None:
         return None
     found = f"{percent(replica.prefix_hit)} of prompt tokens"
-    copied = f", {percent(replica.host_hit)} from host memory" * bool(replica.workload.offload)
-    return f"{found}{copied}; {percent(reuse.hits[-1])} could be"
+    copied = f", {percent(replica.host_hit)} from host memory" if replica.workload.offload else ""
+    return f"{found}{copied}; {percent(reuse.hits[-1])} with an unlimited cache"
 
 
 def memory(replica: Replica) -> Breakdown:
@@ -140,5 +147,5 @@ def links(replica: Replica) -> str | None:
 
 def step_time(replica: Replica) -> Breakdown:
     largest_first = sorted(replica.time_ms.items(), key=lambda item: -item[1])
-    parts = {"KV transfer" if name == "handover" else name: ms for name, ms in largest_first}
-    return Breakdown(parts, "ms a token" if replica.tpot_ms else "ms to the first token")
+    parts = {_PART_NAMES.get(name, name): ms for name, ms in largest_first}
+    return Breakdown(parts, "ms TPOT" if replica.tpot_ms else "ms TTFT")

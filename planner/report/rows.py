@@ -16,9 +16,9 @@ _SPREAD_BY = {"Shift": "role", "Holding": "gpu"}
 
 
 def rows_of(answer: Answer, fields: Sequence[str]) -> list[Row]:
-    """Those of the first field that has any; with no field, the answer as one row."""
-    own = type(answer).model_fields
-    tables = [name for name, field in own.items() if _holds_records(field.annotation)]
+    """The rows of the first of `fields` that has any. With no fields, the answer as one row."""
+    declared = type(answer).model_fields
+    tables = [name for name, field in declared.items() if _holds_records(field.annotation)]
     for name in fields:
         if name not in tables:
             raise InputError(unknown("table", name, tables), option="table")

@@ -139,7 +139,7 @@ class Phrases:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         line = Text()
         for position, item in enumerate(self.items, start=1):
-            phrase = Text.assemble(item, self.ending * (position < len(self.items)))
+            phrase = Text.assemble(item, self.ending if position < len(self.items) else "")
             if line and line.cell_len + 1 + phrase.cell_len > options.max_width:
                 yield line
                 line = Text()

@@ -1,4 +1,4 @@
-"""Figures and settings as a reader expects to see them."""
+"""Format figures, settings and bills for reports."""
 
 import unicodedata
 from collections import Counter
@@ -15,7 +15,7 @@ _ASCII = str.maketrans("×█░│└┤┬─·µη", "x#.|+++-.un")
 
 
 def printable(text: str, encoding: str = "utf-8") -> str:
-    """With no control character, and nothing that the encoding lacks."""
+    """Replace control characters, and any character that the encoding lacks."""
     text = "".join("?" if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
     try:
         text.encode(encoding)
@@ -32,20 +32,16 @@ def figure(value: float) -> str:
 
 
 def given(value: float) -> str:
-    """A number that the user typed, or could type."""
+    """Format a number that the user typed, or could type, without padding it with zeros."""
     return f"{value:,.0f}" if value >= 1e6 else f"{value:,.6g}"
 
 
 def dollars(amount: float) -> str:
     if amount >= 1000 or not amount:
         return f"${amount:,.0f}"
-    return (
-        f"${amount:.2f}"
-        if amount >= 1
-        else f"${amount:.3f}"
-        if amount >= 0.01
-        else f"${amount:.2g}"
-    )
+    if amount >= 1:
+        return f"${amount:.2f}"
+    return f"${amount:.3f}" if amount >= 0.01 else f"${amount:.2g}"
 
 
 def hourly(amount: float) -> str:
@@ -79,7 +75,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def sentence(text: str) -> str:
-    """With a capital, and its other letters as they are."""
+    """Capitalise the first letter, and leave the rest as it is."""
     return text[:1].upper() + text[1:]
 
 
@@ -88,11 +84,11 @@ def constraint(name: Constraint) -> str:
 
 
 def layout(pool: Pool) -> str:
-    return pool.ways + _UNTESTED * bool(pool.untested)
+    return pool.ways + _UNTESTED if pool.untested else pool.ways
 
 
 def layouts(plan: Costed) -> str:
-    """In the order of the pools: prefill, then decode."""
+    """Each pool's layout: prefill first, then decode."""
     return " + ".join(map(layout, plan.pools))
 
 
@@ -133,7 +129,7 @@ def question(
         subject += " at any speed"
     parts = [
         subject,
-        targets.ttft_ms and f"first token in {given(targets.ttft_ms / 1000)} s",
+        ttft_slo(targets),
         targets.percentile and f"at p{targets.percentile:g}",
         traffic or (demand(targets) if service.peak == 1 else f"{demand(targets)} when busiest"),
         lengths(workload),
@@ -145,20 +141,24 @@ def question(
     return [part for part in parts if part]
 
 
+def ttft_slo(targets: Targets) -> str | None:
+    return f"TTFT {given(targets.ttft_ms / 1000)} s" if targets.ttft_ms else None
+
+
 def _prefixes(workload: Workload) -> list[str]:
     turns, is_given = workload.conversation, not (workload.conversation or workload.reuse)
     parts = [
         is_given and workload.prefix_hit and f"{percent(workload.prefix_hit)} cached",
         turns and turns.turns > 1 and f"{turns.turns:,} turns {time_text(turns.think_time)} apart",
-        turns and turns.shared_prefix and f"{turns.shared_prefix:,} shared",
-        workload.offload and f"{figure(workload.offload / GIB)} GiB offload",
+        turns and turns.shared_prefix and f"{turns.shared_prefix:,}-token shared prefix",
+        workload.offload and f"{figure(workload.offload / GIB)} GiB KV offload",
     ]
     return [part for part in parts if isinstance(part, str)]
 
 
-def questions(services: Sequence[ServiceSummary], *, with_speed: bool = True) -> list[str]:
+def questions(services: Sequence[ServiceSummary]) -> list[str]:
     if len(services) == 1:
-        return question(services[0], with_speed=with_speed)
+        return question(services[0])
     return [f"A fleet of {len(services):,} services", *_shared(services[0].targets)]
 
 
@@ -186,13 +186,26 @@ def bill(plan: Costed) -> str:
 
 
 def bill_parts(plan: Costed) -> list[str]:
-    """The GPUs and what they cost."""
-    gpus: Counter[str] = Counter()
+    return [gpus(plan), *costs(plan)]
+
+
+def gpus(plan: Costed) -> str:
+    """As in "8 × B200 + 4 × H200"."""
+    counts: Counter[str] = Counter()
     for pool in plan.pools:
-        gpus[pool.gpu_title] += pool.gpus
-    parts = [" + ".join(f"{count:,} × {title}" for title, count in gpus.items())]
-    parts[0] += _UNTESTED * bool(plan.untested)
-    tokens = f"per million {token_kind(plan.lead.workload)} tokens"
+        counts[pool.gpu_title] += pool.gpus
+    text = " + ".join(f"{count:,} × {title}" for title, count in counts.items())
+    return text + _UNTESTED if plan.untested else text
+
+
+def per_million(workload: Workload) -> str:
+    return f"per million {token_kind(workload)} tokens"
+
+
+def costs(plan: Costed, token_unit: str | None = None) -> list[str]:
+    """The bill, then the cost per token. `token_unit` replaces the usual unit of the latter."""
+    parts = []
+    tokens = token_unit or per_million(plan.lead.workload)
     if plan.hours:
         total = "" if plan.total_cost is None else f"{dollars(plan.total_cost)} in all, "
         parts.append(f"{total}done in {hours(plan.hours)}")

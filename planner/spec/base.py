@@ -20,8 +20,8 @@ V = TypeVar("V")
 
 
 class FrozenDict(dict[K, V]):
-    """Answers share their parts with the catalogue and with each other. Unlike a mapping proxy,
-    this is a dict to `json`, `pickle` and `isinstance`."""
+    """A read-only dict, since answers share their parts. Unlike a mapping proxy, it is a dict to
+    `json`, `pickle` and `isinstance`."""
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("an answer cannot be changed. Change a copy: dict(...).")

@@ -200,7 +200,7 @@ def _holding(source: str, models: Iterable[Model]) -> Iterator[tuple[Model, Vari
 
 
 def _sibling(model: Model, sibling: Sibling) -> Model:
-    """It keeps the model's name, which calibrations go by."""
+    """The model as a sibling checkpoint. It keeps its name, which calibrations are keyed by."""
     labels = {"source": sibling.source, "title": _title(sibling.source), "base": sibling.base}
     chat = Chat() if sibling.base else sibling.chat or model.chat
     return model.model_copy(
@@ -209,7 +209,7 @@ def _sibling(model: Model, sibling: Sibling) -> Model:
 
 
 def _weights(model: Model, variant: Variant) -> Checkpoint | None:
-    """Beside the experts, 4-bit conversions differ in what they quantise."""
+    """A variant's precision. None for a 4-bit MoE conversion whose quantised parts are unknown."""
     if variant.quantized is None and model.expert_layers and variant.dtype in ("fp4", "int4"):
         return None
     blocks = {"fp8": 1, "fp8-block": Checkpoint().fp8_block}

@@ -38,7 +38,7 @@ class CloudInstance(Spec):
 
     @property
     def must_be_named(self) -> bool:
-        """Nobody can start it today without a contract, so no search takes it unasked."""
+        """True if it needs a contract or a minimum order, so a search takes it only by name."""
         return self.by_reservation or self.by_rack or self.minimum > 1
 
     def with_its_fabric(self, gpu: Gpu) -> Gpu:

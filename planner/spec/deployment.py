@@ -89,7 +89,7 @@ class Replica(Deployment):
     tpot_ms: Figure | None
     ttft_ms: Figure | None
     prefill_ms: Figure
-    """The part of the first token's time in which its prompt is being computed."""
+    """The part of the TTFT that is spent on prefill."""
     prefix_hit: Fraction = 0.0
     """The share of prompt tokens found in the prefix cache. It is 0 in a decode pool."""
     host_hit: Fraction = 0.0
@@ -98,7 +98,7 @@ class Replica(Deployment):
     requests_per_s_per_replica: Positive
     memory: Memory
     time_ms: Map[str, Signed]
-    """Where the time of one output token goes; for a prefill pool, that of the first token."""
+    """The parts of the TPOT; for a prefill pool, those of the TTFT."""
     link_load: Map[str, Figure]
     """The share of time that the scale-up link and the network are busy."""
     ranges: Map[str, Range]

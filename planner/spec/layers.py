@@ -200,7 +200,7 @@ class LayerGroup(Spec):
 
     @property
     def mechanisms(self) -> set[str]:
-        """Those that take kernels of their own, which a run must have had to vouch for them."""
+        """Its features that need special kernels. Only a run that had them is evidence for them."""
         first, rest = self.attention, self.feed_forward
         has = {
             "a shared indexer": isinstance(first, SparseLatent) and first.shares_index,

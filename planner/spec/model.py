@@ -37,7 +37,7 @@ Word = Annotated[str, AfterValidator(_one_word)]
 
 
 class Parsers(Spec):
-    """One engine's own names for them. None where the model needs none."""
+    """An engine's names for a model's tool and reasoning parsers. None where none is needed."""
 
     tool_parser: Word | None = None
     reasoning_parser: Word | None = None
@@ -51,7 +51,7 @@ class VllmParsers(Parsers):
 
 
 class Chat(Spec):
-    """None where nothing is known for that engine."""
+    """Each engine's parsers. None where nothing is known for that engine."""
 
     vllm: VllmParsers | None = None
     sglang: Parsers | None = None
@@ -136,7 +136,7 @@ class Checkpoint(Spec):
 
 
 class Draft(Spec):
-    """What drafts tokens: a published EAGLE-3 model, or with no `source` the model's own layers."""
+    """The draft for speculative decoding: an EAGLE-3 model, or with no `source` the MTP layers."""
 
     source: Source | None = None
     layers: LayerGroup
@@ -205,10 +205,10 @@ class Model(Spec):
     """The `model_type` of its config. Engines have some features for a few of them only."""
     multimodal: bool = False
     encoder_parameters: Annotated[int, whole(0, 10**12)] = 0
-    """Those of its vision and audio towers, which engines load in 16 bits."""
+    """The parameters of its vision and audio encoders, which engines load in 16 bits."""
     vision: Vision | None = None
     text_only: bool = False
-    """Whether the towers are left out, on the engines that can do so."""
+    """Whether the encoders are left out, on the engines that can do so."""
     hidden: Dimension
     residual_streams: Annotated[int, whole(1, 64)] = 1
     vocabulary: Dimension
@@ -217,7 +217,7 @@ class Model(Spec):
     draft_layers: Annotated[int, whole(0, 16)] = 0
     draft: Draft | None = None
     accepted: Annotated[tuple[Annotated[float, number(1, 17)], ...], Field(max_length=16)] = ()
-    """The tokens that a step yields with 1, 2, ... draft tokens, where someone has measured it."""
+    """The measured acceptance length with 1, 2, ... draft tokens."""
     weights: Checkpoint = Field(default_factory=Checkpoint)
     layers: Annotated[tuple[LayerGroup, ...], Field(min_length=1, max_length=256)]
 
@@ -235,7 +235,8 @@ class Model(Spec):
         return self
 
     def sizes(self) -> Hashable:
-        """What all checkpoints of a model share, whatever their precision and context limit."""
+        """A key that all checkpoints of a model share, whatever their precision and context
+        limit."""
         layers: Counter[Hashable] = Counter()
         for group in self.layers:
             for half in (group.attention, group.feed_forward):
@@ -270,7 +271,7 @@ class Model(Spec):
 
     @property
     def eagle(self) -> Draft | None:
-        """A draft that is a checkpoint of its own. It takes the place of any draft layers."""
+        """The draft, if it is a separate checkpoint. It replaces any MTP layers."""
         return self.draft if self.draft and self.draft.source else None
 
     @property
@@ -290,11 +291,11 @@ class Model(Spec):
 
     @property
     def routed_width(self) -> int:
-        """That of a token on its way to its experts."""
+        """The hidden size of a token as it is dispatched to its experts."""
         return max((e.latent_width or self.hidden for e in self.expert_layers), default=self.hidden)
 
     def precision_of(self, part: PartOrHead, weights: Dtype) -> Precision:
-        """That of `part` in a checkpoint whose headline precision is `weights`."""
+        """The precision of `part` in a checkpoint whose main dtype is `weights`."""
         has_experts = any(isinstance(group.feed_forward, Experts) for group in self.layers)
         known = (v.quantized for v in self.variants if v.dtype == weights and v.quantized)
         return _precision(self.weights, part, weights, has_experts, next(known, None))

@@ -35,7 +35,7 @@ Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 
 
 class Targets(Spec):
-    """The limits that a plan was held to. None is no limit."""
+    """The SLOs, demand and limits that a plan was held to. None is no limit."""
 
     speed: Positive | None = None
     ttft_ms: Positive | None = None
@@ -49,7 +49,7 @@ class Targets(Spec):
     power_kw: Positive | None = None
     spares: Annotated[int, loaded(0, MAX_SPARES)] = 0
     percentile: Annotated[float, loaded(1, 100)] | None = None
-    """The share of requests, of 100, for which speed and first token hold in a replay."""
+    """The percentile of requests at which the SLOs hold in a replay."""
     confidence: Annotated[float, loaded(0.5, 0.99)] | None = None
     link_load: Annotated[float, loaded(0.001, 1)]
     headroom: Annotated[float, loaded(0.01, 0.99)]
@@ -81,7 +81,7 @@ class ServiceSummary(Spec):
 
 
 class Assured(Spec):
-    """A pool's figures at the edge that the confidence sets; with none, the predictions."""
+    """A pool's figures as bounds at the requested confidence; with none, the predictions."""
 
     tpot_ms: Figure | None
     ttft_ms: Figure | None
@@ -91,13 +91,13 @@ class Assured(Spec):
 class Pool(Replica):
     """Identical replicas. `ttft_ms` includes `waiting_ms`, the queue at the planned rate.
 
-    Of separate pools, the prefill pool has the whole `ttft_ms`, with `handover_ms` in it.
+    If disaggregated, the prefill pool has the whole `ttft_ms`, with KV transfer (`handover_ms`).
     """
 
     service: str
     replicas: Annotated[int, loaded(0, MAX_GPUS)]
     spare_replicas: Count = 0
-    """Of the replicas, those that the targets hold without."""
+    """How many of the replicas are spare: the SLOs hold with them down."""
     share: Annotated[float, loaded(1e-12, 1)] = 1.0
     """Of its service's requests. It is below 1 where other GPU types serve the same phase."""
     gpus: Count
@@ -116,7 +116,8 @@ class Pool(Replica):
 
     @property
     def at_limit(self) -> Self:
-        """With its cap as its batch, as a server is set up. The figures stay those of the plan."""
+        """The pool with `batch_limit` as its batch, as it is launched. Its figures are
+        unchanged."""
         return self.model_copy(update={"batch": max(self.batch, self.batch_limit or 0)})
 
 
@@ -181,7 +182,7 @@ class Costed(Spec):
     """These two are of a batch job, with its start-up."""
     speed: Figure | None = None
     ttft_ms: Figure | None = None
-    """The worst of the pools' speeds and first tokens, at the confidence if one was asked for."""
+    """The worst of the pools' speeds and TTFTs, at the confidence if one was asked for."""
     tokens_per_s_per_gpu: Figure | None = None
     """At full load, over all the pools' GPUs."""
     power_kw: Figure | None = None
@@ -206,12 +207,12 @@ class Costed(Spec):
 
     @property
     def entry(self) -> Pool:
-        """The pool whose first token is the latest."""
+        """The pool with the highest TTFT."""
         return max(self.pools, key=lambda pool: pool.ttft_ms or 0)
 
     @property
     def lead(self) -> Pool:
-        """The pool that best stands for the plan: the largest of those that write the replies."""
+        """The pool that represents the plan: the largest of those that decode."""
         return max(self.pools, key=lambda pool: (pool.role != "prefill", pool.gpus))
 
 
@@ -229,7 +230,7 @@ class Rung(Costed):
     """A row of the ladder: a plan at full load."""
 
     rate: Figure
-    """The requests a second that fill it."""
+    """The requests a second that it serves at full load."""
 
 
 class Relaxation(Spec):
@@ -308,7 +309,7 @@ class Plan(Costed, Answer):
     largest_batch: Count | None = None
     """The largest batch of the chosen layout that keeps within every limit."""
     batch_for_hits: Count | None = None
-    """Where that one loses so many prefix hits that it serves less, the batch that serves most."""
+    """The batch that serves most, if `largest_batch` evicts prefixes and so serves less."""
     context_limits: Map[str, Count] = Field(default_factory=FrozenDict)
     """For each service, the most tokens of a request, as launched."""
     layouts: Space = "all"
@@ -321,7 +322,7 @@ class Plan(Costed, Answer):
     with_unreleased_engine: Alternative | None = None
     with_mixed_gpus: Alternative | None = None
     with_any_count: Alternative | None = None
-    """These four each lift a fence, and are given where that saves more than the usual error."""
+    """These four each widen the search, and are given where that saves over the usual error."""
     with_fp8_weights: Alternative | None = None
     with_fp4_weights: Alternative | None = None
     """On a published checkpoint that is smaller than the plan's."""
@@ -331,18 +332,18 @@ class Plan(Costed, Answer):
     cheapest_per_token: Alternative | None = None
     """These two are for a question with no demand."""
     quicker: Alternative | None = None
-    """Where no TTFT was asked for and the first token is slow, the plan that holds it to 5 s."""
+    """Where the TTFT is slow and has no SLO, the plan that holds it to 5 s."""
     next_best: Alternative | None = None
     with_better_evidence: Alternative | None = None
     """Where the plan is not measured, the best one whose every pool has more evidence."""
     smallest: Alternative | None = None
     compact: Alternative | None = None
-    """With no demand, separate pools on fewer GPUs that cost nearly as little a token."""
+    """With no demand, a disaggregated plan on fewer GPUs that is nearly as cheap per token."""
     with_16_bit_kv: Alternative | None = None
     without_confidence: Alternative | None = None
     one_pool: Alternative | None = None
     split_pools: Alternative | None = None
-    """Of these two arrangements, the one that was not chosen."""
+    """The best aggregated or disaggregated plan, whichever was not chosen."""
     with_draft_tokens: Alternative | None = None
     conflict: Annotated[tuple[Constraint, ...], _BOUNDED] = ()
     conflicting_services: tuple[str, ...] = ()

@@ -62,19 +62,19 @@ class Offer(Spec):
 
     @property
     def least_price(self) -> float:
-        """No GPU of this type costs less. One with no price costs 1, which plans it by count."""
+        """The lowest price of a GPU of this type. With no price it is 1, so GPUs are counted."""
         rented = 1.0 if self.price is None else self.price
         return min(rented, self.owned_price) if self.owned else rented
 
     @property
     def is_plain(self) -> bool:
-        """Whether each GPU costs the same."""
+        """True if every GPU costs the same: none is owned, and there are no instances."""
         return not (self.owned or self.instances)
 
     @property
     def largest_order(self) -> int:
         """The GPUs of its largest instance, times the fewest of those that can be rented."""
-        return max((own.gpus * own.minimum for own in self.instances), default=1)
+        return max((size.gpus * size.minimum for size in self.instances), default=1)
 
     def in_any_count(self) -> Self:
         return self.model_copy(update={"instances": ()})
@@ -116,12 +116,12 @@ class Question(Spec):
     arrangements: tuple[Arrangement, ...]
     draft_tokens: tuple[int, ...] = (0,)
     chunk_tokens: tuple[int, ...] = ()
-    """The budgets to choose from, if not the usual ones."""
+    """The token budgets per step to choose from, if not the usual ones."""
     tp: tuple[int, ...] = ()
     dp: tuple[int, ...] = ()
     ep: tuple[int, ...] = ()
     pp: tuple[int, ...] = ()
-    """The ways to choose from, if not any."""
+    """The parallel sizes to choose from. Empty allows any."""
     layouts: Space = "all"
     largest_replica: int | None = None
     """Narrows the space, for a search that will not lift the limit on GPUs."""
@@ -129,9 +129,9 @@ class Question(Spec):
     within: float = 0.0
     """With no demand, how much more than the least a token may cost, for a lower bill."""
     keeps_it_small: bool = False
-    """With no demand and no `within` from the user: whether size may outweigh that share."""
+    """With no demand: whether a plan that fits one rack is preferred even beyond `within`."""
     acceptance: float | None = None
-    """The chance of each draft token, once those before it are accepted; None for the default."""
+    """The acceptance rate of a draft token, given those before it; None for the default."""
     hourly: tuple[float, ...] = ()
     """The day's rates, where the service has them. Its own rate is then their peak."""
     correction: Calibration | None = None
@@ -150,7 +150,8 @@ class Question(Spec):
 
     @property
     def mixes(self) -> bool:
-        """It does not turn on how large a stock is, so that more GPUs never cost more."""
+        """Whether a service may use several GPU types. By default it may if any stock is
+        limited."""
         is_limited = any(offer.stock is not None or offer.owned for offer in self.offers)
         return len(self.offers) > 1 and (is_limited if self.mix is None else self.mix)
 
@@ -159,17 +160,17 @@ class Question(Spec):
 
     @property
     def pins(self) -> str:
-        """The ways that the user has fixed, as they are typed."""
+        """The parallel sizes that the user fixed, as flags."""
         given = {ways: getattr(self, ways) for ways in ("tp", "dp", "ep", "pp")}
-        return " ".join(f"--{w} {','.join(map(str, own))}" for w, own in given.items() if own)
+        return " ".join(f"--{w} {','.join(map(str, sizes))}" for w, sizes in given.items() if sizes)
 
     @property
     def is_phase(self) -> bool:
-        """Whether this is about one of a service's separate pools."""
+        """Whether this is about one of a service's disaggregated pools."""
         return self.arrangements == ("split",) and self.service.workload.role != "both"
 
     def phase(self, role: Role) -> Self:
-        """The question of one of the service's separate pools."""
+        """The question of one of the service's disaggregated pools."""
         workload = self.service.workload
         changes: dict[str, object] = {"role": role}
         if role == "prefill":

@@ -30,12 +30,12 @@ def without_logins(text: str) -> str:
 
 
 def safe_value(value: str) -> str:
-    """A misplaced quote may also have taken in the flags that follow."""
+    """Redact a value, and any flags after it that a misplaced quote has joined to it."""
     return without_logins(_FLAG.sub(f" {_HIDDEN}", value))
 
 
 def safe_flag(flag: str) -> str:
-    """With its space left out, a flag's name runs on into its value."""
+    """Cut a flag's name where a missing space may have joined a secret value to it."""
     word, capital = _SECRET_WORD.search(flag), _CAPITAL.search(flag)
     end = min(word.end() if word else len(flag), capital.start() if capital else len(flag))
     return flag if end == len(flag) else flag[:end] + _HIDDEN

@@ -8,7 +8,7 @@ from planner.spec.units import percentile
 Percentile = Annotated[float, percentile()]
 MEDIAN = 50.0
 OF_A_LOG = 90.0
-"""By default, so many of 100 of a log's requests meet the SLOs."""
+"""The default percentile for a plan from a request log."""
 
 
 class Percentiles(Spec):
@@ -18,11 +18,11 @@ class Percentiles(Spec):
     p90: float | None = None
     p99: float | None = None
     judged: float | None = None
-    """At the percentile at which the targets must hold."""
+    """At the percentile at which the SLOs must hold."""
 
 
 class Latencies(Spec):
-    """A request that is too long for the cache is refused, and misses the targets."""
+    """A request that is too long for the cache is refused, and misses the SLOs."""
 
     requests: int
     completed: int

@@ -123,6 +123,7 @@ def standing_notes(engine: Engine) -> list[str]:
 
 
 def prefills_apart(engine: Engine) -> bool:
+    """True if the engine runs prefill in steps of its own, rather than mixed with decode."""
     return bool(_tables().get(engine, {}).get("prefills_apart"))
 
 

@@ -33,7 +33,7 @@ class Conversation(Spec):
 
 
 class Reuse(Spec):
-    """The hit rate of a cache that has room for the prompts of so many seconds."""
+    """A curve of the prefix hit rate against how many seconds of prompts the cache holds."""
 
     seconds: tuple[Figure, ...]
     hits: tuple[Fraction, ...]
@@ -48,7 +48,7 @@ class Reuse(Spec):
 
 
 class Images(Spec):
-    """Those of one prompt. The tokens and the tower's FLOPs are of all of them together."""
+    """The images of one prompt. Tokens and encoder FLOPs are summed over them."""
 
     count: Annotated[int, loaded(1, MAX_IMAGES)]
     size: str

@@ -23,7 +23,7 @@ class CapacityRow(Spec):
     """Whether an engine runs it in these GPUs' memory, at whatever speed."""
     users: int = 0
     rate: float = 0.0
-    """The most that `plan` has a plan for, each by itself. The rate keeps its headroom."""
+    """The most users, and separately the highest rate, with a plan. The rate keeps headroom."""
     status: Outcome
     reason: str | None = None
     meets: bool | None = None
@@ -37,7 +37,7 @@ class CapacityRow(Spec):
     ttft_ms: float | None = None
     untested: bool = False
     tested_users: int = 0
-    """The most on layouts that someone has run, or whose new levers the user named."""
+    """The most users on tested layouts, counting any untested setting that the user asked for."""
     published: bool = True
     """False for a dtype from `weights` that the model has no known checkpoint in."""
 

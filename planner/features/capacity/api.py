@@ -100,7 +100,7 @@ def _for_plan(
 
 
 def _models(named: Reference | Sequence[Reference] | None) -> dict[str, Model]:
-    """By what was typed, which is what `plan` takes."""
+    """The models by the names that were typed, which `plan` takes too."""
     if not named:
         return catalogue.models()
     references = named if isinstance(named, list | tuple) else [named]
@@ -120,7 +120,7 @@ def _published(model: Model) -> list[Dtype]:
 
 
 def _question(name: str, model: Model, dtype: Dtype, asked: PlanOptions) -> Question | InputError:
-    """One model's refusal, as of a prompt beyond its context, leaves the others their rows."""
+    """Return a model's error rather than raise it, so that the other models still get rows."""
     source = Source(name, asked | {"weights": dtype, "whole_instances": False}, model)
     try:
         return source.questions({}, "rate")[0]
@@ -135,15 +135,15 @@ def _assumptions(questions: Sequence[Question], typed: Mapping[str, Any]) -> Ite
     lengths = list(length_notes(dict.fromkeys(SERVICE) | dict(typed), service.workload))
     yield from lengths
     if not service.targets.ttft_ms and service.workload.role != "decode":
-        yield "No limit on the first token. Set one with --ttft."
+        yield "No TTFT SLO. Set one with --ttft."
     yield (
-        "Each row has all the GPUs to itself. Users are requests that run at once: people who "
-        "pause between requests take less."
+        "Each row has all the GPUs to itself. Users are concurrent requests, so it serves more "
+        "people who pause between theirs."
     )
-    yield f"The rate keeps {service.targets.headroom:.0%} headroom, and may take another layout."
+    yield f"req/s keeps {service.targets.headroom:.0%} headroom, and may need another layout."
     if not service.targets.confidence:
-        yield "These are predictions with even odds of holding. For a margin, add --confidence 0.9."
-    # What is said of one model among many is left to its plan.
+        yield "Each figure is 50% likely to hold. For a margin, add --confidence 0.9."
+    # Only notes that hold for every model are shown.
     for note in questions[0].notes:
         if note not in lengths and all(note in question.notes for question in questions):
             yield note

@@ -35,7 +35,7 @@ def capacity_page(answer: Capacity) -> Report:
     rows = sorted(answer.rows, key=lambda row: (not row.meets, not row.users, not row.fits))
     parts = [
         f"{answer.gpus:,} × {answer.gpu_title} at {words.given(targets.speed or 0)} tok/s per user",
-        targets.ttft_ms and f"first token in {words.given(targets.ttft_ms / 1000)} s",
+        words.ttft_slo(targets),
         words.demand(targets),
         words.lengths(answer.workload),
     ]
@@ -51,10 +51,10 @@ def capacity_page(answer: Capacity) -> Report:
         _headline(answer),
         table,
         Note("\n".join(_legend(rows)), "faint"),
-        Bullets("Not run", _reasons(rows)),
+        Bullets("Not sized", _reasons(rows)),
         assumed,
         Note(
-            f"For a row's plan, add --speed {targets.speed:g} and your other targets to:\n"
+            f"For a row's plan, add --speed {targets.speed:g} and your other SLOs to:\n"
             f"  planner plan MODEL --weights W --gpu {answer.gpu} --max-gpus {answer.gpus} "
             "--maximize users"
         ),
@@ -69,18 +69,18 @@ def _headline(answer: Capacity) -> Headline:
     demand, count = words.demand(answer.targets), len({row.model for row in serving(answer)})
     models = words.plural(len({row.model for row in answer.rows}), "model")
     what = f"can serve {demand}" if demand else "can be served"
-    marked = ", in the rows marked >" * bool(demand and count)
+    marked = ", in the rows marked >" if demand and count else ""
     return Headline(f"{count} of {models} {what}{marked}", "good" if count else "bad")
 
 
 def _cells(row: CapacityRow) -> list[Text]:
     # The end of a path or an id is what tells it apart.
     name = row.model if len(row.model) <= _NAME_WIDTH else f"…{row.model[1 - _NAME_WIDTH :]}"
-    names = [name, row.weight_dtype + "†" * (not row.published)]
+    names = [name, row.weight_dtype if row.published else f"{row.weight_dtype}†"]
     if not row.users:
         why = _WITHOUT_FIGURES[row.status].format(row.reason)
         return [*names, "", "", Span(why, "warning" if row.fits else "faint")]
-    doubt = Span(f" * (tested: {row.tested_users:,})" * row.untested, "warning")
+    doubt = Span(f" * (tested: {row.tested_users:,})" if row.untested else "", "warning")
     return [*names, f"{row.users:,}", words.given(row.rate), (row.layout or "", doubt)]
 
 
@@ -99,7 +99,7 @@ def _reasons(rows: Sequence[CapacityRow]) -> list[str]:
     names = defaultdict(list)
     for row in (row for row in rows if row.status in ("no_engine", "refused", "unknown")):
         names[row.reason].append(f"{row.model} {row.weight_dtype}")
-    lines = [f"{', '.join(own)}: {reason}" for reason, own in names.items()]
+    lines = [f"{', '.join(models)}: {reason}" for reason, models in names.items()]
     if len(lines) <= _MOST_REASONS:
         return lines
     return ["Name a model, or add --json, for the reason of each."]

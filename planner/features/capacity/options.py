@@ -19,6 +19,8 @@ _OWN = {
     "rate": PLAN["rate"].but(help="Mark what serves so many requests a second."),
     "speed": PLAN["speed"].but(unset=str(DEFAULT_SPEED)),
     "weights": PLAN["weights"].but(unset="each that is published"),
-    "role": PLAN["role"].but(help="both (one pool), split or decode.", unset="both or split"),
+    "role": PLAN["role"].but(
+        help="both (aggregated), split (disaggregated) or decode.", unset="both or split"
+    ),
 }
 CAPACITY = _OWN | {n: row for n, row in PLAN.items() if n not in _NO_EFFECT and n not in _OWN}

@@ -31,7 +31,7 @@ def figures(question: Question, timing: Timing) -> dict[str, Any]:
         return {"status": "unknown", "reason": "time ran out. Raise --time-limit."}
     except InputError as error:
         cause = error.why if isinstance(error, NoLayoutError) else error.cause
-        # With ways that are pinned, it may be those that no layout has.
+        # With --tp, --dp, --ep or --pp given, those may be at fault rather than the engine.
         return {"status": "refused" if question.pins else "no_engine", "reason": cause}
 
 
@@ -50,7 +50,7 @@ def _figures(question: Question, timing: Timing) -> dict[str, Any]:
 
 
 def _served(solver: Solver, question: Question, users: float) -> dict[str, Any]:
-    # The margins of a confidence turn on whether requests queue.
+    # A confidence has other margins where requests queue, so a rate needs its own solver.
     if question.service.targets.confidence:
         _, rate = maximized(question, "rate", solver.timing)
     else:

@@ -37,7 +37,8 @@ from planner.spec.workload import with_max_length, workload_of
 
 
 def estimate(model: Reference, *, gpu: Reference, **options: Unpack[EstimateOptions]) -> Estimate:
-    """Memory and time of one deployment at full load. One that does not fit has every figure."""
+    """Memory and time of one deployment at full load. If it does not fit, `fits` is False and every
+    figure is still given."""
     shape = resolve_model(model)
     with located(option="gpu"):
         device = catalogue.find_gpu(gpu)

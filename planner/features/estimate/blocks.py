@@ -26,11 +26,11 @@ _MEANINGS = {
     "projections": "into and out of attention",
     "dense": "dense and shared feed-forward",
     "experts": "routed feed-forward",
-    "links": "that no compute hides",
-    "host": "the engine's own time",
+    "links": "not overlapped with compute",
+    "host": "the engine's CPU overhead",
     "other": "output head, element-wise",
-    "prompts": "stalls for arriving prompts",
-    "drafts": "multi-token prediction",
+    "prefill": "stalls for new prompts",
+    "speculation": "proposing draft tokens",
 }
 
 
@@ -44,10 +44,13 @@ def estimate_page(estimate: Estimate) -> Report:
         Facts(
             [
                 ("speed", replica.speed(e)),
-                ("first token", replica.first_token(e)),
+                ("TTFT", replica.first_token(e)),
                 ("capacity", replica.throughput(e)),
                 ("memory", replica.memory(e)),
-                ("KV cache", f"{e.memory.kv_bytes_per_token:,.0f} bytes a token per GPU\n{cache}"),
+                (
+                    "KV cache",
+                    f"{e.memory.kv_bytes_per_token:,.0f} bytes per token on each GPU\n{cache}",
+                ),
                 ("prefix hits", replica.prefix_hits(e)),
                 ("links", replica.links(e)),
                 ("evidence", evidence.of_replica(e)),
@@ -99,13 +102,13 @@ def _verdict(e: Estimate) -> Headline:
 
 
 def _time(e: Estimate) -> Section:
-    shares = replica.step_time(e).shares
-    what = "an output token" if e.tpot_ms else "the first token"
+    step = replica.step_time(e)
+    shares, what = step.shares, "TPOT" if e.tpot_ms else "TTFT"
     rows: list[list[Text]] = [
-        [name, figure(e.time_ms[name]), percent(share), Bar(share), _MEANINGS[name]]
+        [name, figure(step.parts[name]), percent(share), Bar(share), _MEANINGS[name]]
         for name, share in shares.items()
     ]
-    title = f"Time of {what}: the largest part is {next(iter(shares))}"
+    title = f"Where the {what} goes: the largest part is {next(iter(shares))}"
     return Section(title, [Table(["part", ">ms", ">share", "", ""], rows)])
 
 
@@ -130,7 +133,7 @@ def _layer(estimate: Estimate) -> Section:
     timeline = estimate.timeline
     title = f"One layer: {figure(timeline.duration_us)} µs"
     if estimate.role == "both":
-        title += " with no prompt"
+        title += " in a decode-only step"
     if estimate.overlap != "none":
         hidden, links = figure(timeline.hidden_us), figure(timeline.link_us)
         title += f"; overlap hides {hidden} of {links} µs on links"
@@ -139,7 +142,7 @@ def _layer(estimate: Estimate) -> Section:
     ]
     if timeline.microbatches > 1:
         notes.append(
-            "The legend sums both microbatches. As one computes, the links carry the other."
+            "The legend sums both microbatches. One computes while the other communicates."
         )
     spent: dict[tuple[str, str, Tone | int], float] = {}
     for activity in timeline.activities:

@@ -12,15 +12,15 @@ from planner.spec.units import Share
 
 
 def _setting(name: str, help: str, unset: str | None = None) -> Option:
-    """With the bounds and the default of a deployment's field."""
+    """An option that has the bounds and the default of the deployment's field `name`."""
     kind, default = Deployment.__annotations__[name], Deployment.model_fields[name].default
     return Option("N", help, kind=kind, default=default, unset=unset)
 
 
 class _Rows(TypedDict, Generic[Number, Text], total=False):
-    tp: Annotated[int | Number, _setting("tp", "Ways in which attention is sharded.")]
-    dp: Annotated[int | Number, _setting("dp", "Attention groups of --tp GPUs each.")]
-    ep: Annotated[int | Number, _setting("ep", "Ways in which experts are spread.")]
+    tp: Annotated[int | Number, _setting("tp", "Tensor-parallel size of attention.")]
+    dp: Annotated[int | Number, _setting("dp", "DP attention ranks, of --tp GPUs each.")]
+    ep: Annotated[int | Number, _setting("ep", "Expert-parallel size.")]
     pp: Annotated[int | Number, _setting("pp", "Pipeline stages.")]
     batch: Annotated[int | Number, _setting("batch", "Sequences of one DP rank.")]
     input: Annotated[Length | Number | None, PLAN["input"]]
@@ -35,20 +35,26 @@ class _Rows(TypedDict, Generic[Number, Text], total=False):
     engine: Annotated[
         Engine | Text | None, Option("NAME", "vllm, sglang, trtllm or custom.", unset="vllm")
     ]
-    role: Annotated[Role | Text | None, Option("NAME", "both, decode or prefill.", unset="both")]
-    balanced: Annotated[bool, Option("", "Route perfectly evenly.", default=False, unset="off")]
+    role: Annotated[
+        Role | Text | None, Option("NAME", "both (aggregated), decode or prefill.", unset="both")
+    ]
+    balanced: Annotated[
+        bool, Option("", "Route tokens evenly over the experts.", default=False, unset="off")
+    ]
     redundant_experts: Annotated[
         int | Number, _setting("redundant_experts", "Extra copies of experts in a layer.")
     ]
     draft_tokens: Annotated[
         int | Number,
-        _setting("draft_tokens", "Tokens that are drafted a step.", "0, or 3 with --draft"),
+        _setting(
+            "draft_tokens", "Speculative decoding: draft tokens per step.", "0, or 3 with --draft"
+        ),
     ]
     draft: Annotated[Reference | None, PLAN["draft"]]
     accepted: Annotated[float | Number | None, PLAN["accepted"]]
     chunk_tokens: Annotated[
         int | Number | None,
-        _setting("chunk_tokens", "The most tokens of a DP rank in a step.", "by role and GPU"),
+        _setting("chunk_tokens", "Token budget per step and DP rank.", "by role and GPU"),
     ]
     prefix_hit: Annotated[float | Number | None, PLAN["prefix_hit"]]
     turns: Annotated[int | Number | None, PLAN["turns"]]

@@ -6,14 +6,14 @@ from planner.report.words import dollars, duration, figure
 from planner.spec.plan import Alternative, Plan, Rung
 from planner.spec.scenario import USUAL_ERROR
 
-# Those that a terminal shows: a label, and the saving that each must pass. None is always shown.
+# The alternatives shown in a terminal: a label, and the least saving that is shown (None: any).
 _WORTH_TAKING: dict[str, tuple[str, float | None]] = {
-    "quicker": ("quicker TTFT", None),
+    "quicker": ("lower TTFT", None),
     "one_pool": ("aggregated", None),
     "tested": ("tested layouts", None),
     "with_fp8_weights": ("FP8 checkpoint", 0),
     "with_fp4_weights": ("FP4 checkpoint", 0),
-    "with_draft_tokens": ("speculative", 0),
+    "with_draft_tokens": ("spec. decoding", 0),
     "with_unreleased_engine": ("TensorRT-LLM", 0),
     "with_all_layouts": ("untested layouts", 0),
     "with_mixed_gpus": ("mixed GPU types", 0),
@@ -27,7 +27,7 @@ _IN_DOCUMENTS = {
     "compact": "nearly as cheap",
     "smallest": "fewest GPUs",
     "with_16_bit_kv": "16-bit KV cache",
-    "without_confidence": "at even odds",
+    "without_confidence": "without --confidence",
 }
 
 
@@ -41,8 +41,10 @@ def ladder_blocks(plan: Plan) -> list[Block]:
     ]
     workload = plan.services[0].workload
     prompts = ", prompts included" if workload.role == "both" else ""
-    tokens = f"per million {words.token_kind(workload)} tokens{prompts}"
-    spare = f"A plan for --rate keeps {plan.services[0].targets.headroom:.0%} of that traffic spare"
+    tokens = words.per_million(workload) + prompts
+    spare = (
+        f"A plan for --rate keeps {plan.services[0].targets.headroom:.0%} of that capacity spare"
+    )
     return [
         Table(list(rows[0]), [list(row.values()) for row in rows], chosen=[len(rows) - 1]),
         Note(f"At full load, {tokens}.\n{spare}.", "faint"),
@@ -56,7 +58,7 @@ def _costs(row: Rung) -> dict[str, str]:
             ">a month": dollars(row.cost_per_month),
             ">per M tokens": dollars(row.cost_per_million_tokens),
         }
-    return costs | {">full at": f"{figure(row.rate)} req/s"}
+    return costs | {">serves up to": f"{figure(row.rate)} req/s"}
 
 
 def others(plan: Plan) -> dict[str, Alternative]:
@@ -85,14 +87,13 @@ def the_rest(plan: Plan) -> Detail[Section] | None:
 
 
 def _compared(plan: Plan, name: str, other: Alternative) -> Text:
-    """The percentage stands beside the cost that it compares, unless the plan costs nothing."""
-    gpus, *costs = words.bill_parts(other)
-    tokens = f" {words.token_kind(plan.lead.workload)} tokens"
+    """An alternative's GPUs, its objective against the plan's, and the flags that ask for it."""
+    costs = words.costs(other, "per million")
     if plan.objective == "cost_per_hour":
         costs = costs[:-1]
     elif plan.objective == "cost_per_million_tokens":
         costs = costs[-1:]
-    line = ", ".join([gpus, *(cost.removesuffix(tokens) for cost in costs)])
+    line = ", ".join([words.gpus(other), *costs])
     if other.extra_cost is not None:
         line += f" ({other.extra_cost:+.0%})" if abs(other.extra_cost) >= 0.005 else " (the same)"
     how = "; ".join(filter(None, [other.flags, _remark(name, other)]))
@@ -101,10 +102,10 @@ def _compared(plan: Plan, name: str, other: Alternative) -> Text:
 
 def _remark(name: str, other: Alternative) -> str | None:
     remarks = {
-        "quicker": f"the first token takes {duration(other.ttft_ms or 0)}",
+        "quicker": f"TTFT {duration(other.ttft_ms or 0)}",
         "with_fp8_weights": "check the quality of its replies",
         "with_fp4_weights": "check the quality of its replies",
-        "with_draft_tokens": f"if a step yields {other.lead.accepted:.2f} tokens",
+        "with_draft_tokens": f"at an acceptance length of {other.lead.accepted:.2f}",
         "with_unreleased_engine": "needs a build newer than its release",
         "with_all_layouts": "nobody has run it, so benchmark it",
         "with_any_count": "if your provider rents it so",

@@ -52,10 +52,10 @@ def plan(
 ) -> Plan:
     """The cheapest deployment of a model (a name or a file) or of a scenario file's services.
 
-    Where nothing meets the targets, the plan's status is "infeasible" and it says why. With
+    Where nothing meets the SLOs, the plan's status is "infeasible" and it says why. With
     `maximize` "rate" or "users", it is the deployment that serves the most within a budget or so
     many GPUs; with "speed", the fastest that the limits and any demand allow.
-    With a `percentile`, it is the cheapest found whose targets hold there in a replay. That is 90
+    With a `percentile`, it is the cheapest found whose SLOs hold there in a replay. That is 90
     for a `trace` of single requests.
     Where there is a plan, the model that was solved is written to `export`, as MPS.
     With `presolve` False, that model has every layout and batch, so it must be a small question.
@@ -137,7 +137,7 @@ def _solved(
 
 
 def _has_arrivals(traffic: Traffic | None) -> bool:
-    """Totals have none to replay."""
+    """True for a log of single requests. A log of totals has no arrivals to replay."""
     return bool(traffic and traffic.trace and isinstance(log_of(traffic), Trace))
 
 
@@ -170,7 +170,7 @@ def _check_tail(question: Question, services: int, aim: _Aim, timing: Timing) ->
     elif not targets.rate:
         cause = "needs a --trace or a --rate."
     elif not (targets.speed or targets.ttft_ms):
-        cause = "needs a target to hold: --speed, --tpot or --ttft."
+        cause = "needs an SLO to hold: --speed, --tpot or --ttft."
     else:
         return
     raise InputError(cause, option="percentile")
@@ -213,7 +213,7 @@ def frontier(
 ) -> Frontier:
     """The cheapest plan at each of a range of speeds. A `speed` that is given is one of them.
 
-    With `axis` "ttft" it is the time to the first token that varies. `progress` is told the steps
+    With `axis` "ttft" it is the TTFT that varies. `progress` is told the steps
     that are done, and the steps in all.
     """
     question = question_of(model, options)

@@ -1,4 +1,4 @@
-"""An answer, with what an API would charge for its traffic."""
+"""Add to an answer what an API would charge for the same traffic."""
 
 from typing import TypeVar
 

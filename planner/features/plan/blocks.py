@@ -3,7 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from planner.features.plan.alternative_blocks import ladder_blocks, the_rest, worth_taking
-from planner.features.plan.summary import cost_range, limited_by, shows_ladder, slow_start, summary
+from planner.features.plan.summary import (
+    cost_range,
+    limited_by,
+    precedent,
+    shows_ladder,
+    slow_ttft,
+    summary,
+)
 from planner.features.replay.blocks import latency_table, tail_facts
 from planner.report import bill, evidence, renting, replica, words
 from planner.report.blocks import (
@@ -21,7 +28,6 @@ from planner.report.blocks import (
     Table,
     Text,
     Tile,
-    Tone,
     Value,
     warnings_and_assumed,
 )
@@ -33,13 +39,13 @@ from planner.spec.plan import Plan, capacity
 def plan_page(
     plan: Plan, backdrop: Sequence[Block | None] = (), *, with_next: bool = True
 ) -> Report:
-    """`backdrop` follows the decision: the frontier of the same question, or its replay."""
+    """`backdrop` is shown after the decision: the frontier of the same question, or a replay."""
     heading = Heading(words.questions(plan.services))
     warnings, assumed = warnings_and_assumed(plan.assumptions)
     if not plan.pools:
         api = Facts([("an API", bill.against_api(plan.api, None))])
         return [heading, *warnings, *no_plan(plan), api, *backdrop, assumed]
-    decision = verdict(plan), Span(f" ({plan.status})", "plain")
+    decision = verdict(plan), Span(f" ({_proof(plan)})", "plain")
     first, pools = summary(plan, with_next=with_next), replica.pool_table(plan)
     # A fleet's tables would push the summary off the screen.
     of_fleet: Report = [first, _service_table(plan), pools] if len(plan.services) > 1 else []
@@ -60,6 +66,11 @@ def plan_page(
     ]
 
 
+def _proof(plan: Plan) -> str:
+    """A plan that replays chose is `feasible`: nothing proves that none is cheaper."""
+    return "not proven optimal" if plan.status == "feasible" else plan.status
+
+
 def verdict(plan: Plan) -> str:
     most = {"req/s": plan.max_rate, "users": plan.max_users, "tok/s": plan.max_speed}
     lead = next((f"At most {words.given(n)} {unit}" for unit, n in most.items() if n), "Cheapest")
@@ -71,16 +82,17 @@ def verdict(plan: Plan) -> str:
 
 
 def headline(plan: Plan, decision: Text, *notes: str) -> Headline:
-    """In a document the reasons come after a chart, so the chief doubts are said here too."""
-    doubts = plan.rests_on and f"rests on {plan.rests_on}", slow_start(plan)
+    """The decision. A saved report repeats the main caveats here, ahead of its chart."""
+    doubts = plan.rests_on, slow_ttft(plan)
     details = [Detail(f"{words.sentence(doubt)}.") for doubt in doubts if doubt]
     return Headline(decision, "good", [*details, *notes], list(_tiles(plan)))
 
 
 def _tiles(plan: Plan) -> Iterator[Tile]:
     pool, entry = plan.lead, plan.entry
-    tokens = f"per million {words.token_kind(pool.workload)} tokens"
-    tokens += ", input included" * (plan.services[0].workload.role == "both")
+    tokens = words.per_million(pool.workload)
+    if plan.services[0].workload.role == "both":
+        tokens += ", input included"
     ranges = entry.ranges | pool.ranges | plan.ranges
     typical = ", typically" if plan.services[0].targets.confidence else ""
     gpu_hours = None if plan.cost_per_hour else plan.gpu_hours_per_million_tokens
@@ -94,26 +106,25 @@ def _tiles(plan: Plan) -> Iterator[Tile]:
     ]
     if len(plan.services) == 1 and not plan.tail:
         figures.append(("speed", pool.speed, f"tok/s per user{typical}", figure))
-        figures.append(("ttft_ms", entry.ttft_ms, f"to the first token{typical}", duration))
+        figures.append(("ttft_ms", entry.ttft_ms, f"TTFT{typical}", duration))
     for name, value, unit, words_for in figures:
         if value:
             yield Tile(words_for(value), unit, words.between(ranges.get(name), words_for))
 
 
 def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Block]:
-    """What holds for the whole plan, then for each pool of a lone service."""
+    """The details of the whole plan and, for one service, of each pool."""
     targets, has_demand = plan.services[0].targets, plan.objective == "cost_per_hour"
-    tone: Tone = "warning" if plan.untested else "plain"
     of_summary: list[tuple[str, Value | None]] = [
         ("limited by", limited_by(plan)),
         ("rent", renting.in_full(plan)),
         ("needs", renting.needs(plan)),
         ("cost", cost_range(plan)),
-        ("full at", None if has_demand else f"{figure(capacity(plan.pools))} req/s"),
-        ("rests on", plan.rests_on and Span(plan.rests_on, tone)),
+        ("serves up to", None if has_demand else f"{figure(capacity(plan.pools))} req/s"),
+        ("layout", precedent(plan)),
         ("evidence", evidence.of_pools(plan.pools)),
         ("runner-up", evidence.surer_runner_up(plan)),
-        ("slow start", slow_start(plan)),
+        ("slow TTFT", slow_ttft(plan)),
     ]
     whole: list[tuple[str, Value | None]] = [
         ("batch", _batch_room(plan) if plan.status == "optimal" else None),
@@ -171,7 +182,7 @@ def _service_table(plan: Plan) -> Table:
                 "model": service.model,
                 ">demand": words.demand(service.targets) or "",
                 ">tok/s": figure(speed) if speed else "",
-                ">first token": duration(ttft) if ttft else "",
+                ">TTFT": duration(ttft) if ttft else "",
             }
             | ({} if plan.cost_per_hour is None else {">$/hour": hourly(cost)})
         )
@@ -181,16 +192,18 @@ def _service_table(plan: Plan) -> Table:
 def _scarcities(plan: Plan) -> Iterator[str]:
     for scarce in plan.scarce:
         nothing = "nothing" if scarce.proven else "nothing that a short search found"
+        bound = "" if scarce.proven else "at least "
         one, node = (
-            f"{'at least ' * (not scarce.proven)}{hourly(saved)} an hour" if saved else nothing
+            f"{bound}{hourly(saved)} an hour" if saved else nothing
             for saved in (scarce.one_more_saves, scarce.node_more_saves)
         )
         more = f"; {scarce.node_gpus} more, {'the same' if node == one else node}"
-        yield f"{scarce.gpu_title}: one more would save {one}{more * (scarce.node_gpus > 1)}."
+        saves = one + more if scarce.node_gpus > 1 else one
+        yield f"{scarce.gpu_title}: one more would save {saves}."
 
 
 def _shortfall(plan: Plan) -> str | None:
-    """What the time limit left unproven."""
+    """Say that the time limit stopped the solver, and how far the optimum may be."""
     if plan.status == "optimal" or plan.tail:
         return None
     stopped = "The time limit (--time-limit) came before the proof"

@@ -32,11 +32,15 @@ def plan(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Find the cheapest deployment that meets the targets.
+    """Find the cheapest deployment that meets the SLOs.
 
     With a demand (--rate or --users) it names the instances with the lowest bill. With none, it
     shows a ladder from the lowest bill to the lowest cost per token, and plans the last row.
     Options override a scenario file. Exits 1 if there is no plan.
+
+    CP-SAT proves the plan optimal, with two exceptions. A batch job (--requests) is found by
+    enumeration. A plan for a request log or a --percentile is the cheapest found that passes a
+    replay.
     For what the GPUs that you have can serve, see "planner capacity".
 
     \b

@@ -29,8 +29,8 @@ from planner.solve.limits import SLACK
 from planner.spec.errors import listed
 from planner.spec.plan import MIXED, Frontier, Plan
 
-_TRADED = {"speed": "speed", "ttft": "first token"}
-_TITLES = {"speed": "tok/s per user", "ttft": "first token in ms"}
+_TRADED = {"speed": "speed", "ttft": "TTFT"}
+_TITLES = {"speed": "tok/s per user", "ttft": "TTFT in ms"}
 _CAPTION = (
     "Each point is the cheapest plan on its GPU type. A search of all types draws only those that "
     "win somewhere, or come nearest; name others with --gpu. Bands are 80% ranges."
@@ -39,10 +39,14 @@ _CAPTION = (
 
 class _Measure(NamedTuple):
     key: str
-    button: str
+    unit: str
     title: str
     words_for: Callable[[float], str]
     prefix: str = ""
+
+    @property
+    def button(self) -> str:
+        return f"{self.prefix} {self.unit}".strip()
 
 
 def frontier_page(frontier: Frontier) -> Report:
@@ -77,7 +81,7 @@ def curve(frontier: Frontier, chosen: Plan | None) -> Report:
 
 
 def _rivals(frontier: Frontier) -> Detail[Section] | None:
-    """Each GPU type by itself, which the table of winners does not show."""
+    """Each GPU type's cheapest point within the SLO. The main table shows only the winners."""
     if not (target := _target(frontier)) or len(frontier.series) < 2:
         return None
     best = []
@@ -87,7 +91,7 @@ def _rivals(frontier: Frontier) -> Detail[Section] | None:
         best += sorted(meeting, key=lambda plan: plan.cost)[:1]
     rows = [
         {
-            "GPUs": words.bill_parts(plan)[0],
+            "GPUs": words.gpus(plan),
             f">{UNITS[frontier.axis]}": figure(position(frontier, plan)),
             ">$/month": words.dollars(plan.cost_per_month),
             ">$/1,000 requests": words.dollars(plan.cost_per_thousand_requests or 0),
@@ -95,16 +99,16 @@ def _rivals(frontier: Frontier) -> Detail[Section] | None:
         for plan in sorted(best, key=lambda plan: plan.cost)
         if plan.cost_per_month is not None
     ]
-    title = "The best point of each GPU type that meets the target, at the planned prices"
+    title = "The best point of each GPU type that meets the SLO, at the planned prices"
     return Detail(Section(title, [Table.of(rows)])) if rows else None
 
 
 def _title(frontier: Frontier) -> str:
-    return f"{_TRADED[frontier.axis].capitalize()} against cost"
+    return f"{words.sentence(_TRADED[frontier.axis])} against cost"
 
 
 def _at_confidence(frontier: Frontier) -> str:
-    """A suffix for the name of a position that is an edge and not the typical value."""
+    """A suffix for the axis, whose figures are bounds if a confidence was asked for."""
     confidence = frontier.services[0].targets.confidence
     return f", with {confidence:.0%} confidence" if confidence else ""
 
@@ -115,13 +119,14 @@ def _target(frontier: Frontier) -> float | None:
 
 
 def _decision(frontier: Frontier, plan: Plan) -> Block:
-    """With no target there is none to make, and a document gives the two ends."""
+    """The plan at the SLO. With no SLO, a saved report names the cheapest and the fastest."""
     unit = UNITS[frontier.axis]
     if frontier.at_target and (target := _target(frontier)):
         return headline(plan, f"At {given(target)} {unit}: {words.bill(plan)}")
     last = frontier.points[-1]
     fastest = f"Fastest, at {figure(position(frontier, last))} {unit}: {words.bill(last)}."
-    return Detail(headline(plan, verdict(plan), *[fastest] * (last != plan)))
+    notes = [] if last == plan else [fastest]
+    return Detail(headline(plan, verdict(plan), *notes))
 
 
 def _chart(frontier: Frontier, chosen: Plan | None) -> Chart:
@@ -130,7 +135,7 @@ def _chart(frontier: Frontier, chosen: Plan | None) -> Chart:
         _TITLES[frontier.axis] + _at_confidence(frontier),
         [_view(frontier, measure, chosen) for measure in _measures(frontier.points[0])],
         target,
-        f"target {given(target)} {UNITS[frontier.axis]}" if target else "",
+        f"SLO {given(target)} {UNITS[frontier.axis]}" if target else "",
         caption=_CAPTION,
         focus=_focus(target, chosen),
         pricing=_pricing(frontier, chosen),
@@ -138,9 +143,9 @@ def _chart(frontier: Frontier, chosen: Plan | None) -> Chart:
 
 
 def _focus(target: float | None, chosen: Plan | None) -> str:
-    """A target that no plan reaches has no region of its own."""
+    """The name of the region that the chart opens on, if the SLO has a plan or there is none."""
     if target:
-        return "Near the target" if chosen else ""
+        return "Near the SLO" if chosen else ""
     return "Near the plan" if chosen else "Near the cheapest"
 
 
@@ -161,7 +166,7 @@ def _pricing(frontier: Frontier, chosen: Plan | None) -> Pricing | None:
     def candidate(plan: Plan) -> Candidate:
         unit, x = at_a_dollar(plan), position(frontier, plan)
         return Candidate(
-            name=words.bill_parts(plan)[0],
+            name=words.gpus(plan),
             charges=price_list.charges(plan),
             cost_per_dollar=unit.cost,
             pace=pace(x),
@@ -175,7 +180,7 @@ def _pricing(frontier: Frontier, chosen: Plan | None) -> Pricing | None:
         )
 
     by_token = first.objective == "cost_per_million_tokens"
-    winner = "Cheapest" + " per token" * by_token
+    winner = "Cheapest per token" if by_token else "Cheapest"
     winner += f" at {given(target)} {UNITS[frontier.axis]}" if target else ""
     budget = frontier.services[0].targets.budget
     # With no demand, plans serve different loads, so only the price of a token compares.
@@ -194,17 +199,18 @@ def _series_name(plan: Plan) -> str:
 
 
 def _measures(plan: Plan) -> Iterator[_Measure]:
-    """What was minimised comes first."""
+    """What the chart can show on its vertical axis, with the objective first."""
     kind = words.token_kind(plan.lead.workload)
     tokens = f"per million {kind} tokens"
     demand = plan.objective == "cost_per_hour"
-    costs = [
-        *[_Measure("total_cost", "$ in all", "dollars in all", dollars, "$")] * bool(plan.hours),
-        *[_Measure("cost_per_hour", "$ an hour", "dollars an hour", hourly, "$")] * demand,
-        _Measure(
-            "cost_per_million_tokens", "$ per million tokens", f"dollars {tokens}", dollars, "$"
-        ),
-    ]
+    costs = []
+    if plan.hours:
+        costs.append(_Measure("total_cost", "in all", "dollars in all", dollars, "$"))
+    if demand:
+        costs.append(_Measure("cost_per_hour", "an hour", "dollars an hour", hourly, "$"))
+    costs.append(
+        _Measure("cost_per_million_tokens", "per million tokens", f"dollars {tokens}", dollars, "$")
+    )
     if plan.cost_per_hour:
         yield from costs
     else:
@@ -220,9 +226,9 @@ def _measures(plan: Plan) -> Iterator[_Measure]:
 def _view(frontier: Frontier, measure: _Measure, chosen: Plan | None) -> View:
     def point(plan: Plan) -> Point:
         value, ends = getattr(plan, measure.key), plan.ranges.get(measure.key)
-        figures = f"{measure.words_for(value)} {measure.button.removeprefix('$ ')}"
+        figures = f"{measure.words_for(value)} {measure.unit}"
         figures += f" ({between(ends, measure.words_for)})" if ends else ""
-        label = [words.bill_parts(plan)[0], figures, *_hover(plan)]
+        label = [words.gpus(plan), figures, *_hover(plan)]
         return Point(position(frontier, plan), value, ends, label)
 
     # A logarithmic axis has no place for a plan that costs nothing.
@@ -239,18 +245,18 @@ def _hover(plan: Plan) -> Iterator[str]:
     if plan.lead.speed:
         yield f"{figure(plan.lead.speed)} tok/s {replica.span(plan.lead, 'speed')}"
     if plan.entry.ttft_ms:
-        yield f"first token {replica.first_token(plan.entry)}"
+        yield f"TTFT {replica.first_token(plan.entry)}"
     for pool in plan.pools:
-        name = f"{replica.title(pool)}: " * plan.is_split
-        spares = f" ({pool.spare_replicas} spare)" * bool(pool.spare_replicas)
+        name = f"{replica.title(pool)}: " if plan.is_split else ""
+        spares = f" ({pool.spare_replicas} spare)" if pool.spare_replicas else ""
         count = words.plural(pool.replicas, "replica")
         yield f"{name}{count}{spares} of {words.layout(pool)} on {pool.engine}"
-        yield f"batch {pool.batch:,}{' per DP rank' * (pool.dp > 1)}"
+        yield words.batch(pool, pool.batch)
         yield ", ".join(replica.settings(pool))
 
 
 def _ranges(frontier: Frontier) -> Bullets:
-    """Ranges are multiples that neighbouring points share, so each is given once."""
+    """The relative 80% ranges. Points that have the same ones share a line."""
     speeds: dict[str, list[str]] = {}
     for plan in frontier.points:
         pool = plan.lead if frontier.axis == "speed" else plan.entry

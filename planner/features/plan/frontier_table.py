@@ -30,7 +30,7 @@ def table(frontier: Frontier, chosen: Plan | None) -> Table:
 
 
 def records(frontier: Frontier, plan: Plan) -> list[Record]:
-    """One for each pool. A plan's own figures stand in its first."""
+    """A row for each pool. The figures of the whole plan are in the first."""
     with_roles = any(point.is_split for point in frontier.points)
     with_clouds = any(point.lead.cloud for point in frontier.points)
     figures = _figures(frontier, plan)
@@ -42,7 +42,7 @@ def records(frontier: Frontier, plan: Plan) -> list[Record]:
 
 
 def _cell(value: str | Amount) -> str:
-    """The column's name has the dollar sign."""
+    """Leave out the dollar sign, which is in the column's name."""
     return value if isinstance(value, str) else str(value).replace("$", "")
 
 

@@ -11,13 +11,13 @@ from planner.readers.traces.trace import Prefixes, Trace
 from planner.spec.plan import ServiceSummary
 
 _STRETCH = 50_000
-# Of a request, so that the stretch's empty start counts for little.
+# A stretch lasts this many request lifetimes, so that its empty start counts for little.
 _LIVES = 3
 _MOST_GROWTH = 20
 
 
 def busiest_stretch(trace: Trace, service: ServiceSummary) -> Trace | None:
-    """The neighbours that bring their tokens fastest. None if they would be most of the trace."""
+    """The consecutive requests with the highest token rate; None if the trace is short."""
     some = np.arange(0, len(trace), 100)
     later = np.searchsorted(trace.arrival, trace.arrival[some] + life_by_targets(service))
     under_way = (later - some).max()
@@ -25,7 +25,7 @@ def busiest_stretch(trace: Trace, service: ServiceSummary) -> Trace | None:
     if len(trace) <= 2 * count:
         return None
     starts = np.arange(0, len(trace) - count + 1, count // 10)
-    # Prompts and replies weigh alike, since either phase may be the dearer.
+    # Prompts and replies weigh alike, since either phase may be the more expensive.
     work = np.cumsum(trace.input / trace.input.mean() + trace.output / trace.output.mean())
     seconds = trace.arrival[starts + count - 1] - trace.arrival[starts]
     first = int(starts[np.argmin(seconds / (work[starts + count - 1] - work[starts]))])
@@ -48,13 +48,13 @@ def _part_of(prefixes: Prefixes, part: slice) -> Prefixes:
 
 
 def recounted(counts: Counts, trials: Trials) -> Counts | None:
-    """The same pools, each with its fewest replicas, and grown until they pass together."""
+    """Size the same pools on the whole trace: each alone, then adding replicas until all pass."""
     fewest = {pool: trials.fewest_near(pool, guess) for pool, guess in counts.items()}
-    own = {pool: enough for pool, enough in fewest.items() if enough}
-    for tries in range(_MOST_GROWTH if len(own) == len(counts) else 0):
-        if not trials.keeps_shared_limits(own):
+    sized = {pool: enough for pool, enough in fewest.items() if enough}
+    for tries in range(_MOST_GROWTH if len(sized) == len(counts) else 0):
+        if not trials.keeps_shared_limits(sized):
             break
-        if trials.miss(own) is None:
-            return own
-        own = {pool: replicas + 1 + replicas * tries // 50 for pool, replicas in own.items()}
+        if trials.miss(sized) is None:
+            return sized
+        sized = {pool: replicas + 1 + replicas * tries // 50 for pool, replicas in sized.items()}
     return None

@@ -35,12 +35,13 @@ class PriceList:
         rentals = [rental for rental in self._rentals if _key(rental) == (gpu, owned)]
         each = [rental.usd_per_hour / rental.gpus for rental in rentals]
         planned = " to ".join(dict.fromkeys(map(hourly, (min(each), max(each)))))
-        planned += ", in whole instances" * any(rental.gpus > 1 for rental in rentals)
-        return Price(self._titles[gpu] + ", owned" * owned, planned)
+        if any(rental.gpus > 1 for rental in rentals):
+            planned += ", in whole instances"
+        return Price(f"{self._titles[gpu]}, owned" if owned else self._titles[gpu], planned)
 
 
 def at_a_dollar(plan: Plan) -> Plan:
-    """The plan, were its bill a dollar an hour. It goes by GPU-hours, as a bill may be 0."""
+    """The plan with its costs scaled to a bill of $1 an hour. Its real bill may be 0."""
     gpu_hours = plan.gpu_hours_per_million_tokens or 1
     low, high = (end / gpu_hours for end in plan.ranges["gpu_hours_per_million_tokens"])
     per_million = gpu_hours / (plan.gpus or 1)
@@ -55,7 +56,7 @@ def at_a_dollar(plan: Plan) -> Plan:
 
 
 def bill(plan: Plan, tokens: str) -> list[tuple[Amount, str]]:
-    """A batch job ends, so it has a total in place of a month. The token's price is last."""
+    """The figures that a page reprices: the month or a job's total, the hour, then the token."""
     chief = (plan.total_cost, "in all") if plan.hours else (plan.cost_per_month, "a month")
     return [
         (Amount([chief[0] or 0]), chief[1]),

@@ -19,9 +19,9 @@ from planner.spec.plan import Costed, Frontier, Plan, Replay
 Format = Literal["html", "csv", "markdown"]
 
 _SUFFIXES = {".html": "html", ".htm": "html", ".csv": "csv", ".md": "markdown"}
-_WARNING = "Benchmark a plan before you buy it."
+_ADVICE = "Benchmark a plan before you buy it."
 _NOT_MODELLED = (
-    "Tail latency. Targets hold for the typical request; --percentile sizes for a tail.",
+    "Tail latency. SLOs hold for the typical request; --percentile sizes for a tail.",
     "Demand that changes over the day, which planner schedule sizes for.",
     "What quantised weights or a quantised KV cache do to the quality of replies.",
     "Any cost beyond the GPU-hour, such as storage, traffic and staff.",
@@ -76,13 +76,13 @@ def save_report(
         *_report(plan, frontier, replay),
         Bullets("Not modelled", _NOT_MODELLED[bool(replayed) :]),
         Section("Reproduce it", [Code(command)]) if command else None,
-        Note(f"Predicted by planner {planner.__version__}. {_WARNING}", "faint"),
+        Note(f"Predicted by planner {planner.__version__}. {_ADVICE}", "faint"),
     ]
     write_text(path, html.render(report) if kind == "html" else markdown.render(report))
 
 
 def _report(plan: Plan | None, frontier: Frontier | None, replay: Replay | None) -> Report:
-    """That of the first one given, with the charts of the others."""
+    """The report of the first answer that is given, with the charts of the others."""
     load = over_time(replay) if replay else []
     if plan and frontier:
         # They show different GPUs, so each has prices that the other lacks.
@@ -100,7 +100,7 @@ def _report(plan: Plan | None, frontier: Frontier | None, replay: Replay | None)
 
 
 def _rows(plan: Plan | None, frontier: Frontier | None) -> Iterator[dict[str, object]]:
-    """One for each pool of each plan, with figures unrounded."""
+    """A CSV row for each pool of each plan, with unrounded figures."""
     answer = plan or ((frontier.no_plan or frontier.at_target) if frontier else None)
     if answer and not answer.pools:
         service = answer.services[0]
@@ -138,7 +138,8 @@ def _rows(plan: Plan | None, frontier: Frontier | None) -> Iterator[dict[str, ob
 
 def _plans(plan: Plan | None, frontier: Frontier | None) -> Iterator[tuple[str, Costed]]:
     if plan:
-        yield from [("plan", plan)] * bool(plan.pools)
+        if plan.pools:
+            yield "plan", plan
         yield from (("ladder", row) for row in plan.ladder[1:-1])
         yield from others(plan).items()
     if frontier:

@@ -1,4 +1,4 @@
-"""A plan's first screen, for someone new: the bill, what limits it, how sure it is, what next."""
+"""A plan's first screen: the bill, what limits it, how sure it is, and what to run next."""
 
 import shlex
 from collections.abc import Callable
@@ -21,13 +21,12 @@ def summary(plan: Plan, *, with_next: bool) -> Facts:
     is_sized = plan.objective != "cost_per_million_tokens"
     # The ladder has the traffic, and says what a token's cost includes.
     has_ladder = shows_ladder(plan)
-    full = "" if is_sized or has_ladder else f"full at {figure(capacity(plan.pools))} req/s"
+    full = "" if is_sized or has_ladder else f"serves up to {figure(capacity(plan.pools))} req/s"
     monthly = "" if month is None or plan.hours else f"{dollars(month)} a month"
     has_prompts = plan.services[0].workload.role == "both" and not (plan.hours or has_ladder)
     thousand = plan.cost_per_thousand_requests
     each = f"{dollars(thousand)} per 1,000 requests" if thousand else ""
     name, cost = ("total_cost", plan.total_cost) if plan.hours else ("cost_per_month", month)
-    rests_on = Span(f"rests on {plan.rests_on}", "warning" if plan.untested else "plain")
     return Facts(
         [
             ("rent", renting.in_full(plan)),
@@ -40,22 +39,27 @@ def summary(plan: Plan, *, with_next: bool) -> Facts:
             ("an API", bill.against_api(plan.api, cost, plan.ranges.get(name))),
             ("limited by", limited_by(plan)),
             ("how sure", f"80% likely {cost_range(plan)}"),
-            ("", plan.rests_on and rests_on),
+            ("layout", precedent(plan)),
             ("evidence", evidence.of_pools(plan.pools)),
             ("runner-up", evidence.surer_runner_up(plan)),
-            ("slow start", slow_start(plan)),
+            ("slow TTFT", slow_ttft(plan)),
             ("next", _next(plan, is_sized) if with_next else None),
         ]
     )
 
 
+def precedent(plan: Plan) -> Span | None:
+    """Who has run such a layout, or that nobody has."""
+    return Span(plan.rests_on, "warning" if plan.untested else "plain") if plan.rests_on else None
+
+
 def shows_ladder(plan: Plan) -> bool:
-    """Where a figure was maximised, that is the answer."""
+    """The ladder is left out where the speed was maximised, since that speed is the answer."""
     return bool(plan.ladder) and not plan.max_speed
 
 
 def _context(plan: Plan) -> str | None:
-    """Where the cache holds less than the model takes, and the user set no limit."""
+    """Warn if the KV cache holds less than the model's context, and the user set no limit."""
     short = {
         pool.service: (limit, most)
         for pool in plan.pools
@@ -104,11 +108,19 @@ def limited_by(plan: Plan) -> str | None:
     has_room = (plan.largest_batch or 0) > plan.lead.batch
     if first == "demand" or ("demand" in plan.binds and has_room):
         limit, cheaper = "demand", "fewer GPUs"
-    elif first in ("memory", "speed") and plan.largest_batch:
+    elif plan.largest_batch and _caps_the_batch(plan, first):
         cheaper = words.batch(plan.lead, plan.largest_batch + 1)
     line = f"{wording.name_of(limit, targets)}: {cheaper} would {wording.breach(first, targets)}"
     others = [wording.name_of(name) for name in plan.binds if name not in (first, "demand")]
     return f"{line}\nand by {listed(others)}" if others else line
+
+
+def _caps_the_batch(plan: Plan, constraint: Constraint) -> bool:
+    """An SLO may also bind by ruling out a cheaper layout, while something else caps this batch."""
+    if constraint != "speed" or {"first_token", "bandwidth"} & set(plan.binds):
+        return constraint == "memory"
+    batch, slo = plan.lead.batch, plan.services[0].targets.speed or 0
+    return (plan.speed or 0) * batch / (batch + 1) < slo
 
 
 def _smallest_order(plan: Plan) -> str | None:
@@ -125,7 +137,7 @@ def _smallest_order(plan: Plan) -> str | None:
 
 
 def cost_range(plan: Plan) -> str:
-    """That of what the plan minimised."""
+    """The 80% range of the plan's objective."""
 
     def of(name: str, words_for: Callable[[float], str] = figure) -> str:
         return words.between(plan.ranges[name], words_for)
@@ -141,12 +153,12 @@ def cost_range(plan: Plan) -> str:
     return f"{of(plan.objective, dollars)} per million tokens"
 
 
-def slow_start(plan: Plan) -> str | None:
-    """A first token that nobody asked about, and that users would notice."""
+def slow_ttft(plan: Plan) -> str | None:
+    """Warn of a TTFT that users would notice, where no SLO was set for it."""
     asked = any(service.targets.ttft_ms or service.targets.requests for service in plan.services)
     if asked or (plan.ttft_ms or 0) <= SLOW_FIRST_TOKEN_MS:
         return None
-    return f"the first token takes {duration(plan.ttft_ms or 0)}. Set a limit with --ttft"
+    return f"the TTFT is {duration(plan.ttft_ms or 0)}. Set an SLO with --ttft"
 
 
 def _next(plan: Plan, is_sized: bool) -> Text | None:

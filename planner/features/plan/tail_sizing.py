@@ -1,4 +1,4 @@
-"""The cheapest plan whose percentile holds: the solver proposes, and replays decide."""
+"""Size a plan for a percentile. The solver proposes pools, and replays accept or reject them."""
 
 import math
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ from planner.spec.replay import MEDIAN
 from planner.spec.units import MILLISECOND
 
 _ROUNDS = 4
-# What a round does to a limit that replay found too loose.
+# Each round multiplies a latency limit by this, if the replay missed it.
 _TIGHTER = {"first_token": 0.6, "speed": 0.75}
 _BUSIER = 1.4
 _RIVALS, _WORTH_TRYING = 3, 1.2
@@ -86,7 +86,7 @@ def tail_plan(
 
 
 class _Replays:
-    """Counts them, and shows the progress within each."""
+    """Counts the replays, and reports progress within each."""
 
     def __init__(self, progress: Progress | None) -> None:
         self._progress, self.done = progress, 0
@@ -111,7 +111,8 @@ class _Search:
         self._proposed: dict[Deployment, Pool] = {}
 
     def cheapest(self) -> Counts | None:
-        """A prefill pool that passes only alone has kept dearer pools out, so they get a turn."""
+        """Search again if a pool passed alone but with no partner, as it hid more expensive
+        ones."""
         for _ in range(_ROUNDS):
             self._sized = {shape: (None, why) for shape, why in self._only_alone.items()}
             known = len(self._only_alone)
@@ -121,15 +122,15 @@ class _Search:
 
     def _searched(self) -> Counts | None:
         arrangements = self._solver.question.arrangements
-        for split in sorted({own == "split" for own in arrangements}, reverse=True):
+        for split in sorted({arrangement == "split" for arrangement in arrangements}, reverse=True):
             self._propose(Only(split=split))
         if leader := min(self._joined(), key=self._total, default=None):
             self._challenge(leader)
         for role in dict.fromkeys(shape.role for shape in self._proposed):
-            own = [shape for shape in self._proposed if shape.role == role]
-            passing = [shape for shape in own if self._sized.get(shape, (None,))[0]]
+            of_role = [shape for shape in self._proposed if shape.role == role]
+            passing = [shape for shape in of_role if self._sized.get(shape, (None,))[0]]
             cheapest = sorted(passing, key=lambda s: self._cost(s, self._sized[s][0] or 0))
-            for shape in dict.fromkeys([*cheapest[:1], own[0]]):
+            for shape in dict.fromkeys([*cheapest[:1], of_role[0]]):
                 self._vary(shape)
         self._try_other_engines()
         best = self._cheapest_joined()
@@ -166,14 +167,16 @@ class _Search:
                 limits = replace(limits, tpot=_TIGHTER["speed"] / plan.speed)
 
     def _challenge(self, leader: Counts) -> None:
-        """Other GPU types, at the load for which the solver would buy as much as replay needs."""
+        """Try other GPU types, at the load for which the solver buys what the replay needed."""
         solver, plan = self._solver, self.trials.plan(leader)
-        dearest = max(plan.pools, key=lambda pool: pool.gpus * (pool.price or 1))
-        carried = (dearest.replicas - dearest.spare_replicas) * dearest.requests_per_s_per_replica
-        own = without(solver.limits, *SHARED)
-        busy = replace(own, rate=max(carried * (1 - own.headroom), own.rate or 0))
-        quick = replace(busy, ttft=own.ttft and own.ttft * _TIGHTER["first_token"] ** 2)
-        for limits in (busy, quick) if own.ttft else (busy,):
+        costliest = max(plan.pools, key=lambda pool: pool.gpus * (pool.price or 1))
+        served = (
+            costliest.replicas - costliest.spare_replicas
+        ) * costliest.requests_per_s_per_replica
+        slos = without(solver.limits, *SHARED)
+        busy = replace(slos, rate=max(served * (1 - slos.headroom), slos.rate or 0))
+        quick = replace(busy, ttft=slos.ttft and slos.ttft * _TIGHTER["first_token"] ** 2)
+        for limits in (busy, quick) if slos.ttft else (busy,):
             tried: list[str] = []
             for _ in range(_RIVALS):
                 other = solver.plan(limits, replace(solver.other_gpus(tried), split=plan.is_split))
@@ -181,7 +184,7 @@ class _Search:
                     break
                 for pool in other.pools:
                     self._size(pool, limits)
-                tried.append(next(p.gpu for p in other.pools if p.role == dearest.role))
+                tried.append(next(p.gpu for p in other.pools if p.role == costliest.role))
 
     def _try_other_engines(self) -> None:
         """Engines that tie in the mean differ in the tail, by how they schedule prefill."""
@@ -198,7 +201,8 @@ class _Search:
                 self._vary(widest(solver.question, plan.lead, limits, solver.timing))
 
     def _size(self, pool: Pool, limits: Limits) -> str | None:
-        """Why the pool misses as it was proposed, if it does."""
+        """Size a proposed pool by replay. Return the constraint that it missed as proposed, if
+        any."""
         replicas = pool.replicas - pool.spare_replicas
         # At the solver's batch, a burst would queue although the targets leave room for it.
         shape = widest(self._solver.question, pool, limits, self._solver.timing)
@@ -207,7 +211,7 @@ class _Search:
         return why if enough is None or enough > replicas else None
 
     def _vary(self, shape: Deployment) -> None:
-        """Settings that do little for the mean, but much for a tail."""
+        """Try other batches and token budgets, which matter more for a tail than for the mean."""
         pool, question = self._proposed[shape], self._solver.question
         variants = [{"batch": pool.batch}]
         if shape.role == "prefill":
@@ -238,7 +242,8 @@ class _Search:
         return self._sized[shape]
 
     def _joined(self) -> Iterator[Counts]:
-        """Each deployment whose pools pass alone, within the shared limits."""
+        """Yield each deployment whose pools pass alone and that keeps within stock, budget and
+        power."""
         role = self._solver.question.service.workload.role
         passing = {shape: n for shape, (n, _) in self._sized.items() if n}
         ways: list[Counts] = [{shape: n} for shape, n in passing.items() if shape.role == role]
@@ -248,9 +253,9 @@ class _Search:
         return filter(self.trials.keeps_shared_limits, ways)
 
     def _cheapest_joined(self) -> Counts | None:
-        """Two pools that pass alone may miss together, as their waits add up."""
+        """Replay deployments whole, cheapest first: two pools that pass alone may miss together."""
         order = count()
-        queue = [(self._total(own), len(own), next(order), own) for own in self._joined()]
+        queue = [(self._total(each), len(each), next(order), each) for each in self._joined()]
         heapify(queue)
         for tries in range(_MOST_JOINT_REPLAYS):
             if not queue:
@@ -264,10 +269,10 @@ class _Search:
                 continue
             for shape, replicas in counts.items():
                 more = {**counts, shape: replicas + 1 + replicas * tries // 50}
-                is_new = all(more != own for *_, own in queue)
+                is_new = all(more != queued for *_, queued in queue)
                 if is_new and self.trials.keeps_shared_limits(more):
                     heappush(queue, (self._total(more), 2, next(order), more))
-        return next((own for *_, own in sorted(queue) if self.trials.miss(own) is None), None)
+        return next((rest for *_, rest in sorted(queue) if self.trials.miss(rest) is None), None)
 
     def _pairs(self, one: Deployment, other: Deployment) -> bool:
         question = self._solver.question

@@ -65,7 +65,7 @@ class Baseline(Spec):
 
 
 class Schedule(Answer):
-    """`optimal` is among `layouts_compared`. The service's rate is that of the peak."""
+    """A day's GPUs. `optimal` means among the `layouts_compared`. `service` has the peak's rate."""
 
     format: FormatVersion = 1
     status: Literal["optimal", "infeasible", "unknown"]

@@ -77,7 +77,7 @@ def _with_trace(
     """The trace gives the lengths, and the day too unless there are `rates`."""
     others = [note for note in question.notes if not note.startswith(MEANS_OF_TRACE)]
     has_means = len(others) < len(question.notes)
-    notes = [f"Lengths are the means of {trace.name}, in every hour."] * has_means
+    notes = [f"Lengths are the means of {trace.name}, in every hour."] if has_means else []
     if not rates:
         if trace.step > HOUR:
             cause = (
@@ -89,7 +89,7 @@ def _with_trace(
         rates = tuple(rate * scale for rate in hourly_rates(trace))
         if max(rates) > MAX_RATE:
             raise InputError(f"puts the peak above {MAX_RATE:,.0f} req/s.", option="scale")
-        times = f", times {scale:.4g}" * (scale != 1)
+        times = f", times {scale:.4g}" if scale != 1 else ""
         notes.append(f"Each hour has its busiest day's mean rate in the trace{times}.")
         if trace.starts_at is None:
             notes.append("The trace has no time of day, so hour 0 starts at its first request.")

@@ -41,13 +41,13 @@ def schedule_page(schedule: Schedule) -> Report:
         Facts(
             [
                 *_at_peak(schedule.pools),
-                ("rests on", schedule.rests_on),
+                ("layout", schedule.rests_on),
                 ("evidence", evidence.of_pools(schedule.pools)),
             ]
         ),
         Section("By hour", [Table.of(list(_hour_rows(schedule)))]),
         Section("Against sizing for the peak", [Facts(list(_comparison(schedule)))]),
-        Bullets("Proven", _proof(schedule)),
+        Bullets("Checked", _proof(schedule)),
         assumed,
     ]
 
@@ -71,7 +71,7 @@ def _decision(purchases: Sequence[Purchase]) -> str:
 
 
 def _cost(schedule: Schedule) -> list[str]:
-    tokens = f"per million {words.token_kind(schedule.service.workload)} tokens"
+    tokens = words.per_million(schedule.service.workload)
     saving = f"{schedule.saving:.1%} less than" if schedule.saving else "the same as"
     return [
         f"{dollars(schedule.cost_per_day or 0)} a day, {saving} sizing for the peak",
@@ -84,11 +84,11 @@ def _pool_rows(schedule: Schedule) -> Iterator[dict[str, str]]:
     for position, pool in enumerate(schedule.pools):
         batch = max(hour.pools[position].batch for hour in schedule.hours if hour.pools)
         yield {
-            "role": pool.role,
+            "pool": "aggregated" if pool.role == "both" else pool.role,
             "replica": f"{pool.gpus_per_replica:,} × {pool.gpu}",
             "engine": pool.engine,
             "layout": words.layout(pool),
-            ">top batch": f"{batch:,}",
+            ">max batch": f"{batch:,}",
         }
 
 
@@ -98,7 +98,7 @@ def _at_peak(pools: Sequence[Pool]) -> Iterator[tuple[str, Value]]:
     speed, first_token = replica.speed(pools[-1]), replica.first_token(pools[0])
     yield (
         "at the peak",
-        "\n".join(filter(None, [speed, first_token and f"first token in {first_token}"])),
+        "\n".join(filter(None, [speed, first_token and f"TTFT {first_token}"])),
     )
 
 
@@ -118,7 +118,7 @@ def _hour_rows(schedule: Schedule) -> Iterator[dict[str, str]]:
                 f">{k}": "+".join(f"{getattr(bought, k):,}" for bought in first.gpus) for k in kinds
             },
             ">$/hour": hourly(first.cost),
-            "░ is rented": _bar(first, most),
+            "GPUs, ░ rented": _bar(first, most),
         }
 
 
@@ -140,15 +140,15 @@ def _comparison(schedule: Schedule) -> Iterator[tuple[str, str]]:
     yield "peak, rented", line(rented) if rented else "over the budget"
     yield "peak, reserved", line(reserved) if reserved else "no reserved price makes it cheaper"
     yield "this schedule", f"{dollars(schedule.cost_per_day or 0)} a day"
-    saved = f"{dollars(schedule.saving_per_day or 0)} a day against the cheaper"
+    saved = f"{dollars(schedule.saving_per_day or 0)} a day against the cheaper of those"
     yield "saving", saved if schedule.saving else "none"
 
 
 def _proof(schedule: Schedule) -> list[str]:
     rates = listed(dict.fromkeys(map(_rate, schedule.searched_rates)))
+    layouts = words.plural(schedule.layouts_compared, "layout")
     return [
-        f"No schedule is cheaper on the {words.plural(schedule.layouts_compared, 'layout')} "
-        f"compared: the best of each GPU type and size at {rates} req/s. "
-        "Other layouts are not ruled out.",
-        "Every hour keeps the targets and limits in the independent check.",
+        f"By enumeration, no schedule is cheaper on the {layouts} compared: the best of each "
+        f"GPU type and size at {rates} req/s. Other layouts are not ruled out.",
+        "Every hour was evaluated again, and meets the SLOs and limits.",
     ]

@@ -23,7 +23,7 @@ _DIGITS = 7
 
 
 class Design(NamedTuple):
-    """One pool, or prefill and then decode; and by GPU type, the count that is reserved."""
+    """One aggregated pool, or prefill and then decode; and the GPUs reserved of each type."""
 
     pools: tuple[Sized, ...]
     reserved: dict[int, int]
@@ -32,12 +32,12 @@ class Design(NamedTuple):
 def cheapest(
     layouts: Sequence[Sized], offers: Sequence[Offer], tariffs: Sequence[Tariff], limits: Limits
 ) -> Design | None:
-    """Ties go to one pool, then to fewer GPUs at the peak, then to smaller replicas."""
+    """Ties go to aggregated serving, then to fewer GPUs at the peak, then to smaller replicas."""
     # A last row of zeros stands for the second pool of a design that has one.
-    hourly = [(own.replicas + limits.spares * (own.replicas > 0)) * own.size for own in layouts]
+    hourly = [(each.replicas + limits.spares * (each.replicas > 0)) * each.size for each in layouts]
     used = np.array([*hourly, np.zeros(HOURS, dtype=np.int64)])
-    types = np.array([*(own.gpu for own in layouts), -1])
-    sizes = np.array([*(own.size for own in layouts), 0])
+    types = np.array([*(layout.gpu for layout in layouts), -1])
+    sizes = np.array([*(layout.size for layout in layouts), 0])
     members = _members(layouts)
 
     def in_use(rows: IntArray, gpu: int) -> IntArray:
@@ -47,10 +47,10 @@ def cheapest(
     peaks = np.zeros((len(members), len(offers)))
     for index, tariff in enumerate(tariffs):
         rows = np.flatnonzero((types[members] == index).any(axis=1))
-        own = in_use(members[rows], index)
-        floor[rows] += tariff.bills(own, tariff.best_reserved(own)).sum(axis=1)
-        least_bill[rows] += tariff.bills(own, tariff.most_reserved(own)).max(axis=1)
-        peaks[rows, index] = own.max(axis=1)
+        of_type = in_use(members[rows], index)
+        floor[rows] += tariff.bills(of_type, tariff.best_reserved(of_type)).sum(axis=1)
+        least_bill[rows] += tariff.bills(of_type, tariff.most_reserved(of_type)).max(axis=1)
+        peaks[rows, index] = of_type.max(axis=1)
     peak, keeps = peaks.sum(axis=1), np.ones(len(members), dtype=bool)
     for name, cap in caps(limits, offers):
         # With reservations, the bill is not that of the offers' prices.
@@ -79,7 +79,7 @@ def cheapest(
 
 
 def _members(layouts: Sequence[Sized]) -> IntArray:
-    """Two rows of `layouts` for each design. One pool's second is past their end."""
+    """Each design as two indices into `layouts`. An aggregated one has `len(layouts)` second."""
     pools = joined(*(layout.pools[:1] for layout in layouts))
     pools["pair_key"] = [layout.kind for layout in layouts]
     alone = np.flatnonzero(~is_disaggregated(pools))

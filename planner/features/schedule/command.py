@@ -24,7 +24,8 @@ def schedule(model: ModelOrScenario, as_json: Json = False, **options: Any) -> N
     """Choose the GPUs to reserve, and those to rent by the hour.
 
     The day's demand is --hourly, a --trace of a day or more, or a scenario's. One layout holds all
-    day, and its replicas follow the demand. Exits 1 if the peak has no plan.
+    day, and its replicas follow the demand. It is the cheapest among the layouts compared, which
+    is no proof over all layouts. Exits 1 if the peak has no plan.
 
     \b
     Example:

@@ -49,16 +49,16 @@ def cheapest_schedule(
         return _diagnosed(question, rates, timing)
 
     # The peak's own columns are among the layouts, so these are the cheapest of all for the peak.
-    held = [replace(own, pools=own.pools.take([rates.index(peak)] * HOURS)) for own in layouts]
+    held = [replace(each, pools=each.pools.take([rates.index(peak)] * HOURS)) for each in layouts]
     rented = best(held, [peak] * HOURS, [replace(tariff, reserved=None) for tariff in tariffs])
     reserved = best(held, [peak] * HOURS, tariffs)
-    baseline = min(own.cost for own in (rented, reserved) if own)
-    if reserved and not any(own.reserved for own in reserved.purchases):
+    baseline = min(day.cost for day in (rented, reserved) if day)
+    if reserved and not any(bought.reserved for bought in reserved.purchases):
         reserved = None
     saved = max(round(baseline - found.cost, 6), 0.0)
     workload = question.service.workload
     tokens = sum(rates) * HOUR * (workload.input if workload.role == "prefill" else workload.output)
-    shown = [pool for own in (found, rented, reserved) if own for pool in own.at_peak]
+    shown = [pool for day in (found, rented, reserved) if day for pool in day.at_peak]
     return Schedule(
         status="optimal",
         service=question.service,

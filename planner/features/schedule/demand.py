@@ -48,7 +48,7 @@ def read_hourly(path: Path, unread: list[str] | None = None) -> tuple[float, ...
     if twice := [hour for hour, times in seen.items() if times > 1]:
         cause = f"has hour {twice[0]} more than once. Give one day."
     elif missing := [str(hour) for hour in range(HOURS) if hour not in seen]:
-        hours = f"hour{'s' * (len(missing) > 1)} {listed(missing)}"
+        hours = f"{'hours' if len(missing) > 1 else 'hour'} {listed(missing)}"
         cause = f"has no row for {hours}. Write 0 where there is no demand."
     elif max(row.rate for row in rows) < MIN_RATE:
         cause = "has no demand in any hour."

@@ -32,7 +32,7 @@ class Checked(NamedTuple):
 def checked(
     question: Question, service: Service, design: Design, rates: Sequence[float]
 ) -> Checked:
-    """The bills are worked out afresh from the pools, apart from the search's."""
+    """Evaluate and bill each hour again, independently of the search."""
     offers = [(question.offers[gpu], count) for gpu, count in design.reserved.items()]
     pools: dict[float, tuple[Pool, ...]] = {0.0: ()}
     hours = []
@@ -41,7 +41,7 @@ def checked(
         if is_new:
             pools[rate] = _pools(service, design, hour, replace(Limits.of(question), rate=rate))
         held = [_holding(offer, count, pools[rate]) for offer, count in offers]
-        cost = sum(_bill(offer, own) for (offer, _), own in zip(offers, held, strict=True))
+        cost = sum(_bill(offer, gpus) for (offer, _), gpus in zip(offers, held, strict=True))
         if is_new:
             _check(question.with_targets(rate=rate), pools[rate], cost)
         shifts = (Shift(**{n: getattr(p, n) for n in Shift.model_fields}) for p in pools[rate])
@@ -59,7 +59,7 @@ def checked(
 
 
 def _pools(service: Service, design: Design, hour: int, limits: Limits) -> tuple[Pool, ...]:
-    columns = joined(*(own.pools[hour : hour + 1] for own in design.pools))
+    columns = joined(*(layout.pools[hour : hour + 1] for layout in design.pools))
     fastest = service.fastest(columns, np.ones(len(columns)), limits, None)
     return check.joined([service.phase_of(column).pool(column) for column, _ in fastest])
 

@@ -28,14 +28,16 @@ class Tariff:
         return np.maximum(used - self.owned, 0)
 
     def bills(self, used: IntArray, reserved: IntArray | int) -> FloatArray:
-        """Each hour's: owned GPUs go first, then reserved ones, and the rest is rented."""
+        """Each hour's bill. Owned GPUs are used first, then reserved ones, and the rest are
+        rented."""
         held = np.asarray(reserved)[..., None]
         rented = np.maximum(self.beyond_owned(used) - held, 0)
         owned = np.minimum(used, self.owned) * self.owned_price
         return np.asarray(owned + held * (self.reserved or 0.0) + rented * self.hourly)
 
     def best_reserved(self, used: IntArray) -> IntArray:
-        """The newsvendor rule: a GPU that is needed for over reserved / hourly of the hours."""
+        """Reserve each GPU that is in use for more than reserved / hourly of the day
+        (newsvendor)."""
         if self.reserved is None or not self.rewards_reserving:
             return np.zeros(used.shape[:-1], dtype=np.int64)
         hours = min(math.floor(HOURS * self.reserved * SLACK / self.hourly) + 1, HOURS)
@@ -55,11 +57,11 @@ def reserved_within(
     """
     pairs = list(zip(tariffs, used, strict=True))
     if budget is None:
-        return [int(tariff.best_reserved(own)) for tariff, own in pairs]
+        return [int(tariff.best_reserved(gpus)) for tariff, gpus in pairs]
     counts = [
-        np.arange(int(t.best_reserved(own)), int(t.most_reserved(own)) + 1) for t, own in pairs
+        np.arange(int(t.best_reserved(gpus)), int(t.most_reserved(gpus)) + 1) for t, gpus in pairs
     ]
-    bills = [tariff.bills(own, n) for (tariff, own), n in zip(pairs, counts, strict=True)]
+    bills = [tariff.bills(gpus, n) for (tariff, gpus), n in zip(pairs, counts, strict=True)]
     first, second = bills[0], bills[1] if len(bills) > 1 else np.zeros((1, HOURS))
     # For each count of the first type, the least count of the second that is within the budget.
     least = np.searchsorted(-second.max(axis=1), first.max(axis=1) - budget * SLACK)

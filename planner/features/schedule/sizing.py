@@ -17,7 +17,7 @@ from planner.spec.units import MAX_GPUS
 
 MOST_SEARCHES = 6
 DECODE_SHARES = (0.02, 0.1, 0.3)
-"""Of the first token. Separate pools keep one division of it all day."""
+"""The shares of the TTFT that a decode pool may take. A schedule keeps one share all day."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Sized:
     """One layout of a phase, with its pool in each hour."""
 
     kind: int
-    """Separate pools pair up within a kind; one pool has 0."""
+    """Prefill and decode pools pair up only if this is equal. An aggregated pool has 0."""
     pools: Columns
 
     @property
@@ -42,7 +42,7 @@ class Sized:
 
 
 def searched_rates(rates: Sequence[float]) -> tuple[float, ...]:
-    """Evenly spread over the day's different rates, with the lowest and the peak."""
+    """The rates at which layouts are searched: the lowest, the peak, and some between."""
     levels = sorted({rate for rate in rates if rate})
     picked = np.linspace(0, len(levels) - 1, min(len(levels), MOST_SEARCHES))
     return tuple(levels[round(index)] for index in picked)
@@ -54,27 +54,27 @@ def sized(solver: Solver, rates: Sequence[float], step: Callable[[], None]) -> I
     for phase in service.phases:
         shares = DECODE_SHARES if limits.ttft and phase.question.is_phase else (None,)
         for number, share in enumerate(shares):
-            own = limits
+            of_phase = limits
             if share and limits.ttft:
                 share = share if phase.role == "decode" else 1 - share
-                own = replace(limits, ttft=limits.ttft * share)
-            for pools in _by_hour(phase, own, _winners(phase, own, rates), rates):
+                of_phase = replace(limits, ttft=limits.ttft * share)
+            for pools in _by_hour(phase, of_phase, _winners(phase, of_phase, rates), rates):
                 kind = int(pools["pair_key"][0])
                 yield Sized(kind and kind * len(DECODE_SHARES) + number, pools)
         step()
     if limits.ttft:
-        # The peak's own pair divides the first token as the solver did. No budget applies to it
+        # The peak's own pair divides the TTFT as the solver did. No budget applies to it
         # here, since it may be reserved.
         pair = solver.optimum(without(limits, "budget"), Only(split=True))
         for pool in pair.pools if pair else ():
-            own = replace(limits, ttft=pool["ttft"] + pool["wait"])
-            for pools in _by_hour(service.phase_of(pool), own, pool["layout"][None], rates):
+            of_phase = replace(limits, ttft=pool["ttft"] + pool["wait"])
+            for pools in _by_hour(service.phase_of(pool), of_phase, pool["layout"][None], rates):
                 yield Sized(1, pools)
 
 
 def _winners(phase: Phase, limits: Limits, rates: Sequence[float]) -> IntArray:
-    """The layouts that pass the screen at any of the searched rates."""
-    # With no first token to keep, the same ones do at every rate.
+    """The layouts that presolve keeps at any of the searched rates."""
+    # With no TTFT SLO, the same ones do at every rate.
     if not limits.ttft:
         return np.unique(phase.points(limits, ANY)["layout"])
     each = (replace(limits, rate=rate) for rate in searched_rates(rates))

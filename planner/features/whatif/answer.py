@@ -19,10 +19,10 @@ class Outcome(Costed):
 
     values: Values
     extra_cost: float | None = None
-    """Over the base plan: 0.06 is 6% dearer."""
+    """Over the base plan: 0.06 is 6% more expensive."""
     changes: tuple[str, ...] = ()
     broken: tuple[Constraint, ...] = ()
-    """The targets that a kept deployment misses."""
+    """The constraints that a kept deployment misses."""
     failures: tuple[str, ...] = ()
     """The requirements that do not hold, in words."""
     is_infeasible: bool = False

@@ -19,6 +19,7 @@ from planner.report.blocks import (
 )
 from planner.report.words import plural
 from planner.spec.errors import listed
+from planner.spec.plan import Pool
 
 _UNNOTICED = 5e-4
 
@@ -83,12 +84,7 @@ def _row(case: Outcome, figure: str) -> list[str]:
     if not case.pools:
         return [*values, "no plan", "", "", ""]
     cost = getattr(case, figure)
-    plan = "\n".join(
-        f"{pool.role} " * case.is_split
-        + f"{pool.gpus:,} × {pool.gpu}"
-        + f" {words.layout(pool)}" * (pool.gpus_per_replica > 1 or bool(pool.untested))
-        for pool in case.pools
-    )
+    plan = "\n".join(_pool(pool, with_role=case.is_split) for pool in case.pools)
     if case.paid_gpus > (case.gpus or 0) or case.lead.cloud:
         plan += f"\nin {renting.briefly(case, with_cloud=True)}"
     return [
@@ -98,6 +94,12 @@ def _row(case: Outcome, figure: str) -> list[str]:
         _change(case.extra_cost, ""),
         "fails" if case.failures else ", ".join(case.changes),
     ]
+
+
+def _pool(pool: Pool, *, with_role: bool) -> str:
+    role = f"{pool.role} " if with_role else ""
+    layout = f" {words.layout(pool)}" if pool.gpus_per_replica > 1 or pool.untested else ""
+    return f"{role}{pool.gpus:,} × {pool.gpu}{layout}"
 
 
 def _ranking(answer: WhatIf) -> Iterator[Block]:
@@ -115,7 +117,7 @@ def _ranking(answer: WhatIf) -> Iterator[Block]:
         if answer.services[0].workload.max_length and has_no_plan:
             yield Note("A request longer than --max-length has no plan.")
     elif not answer.base.failures:
-        yield Note("The deployment meets its targets.", "good")
+        yield Note("The deployment meets its SLOs.", "good")
 
 
 def _search(answer: WhatIf) -> Iterator[Block]:
@@ -124,7 +126,7 @@ def _search(answer: WhatIf) -> Iterator[Block]:
     ]
     found, tried = answer.counterexample, plural(answer.tried, "case")
     yield Facts(
-        [("ranges", Phrases(ends)), ("required", Phrases(["the targets", *answer.requirements]))]
+        [("ranges", Phrases(ends)), ("required", Phrases(["the SLOs", *answer.requirements]))]
     )
     if found is None:
         yield Note(

@@ -25,7 +25,7 @@ _NOT_TIMED = {"service", "offers", "basis", "hourly", "notes"}
 
 
 class Cases:
-    """Cases that differ only in limits or prices share their timed curves."""
+    """Solves each case once. Cases that differ only in limits or prices share one solver."""
 
     def __init__(
         self,
@@ -115,9 +115,9 @@ class Solvers:
 
 
 def curves_of(question: Question) -> object:
-    """It is equal for questions that one solver can be asked in turn.
+    """A key that is equal for questions with the same layouts and step times, which share a solver.
 
-    This names what may differ, so that a field that is new counts as a difference.
+    It lists the fields that may differ, so a new field counts as a difference.
     """
     targets = question.service.targets
     return (
@@ -127,13 +127,13 @@ def curves_of(question: Question) -> object:
         [(offer.gpu, {(i.gpus, i.fabric) for i in offer.instances}) for offer in question.offers],
         bool(targets.users),
         question.mixes,
-        # The margins of a confidence turn on whether requests queue.
+        # A confidence has other margins where requests queue.
         bool(targets.confidence and (targets.rate or targets.deadline)),
     )
 
 
 def _unit(plan: Plan) -> tuple[str, bool]:
-    """A prefill pool's tokens are those of the input."""
+    """Costs compare only with the same objective and kind of token: prefill counts input."""
     return plan.objective, plan.services[0].workload.role == "prefill"
 
 
@@ -143,9 +143,10 @@ def shape_of(plan: Costed) -> str:
     The layouts of several pools change with nearly every replica, and would flip everywhere.
     """
     if len(plan.pools) == 1:
-        return plan.lead.gpu + f" {plan.lead.ways}" * (plan.lead.gpus_per_replica > 1)
+        pool = plan.lead
+        return f"{pool.gpu} {pool.ways}" if pool.gpus_per_replica > 1 else pool.gpu
     gpus = " + ".join(sorted({pool.gpu for pool in plan.pools}))
-    return f"separate pools on {gpus}" if plan.is_split else gpus
+    return f"disaggregated on {gpus}" if plan.is_split else gpus
 
 
 def _changes(base: Costed, plan: Costed) -> tuple[str, ...]:

@@ -43,7 +43,7 @@ def _combinations(values: Mapping[str, Sequence[Value]]) -> list[dict[str, Value
 
 
 def break_evens(cases: Cases, values: Mapping[str, Sequence[Value]]) -> tuple[BreakEven, ...]:
-    """Names and ways have none, as nothing lies between them."""
+    """The values of each numeric input at which the best plan changes."""
     found: list[BreakEven] = []
     for name in (name for name in values if row_of(name).is_continuous):
         numbers = {*values[name], cases.inputs.base_value(name)}
@@ -54,7 +54,7 @@ def break_evens(cases: Cases, values: Mapping[str, Sequence[Value]]) -> tuple[Br
 
 
 def _flips(cases: Cases, name: str, values: Sequence[float]) -> Iterator[BreakEven]:
-    """By bisection between neighbouring values whose plans differ."""
+    """Bisect between neighbouring values whose plans differ."""
 
     def shape(value: float) -> str:
         return shape_of(cases({name: value})) or "no plan"
@@ -73,7 +73,8 @@ def _flips(cases: Cases, name: str, values: Sequence[float]) -> Iterator[BreakEv
 
 
 def between(name: str, a: float, b: float) -> float:
-    """The geometric middle, as a value that can be typed. It is an end where none is left."""
+    """The geometric mean, rounded so that it can be typed. It is `a` or `b` if none lies
+    between."""
     if not (a and b) and a + b < 2 * _NEAREST_TO_ZERO:
         return a
     return typable(name, math.sqrt(a * b) if a and b else (a + b) / 2)
@@ -84,7 +85,7 @@ def typable(name: str, value: float) -> float:
 
 
 def ranking(cases: Cases) -> tuple[Sensitivity, ...]:
-    """The question's own inputs, and the price and figures of the GPU types that it gets."""
+    """Rank the question's inputs, and its GPUs' prices and figures, by their effect on the cost."""
     keys = cases.inputs.keys
     # Of input and context, one that is left out follows from the other.
     follows = "context" if not keys["context"] else "input" if not keys["input"] else None

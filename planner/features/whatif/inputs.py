@@ -33,7 +33,7 @@ from planner.spec.units import GIB, MILLISECOND, time_text
 MAX_RANGES = 8
 FIGURES = {"hbm": "hbm_gb_s", "memory": "memory_mib", "bf16": "bf16", "fp8": "fp8", "fp4": "fp4"}
 FIGURES |= {"scale_up": "scale_up_gb_s", "nic": "nic_gb_s", "tdp": "tdp_w"}
-"""Their fields in a GPU file."""
+"""The GPU figures that can vary, each with its field in a GPU file."""
 
 _REFERENCES = ("model", "gpu")
 _OPTIONS = {name: row for name, row in PLAN.items() if row.scope != "run"}
@@ -53,7 +53,7 @@ def typed(name: str, value: Value) -> str:
 
 
 def readable(name: str, value: float) -> str:
-    """A value that was found and not typed, with its unit."""
+    """Format a computed value, such as a break-even, rounded and with its unit."""
     if row_of(name).metavar == "SIZE":
         return f"{given(value / GIB)} GiB"
     return time_text(value) if row_of(name).metavar == "TIME" else given(value)
@@ -93,8 +93,8 @@ class Inputs:
         notes: list[str] | None = None
         for values in corners:
             options |= {name: value for name, value in values.items() if name not in options}
-            own = self.question(values)[0].notes
-            notes = [note for note in (own if notes is None else notes) if note in own]
+            here = self.question(values)[0].notes
+            notes = [note for note in (here if notes is None else notes) if note in here]
         said = list(filter(must_be_said, notes or ()))
         if self._kept is None:
             return said
@@ -120,7 +120,7 @@ class Inputs:
         return {name: value for name, (value,) in self.lists(listed).items()}
 
     def base_value(self, name: str) -> float | None:
-        """That of an input that is a number, with defaults and a trace's means filled in."""
+        """A numeric input's value in the base question, with defaults and a trace's means."""
         option, gpu, field = _parts(name)
         targets, workload = self.base.service.targets, self.base.service.workload
         figures = self.keys | dict(targets) | dict(workload) | dict(workload.conversation or ())
@@ -176,7 +176,7 @@ class Inputs:
         return question.model_copy(update={"offers": offers}), timing
 
     def _source_for(self, varied: Iterable[str]) -> Source:
-        """Beside a model's name, a kept plan gives what no option does."""
+        """A kept plan supplies the SLOs and lengths that no option or scenario gives."""
         if self._kept is None or self.source.file:
             return self.source
         return self.source.with_options(
@@ -234,8 +234,10 @@ def _canonical(spelling: str, gpus: Iterable[str]) -> str:
     if key_name(spelling) in PLAN.keys() - terms:
         raise InputError(f"{key_name(spelling)} is the same in every case. Give it as an option.")
     is_absent = "." in spelling and not any(f".{gpu}." in f"{spelling.casefold()}." for gpu in gpus)
-    hint = " A GPU must be among those of the question: name it in --gpu, unless one is kept."
-    raise InputError(unknown("input", spelling, known, see=_SEE) + hint * is_absent)
+    cause = unknown("input", spelling, known, see=_SEE)
+    if is_absent:
+        cause += " A GPU must be among those of the question: name it in --gpu, unless one is kept."
+    raise InputError(cause)
 
 
 def _parse(name: str, given: object, gpus: Mapping[str, Gpu]) -> Value:
@@ -259,7 +261,7 @@ def _parse(name: str, given: object, gpus: Mapping[str, Gpu]) -> Value:
 
 
 def _parts(name: str) -> tuple[str, str, str]:
-    """The option, the GPU type that it is of, and the field of that type's file."""
+    """Split an input's name into its option, its GPU type and its field of the GPU file."""
     option, _, gpu = name.partition(".")
     if option != "gpu" or not gpu:
         return option, gpu, ""

@@ -38,7 +38,7 @@ def kept_pools(plan: Plan) -> tuple[Pool, ...]:
 
 
 def _is_choice(name: str, row: Option) -> bool:
-    """What a step of drafts yields is the traffic's doing, and no choice."""
+    """True for an option that selects a deployment. The acceptance length is of the traffic."""
     is_of_search = row.section in (DEPLOYMENT, LAYOUTS, SOLVING) and name != "accepted"
     return is_of_search or name == "spares"
 
@@ -142,8 +142,8 @@ def on_saved_deployment(
 
 
 def _at_proven_load(question: Question, plan: Plan) -> Question:
-    """A replay has shown that the plan carries its log, if not the log's busiest minute. So that
-    log counts as no more than a full load."""
+    """Cap a log's peak at the plan's capacity. A replay showed that the plan serves this log, even
+    if its busiest minute is above that capacity."""
     (saved,), service = plan.services, question.service
     if not (service.traffic and saved.traffic and service.traffic.trace == saved.traffic.trace):
         return question

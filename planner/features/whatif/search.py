@@ -22,7 +22,7 @@ _PRECISION = 1.005
 
 
 def values_in(ranges: Ranges) -> st.SearchStrategy[dict[str, float]]:
-    """Evenly in the logarithm, ends included."""
+    """A strategy that draws each input log-uniformly from its range, ends included."""
 
     def one(name: str, low: float, high: float) -> st.SearchStrategy[float]:
         def at(notch: int) -> float:

@@ -1,4 +1,4 @@
-"""What an answer took for granted and what it rests on, in words."""
+"""Word an answer's assumptions, and who has run its layouts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -86,7 +86,10 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
             f"Start-up takes {question.service.startup_s:,.0f} s and is paid for: {BOOT_SECONDS:g} "
             f"s, and the weights at {LOAD_BYTES_PER_S / GIGA:g} GB/s."
         )
-        yield "The job runs at full load, billed by the second, with each phase on one GPU type."
+        yield (
+            "The job runs at full load, billed by the second, with each phase on one GPU type. "
+            "Its plan is found by enumeration."
+        )
         if question.service.job_conversation:
             yield (
                 "The job lasts at least one conversation, whose turns follow one another. Where "
@@ -100,7 +103,7 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
             yield f"A prefill pool keeps {targets.headroom:.0%} of its capacity spare (--headroom)."
     elif may_split:
         most = targets.max_gpus or MAX_REPLICA_GPUS
-        yield f"No demand given, so: full load, on up to {most:,} GPUs. Set --rate or --users."
+        yield f"No demand given: sized at full load, on up to {most:,} GPUs. Set --rate or --users."
     else:
         yield "No demand given, so this is one replica at full load. Set --rate or --users."
     if question.within and not (targets.rate or targets.users or targets.requests):
@@ -113,7 +116,7 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
         yield "A cached prefix saves its compute, but no memory and no KV transfer."
     if workload.conversation and workload.conversation.turns > 1:
         if targets.users:
-            yield "--users are requests that run at once. Conversations that think come on top."
+            yield "--users are concurrent requests. Conversations between turns come on top."
         if any(pool.role == "prefill" and pool.service == question.service.name for pool in pools):
             yield (
                 "A prefill pool computes each reply again in the next prompt, and waits for it "
@@ -135,7 +138,7 @@ def _offload(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[s
 
 
 def offload_notes(model: Model, gpu: Gpu, pool: Deployment, workload: Workload) -> Iterator[str]:
-    """What a pool makes of --offload, which its host or its engine may cut."""
+    """How much of --offload a pool uses. Its host or its engine may allow less."""
     if not workload.offload or reuse_of(workload) is None:
         return
     kept = one(host_bytes(Layouts.of(model, [gpu], [pool]), workload)) * gpu.gpus_per_node
@@ -164,17 +167,17 @@ def _drafts(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[st
 
 def yield_note(model: Model, replicas: Sequence[Replica], *, is_given: bool) -> str:
     yields = {replica.draft_tokens: replica.accepted for replica in replicas}
-    steps = listed(f"{yields[n]:.2f} tokens with {n} drafted" for n in sorted(yields))
+    steps = listed(f"{yields[n]:.2f} with --draft-tokens {n}" for n in sorted(yields))
     if is_given:
-        return f"A step yields {steps}."
+        return f"The acceptance length is {steps}."
     source = (
         ", as measured on coding prompts" if max(yields) <= len(_published_yields(model)) else ""
     )
-    return f"A step yields {steps}{source}. Set yours with --accepted."
+    return f"The acceptance length is {steps}{source}. Set yours with --accepted."
 
 
 def _published_yields(model: Model) -> tuple[float, ...]:
-    """Nothing is known of how the yields in a user's model file were found."""
+    """The catalogue's acceptance lengths. Those in a user's model file have no known source."""
     known, yields = catalogue.same_shape(model), measured_yields(model)
     return yields if known and known.accepted == yields else ()
 
@@ -204,7 +207,7 @@ def _mixing(questions: Sequence[Question]) -> Iterator[str]:
     if not first.mixes:
         yield "A service runs on one GPU type. --mix allows several."
     elif len(questions) > MIXING_SERVICES:
-        yield f"The {MIXING_SERVICES} dearest services may mix GPU types. --mix lets all of them."
+        yield f"The {MIXING_SERVICES} most expensive services may mix GPU types; with --mix, all."
 
 
 def _space(questions: Sequence[Question], timing: Timing) -> str:
@@ -214,18 +217,20 @@ def _space(questions: Sequence[Question], timing: Timing) -> str:
     if first.open_search and types == 1:
         gpus = "the one priced GPU type"
     left = len(left_to_custom(first))
-    named = [engine for own in questions for engine in own.engines if left < len(first.offers)]
-    engines = dict.fromkeys([*(TITLES[engine] for engine in named), *[TITLES["custom"]] * left])
-    weights = dict.fromkeys(dtype for own in questions for dtype in own.weight_dtypes)
+    named = [engine for q in questions for engine in q.engines if left < len(first.offers)]
+    if left:
+        named.append("custom")
+    engines = dict.fromkeys(TITLES[engine] for engine in named)
+    weights = dict.fromkeys(dtype for q in questions for dtype in q.weight_dtypes)
     sizes = (
         f"replicas that tile a node or take whole nodes, each up to {MAX_REPLICA_GPUS} GPUs and "
         f"{MAX_BATCH:,} sequences a rank"
     )
-    if all(own.layouts == "tested" and own.engines != ("custom",) for own in questions):
+    if all(q.layouts == "tested" and q.engines != ("custom",) for q in questions):
         sizes = "only layouts that someone has run (--layouts all lifts that)"
-    elif any(own.was_widened and own.engines != ("custom",) for own in questions):
-        is_split = any(own.was_widened and own.arrangements == ("split",) for own in questions)
-        is_aggregated = all(own.service.workload.role == "both" for own in questions)
+    elif any(q.was_widened and q.engines != ("custom",) for q in questions):
+        is_split = any(q.was_widened and q.arrangements == ("split",) for q in questions)
+        is_aggregated = all(q.service.workload.role == "both" for q in questions)
         kind = "aggregated layouts" if is_aggregated and not is_split else "layouts"
         sizes += f"; untested {kind} too, since no tested one holds the model"
     if timing.is_measured:
@@ -234,12 +239,13 @@ def _space(questions: Sequence[Question], timing: Timing) -> str:
 
 
 def rests_on(questions: Sequence[Question], pools: Sequence[Pool]) -> str | None:
+    """Who has published layouts like the plan's, or what about them is untested."""
     if not pools:
         return None
     if untested := dict.fromkeys(phrase for pool in pools for phrase in pool.untested):
         is_forced = any(question.was_widened for question in questions)
         why = "no tested layout holds the model" if is_forced else "the options allow it"
-        return f"what no known run has, since {why}: {'; '.join(untested)}"
+        return f"untested, and searched since {why}. No known run has {'; '.join(untested)}"
     models = {question.service.name: question.model for question in questions}
     gpus = [offer.gpu for offer in questions[0].offers]
     sources = {
@@ -250,5 +256,5 @@ def rests_on(questions: Sequence[Question], pools: Sequence[Pool]) -> str | None
         )
     }
     if not sources:
-        return "the equations alone: no run limits a custom engine"
-    return f"layouts published by {listed(sorted(sources, key=str.casefold))}"
+        return "not checked against published runs, since the engine is custom"
+    return f"such layouts have been published by {listed(sorted(sources, key=str.casefold))}"

@@ -31,7 +31,7 @@ _MOST_DIAGNOSED = 10
 
 
 def diagnose(solver: Solver, among: Solver | None = None) -> Plan:
-    """Of a fleet, `among` are the services in conflict, and the limits are the shared ones."""
+    """Explain why there is no plan. For a fleet, `among` has the services that conflict."""
     limits, rivals = solver.limits, among or solver
 
     @cache
@@ -138,7 +138,7 @@ def _reason(solver: Solver, conflict: Names) -> str:
     limits, title = solver.limits, solver.question.model.title
     if solver.is_fleet:
         names = [question.service.name for question in solver.questions]
-        title = listed(names) + " together" * (len(names) > 1)
+        title = f"{listed(names)} together" if len(names) > 1 else names[0]
     elif solver.question.pins:
         title += f" with {solver.question.pins}"
     targets = solver.question.service.targets
@@ -154,22 +154,22 @@ def _reason(solver: Solver, conflict: Names) -> str:
             f"{time_text(limits.startup + thinking)}, which is past the --deadline."
         )
     unbounded = "demand" in conflict and not set(SHARED) & set(conflict)
-    scope = f", on up to {MAX_GPUS:,} GPUs" * unbounded
+    scope = f", on up to {MAX_GPUS:,} GPUs" if unbounded else ""
     has_fabric = any(offer.gpu.node_fabric for offer in solver.question.offers)
     if unbounded and solver.question.arrangements == ("split",) and not has_fabric:
         scope = ": with no fabric, prefill and decode must share one machine"
     if limits.users and solver.question.mixes and "split" in solver.question.arrangements:
-        scope += ", with separate pools each on one GPU type"
+        scope += ", with prefill and decode each on one GPU type"
     return f"no deployment of {title} {listed(wishes)}{scope}."
 
 
 def _with_max_length(solver: Solver) -> str:
-    lengths = [n for own in solver.questions if (n := own.service.workload.max_length)]
+    lengths = [n for q in solver.questions if (n := q.service.workload.max_length)]
     return f" with a request of {max(lengths):,} tokens (--max-length)" if lengths else ""
 
 
 def _memory_reason(solver: Solver, conflict: Names) -> str | None:
-    """None if a replica fits, and it is the spares or the whole instances that do not."""
+    """Why the model does not fit. None if a replica fits, but spares or whole instances do not."""
     question, candidates = solver.question, solver.services[0].phases[0].candidates
     layouts, memory = candidates.layouts, candidates.memory
     limits = without(solver.limits, *set(in_force(solver.limits)) - set(conflict))
@@ -216,7 +216,7 @@ def diagnose_fleet(solver: Solver) -> Plan:
 
 
 def _alone(solver: Solver, hopeless: Sequence[int]) -> Plan:
-    """Of services that have no plan even with nothing shared. Each gets advice of its own."""
+    """Diagnose each service that has no plan even without the shared limits."""
     plans = [_without_shared(solver, service) for service in hopeless[:_MOST_DIAGNOSED]]
     reasons = (f'"{plan.services[0].name}" has none even alone: {plan.reason}' for plan in plans)
     changes: dict[str, object] = {"reason": " ".join(reasons)}

@@ -19,8 +19,8 @@ def price_notes(question: Question, shown: Sequence[Offer]) -> Iterator[str]:
         where = f"in {listed(basis.names, 'or')}" if isinstance(basis, PriceFiles) else "known"
         name = offers[0].gpu.name
         yield f"No price is {where}, so GPUs are counted. Set one with --price {name}=2.50."
-    elif own := [offer for offer in rented if not offer.quote]:
-        yield f"Your prices per GPU-hour: {_price_list(own)}."
+    elif typed := [offer for offer in rented if not offer.quote]:
+        yield f"Your prices per GPU-hour: {_price_list(typed)}."
     if isinstance(basis, PriceFiles):
         yield from _from_files(basis, quoted)
     elif isinstance(basis, CloudPrices):
@@ -64,7 +64,8 @@ def _sizes(offers: Sequence[Offer]) -> Iterator[str]:
             yield f"{offer.gpu.title} is rented in whole instances: {kinds}."
     for sizes, titles in unnamed.items():
         verb = "are" if len(titles) > 1 else "is"
-        yield f"{listed(titles)} {verb} rented in instances of {sizes} GPU{'s' * (sizes != '1')}."
+        unit = "GPU" if sizes == "1" else "GPUs"
+        yield f"{listed(titles)} {verb} rented in instances of {sizes} {unit}."
 
 
 def _is_unnamed(instance: Instance, offer: Offer) -> bool:
@@ -82,12 +83,12 @@ def _from_files(files: PriceFiles, offers: Sequence[Offer]) -> Iterator[str]:
     for offer in offers:
         by_source.setdefault(offer.quote.source if offer.quote else None, []).append(offer)
     kind = "Spot prices" if files.spot else "Prices"
-    for source, own in by_source.items():
+    for source, of_source in by_source.items():
         where = ""
-        if any(instance.region for offer in own for instance in offer.instances):
+        if any(instance.region for offer in of_source for instance in offer.instances):
             regions = files.regions or ["the cheapest region (--region)"]
             where = f", in {listed(regions, 'or')}"
-        yield f"{kind} per GPU-hour from {source}{where}: {_price_list(own)}."
+        yield f"{kind} per GPU-hour from {source}{where}: {_price_list(of_source)}."
     if files.spot and offers:
         yield "Spot instances can be taken away at short notice, and their prices change."
     if files.skipped:
@@ -99,7 +100,7 @@ def _price_list(offers: Iterable[Offer]) -> str:
 
 
 def _instance(instance: Instance) -> str:
-    gpus = f"{instance.gpus} GPU{'s' * (instance.gpus > 1)}"
+    gpus = f"{instance.gpus} GPUs" if instance.gpus > 1 else "1 GPU"
     name = f"{instance.name}, {gpus}" if instance.is_named else gpus
     terms = f", which needs {instance.terms}" if instance.terms else ""
     where = f" in {instance.region}" if instance.region else ""
