@@ -21,6 +21,9 @@ settings.register_profile("quick", **_QUICK, **_COMMON)
 settings.register_profile("thorough", max_examples=1500, **_COMMON)
 settings.load_profile("quick")
 
+# As the program's entry point does, since the collector would walk every import again and again.
+gc.set_threshold(200_000)
+
 pytest.register_assert_rewrite("tests.manual")
 
 # Typer would build every command's flags again for each run of the command line.

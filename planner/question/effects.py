@@ -179,7 +179,8 @@ def unused_notes(
     asked: Asked, options: Mapping[str, object], in_file: Collection[str] = ()
 ) -> Iterator[str]:
     """For those of the `options`, and of the keys `in_file`, that have no effect."""
-    typed = {name for name, value in options.items() if value is not None and value is not False}
+    given = (name for name, value in options.items() if value is not None)
+    typed = {name for name in given if asked.keys.get(name) is not False}
     left = typed | set(in_file)
     for rule in _RULES:
         if (names := [name for name in rule.options.split() if name in left]) and rule.holds(asked):

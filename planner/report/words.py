@@ -156,9 +156,9 @@ def _prefixes(workload: Workload) -> list[str]:
     return [part for part in parts if isinstance(part, str)]
 
 
-def questions(services: Sequence[ServiceSummary]) -> list[str]:
+def questions(services: Sequence[ServiceSummary], *, with_speed: bool = True) -> list[str]:
     if len(services) == 1:
-        return question(services[0])
+        return question(services[0], with_speed=with_speed)
     return [f"A fleet of {len(services):,} services", *_shared(services[0].targets)]
 
 

@@ -98,7 +98,7 @@ def test_an_open_search_takes_nothing_that_needs_a_contract(cloud):
 def test_the_first_screen_gives_the_terms_of_a_named_instance(cli):
     screen = cli("plan qwen3-8b --rate 1 --gpu gb200-4x").stdout.split("next")[0]
     assert "at least 18 instances" in screen
-    assert "nothing under 72 GPUs holds it" in screen
+    assert "the smallest that holds it has 72 GPUs" in screen
 
 
 def test_owned_gpus_that_the_cloud_does_not_sell_are_called_owned():

@@ -127,7 +127,7 @@ def test_text_only_saves_the_tower_only_where_the_launch_does(engine, skips):
 @pytest.mark.parametrize(
     ("model", "options", "cause"),
     [
-        ("qwen3-8b", {"images": 1}, "no vision tower"),
+        ("qwen3-8b", {"images": 1}, "no vision encoder"),
         ("kimi-k2.5", {"images": 1, "text_only": True}, "--text-only"),
         ("kimi-k2.5", {"image_size": "640x480"}, "Give --images"),
         ("kimi-k2.5", {"images": 1, "image_size": "big"}, "1024x768"),

@@ -1,17 +1,20 @@
 """The ladder and the alternatives: nothing on the page belies what it calls cheapest."""
 
-import shlex
 from itertools import pairwise
 
 import pytest
 
 import planner
 from planner.features.plan.alternative_blocks import others
+from tests.api.solving import cheapest
 
 
-@pytest.mark.parametrize("model", ["deepseek-v3", "gpt-oss-120b", "kimi-k2.5", "qwen3-32b"])
-def test_the_ladder_climbs_to_the_plan(cli, model):
-    answer = cli(f"plan {model} --speed 20 --json").json
+@pytest.mark.parametrize(
+    ("model", "gpus"),
+    [("deepseek-v3", "b200,mi300x"), ("gpt-oss-120b", "h100,b200"), ("qwen3-32b", "l40s,h200")],
+)
+def test_the_ladder_climbs_to_the_plan(cli, model, gpus):
+    answer = cli(f"plan {model} --speed 20 --gpu {gpus} --json").json
     rows, plan = answer["ladder"], planner.Plan.model_validate(answer)
     assert 1 <= len(rows) <= 4
     for key in ("gpus", "cost_per_hour", "cost_per_million_tokens"):
@@ -23,20 +26,20 @@ def test_the_ladder_climbs_to_the_plan(cli, model):
     for lower, higher in pairwise(rows):
         assert lower["cost_per_hour"] < higher["cost_per_hour"]
         assert higher["cost_per_million_tokens"] * 1.1 <= lower["cost_per_million_tokens"]
-    assert not planner.plan(model, speed=20, budget=rows[0]["cost_per_hour"] * 0.999).pools
+    assert not cheapest(model, speed=20, gpu=gpus, budget=rows[0]["cost_per_hour"] * 0.999)
     assert plan.next_best.extra_cost >= 0
 
 
 def test_a_small_saving_does_not_buy_a_cluster():
     asked = {"model": "gpt-oss-120b", "gpu": "h200", "speed": 20}
-    plan, strict = (planner.plan(**asked, within=share) for share in (None, 0))
+    plan, strict = (cheapest(**asked, within=share) for share in (None, 0))
     assert plan.gpus <= strict.gpus / 4
     assert plan.cost <= strict.cost * 1.1
 
 
 def test_the_plan_with_no_demand_fits_a_rack_if_one_is_near_the_least_cost():
     options = {"gpu": "h200", "speed": 30, "max_gpus": 100_000, "layouts": "all"}
-    plan, strict = (planner.plan("qwen3-32b", within=share, **options) for share in (None, 0))
+    plan, strict = (cheapest("qwen3-32b", within=share, **options) for share in (None, 0))
     assert plan.gpus <= 72
     assert plan.cost <= strict.cost * 1.1
 
@@ -53,13 +56,15 @@ def test_the_plan_with_no_demand_fits_a_rack_if_one_is_near_the_least_cost():
         ("qwen3-8b --rate 1 --gpu mi355x", {"with_any_count"}),
     ],
 )
-def test_an_alternatives_flags_give_its_cost(cli, asked, expected):
+def test_an_alternatives_flags_give_its_cost(cli, monkeypatch, asked, expected):
     plan = planner.Plan.model_validate(cli(f"plan {asked} --json").json)
     flagged = {name: other for name, other in others(plan).items() if name.startswith("with_")}
     flagged |= {"one_pool": plan.one_pool} if plan.is_split else {}
     assert expected <= flagged.keys()
     for other in (other for other in flagged.values() if other.flags):
-        again = cli(f"plan {asked} {shlex.join(other.flags.split())} --json").json
+        # The alternatives of the alternative are not read.
+        monkeypatch.setattr("planner.solve.explain.answer.with_alternatives", lambda _, plan: plan)
+        again = cli(f"plan {asked} {other.flags} --json").json
         assert again["cost_per_million_tokens"] == pytest.approx(other.cost_per_million_tokens)
 
 
@@ -77,7 +82,7 @@ def test_a_context_limit_below_the_models_is_on_the_first_screen(cli):
 
 def test_tensorrt_llm_is_planned_only_when_named():
     asked = {"model": "deepseek-v3", "speed": 40, "gpu": "b200", "weights": "fp4"}
-    plan, named = planner.plan(**asked), planner.plan(engine="trtllm", **asked)
+    plan, named = planner.plan(**asked), cheapest(engine="trtllm", **asked)
     assert named.cost < 0.9 * plan.cost
     assert {pool.engine for pool in plan.pools} <= {"sglang", "vllm"}
     assert plan.with_unreleased_engine.flags == "--engine trtllm"

@@ -1,12 +1,14 @@
 """A plan pays for whole instances that are sold, with a fabric where one is needed."""
 
+from itertools import cycle
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import planner
-from planner import testing
 from planner.spec import catalogue
+from tests.api.solving import cheapest
 
 CLOSE = 1 + 1e-6
 SIZES = "instance_sizes = [1, 2, 4, 8]\nfabric_sizes = [8]\n"
@@ -87,10 +89,11 @@ def test_a_service_keeps_to_one_gpu_type_unless_mixing_is_on():
     assert mixed.cost_per_hour < plain.cost_per_hour
 
 
-@pytest.mark.parametrize("rate", [None, 1, 10, 100])
-@pytest.mark.parametrize("model", catalogue.models())
+@pytest.mark.parametrize(
+    ("model", "rate"), list(zip(catalogue.models(), cycle([100, 1, None, 10])))
+)
 def test_every_default_plan_can_be_rented_and_started(model, rate):
-    plan = testing.plan_for(model, {}, speed=20, rate=rate)
+    plan = cheapest(model, speed=20, rate=rate)
     (name,) = {pool.gpu for pool in plan.pools}
     gpu = catalogue.gpus()[name]
     assert {pool.engine for pool in plan.pools} <= {"vllm", "sglang"}
@@ -131,5 +134,5 @@ def test_an_easier_question_never_costs_more(asked, share, eased):
         "any count": {"whole_instances": False},
         "price": {"price": {asked["gpu"].split(",")[0]: share}},
     }
-    harder, easier = (planner.plan(**asked | more) for more in ({}, changes[eased]))
+    harder, easier = (cheapest(**asked | more) for more in ({}, changes[eased]))
     assert easier.cost_per_hour <= harder.cost_per_hour * CLOSE

@@ -3,12 +3,14 @@ import pytest
 import planner
 from planner.spec import catalogue
 from planner.spec.deployment import Deployment
+from tests.api.solving import cheapest
 
 SMALL = {"gpu": "h100,l40s", "speed": 50}
 
 
 @pytest.mark.parametrize("name", catalogue.scenarios())
-def test_each_scenario_has_a_plan_that_meets_its_targets(name):
+def test_each_scenario_has_a_plan_that_meets_its_targets(name, monkeypatch):
+    monkeypatch.setattr("planner.solve.explain.answer.with_alternatives", lambda _, plan: plan)
     plan = planner.plan(catalogue.scenarios()[name])
     assert plan.status == "optimal"
     for service in plan.services:
@@ -30,7 +32,7 @@ def test_each_scenario_has_a_plan_that_meets_its_targets(name):
 
 @pytest.mark.parametrize("model", catalogue.models())
 def test_estimate_gives_the_figures_of_each_models_plan(model):
-    plan = planner.plan(model, gpu="b200,mi300x", speed=30, role="both")
+    plan = cheapest(model, gpu="b200,mi300x", speed=30, role="both")
     (pool,) = plan.pools
     settings = pool.model_dump(include=set(Deployment.model_fields) - {"cloud"})
     settings["weights"], settings["kv"] = settings.pop("weight_dtype"), settings.pop("kv_dtype")
@@ -83,14 +85,12 @@ def test_options_override_a_scenario():
 
 
 def test_stock_sends_the_plan_to_another_gpu(edited):
-    def gpu(stock):
+    def gpu(solve, stock):
         terms = f"output = 1000\n[gpu.b200]\nstock = {stock}\n[gpu.h200]"
-        return planner.plan(
-            edited("scenarios/deepseek-chat.toml", "output = 1000", terms), layouts="all"
-        )
+        return solve(edited("scenarios/deepseek-chat.toml", "output = 1000", terms), layouts="all")
 
-    assert sum(pool.gpus for pool in gpu(1000).pools if pool.gpu == "b200") > 8
-    short = gpu(8)
+    assert sum(pool.gpus for pool in gpu(cheapest, 1000).pools if pool.gpu == "b200") > 8
+    short = gpu(planner.plan, 8)
     assert sum(pool.gpus for pool in short.pools if pool.gpu == "b200") <= 8 < short.gpus
     assert short.binds[-1] == "stock"
     assert short.cost_per_hour <= short.tested.cost_per_hour
@@ -145,7 +145,7 @@ def test_the_frontier_has_a_series_for_each_gpu_and_a_point_at_the_target():
     ],
 )
 def test_extreme_values_do_not_overflow_the_solver(options):
-    assert planner.plan("qwen3-8b", gpu="h100,l40s", **options).status == "optimal"
+    assert cheapest("qwen3-8b", gpu="h100,l40s", **options).status == "optimal"
 
 
 def test_a_misspelt_option_is_refused():

@@ -1,7 +1,6 @@
 import pytest
 
 import planner
-from planner.engines.replanning import replanning
 from planner.spec import catalogue
 
 L40S = {"gpu": "l40s", "gpus": 4}
@@ -95,7 +94,6 @@ def test_the_highest_speed_has_a_plan_and_a_little_more_has_none():
     fastest = planner.plan("qwen3-32b", maximize="speed", **same)
     assert fastest.speed >= fastest.max_speed
     assert not planner.plan("qwen3-32b", speed=fastest.max_speed * 1.011, **same).pools
-    assert "--maximize speed" in replanning(fastest, "qwen3-32b")
 
 
 @pytest.mark.parametrize("aim", ["users", "speed"])

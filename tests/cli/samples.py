@@ -113,6 +113,7 @@ SHARED = f"""
     --csv out/a.csv
     --markdown out/a.md
     --export out/a.mps
+    --no-presolve       --export out/a.mps --kv fp8
     --json
 """
 """For the commands that have the flag and no sample of their own."""

@@ -1,6 +1,5 @@
 """Each flag of each command changes the answer's figures, or the answer names it as having none."""
 
-import gc
 import json
 import shlex
 import shutil
@@ -16,8 +15,10 @@ from typer.testing import CliRunner
 import planner
 from planner.cli import app
 from planner.features.accuracy import validate
+from planner.question.options import PLAN
 from planner.question.scenario import question_of
-from planner.solve import solver
+from planner.solve import problem
+from planner.spec import errors
 from tests.cli import samples
 from tests.measure.conftest import PaperBench
 
@@ -27,14 +28,25 @@ FLAGS = {
     for name, command in PROGRAM.commands.items()
 }
 ECHOES = {"services", "service", "targets", "workload", "inputs", "point", "requirements"}
-ECHOES |= {"assumptions", "notes", "remarks", "rests_on", "command", "kv_dtype", "weight_dtype"}
+ECHOES |= {
+    "assumptions",
+    "notes",
+    "remarks",
+    "rests_on",
+    "command",
+    "asked",
+    "warnings",
+    "kv_dtype",
+    "weight_dtype",
+}
 """The keys that say the question again, or are prose."""
 
 
 class Seen(NamedTuple):
     status: int
     text: str
-    written: list[str]
+    written: dict[str, int]
+    """The size of each file."""
     handed_on: set[object]
 
 
@@ -55,7 +67,7 @@ def samples_in(command, text):
         own for p in PROGRAM.commands[command].params if getattr(p, "is_flag", 0) for own in p.opts
     }
     for words in filter(None, map(shlex.split, text.splitlines())):
-        flag = words[0].replace("--no-", "--")
+        flag = words[0] if words[0] in FLAGS[command] else words[0].replace("--no-", "--")
         count = 1 if flag in switches else 2
         yield flag, shlex.join(words[:count]), shlex.join(words[count:])
 
@@ -94,7 +106,8 @@ def run(tmp_path_factory):
         handed_on.clear()
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         text = result.stderr if result.exit_code == 2 else result.stdout
-        return Seen(result.exit_code, text, sorted(map(str, Path("out").iterdir())), {*handed_on})
+        written = {path.as_posix(): path.stat().st_size for path in Path("out").iterdir()}
+        return Seen(result.exit_code, text, written, {*handed_on})
 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("effects"))
@@ -104,17 +117,13 @@ def run(tmp_path_factory):
         patch.setattr("planner.solve.explain.answer.with_alternatives", lambda solver, plan: plan)
         patch.setattr("planner.solve.explain.answer.allowances", lambda question, timing: ())
         patch.setattr("planner.features.plan.frontier.STEPS", 2)
-        patch.setattr(solver, "Clock", watched(solver.Clock))
+        patch.setattr("planner.solve.solver.Clock", watched(problem.Clock))
         patch.setattr("planner.features.whatif.search.Random", watched(Random))
         patch.setattr(
             "planner.features.measure.api.open_bench", watched(lambda device: PaperBench())
         )
         samples.write_files()
-        # As the program's own entry point does.
-        usual = gc.get_threshold()
-        gc.set_threshold(200_000)
         yield run
-        gc.set_threshold(*usual)
 
 
 def without(value, keys):
@@ -131,7 +140,7 @@ def without(value, keys):
 
 def figures(seen, flag):
     answer = json.loads(seen.text) if seen.text.startswith("{") else seen.text
-    return without(answer, ECHOES | {flag[2:].replace("-", "_")}), seen.written
+    return without(answer, ECHOES | {flag[2:].replace("-", "_")}), set(seen.written)
 
 
 def is_named(flag, seen):
@@ -155,20 +164,47 @@ WITHOUT_EFFECT = [
 REFUSED = [("schedule", "--requests"), ("schedule", "--deadline")]
 APART = {*REFUSED, ("fit", "--out"), ("measure", "--overwrite")}
 NEVER_USED = {("schedule", flag) for flag in ("--within", "--region", "--whole-instances")}
+# These commands make their question as `plan` does, where each option that they share is tested.
+LIKE_PLAN = ("frontier", "launch", "whatif", "schedule", "capacity")
+# One option of a service, one of the settings, and those that a command must read itself.
+PASSED_ON = {"--speed", "--confidence", "--calibration", "--kernels"}
+SHARED = {errors.flag(name) for name in PLAN} - PASSED_ON
+
+
+def needs_a_run(command, flag):
+    has_a_sample = flag in {name for name, *_ in samples_in(command, samples.OWN.get(command, ""))}
+    is_repeat = command in LIKE_PLAN and flag in SHARED and not has_a_sample
+    return not is_repeat and (command, flag) not in APART | NEVER_USED
 
 
 @pytest.mark.parametrize(
-    ("command", "flag"),
-    [(c, flag) for c in FLAGS for flag in FLAGS[c] if (c, flag) not in APART | NEVER_USED],
+    ("command", "flag"), [(c, flag) for c in FLAGS for flag in FLAGS[c] if needs_a_run(c, flag)]
 )
 def test_a_flag_changes_the_answer(run, command, flag):
     assert flag in samples_of(command), "Give it a line in tests/cli/samples.py."
     before, after = pair(run, command, *samples_of(command)[flag])
     if flag in ("--time-limit", "--device") or (command, flag) == ("whatif", "--seed"):
         assert after.handed_on - before.handed_on
+    elif flag == "--no-presolve":
+        assert after.written["out/a.mps"] > before.written["out/a.mps"]
     else:
         assert figures(before, flag) != figures(after, flag)
     assert not is_named(flag, after)
+
+
+@pytest.mark.parametrize("command", LIKE_PLAN)
+def test_a_command_makes_its_question_from_every_shared_option(run, command, monkeypatch):
+    def refuse(self, model, options, *_):
+        seen.update(options)
+        raise planner.InputError("seen.")
+
+    seen = {}
+    monkeypatch.setattr("planner.question.scenario.Source.__init__", refuse)
+    for flag in SHARED & set(FLAGS[command]) - {f for c, f in REFUSED if c == command}:
+        seen.clear()
+        words = words_of(command, *reversed(samples_of(command).get(flag, [flag])))
+        CliRunner().invoke(app, words, catch_exceptions=False)
+        assert flag in map(errors.flag, seen)
 
 
 @pytest.mark.parametrize(("command", "flag", "own", "beside"), WITHOUT_EFFECT)

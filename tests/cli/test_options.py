@@ -1,16 +1,16 @@
 """One row is a flag, a keyword, a scenario's key, an input of `whatif` and a line of the manual."""
 
 import json
-import shlex
 
 import pytest
 
 import planner
+from planner.features.whatif.cases import Cases, curves_of
+from planner.features.whatif.inputs import Inputs
 from planner.question.options import PLAN
 from planner.question.scenario import question_of
-from planner.spec.invocation import as_typed
-from planner.spec.plan import Costed
-from planner.testing import plan_for
+from planner.question.spelling import invocation_of
+from tests.api.solving import cheapest
 from tests.api.test_drafts_and_images import EAGLE
 from tests.cli.option_tables import COMMANDS, PAGE, rewritten
 
@@ -114,18 +114,24 @@ def test_the_manual_has_the_rows_of_the_code():
 
 
 @pytest.mark.parametrize("name", [*KEYS, "gpu", "model"])
-def test_a_varied_case_is_the_plan_with_that_option(cli, name):
-    value, base = SAMPLES[name]
-    given = [(key, setting) for key, setting in base.items() if key != "model" and setting]
-    varied = f"{name}{'.h100' * is_by_gpu(name)}={value}"
-    line = shlex.join(["whatif", base["model"], *as_typed(given), "--vary", varied, "--json"])
-    (case,) = planner.WhatIf.model_validate(cli(line).json).cases
+def test_a_varied_case_asks_what_the_option_asks(name):
+    (value, base), asked = SAMPLES[name], with_sample(name)
+    inputs = Inputs(base["model"], {key: base[key] for key in base if key != "model"})
+    values = inputs.case({f"{name}.h100" if is_by_gpu(name) else name: value})
+    model, (question, _) = asked.pop("model"), inputs.question(values)
+    assert question == question_of(model, asked)
+    # Such a case reuses the base's solver, which must then keep nothing of the base's limits.
+    if curves_of(question) == curves_of(inputs.base):
+        case, plan = Cases(inputs)(values), cheapest(model, **asked)
+        assert (case.pools, case.rentals) == ((plan.pools, plan.rentals) if plan else ((), ()))
+
+
+@pytest.mark.parametrize("name", [*KEYS, "gpu"])
+def test_a_stored_option_asks_the_same_from_the_command_line(name):
     asked = with_sample(name)
-    # A grid sizes a log for its busiest minute, where `plan` replays it.
-    plan = plan_for(asked.pop("model"), {}, **asked) if "trace" in asked else planner.plan(**asked)
-    assert {key: getattr(case, key) for key in Costed.model_fields} == {
-        key: getattr(plan, key) for key in Costed.model_fields
-    }
+    model = asked.pop("model")
+    stored = invocation_of(model, asked)
+    assert question_of(stored.model, dict(stored.options)) == question_of(model, asked)
 
 
 @pytest.mark.parametrize("name", KEYS)

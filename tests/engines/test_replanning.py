@@ -1,36 +1,44 @@
 """The commands that a launch prints, to plan again or to calibrate."""
 
-import shlex
+import json
+from pathlib import Path
 
 import pytest
 
 import planner
 from planner.engines.replanning import replanning
+from planner.question.spelling import invocation_of
 from tests.launch.reading import options
-
-QUESTION = "plan qwen3-8b --speed 30 --rate 12"
+from tests.released.releases import RELEASES
 
 
 @pytest.mark.parametrize(
-    ("asked", "kept"),
+    "options",
     [
-        ("--cloud aws --gpu h100", "--cloud aws --gpu h100"),
-        ("--gpu p5.48xlarge", "--cloud aws --gpu p5.48xlarge"),
-        ("--gpu a3-ultragpu-8g", "--cloud gcp --gpu a3-ultragpu-8g"),
-        ("--cloud lambda --gpu h100 --price h100=2", "--cloud lambda --gpu h100 --price h100=2"),
-        ("--gpu h100 --engine trtllm", "--gpu h100 --engine trtllm"),
-        ("--gpu h100 --no-whole-instances", "--gpu h100 --no-whole-instances"),
+        {"gpu": "p5.48xlarge", "rate": "2M/day", "engine": ["vllm"], "kv": ("bf16", "fp8")},
+        {"gpu": ["h100"], "rate": 40, "owned": {"h100": 2}, "whole_instances": False},
+        {"gpu": "h100", "maximize": "rate", "max_gpus": 2, "input": {"p50": 800, "p99": "7k"}},
+        {"gpu": "h100", "rate": 1, "ttft": 500.0, "turns": 3, "offload": 2**38},
     ],
 )
-def test_planning_again_rents_the_same(cli, tmp_path, asked, kept):
-    first = cli(f"{QUESTION} {asked} --json")
-    (tmp_path / "plan.json").write_text(first.stdout)
+def test_the_command_to_plan_again_gives_the_same_plan(cli, tmp_path, options):
+    saved = planner.plan("qwen3-8b", speed=30, tp=1, **options).model_dump_json()
+    (tmp_path / "plan.json").write_text(saved)
     said = replanning(planner.load_plan(tmp_path / "plan.json"), "qwen3-8b")
     command = said.partition("Plan it again: planner ")[2]
-    traffic = {"--speed", "--rate", "--input", "--output"}
-    given = {k: v for k, v in options(shlex.split(command)).items() if k not in traffic}
-    assert given == options(kept.split())
-    assert cli(f"{command} --json").json["rentals"] == first.json["rentals"]
+    assert cli(f"{command} --json").json == json.loads(saved)
+
+
+def test_a_plan_without_its_options_guesses_no_command():
+    plan = planner.load_plan(RELEASES[-1] / "plans" / "simple-vllm.json")
+    assert replanning(plan, "chat") == 'Plan it again with the options that you gave for "chat".'
+
+
+def test_stored_options_hold_no_login_and_stay_one_word_each():
+    address = "https://me:hunter2@huggingface.co/team/model?token=hf_secret"
+    stored = invocation_of(address, {"draft": address, "trace": Path("a b; rm.csv")})
+    bare = "https://huggingface.co/team/model"
+    assert stored.arguments == [bare, "--trace", "a b; rm.csv", "--draft", bare]
 
 
 @pytest.mark.parametrize(

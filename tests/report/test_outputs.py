@@ -19,7 +19,7 @@ def test_at_a_confidence_the_files_give_and_name_the_edge(cli, tmp_path):
     with (tmp_path / "rows.csv").open(encoding="utf-8-sig") as file:
         (chosen,) = (row for row in csv.DictReader(file) if float(row["chosen"]))
     assert float(chosen["ttft_ms"]) < float(chosen["assured_ttft_ms"]) <= 2000
-    assert "each first token, with 90% confidence" in (tmp_path / "page.md").read_text(
+    assert "each TTFT, with 90% confidence" in (tmp_path / "page.md").read_text(
         encoding="utf-8"
     )
 

@@ -30,7 +30,7 @@ def test_a_page_gives_the_decision_then_the_reasons_then_the_doubts(cli, tmp_pat
     title = plan["pools"][0]["gpu_title"]
     order = [
         rf"Cheapest: {plan['gpus']} × {title}, \${plan['cost_per_hour']:.2f}",
-        *('class="chart"', "at each speed", "binds", "GiB per GPU", "ms a token"),
+        *('class="chart"', "at each speed", "Inside", "GiB per GPU", "ms TPOT"),
         *(r"prices per GPU-hour, 20\d\d-", "Not modelled", "planner plan qwen3-8b"),
     ]
     assert re.search(".*".join(order), body(tmp_path / "p.html"), re.DOTALL)
@@ -86,7 +86,7 @@ def test_hostile_names_stay_text(cli, tmp_path, command, hostile, hostile_name, 
         ("plan deepseek-v3 --gpu h200 --max-gpus 2", 1, "--max-gpus 8", False),
         ("frontier deepseek-v3 --gpu h200 --max-gpus 2", 1, "--max-gpus 8", False),
         (f"plan {SMALL} --speed 5000", 1, "No plan: ", True),
-        ("frontier rag-prefill --gpu h200 --axis ttft", 0, "each first token", True),
+        ("frontier rag-prefill --gpu h200 --axis ttft", 0, "each TTFT", True),
         (f"frontier {SMALL}", 0, "Fastest, at ", True),
         ("plan qwen3-8b --gpu h20 --rate 50 --confidence 0.9", 0, "GPU-hours per million", True),
     ],

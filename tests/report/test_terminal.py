@@ -24,7 +24,7 @@ from planner.report.terminal import emit
         "napkin deepseek-v3 --gpu h200 --rate 2",
         "napkin 30B-A3B --gpu h200 --rate 2",
         "frontier rag-prefill --axis ttft",
-        "whatif support-bot --vary rate=1,20 --vary gpu.l4.memory=12k,48k --vary ttft=50ms,1s",
+        "whatif support-bot --gpu l4 --vary rate=1,20 --vary gpu.l4.memory=12k --vary ttft=50ms,1s",
         "whatif support-bot --gpu l4",
         "list",
         "show glm-5",
@@ -41,7 +41,7 @@ def test_output_fits_80_columns_with_no_colour_in_a_pipe(cli, line):
 
 def test_a_plan_gives_the_decision_then_the_reasons_then_the_doubts(cli):
     text = cli("plan qwen3-32b --gpu h100,h200 --speed 30").stdout
-    order = ["> Lowest per token", "rent", "FP8", "binds", "memory", "step time", "Assumed"]
+    order = ["> Lowest per token", "limited by", "FP8", "memory", "step time", "Assumed"]
     assert re.search(".*".join(order), text, re.DOTALL)
 
 

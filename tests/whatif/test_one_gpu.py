@@ -3,6 +3,7 @@
 import pytest
 
 import planner
+from tests.api.solving import cheapest
 
 GPUS = ["l4", "l40s", "a100", "h100"]
 
@@ -13,8 +14,8 @@ GPUS = ["l4", "l40s", "a100", "h100"]
 )
 def test_it_has_the_least_worst_case_among_plans_on_each_type(name, values, base):
     def bills(gpu):
-        plans = (planner.plan("qwen3-8b", gpu=gpu, **base, **{name: value}) for value in values)
-        return {value: p.cost_per_hour for value, p in zip(values, plans, strict=True) if p.pools}
+        plans = (cheapest("qwen3-8b", gpu=gpu, **base, **{name: value}) for value in values)
+        return {value: p.cost_per_hour for value, p in zip(values, plans, strict=True) if p}
 
     best, each = bills(GPUS), {gpu: bills(gpu) for gpu in GPUS}
     worst = {

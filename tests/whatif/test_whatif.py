@@ -5,6 +5,7 @@ from hypothesis import given, settings
 
 import planner
 from planner.testing import cases, plan_for
+from tests.api.solving import cheapest
 
 BASE = {"gpu": "h100,l40s", "speed": 30, "rate": 20}
 H100 = "qwen3-8b --gpu h100 --speed 30 --rate 20"
@@ -17,7 +18,7 @@ def test_each_case_of_a_grid_is_the_plan_of_its_own_question():
     for case in answer.cases:
         values = dict(case.values)
         price = {"h100": values.pop("price.h100")}
-        plan = planner.plan("qwen3-8b", price=price, **BASE | values)
+        plan = cheapest("qwen3-8b", price=price, **BASE | values)
         assert (case.pools, case.cost_per_hour) == (plan.pools, plan.cost_per_hour)
         assert case.extra_cost == pytest.approx(plan.cost_per_hour / answer.base.cost_per_hour - 1)
         assert ("GPU" in case.changes) == (plan.pools[0].gpu != answer.base.pools[0].gpu)
@@ -33,7 +34,7 @@ def test_a_break_even_price_is_where_the_two_bills_are_equal():
 def test_a_hardware_figure_varies_as_it_would_in_the_gpus_file(edited):
     faster = edited("hardware/h800.toml", "nic_gb_s = 50", "nic_gb_s = 100", name="h800.toml")
     (case,) = planner.whatif("h800-decode", vary=["gpu.h800.nic=100"]).cases
-    assert case.cost_per_million_tokens == planner.plan("h800-decode", gpu=faster).cost
+    assert case.cost_per_million_tokens == cheapest("h800-decode", gpu=faster).cost
     assert case.extra_cost < 0
 
 
@@ -127,7 +128,7 @@ def test_each_point_of_a_first_token_frontier_is_the_plan_at_its_ttft(demand):
     assert times == sorted(times, reverse=True)
     assert [p.cost for p in points] == sorted(p.cost for p in points)
     middle = len(points) // 2
-    plan = planner.plan("qwen3-32b", gpu="h100,h200", ttft=times[middle] / 1000, **demand)
+    plan = cheapest("qwen3-32b", gpu="h100,h200", ttft=times[middle] / 1000, **demand)
     assert plan.cost == pytest.approx(points[middle].cost)
 
 
@@ -135,8 +136,8 @@ def test_a_kept_plan_brings_its_own_targets_and_refuses_what_it_is_not():
     plan = planner.plan("qwen3-8b", **BASE)
     (case,) = planner.whatif("qwen3-8b", keep=plan, vary={"input": "30k"}).cases
     assert "demand" in case.broken
-    dearer = planner.whatif("qwen3-8b", keep=plan, price={plan.pools[0].gpu: 100})
-    assert (dearer.passes, dearer.base.cost_per_hour) == (True, 100 * plan.gpus)
+    costlier = planner.whatif("qwen3-8b", keep=plan, price={plan.pools[0].gpu: 100})
+    assert (costlier.passes, costlier.base.cost_per_hour) == (True, 100 * plan.gpus)
     with pytest.raises(planner.InputError, match="the kept deployment is on"):
         planner.whatif("qwen3-8b", keep=plan, gpu="l4")
     for edit in ({"replicas": 0}, {"tp": 3}):
@@ -172,7 +173,7 @@ def test_names_have_no_break_evens_and_cases_in_turn_share_nothing_that_differs(
     assert answer.break_evens == ()
     assert answer.cases[-1].values == {"model": "qwen3-32b", "kv": "bf16,fp8", "tp": 2.0}
     for case in answer.cases:
-        assert case.pools == planner.plan(**BASE | case.values).pools
+        assert case.pools == cheapest(**BASE | case.values).pools
 
 
 def test_a_scenarios_model_is_replaced_and_its_other_keys_stay(edited):
@@ -212,7 +213,7 @@ def test_a_length_with_a_spread_is_ranked_like_for_like():
         s for s in planner.whatif("qwen3-8b", **question).sensitivities if s.input == "output"
     )
     less, same = (
-        planner.plan("qwen3-8b", **question | {"output": round(output.value * x)}) for x in (0.9, 1)
+        cheapest("qwen3-8b", within=0, **question | {"output": round(output.value * x)}) for x in (0.9, 1)
     )
     assert output.lower == pytest.approx(less.cost / same.cost - 1)
 
