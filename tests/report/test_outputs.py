@@ -19,9 +19,7 @@ def test_at_a_confidence_the_files_give_and_name_the_edge(cli, tmp_path):
     with (tmp_path / "rows.csv").open(encoding="utf-8-sig") as file:
         (chosen,) = (row for row in csv.DictReader(file) if float(row["chosen"]))
     assert float(chosen["ttft_ms"]) < float(chosen["assured_ttft_ms"]) <= 2000
-    assert "each TTFT, with 90% confidence" in (tmp_path / "page.md").read_text(
-        encoding="utf-8"
-    )
+    assert "each TTFT, with 90% confidence" in (tmp_path / "page.md").read_text(encoding="utf-8")
 
 
 def test_a_frontier_does_not_claim_that_nothing_binds_its_cheapest_point(cli, tmp_path):

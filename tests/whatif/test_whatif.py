@@ -213,7 +213,8 @@ def test_a_length_with_a_spread_is_ranked_like_for_like():
         s for s in planner.whatif("qwen3-8b", **question).sensitivities if s.input == "output"
     )
     less, same = (
-        cheapest("qwen3-8b", within=0, **question | {"output": round(output.value * x)}) for x in (0.9, 1)
+        cheapest("qwen3-8b", within=0, **question | {"output": round(output.value * x)})
+        for x in (0.9, 1)
     )
     assert output.lower == pytest.approx(less.cost / same.cost - 1)
 
