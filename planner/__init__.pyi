@@ -40,7 +40,7 @@ from .spec.gpu import Gpu as Gpu
 from .spec.launch import Launch as Launch
 from .spec.plan import Frontier as Frontier
 from .spec.plan import Plan as Plan
-from .spec.plan import Pool as Pool
-from .spec.plan import Replay as Replay
+from .spec.pool import Pool as Pool
+from .spec.replay import Replay as Replay
 
 __version__: str

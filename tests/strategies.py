@@ -6,8 +6,8 @@ from planner.spec import layers
 from planner.spec.choices import OVERLAPS
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
-from planner.spec.plan import ServiceSummary, Targets
 from planner.spec.question import Instance, Offer, Question
+from planner.spec.service import ServiceSummary, Targets
 from planner.spec.workload import workload_of
 
 pick = st.sampled_from

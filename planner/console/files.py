@@ -18,7 +18,8 @@ from planner.spec.invocation import as_typed
 
 if TYPE_CHECKING:
     from planner.features.plan.saving import Format
-    from planner.spec.plan import Frontier, Plan, Replay
+    from planner.spec.plan import Frontier, Plan
+    from planner.spec.replay import Replay
 
 FILES = {
     "html": Option("FILE", "Write a page with charts that works offline.", OUTPUT),

@@ -12,8 +12,6 @@ import typer
 from planner.spec.errors import InputError, flag
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from planner.report.blocks import Report
     from planner.spec.base import Spec
 
@@ -40,7 +38,7 @@ def explaining_errors() -> Iterator[None]:
 
 def present(
     answer: Answer,
-    draw: Callable[[Answer], Report | RenderableType],
+    draw: Callable[[Answer], Report],
     as_json: bool,
     *,
     good: bool = True,

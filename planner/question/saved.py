@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from planner.engines.soundness import checked_layouts
-from planner.question.migration import migrated
 from planner.spec.base import key_name
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
 from planner.spec.files import from_file, read_json, user_path
-from planner.spec.plan import Inputs, Plan, Pool
+from planner.spec.plan import Inputs, Plan
+from planner.spec.pool import Pool
 from planner.spec.units import MIB
 
 MAX_PLAN_BYTES = 16 * MIB
@@ -22,7 +22,7 @@ def load_plan(file: Reference) -> Plan:
     content = read_json(path, limit=MAX_PLAN_BYTES)
     if not isinstance(content, dict) or "pools" not in map(key_name, content):
         raise InputError('is no plan. Save one with "planner plan --json".', place=str(path))
-    return from_file(Plan, migrated(content), path)
+    return from_file(Plan, content, path)
 
 
 @contextmanager

@@ -104,13 +104,6 @@ def question_of(
     return Source(source, options).question(terms or {}, sought)
 
 
-def questions_of(
-    source: Reference, options: PlanOptions, sought: Sought = None
-) -> tuple[Question, ...]:
-    """One for each service."""
-    return Source(source, options).questions({}, sought)
-
-
 class Source:
     """A model or a scenario file, and options. It reads models and price files only once.
 

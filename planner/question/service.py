@@ -14,7 +14,7 @@ from planner.solve.space import DRAFT_TOKENS
 from planner.spec.choices import OVERLAPS, Dtype, Role
 from planner.spec.errors import InputError, listed
 from planner.spec.model import Model
-from planner.spec.plan import ServiceSummary, Targets
+from planner.spec.service import ServiceSummary, Targets
 from planner.spec.support import released_engines
 from planner.spec.units import MILLISECOND
 from planner.spec.workload import Conversation, Workload, with_max_length

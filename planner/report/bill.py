@@ -4,7 +4,7 @@ from planner.report import words
 from planner.report.words import dollars, figure
 from planner.spec.api_cost import ApiCost
 from planner.spec.deployment import Range
-from planner.spec.plan import Costed
+from planner.spec.pool import Costed
 from planner.spec.scenario import MIN_RATE
 from planner.spec.units import DAY
 

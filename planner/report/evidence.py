@@ -11,7 +11,8 @@ from planner.report.words import percent, plural
 from planner.spec.choices import EVIDENCE, Evidence
 from planner.spec.deployment import Replica
 from planner.spec.errors import listed
-from planner.spec.plan import Plan, Pool
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool
 
 _WHERE = {
     "measured": "of this model on this GPU generation and engine",

@@ -8,7 +8,8 @@ from planner.spec import catalogue
 from planner.spec.choices import FABRIC_TITLES
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
-from planner.spec.plan import Costed, Plan, Rental
+from planner.spec.plan import Plan
+from planner.spec.pool import Costed, Rental
 
 _SHORT_NAME = 18
 

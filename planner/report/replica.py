@@ -8,7 +8,8 @@ from planner.report.blocks import Breakdown, Phrases, Table, Value
 from planner.report.words import duration, figure, percent
 from planner.spec.deployment import Replica
 from planner.spec.errors import listed
-from planner.spec.plan import Costed, Pool, Targets
+from planner.spec.pool import Costed, Pool
+from planner.spec.service import Targets
 
 # The keys of `time_ms` that a report calls by another name.
 _PART_NAMES = {"handover": "KV transfer", "prompts": "prefill", "drafts": "speculation"}

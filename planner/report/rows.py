@@ -6,7 +6,8 @@ from typing import Any, get_args, get_origin
 from planner.spec.answer import Answer, Row
 from planner.spec.base import Spec
 from planner.spec.errors import InputError, unknown
-from planner.spec.plan import Costed, Plan
+from planner.spec.plan import Plan
+from planner.spec.pool import Costed
 from planner.spec.replay import Timeline
 
 # Prose, and what only a shell can read.

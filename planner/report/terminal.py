@@ -1,6 +1,6 @@
 """Blocks as text that reads well at 80 columns, without colour, in a pipe and in any encoding."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -15,8 +15,7 @@ from planner.report import blocks
 from planner.report.chart import COLOURS, ColumnChart, LineChart
 from planner.report.words import figure, percent, printable
 
-WIDEST = 100
-BLANK = Text()
+_WIDEST = 100
 
 _BAR_CELLS = 20
 _STYLES = {
@@ -29,7 +28,7 @@ _STYLES = {
 }
 
 
-def emit(report: blocks.Report | RenderableType, *, stderr: bool = False) -> None:
+def emit(report: blocks.Report, *, stderr: bool = False) -> None:
     Console(stderr=stderr).print(Printed(report), crop=False)
 
 
@@ -37,14 +36,14 @@ def emit(report: blocks.Report | RenderableType, *, stderr: bool = False) -> Non
 class Printed:
     """A report with no trailing spaces. Users' text is never read as markup or as escapes."""
 
-    report: blocks.Report | RenderableType
+    report: blocks.Report
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        report = self.report
-        drawn = page(*map(_block, _shown(report))) if isinstance(report, list) else report
+        spaced = [part for block in _shown(self.report) for part in (Text(), _block(block))]
+        drawn = Group(*spaced[1:])
         # The console may be the caller's, which reads "[bold]" and ":smile:" in any string.
         literal = Console(markup=False, highlight=False, emoji=False)
-        width = min(options.max_width, WIDEST)
+        width = min(options.max_width, _WIDEST)
         options = options.update(width=width, height=None, markup=False, highlight=False)
         for line in literal.render_lines(drawn, options, pad=False):
             while line and not line[-1].text.strip():
@@ -68,11 +67,11 @@ def _block(block: blocks.Block) -> RenderableType:
         case blocks.Note(text, tone):
             return Styled(_value(text or ""), _STYLES[tone])
         case blocks.Code(text):
-            return indented(Text(text))
+            return _indented(Text(text))
         case blocks.Bullets(title, lines, tone):
-            return Styled(bullets(title, lines) or "", _STYLES[tone])
+            return Styled(_bullets(title, lines), _STYLES[tone])
         case blocks.Facts():
-            return facts((label, _value(value)) for label, value in block.stated)
+            return _facts(block)
         case blocks.Table():
             return _table(block)
         case blocks.Section(title, inner):
@@ -80,7 +79,7 @@ def _block(block: blocks.Block) -> RenderableType:
             return Group(*heading, *(_in_section(part) for part in _shown(inner)))
         case blocks.Chart():
             chart = LineChart(block)
-            return Group(chart, indented(Phrases(chart.legend(), ending="  ")))
+            return Group(chart, _indented(Phrases(chart.legend(), ending="  ")))
         case blocks.TimeSeries():
             return ColumnChart(block)
         case blocks.Detail():
@@ -89,7 +88,7 @@ def _block(block: blocks.Block) -> RenderableType:
 
 
 def _in_section(block: blocks.Block) -> RenderableType:
-    return indented(_block(block)) if isinstance(block, blocks.Note) else _block(block)
+    return _indented(_block(block)) if isinstance(block, blocks.Note) else _block(block)
 
 
 def _table(block: blocks.Table) -> RenderableType:
@@ -98,8 +97,13 @@ def _table(block: blocks.Table) -> RenderableType:
         [("> ", first) if first and number in block.chosen else first, *rest]
         for number, (first, *rest) in enumerate(block.rows)
     ]
-    names = [block.columns[index] for index in kept]
-    return table(names, ([_text(row[index]) for index in kept] for row in rows))
+    grid = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
+    for name in (block.columns[index] for index in kept):
+        right = name.startswith(">")
+        grid.add_column(name.lstrip(">"), justify="right" if right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(_text(row[index]) for index in kept))
+    return _indented(grid)
 
 
 def _value(value: blocks.Value) -> RenderableType:
@@ -112,7 +116,7 @@ def _value(value: blocks.Value) -> RenderableType:
             return Phrases([f"{name} {percent(share)}" for name, share in value.shares.items()])
         case blocks.Breakdown(parts):
             amounts = ", ".join(f"{name} {figure(amount)}" for name, amount in parts.items())
-            return Text.assemble(bar(sum(value.shares.values())), f"  {value.caption}\n{amounts}")
+            return Text.assemble(_bar(sum(value.shares.values())), f"  {value.caption}\n{amounts}")
     return _text(value)
 
 
@@ -123,7 +127,7 @@ def _text(text: blocks.Text) -> Text:
         case blocks.Span(words, tone):
             return Text(words, COLOURS[tone] if isinstance(tone, int) else _STYLES[tone])
         case blocks.Bar(share):
-            return bar(share)
+            return _bar(share)
         case blocks.Detail():
             return Text()
     return Text.assemble(*map(_text, text))
@@ -147,50 +151,29 @@ class Phrases:
         yield line
 
 
-def page(*drawn: RenderableType | None) -> Group:
-    """Blocks with a blank line between them."""
-    spaced = [part for block in drawn if block is not None for part in (BLANK, block)]
-    return Group(*spaced[1:])
-
-
-def indented(block: RenderableType) -> Padding:
+def _indented(block: RenderableType) -> Padding:
     return Padding(block, (0, 0, 0, 2), expand=False)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Padding:
-    """A column whose name starts with ">" is aligned to the right."""
-    grid = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
-    for column in columns:
-        right = column.startswith(">")
-        grid.add_column(column.lstrip(">"), justify="right" if right else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*row)
-    return indented(grid)
-
-
-def facts(rows: Iterable[tuple[str, RenderableType | None]]) -> Padding:
-    """Labels with their values; a value of None leaves its row out."""
+def _facts(block: blocks.Facts) -> Padding:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
-    for label, value in rows:
-        if value is not None:
-            grid.add_row(label, value)
-    return indented(grid)
+    for label, value in block.stated:
+        grid.add_row(label, _value(value))
+    return _indented(grid)
 
 
-def bullets(title: str, lines: Sequence[str]) -> Group | None:
-    if not lines:
-        return None
+def _bullets(title: str, lines: Sequence[str]) -> Group:
     grid = Table.grid(padding=(0, 1))
     grid.add_column()
     grid.add_column(overflow="fold")
     for line in lines:
         grid.add_row("-", line)
-    return Group(Text(title, "bold"), indented(grid))
+    return Group(Text(title, "bold"), _indented(grid))
 
 
-def bar(share: float) -> Text:
+def _bar(share: float) -> Text:
     full = min(round(share * _BAR_CELLS), _BAR_CELLS)
     style = "red" if share > 1 else "cyan"
     return Text.assemble(("█" * full, style), ("░" * (_BAR_CELLS - full), "dim"))

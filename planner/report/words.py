@@ -4,9 +4,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from planner.spec import wording
-from planner.spec.choices import Constraint
-from planner.spec.plan import Costed, Pool, ServiceSummary, Targets
+from planner.spec.pool import Costed, Pool
+from planner.spec.service import ServiceSummary, Targets
 from planner.spec.units import DAY, GIB, HOUR, time_text
 from planner.spec.workload import Workload
 
@@ -77,10 +76,6 @@ def plural(count: int, noun: str) -> str:
 def sentence(text: str) -> str:
     """Capitalise the first letter, and leave the rest as it is."""
     return text[:1].upper() + text[1:]
-
-
-def constraint(name: Constraint) -> str:
-    return wording.name_of(name)
 
 
 def layout(pool: Pool) -> str:

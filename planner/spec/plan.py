@@ -1,9 +1,7 @@
-"""What the solver answers: a plan or the reason that there is none, and a frontier of plans."""
+"""A plan with its alternatives or the reason that there is none, and a frontier of plans."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, computed_field, model_validator
 
@@ -11,209 +9,29 @@ from planner.spec.answer import Answer
 from planner.spec.api_cost import ApiCost
 from planner.spec.base import FormatVersion, FrozenDict, Map, Spec
 from planner.spec.calibration import Calibration
-from planner.spec.choices import Constraint, Fabric, Space
-from planner.spec.deployment import Range, Replica
+from planner.spec.choices import Constraint, Space
 from planner.spec.gpu import Gpu
 from planner.spec.invocation import Invocation
+from planner.spec.migration import migrated
 from planner.spec.model import Model
 from planner.spec.notes import NoteText, Notice, is_warning
-from planner.spec.replay import Latencies, Timeline
-from planner.spec.scenario import MAX_REQUESTS, MAX_SERVICES, MAX_SPARES, MAX_USERS
-from planner.spec.traffic import Traffic
-from planner.spec.units import MAX_GPUS, Count, Figure, Gpus, Positive, Signed, loaded
-from planner.spec.workload import Conversation, Workload
-
-MAX_POOLS = 10_000
-# An empty record has an error for each key, so a list stops at its first.
-_BOUNDED = Field(max_length=MAX_POOLS, fail_fast=True)
+from planner.spec.pool import BOUNDED
+from planner.spec.pool import Assured as Assured
+from planner.spec.pool import Costed as Costed
+from planner.spec.pool import Pool as Pool
+from planner.spec.pool import Rental as Rental
+from planner.spec.pool import capacity as capacity
+from planner.spec.pool import rate_of_users as rate_of_users
+from planner.spec.replay import Latencies
+from planner.spec.scenario import MAX_SERVICES
+from planner.spec.service import ServiceSummary as ServiceSummary
+from planner.spec.units import Count, Figure, Signed
 
 Axis = Literal["speed", "ttft"]
 SLOW_FIRST_TOKEN_MS = 5000.0
 MIXED = "several types"
 """The series of a frontier's points that are on more than one GPU type."""
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
-
-
-class Targets(Spec):
-    """The SLOs, demand and limits that a plan was held to. None is no limit."""
-
-    speed: Positive | None = None
-    ttft_ms: Positive | None = None
-    rate: Positive | None = None
-    users: Annotated[int, loaded(1, MAX_USERS)] | None = None
-    requests: Annotated[int, loaded(1, MAX_REQUESTS)] | None = None
-    deadline: Positive | None = None
-    """These two are of a batch job. The deadline is in seconds."""
-    max_gpus: Gpus | None = None
-    budget: Positive | None = None
-    power_kw: Positive | None = None
-    spares: Annotated[int, loaded(0, MAX_SPARES)] = 0
-    percentile: Annotated[float, loaded(1, 100)] | None = None
-    """The percentile of requests at which the SLOs hold in a replay."""
-    confidence: Annotated[float, loaded(0.5, 0.99)] | None = None
-    link_load: Annotated[float, loaded(0.001, 1)]
-    headroom: Annotated[float, loaded(0.01, 0.99)]
-
-
-class ServiceSummary(Spec):
-    """One service of the question, with every default filled in."""
-
-    name: str
-    model: str
-    model_title: str
-    workload: Workload
-    targets: Targets
-    traffic: Traffic | None = None
-    """None where every request has the workload's lengths."""
-    startup_s: Figure | None = None
-    """Of a batch job, the time that is paid for before its first request."""
-    job_conversation: Conversation | None = None
-    """Of a batch job, the turns that must follow one another, whatever the hit rate."""
-
-    @property
-    def peak(self) -> float:
-        return self.traffic.peak if self.traffic else 1.0
-
-    @property
-    def mean_rate(self) -> float | None:
-        """The traffic that is served, where `targets.rate` is what the plan is sized for."""
-        return self.targets.rate and self.targets.rate / self.peak
-
-
-class Assured(Spec):
-    """A pool's figures as bounds at the requested confidence; with none, the predictions."""
-
-    tpot_ms: Figure | None
-    ttft_ms: Figure | None
-    requests_per_s_per_replica: Positive
-
-
-class Pool(Replica):
-    """Identical replicas. `ttft_ms` includes `waiting_ms`, the queue at the planned rate.
-
-    If disaggregated, the prefill pool has the whole `ttft_ms`, with KV transfer (`handover_ms`).
-    """
-
-    service: str
-    replicas: Annotated[int, loaded(0, MAX_GPUS)]
-    spare_replicas: Count = 0
-    """How many of the replicas are spare: the SLOs hold with them down."""
-    share: Annotated[float, loaded(1e-12, 1)] = 1.0
-    """Of its service's requests. It is below 1 where other GPU types serve the same phase."""
-    gpus: Count
-    price: Annotated[float, loaded(0, 1e9)] | None
-    """Dollars per GPU-hour: the mean of what the plan pays for this type."""
-    cost_per_hour: Figure | None = None
-    batch_limit: Annotated[int, loaded(1, 1_000_000)] | None = None
-    """The cap that is launched: the largest batch that keeps the SLOs and fits."""
-    waiting_ms: Figure
-    handover_ms: Figure = 0.0
-    needs_fabric: bool = False
-    """Whether its replicas span machines, or its service's KV cache crosses between them."""
-    assured: Assured
-    untested: tuple[str, ...] = ()
-    """What it has that no run, recipe or published deployment shows."""
-
-    @property
-    def at_limit(self) -> Self:
-        """The pool with `batch_limit` as its batch, as it is launched. Its figures are
-        unchanged."""
-        return self.model_copy(update={"batch": max(self.batch, self.batch_limit or 0)})
-
-
-def capacity(pools: Sequence[Pool], *, assured: bool = False) -> float:
-    """Requests a second of one service's pools at full load. The slower phase sets the pace."""
-    by_role: dict[str, float] = defaultdict(float)
-    for pool in pools:
-        by_role[pool.role] += (
-            pool.replicas * (pool.assured if assured else pool).requests_per_s_per_replica
-        )
-    return min(by_role.values())
-
-
-def rate_of_users(users: int, pools: Sequence[Pool], pause: float = 0.0) -> float:
-    """Requests a second, if each user sends the next `pause` seconds after leaving a slot."""
-    replying = (pool for pool in pools if pool.role != "prefill")
-    cycles = ((p.share, p.dp * p.batch / p.requests_per_s_per_replica) for p in replying)
-    return users * sum(share / (cycle + pause) for share, cycle in cycles)
-
-
-class Rental(Spec):
-    """A line of the bill: `count` units of `gpus` GPUs each."""
-
-    gpu: str
-    kind: str
-    """The name of an instance; or "owned" or "rented", for GPUs that come in any count."""
-    gpus: Gpus
-    count: Annotated[int, loaded(0, MAX_GPUS)]
-    usd_per_hour: Annotated[float, loaded(0, 1e9)]
-    """For each unit."""
-    cloud: str | None = None
-    fabric: Fabric | None = None
-    """What can join its machines, whether or not the plan needs that."""
-    is_named: bool = False
-    """Whether `kind` is a cloud's name for the instance."""
-    terms: str | None = None
-    """What it takes to rent it, where that is more than an account."""
-
-    @property
-    def gpu_key(self) -> tuple[str, str | None]:
-        return self.gpu, self.cloud
-
-    @property
-    def is_instance(self) -> bool:
-        return self.kind not in ("owned", "rented")
-
-
-class Costed(Spec):
-    """Pools with their bill. Costs are None for a GPU that has no price."""
-
-    gpus: Count | None = None
-    cost_per_hour: Figure | None = None
-    cost_per_million_tokens: Figure | None = None
-    cost_per_month: Figure | None = None
-    cost_per_thousand_requests: Figure | None = None
-    cost_per_million_input_tokens: Figure | None = None
-    cost_per_million_output_tokens: Figure | None = None
-    """These two share the bill by the GPU time of each phase. `cost_per_million_tokens` has all."""
-    gpu_hours_per_million_tokens: Figure | None = None
-    total_cost: Figure | None = None
-    hours: Figure | None = None
-    """These two are of a batch job, with its start-up."""
-    speed: Figure | None = None
-    ttft_ms: Figure | None = None
-    """The worst of the pools' speeds and TTFTs, at the confidence if one was asked for."""
-    tokens_per_s_per_gpu: Figure | None = None
-    """At full load, over all the pools' GPUs."""
-    power_kw: Figure | None = None
-    """The rated power of the GPUs alone."""
-    ranges: Map[str, Range] = Field(default_factory=FrozenDict)
-    """For the throughput, and each cost that depends on it."""
-    pools: Annotated[tuple[Pool, ...], _BOUNDED] = ()
-    rentals: Annotated[tuple[Rental, ...], _BOUNDED] = ()
-
-    @property
-    def is_split(self) -> bool:
-        return any(pool.handover_ms for pool in self.pools)
-
-    @property
-    def paid_gpus(self) -> int:
-        """The GPUs on the bill, which include the idle ones of an instance."""
-        return sum(line.gpus * line.count for line in self.rentals)
-
-    @property
-    def untested(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(phrase for pool in self.pools for phrase in pool.untested))
-
-    @property
-    def entry(self) -> Pool:
-        """The pool with the highest TTFT."""
-        return max(self.pools, key=lambda pool: pool.ttft_ms or 0)
-
-    @property
-    def lead(self) -> Pool:
-        """The pool that represents the plan: the largest of those that decode."""
-        return max(self.pools, key=lambda pool: (pool.role != "prefill", pool.gpus))
 
 
 class Alternative(Costed):
@@ -250,8 +68,8 @@ class Relaxation(Spec):
 class Inputs(Spec):
     """With a plan's services and pools, all that is needed to evaluate it again."""
 
-    models: Annotated[tuple[Model, ...], _BOUNDED]
-    gpus: Annotated[tuple[Gpu, ...], _BOUNDED]
+    models: Annotated[tuple[Model, ...], BOUNDED]
+    gpus: Annotated[tuple[Gpu, ...], BOUNDED]
     calibration: Calibration | None
     from_kernel_tables: bool
     service_models: Map[str, int] = Field(default_factory=FrozenDict)
@@ -304,8 +122,8 @@ class Plan(Costed, Answer):
     max_users: Count | None = None
     max_speed: Figure | None = None
     """With `maximize`, the most requests a second, users or tok/s that the limits allow."""
-    scarce: Annotated[tuple[Scarcity, ...], _BOUNDED] = ()
-    binds: Annotated[tuple[Constraint, ...], _BOUNDED] = ()
+    scarce: Annotated[tuple[Scarcity, ...], BOUNDED] = ()
+    binds: Annotated[tuple[Constraint, ...], BOUNDED] = ()
     largest_batch: Count | None = None
     """The largest batch of the chosen layout that keeps within every limit."""
     batch_for_hits: Count | None = None
@@ -326,7 +144,7 @@ class Plan(Costed, Answer):
     with_fp8_weights: Alternative | None = None
     with_fp4_weights: Alternative | None = None
     """On a published checkpoint that is smaller than the plan's."""
-    ladder: Annotated[tuple[Rung, ...], _BOUNDED] = ()
+    ladder: Annotated[tuple[Rung, ...], BOUNDED] = ()
     """With no demand: from the lowest bill to the lowest cost per token, which is this plan."""
     cheapest_to_rent: Alternative | None = None
     cheapest_per_token: Alternative | None = None
@@ -345,11 +163,11 @@ class Plan(Costed, Answer):
     split_pools: Alternative | None = None
     """The best aggregated or disaggregated plan, whichever was not chosen."""
     with_draft_tokens: Alternative | None = None
-    conflict: Annotated[tuple[Constraint, ...], _BOUNDED] = ()
+    conflict: Annotated[tuple[Constraint, ...], BOUNDED] = ()
     conflicting_services: tuple[str, ...] = ()
     reason: str | None = None
-    relaxations: Annotated[tuple[Relaxation, ...], _BOUNDED] = ()
-    combined_relaxation: Annotated[tuple[Relaxation, ...], _BOUNDED] = ()
+    relaxations: Annotated[tuple[Relaxation, ...], BOUNDED] = ()
+    combined_relaxation: Annotated[tuple[Relaxation, ...], BOUNDED] = ()
     """Values that give a plan together, where some limit gives none by itself."""
     allowances: tuple[str, ...] = ()
     """Options that were not given, or were too narrow, and that would give a plan."""
@@ -367,12 +185,12 @@ class Plan(Costed, Answer):
 
     @model_validator(mode="before")
     @classmethod
-    def _marks_warnings(cls, data: Any) -> Any:
+    def _from_json(cls, data: Any) -> Any:
         """In JSON a note is only text, so `warnings` gives the kind back to its assumptions."""
-        if not (isinstance(data, dict) and "warnings" in data):
+        if not isinstance(data, dict):
             return data
-        data = dict(data)
-        marked, notes = data.pop("warnings"), data.get("assumptions")
+        data = dict(migrated(data))
+        marked, notes = data.pop("warnings", None), data.get("assumptions")
         if isinstance(marked, list | tuple) and isinstance(notes, list | tuple):
             texts = {note for note in marked if isinstance(note, str)}
             data["assumptions"] = [
@@ -396,7 +214,7 @@ class Frontier(Answer):
     """Optimal plans in rising speed, over all GPU types (`points`) and for each (`series`)."""
 
     services: tuple[ServiceSummary, ...]
-    axis: Literal["speed", "ttft"] = "speed"
+    axis: Axis = "speed"
     points: tuple[Plan, ...]
     series: Map[str, tuple[Plan, ...]]
     at_target: Plan | None = None
@@ -404,16 +222,3 @@ class Frontier(Answer):
     no_plan: Plan | None = None
     """The diagnosis, where no speed or the question's own has no plan."""
     assumptions: tuple[NoteText, ...] = ()
-
-
-class Replay(Latencies, Answer):
-    """One service's pools under a trace or random arrivals."""
-
-    service: ServiceSummary
-    deployment: Costed
-    source: str
-    """Where the requests are from."""
-    duration_s: float
-    rate: float
-    timeline: Timeline
-    assumptions: tuple[NoteText, ...]

@@ -19,7 +19,7 @@ from planner.spec.deployment import Deployment
 from planner.spec.gpu import Gpu, Quote
 from planner.spec.model import Model
 from planner.spec.notes import NoteText
-from planner.spec.plan import ServiceSummary
+from planner.spec.service import ServiceSummary
 
 
 class Instance(Spec):

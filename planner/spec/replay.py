@@ -2,7 +2,11 @@
 
 from typing import Annotated, Literal
 
+from planner.spec.answer import Answer
 from planner.spec.base import Spec
+from planner.spec.notes import NoteText
+from planner.spec.pool import Costed
+from planner.spec.service import ServiceSummary
 from planner.spec.units import percentile
 
 Percentile = Annotated[float, percentile()]
@@ -48,3 +52,16 @@ class Timeline(Spec):
     running: tuple[int, ...]
     kv_use: tuple[float, ...]
     """The share of its room that the fullest rank holds."""
+
+
+class Replay(Latencies, Answer):
+    """One service's pools under a trace or random arrivals."""
+
+    service: ServiceSummary
+    deployment: Costed
+    source: str
+    """Where the requests are from."""
+    duration_s: float
+    rate: float
+    timeline: Timeline
+    assumptions: tuple[NoteText, ...]

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from planner.spec.choices import Constraint
-from planner.spec.plan import Plan, Targets
+from planner.spec.plan import Plan
+from planner.spec.service import Targets
 from planner.spec.units import MILLISECOND, time_text
 
 

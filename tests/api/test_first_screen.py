@@ -1,5 +1,6 @@
 """The ladder and the alternatives: nothing on the page belies what it calls cheapest."""
 
+import re
 from itertools import pairwise
 
 import pytest
@@ -86,3 +87,15 @@ def test_tensorrt_llm_is_planned_only_when_named():
     assert named.cost < 0.9 * plan.cost
     assert {pool.engine for pool in plan.pools} <= {"sglang", "vllm"}
     assert plan.with_unreleased_engine.flags == "--engine trtllm"
+
+
+@pytest.mark.parametrize("speed", [5, 60])
+def test_the_batch_that_is_said_to_break_a_limit_does(cli, speed):
+    """At 5 tok/s it is memory that caps the batch."""
+    asked = "qwen3-8b --gpu h100 --engine vllm --tp 1 --kv fp8 --chunk-tokens 8k"
+    said = re.search(r"limited by  (.*): batch (\d+)", cli(f"plan {asked} --speed {speed}").stdout)
+    within, beyond = (cli(f"estimate {asked} --batch {int(said[2]) - n} --json") for n in (1, 0))
+    assert within.json["fits"]
+    assert within.json["speed"] >= speed
+    broken = {"GPU memory": not beyond.json["fits"], "the speed SLO": beyond.json["speed"] < speed}
+    assert broken[said[1]]

@@ -2,6 +2,7 @@ import pytest
 
 import planner
 from planner.spec import catalogue
+from tests.api.solving import cheapest
 
 L40S = {"gpu": "l40s", "gpus": 4}
 
@@ -23,13 +24,13 @@ def only_row(model, **options):
 def test_each_row_agrees_with_plan(model, gpus, options):
     for row in planner.capacity(model, gpus=gpus, **options).rows:
         same = options | {"max_gpus": gpus, "weights": row.weight_dtype}
-        plan = planner.plan(model, users=row.users, **same)
+        plan = cheapest(model, users=row.users, **same)
         assert (plan.gpus, plan.speed, bool(plan.untested)) == (row.gpus, row.speed, row.untested)
-        assert planner.plan(model, users=row.users + 1, **same).status == "infeasible"
+        assert cheapest(model, users=row.users + 1, **same) is None
     assert planner.plan(model, maximize="users", **same).max_users == row.users
     assert row.tested_users == (0 if row.untested else row.users)
-    assert planner.plan(model, rate=row.rate, **same).pools
-    assert not planner.plan(model, rate=row.rate * 1.011, **same).pools
+    assert cheapest(model, rate=row.rate, **same)
+    assert cheapest(model, rate=row.rate * 1.011, **same) is None
 
 
 @pytest.mark.parametrize(

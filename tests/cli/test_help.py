@@ -31,6 +31,11 @@ def test_the_list_of_commands_cuts_no_summary_short(cli):
     assert "..." not in cli("--help").stdout.split("Commands:")[1]
 
 
+def test_every_command_is_in_one_section_of_the_help(cli):
+    listed = re.findall(r"^  (\w+)  ", cli("--help").stdout, re.MULTILINE)
+    assert sorted(listed) == sorted(command.name for command in app.registered_commands)
+
+
 def test_plan_starts_with_six_options(cli):
     first = cli("plan --help").stdout.split("Start with:\n")[1].split("\n\n")[0]
     flags = re.findall(r"^  --(\w+)", first, re.MULTILINE)

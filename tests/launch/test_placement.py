@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import planner
-from planner.spec.plan import Rental
+from planner.spec.pool import Rental
 from tests.launch.plans import on_cloud, plan_of, pool
 
 

@@ -122,3 +122,13 @@ def test_the_catalogue_keeps_the_names_that_a_scenario_may_hold(release, file):
     assert all(isinstance(planner.show(name), planner.ModelFacts) for name in was["models"])
     assert all(isinstance(planner.show(name), planner.Gpu) for name in was["gpus"])
     assert set(was["scenarios"]) <= set(planner.catalogue().scenarios)
+
+
+@each_file("plans/simple-vllm.json")
+def test_an_older_plan_gains_the_figures_that_it_implies(release, file):
+    saved = read_json(file) | {"cost_per_month": None}
+    saved["pools"][0]["prefix_hit"] = None
+    saved["pools"][0]["workload"]["prefix_hit"] = 0.25
+    plan = planner.Plan.model_validate(saved)
+    assert plan.pools[0].prefix_hit == 0.25
+    assert plan.cost_per_month == pytest.approx(730 * saved["cost_per_hour"])

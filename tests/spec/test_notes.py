@@ -21,10 +21,11 @@ def warned(plan):
     return [note.text for note in warnings_and_assumed(plan.assumptions)[0]]
 
 
-@pytest.mark.parametrize("missing", [None, "warnings"])
-def test_a_warning_is_still_one_in_a_saved_plan(plan, tmp_path, missing):
+@pytest.mark.parametrize("newer_keys", [(), ("warnings", "asked")])
+def test_a_warning_is_still_one_in_a_saved_plan(plan, tmp_path, newer_keys):
     saved = json.loads(plan.model_dump_json())
-    saved.pop(missing, None)
+    for key in newer_keys:
+        del saved[key]
     (tmp_path / "plan.json").write_text(json.dumps(saved), encoding="utf-8")
     (warning,) = warned(planner.load_plan(tmp_path / "plan.json"))
     assert warning.startswith("Warning: ttft = 500.0")

@@ -10,7 +10,7 @@ from planner.spec.choices import Engine
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
 from planner.spec.model import Chat, Model, Parsers, Variant, VllmParsers, is_usable
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.redaction import without_logins
 from planner.spec.support import stored_form
 
@@ -58,7 +58,7 @@ def weights_of(
         notes.append(f"{checkpoint} is a conversion of {model.title}. Or give --checkpoint.")
     if not given and model.aliases and model.chat != tuning.chat:
         notes.append(
-            f"a plan of an earlier release records {model.title} also for "
+            f"the plan names {model.title}, which may also stand for "
             f"{listed(model.aliases)}. If you asked for that, give --checkpoint."
         )
     meaning = f"the Hugging Face id or folder of {model.title} with {pool.weight_dtype} weights"

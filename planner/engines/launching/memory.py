@@ -12,7 +12,7 @@ from planner.engines.trtllm import memory as trtllm
 from planner.physics.arrays import one
 from planner.physics.budget import MOST_FRACTION, Budget, CacheLoad
 from planner.physics.layouts import Layouts
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.units import GIB
 
 _STEPS = 10_000

@@ -20,7 +20,7 @@ from planner.spec.choices import Engine, Role
 from planner.spec.gpu import Gpu
 from planner.spec.launch import Process
 from planner.spec.model import Model
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.support import Feature, Row
 
 _LEAST_BUFFER_TOKENS = 128
@@ -160,13 +160,7 @@ class Server:
     @property
     def prompt_tokens(self) -> int:
         """The tokens of one prompt that miss the prefix cache."""
-        return int(replace(Requests.of(self.pool.workload), prefix_hit=self.prefix_hit).fresh)
-
-    @property
-    def prefix_hit(self) -> float:
-        """The pool's prefix cache hit rate, or the workload's where the pool records none."""
-        pool = self.pool
-        return pool.workload.prefix_hit if pool.prefix_hit is None else pool.prefix_hit
+        return int(replace(Requests.of(self.pool.workload), prefix_hit=self.pool.prefix_hit).fresh)
 
     @property
     def host_bytes(self) -> float:

@@ -15,7 +15,7 @@ _SLIGHT = 0.03
 
 
 def bill(plan: Audit | Cheaper) -> str:
-    gpus, cost = words.bill_parts(plan)[0], plan.cost_per_hour
+    gpus, cost = words.gpus(plan), plan.cost_per_hour
     if isinstance(plan, Audit) and plan.idle_gpus:
         gpus += f" and {plan.idle_gpus:,} idle"
     if cost is None:

@@ -4,7 +4,9 @@ from typing import Literal
 
 from planner.spec.answer import Answer
 from planner.spec.base import FormatVersion, Spec
-from planner.spec.plan import Costed, Plan, ServiceSummary
+from planner.spec.plan import Plan
+from planner.spec.pool import Costed
+from planner.spec.service import ServiceSummary
 
 
 class Change(Spec):

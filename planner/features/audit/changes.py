@@ -13,7 +13,7 @@ from planner.features.audit.answer import Change
 from planner.features.audit.running import Running
 from planner.spec.choices import Engine
 from planner.spec.launch import Process
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 
 _WAYS = ("tp", "dp", "attention_dp", "ep", "pp", "nodes")
 _NOT_SHOWN = ("model", "alias", "file", "node_rank", "dp_rank", "headless", "connector_list")

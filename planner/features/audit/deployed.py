@@ -12,7 +12,8 @@ from planner.features.audit.running import Running
 from planner.features.audit.services import Service
 from planner.physics.datasheet import Datasheet
 from planner.solve.evaluate.costing import costed
-from planner.spec.plan import Costed, Plan, capacity
+from planner.spec.plan import Plan
+from planner.spec.pool import Costed, capacity
 from planner.spec.question import Question
 
 

@@ -15,7 +15,7 @@ from planner.features.audit.running import Running
 from planner.physics.budget import MOST_FRACTION
 from planner.solve.space import CHUNKS, MAX_BATCH
 from planner.solve.tested import is_tested
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 from planner.spec.support import stored_form
 

@@ -15,7 +15,7 @@ from planner.physics.datasheet import Datasheet
 from planner.solve.limits import SLACK
 from planner.solve.purchases import Use, bill, rentals_for
 from planner.solve.space import MAX_BATCH
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Offer, Question
 from planner.spec.units import HOURS_A_MONTH
 

@@ -34,7 +34,7 @@ from planner.spec.deployment import MAX_DRAFT_TOKENS, Deployment
 from planner.spec.errors import InputError, listed, located
 from planner.spec.files import from_options
 from planner.spec.gpu import Gpu
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 from planner.spec.units import MAX_GPUS
 

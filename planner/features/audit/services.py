@@ -8,7 +8,7 @@ from planner.physics.datasheet import Datasheet
 from planner.question.options import PLAN
 from planner.solve import check
 from planner.spec.errors import InputError, unknown
-from planner.spec.plan import Pool, capacity
+from planner.spec.pool import Pool, capacity
 from planner.spec.question import Question
 from planner.spec.workload import DEFAULT_INPUT, DEFAULT_OUTPUT
 

@@ -6,7 +6,7 @@ from planner.spec.answer import Answer
 from planner.spec.base import Spec
 from planner.spec.choices import Dtype, Engine, KvDtype
 from planner.spec.notes import NoteText
-from planner.spec.plan import Targets
+from planner.spec.service import Targets
 from planner.spec.workload import Workload
 
 Outcome = Literal[

@@ -17,7 +17,7 @@ from planner.solve.solver import Solver
 from planner.spec import wording
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError, listed
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 from planner.spec.units import GIB, MIB
 

@@ -31,7 +31,7 @@ def load_tests(
     lead = decoding[0]
     load = lead.pool.workload
     concurrency = sum(_replicas(s) * s.pool.dp * s.pool.batch for s in decoding)
-    hit = max(server.prefix_hit for server in servers.values())
+    hit = max(server.pool.prefix_hit for server in servers.values())
     for prefix in dict.fromkeys([min(round(hit * load.input), load.input - 1), 0]):
         traffic = Traffic(
             url=url,

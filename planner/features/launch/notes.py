@@ -127,5 +127,5 @@ def shortfalls(plan: Plan) -> Iterator[str]:
         if share < _NOTICEABLE:
             yield (
                 f"{service}: a replica now serves about {share:.0%} of what the plan says, which "
-                f"was edited or is of an earlier release. {replanning(plan, service)}"
+                f"was edited or is out of date. {replanning(plan, service)}"
             )

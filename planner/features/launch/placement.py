@@ -9,7 +9,8 @@ from planner.engines.launching.parts import Server, Site
 from planner.engines.launching.words import THIS_MACHINE
 from planner.spec.gpu import Gpu
 from planner.spec.launch import Node, placeholder
-from planner.spec.plan import Plan, Pool, Rental
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool, Rental
 
 _DEVICE_VARIABLES = {"amd": "HIP_VISIBLE_DEVICES", "huawei": "ASCEND_RT_VISIBLE_DEVICES"}
 

@@ -13,7 +13,8 @@ from planner.engines.support import engines_for
 from planner.features.launch.placement import kv_crosses
 from planner.physics.layouts import Layouts
 from planner.spec.errors import InputError
-from planner.spec.plan import Plan, Pool
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool
 
 _LONGEST_NAME = 40
 

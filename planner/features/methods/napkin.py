@@ -8,7 +8,8 @@ import numpy as np
 
 from planner.spec.answer import Answer
 from planner.spec.base import Map, Spec
-from planner.spec.plan import Plan, Pool
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool
 from planner.spec.units import MILLISECOND
 
 

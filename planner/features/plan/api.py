@@ -9,7 +9,7 @@ from planner.physics.operators import Timing
 from planner.question.api_price import GivenPrice, quote_of
 from planner.question.demand import load_trace, log_of
 from planner.question.options import Amount, PlanOptions
-from planner.question.scenario import question_of, questions_of
+from planner.question.scenario import Source, question_of
 from planner.question.spelling import invocation_of
 from planner.question.timing import timing_of
 from planner.readers.traces.trace import Trace
@@ -81,7 +81,7 @@ def plan_for(
 ) -> Plan:
     """`amended` lets another command change the questions before they are solved."""
     aim = from_options(_Aim, {"maximize": maximize, "percentile": percentile})
-    questions = amended(questions_of(model, options, aim.maximize))
+    questions = amended(Source(model, options).questions({}, aim.maximize))
     timing, quote = timing_for(questions[0], options), quote_of(api_price, questions)
     found = _solved(questions, timing, aim, options, progress, export)
     given = {**options, "maximize": maximize, "percentile": percentile}

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from planner.features.plan.alternative_blocks import ladder_blocks, the_rest, worth_taking
 from planner.features.plan.summary import (
+    caveats,
     cost_range,
     limited_by,
-    precedent,
     shows_ladder,
     slow_ttft,
     summary,
@@ -33,7 +33,8 @@ from planner.report.blocks import (
 )
 from planner.report.no_plan import no_plan
 from planner.report.words import dollars, duration, figure, hourly
-from planner.spec.plan import Plan, capacity
+from planner.spec.plan import Plan
+from planner.spec.pool import capacity
 
 
 def plan_page(
@@ -121,10 +122,7 @@ def reasons(plan: Plan, name: str, *, is_summed_up: bool = False) -> Iterator[Bl
         ("needs", renting.needs(plan)),
         ("cost", cost_range(plan)),
         ("serves up to", None if has_demand else f"{figure(capacity(plan.pools))} req/s"),
-        ("layout", precedent(plan)),
-        ("evidence", evidence.of_pools(plan.pools)),
-        ("runner-up", evidence.surer_runner_up(plan)),
-        ("slow TTFT", slow_ttft(plan)),
+        *caveats(plan),
     ]
     whole: list[tuple[str, Value | None]] = [
         ("batch", _batch_room(plan) if plan.status == "optimal" else None),

@@ -4,7 +4,8 @@ from planner.report import words
 from planner.report.blocks import Table
 from planner.report.pricing import Amount
 from planner.report.words import figure
-from planner.spec.plan import Frontier, Plan, Pool
+from planner.spec.plan import Frontier, Plan
+from planner.spec.pool import Pool
 
 UNITS = {"speed": "tok/s", "ttft": "ms"}
 _DETAILS = (">$/month", ">$/hour range", ">$/M range", ">tok/s/GPU")

@@ -8,7 +8,7 @@ import numpy as np
 from planner.features.plan.trials import Counts, Trials
 from planner.features.replay.playing import life_by_targets
 from planner.readers.traces.trace import Prefixes, Trace
-from planner.spec.plan import ServiceSummary
+from planner.spec.service import ServiceSummary
 
 _STRETCH = 50_000
 # A stretch lasts this many request lifetimes, so that its empty start counts for little.

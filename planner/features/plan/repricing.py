@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from planner.report.pricing import Amount, Charge, Price
 from planner.report.words import hourly
-from planner.spec.plan import Plan, Rental
+from planner.spec.plan import Plan
+from planner.spec.pool import Rental
 from planner.spec.units import HOURS_A_MONTH
 
 

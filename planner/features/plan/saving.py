@@ -14,7 +14,9 @@ from planner.report.blocks import Bullets, Code, Note, Report, Section
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import user_path, write_text
 from planner.spec.notes import prefixed
-from planner.spec.plan import Costed, Frontier, Plan, Replay
+from planner.spec.plan import Frontier, Plan
+from planner.spec.pool import Costed
+from planner.spec.replay import Replay
 
 Format = Literal["html", "csv", "markdown"]
 

@@ -4,13 +4,14 @@ import shlex
 from collections.abc import Callable
 
 from planner.report import bill, evidence, renting, words
-from planner.report.blocks import Facts, Span, Text
+from planner.report.blocks import Facts, Span, Text, Tone
 from planner.report.words import dollars, duration, figure, percent
 from planner.spec import wording
 from planner.spec.choices import Constraint
 from planner.spec.errors import listed
 from planner.spec.invocation import as_typed
-from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Plan, capacity
+from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Plan
+from planner.spec.pool import capacity
 from planner.spec.units import HOURS_A_MONTH
 
 _COMMAND_WIDTH = 62
@@ -39,18 +40,20 @@ def summary(plan: Plan, *, with_next: bool) -> Facts:
             ("an API", bill.against_api(plan.api, cost, plan.ranges.get(name))),
             ("limited by", limited_by(plan)),
             ("how sure", f"80% likely {cost_range(plan)}"),
-            ("layout", precedent(plan)),
-            ("evidence", evidence.of_pools(plan.pools)),
-            ("runner-up", evidence.surer_runner_up(plan)),
-            ("slow TTFT", slow_ttft(plan)),
+            *caveats(plan),
             ("next", _next(plan, is_sized) if with_next else None),
         ]
     )
 
 
-def precedent(plan: Plan) -> Span | None:
-    """Who has run such a layout, or that nobody has."""
-    return Span(plan.rests_on, "warning" if plan.untested else "plain") if plan.rests_on else None
+def caveats(plan: Plan) -> list[tuple[str, Text | None]]:
+    tone: Tone = "warning" if plan.untested else "plain"
+    return [
+        ("layout", plan.rests_on and Span(plan.rests_on, tone)),
+        ("evidence", evidence.of_pools(plan.pools)),
+        ("runner-up", evidence.surer_runner_up(plan)),
+        ("slow TTFT", slow_ttft(plan)),
+    ]
 
 
 def shows_ladder(plan: Plan) -> bool:

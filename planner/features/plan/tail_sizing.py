@@ -24,7 +24,8 @@ from planner.spec import wording
 from planner.spec.base import Progress
 from planner.spec.choices import CONSTRAINT_NAMES
 from planner.spec.deployment import Deployment
-from planner.spec.plan import Plan, Pool, Tail
+from planner.spec.plan import Plan, Tail
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 from planner.spec.replay import MEDIAN
 from planner.spec.units import MILLISECOND

@@ -12,8 +12,10 @@ from planner.question.table import parsed
 from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, unknown
-from planner.spec.plan import Costed, Plan, Pool, Replay, ServiceSummary
-from planner.spec.replay import MEDIAN, OF_A_LOG
+from planner.spec.plan import Plan
+from planner.spec.pool import Costed, Pool
+from planner.spec.replay import MEDIAN, OF_A_LOG, Replay
+from planner.spec.service import ServiceSummary
 from planner.spec.traffic import Traffic
 
 MAX_ENGINES = 20_000

@@ -16,13 +16,15 @@ from planner.report.blocks import (
     warnings_and_assumed,
 )
 from planner.report.words import duration, figure, percent
+from planner.spec import wording
 from planner.spec.errors import listed
-from planner.spec.plan import Plan, Replay, Tail, Targets
-from planner.spec.replay import Latencies, Percentiles
+from planner.spec.plan import Plan, Tail
+from planner.spec.replay import Latencies, Percentiles, Replay
+from planner.spec.service import Targets
 
 
 def replay_page(replay: Replay) -> Report:
-    subject = f"{replay.service.model_title} on {words.bill_parts(replay.deployment)[0]}"
+    subject = f"{replay.service.model_title} on {words.gpus(replay.deployment)}"
     warnings, assumed = warnings_and_assumed(replay.assumptions)
     done = f"{replay.completed:,} of {replay.requests:,} completed; {_meeting(replay)}"
     return [
@@ -44,7 +46,7 @@ def replay_page(replay: Replay) -> Report:
 
 
 def _hits(replay: Replay) -> str | None:
-    planned = sum(pool.share * (pool.prefix_hit or 0) for pool in replay.deployment.pools)
+    planned = sum(pool.share * pool.prefix_hit for pool in replay.deployment.pools)
     if not (planned or replay.prefix_hit):
         return None
     return f"{percent(replay.prefix_hit)} of prompt tokens; {percent(planned)} planned"
@@ -57,7 +59,7 @@ def _verdict(seen: Latencies) -> str:
         "requests are refused" if seen.completed < seen.requests else "the queue keeps growing"
     )
     missed = (
-        f"{words.constraint(name)} ({unserved})" if name == "demand" else words.constraint(name)
+        f"{wording.name_of(name)} ({unserved})" if name == "demand" else wording.name_of(name)
         for name in seen.missed
     )
     return f"Misses at p{seen.percentile:g}: {listed(missed)}"

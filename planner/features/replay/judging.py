@@ -6,8 +6,8 @@ import numpy as np
 
 from planner.features.replay.cluster import Patience, Played
 from planner.physics.arrays import BoolArray, FloatArray
-from planner.spec.plan import Targets
 from planner.spec.replay import Latencies, Percentiles
+from planner.spec.service import Targets
 from planner.spec.units import MILLISECOND
 
 # Consecutive requests have correlated delays, so estimate the error by the method of batch means,

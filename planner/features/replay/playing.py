@@ -20,8 +20,10 @@ from planner.spec.base import Progress
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
-from planner.spec.plan import Costed, Inputs, Pool, Replay, ServiceSummary, capacity
-from planner.spec.replay import MEDIAN, Latencies, Timeline
+from planner.spec.plan import Inputs
+from planner.spec.pool import Costed, Pool, capacity
+from planner.spec.replay import MEDIAN, Latencies, Replay, Timeline
+from planner.spec.service import ServiceSummary
 from planner.spec.traffic import Distribution, Traffic
 from planner.spec.units import MILLISECOND
 
@@ -130,7 +132,7 @@ def replay(
 ) -> Replay:
     pools = deployment.pools
     model, timing = inputs.model_of(pools[0]), Datasheet(calibration=inputs.calibration)
-    reached = max(pool.prefix_hit or 0 for pool in pools) if reuse_of(service.workload) else None
+    reached = max(pool.prefix_hit for pool in pools) if reuse_of(service.workload) else None
     served = as_served(trace, service, reached)
     servers = [server_of(pool, model, inputs.gpus, timing, served) for pool in pools]
     played = play(

@@ -67,8 +67,7 @@ class Server:
         cached_bytes = one(cached_token_bytes(layouts, workload))
         scheduling = Scheduling(**{k: one(v) for k, v in vars(operators.scheduling()).items()})
         first, last = (one(kv_transfer_time(operators, tokens)) for tokens in (0, workload.input))
-        hit = workload.prefix_hit if pool.prefix_hit is None else pool.prefix_hit
-        requests = replace(Requests.of(workload), prefix_hit=hit)
+        requests = replace(Requests.of(workload), prefix_hit=pool.prefix_hit)
         is_routed = bool(follows_prefixes(layouts, workload)[0])
         if role == "prefill":
             slowdown *= one(pipeline_pace(operators, requests, float(pool.batch)))

@@ -7,7 +7,9 @@ from planner.spec.api_cost import ApiCost
 from planner.spec.base import FormatVersion, Spec
 from planner.spec.choices import Role
 from planner.spec.notes import NoteText
-from planner.spec.plan import Plan, Pool, ServiceSummary
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool
+from planner.spec.service import ServiceSummary
 
 
 class Holding(Spec):

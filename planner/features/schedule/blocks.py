@@ -20,7 +20,7 @@ from planner.report.blocks import (
 from planner.report.no_plan import no_plan
 from planner.report.words import dollars, figure, hourly
 from planner.spec.errors import listed
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 
 _BAR_CELLS = 14
 _RENTED = "with none reserved, "

@@ -16,7 +16,7 @@ from planner.solve.solver import Solver
 from planner.spec.base import Progress
 from planner.spec.errors import InputError
 from planner.spec.gpu import Quote
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Offer, Question
 from planner.spec.scenario import HOURS
 from planner.spec.units import HOUR, HOURS_A_MONTH, MILLION

@@ -13,7 +13,7 @@ from planner.solve.columns import joined
 from planner.solve.evaluate.costing import costed
 from planner.solve.limits import Limits
 from planner.solve.presolve.service import Service
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Offer, Question
 
 _DIGITS = 8

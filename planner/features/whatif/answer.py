@@ -6,7 +6,8 @@ from planner.spec.answer import Answer
 from planner.spec.base import Map, Spec
 from planner.spec.choices import Constraint
 from planner.spec.notes import NoteText
-from planner.spec.plan import Costed, ServiceSummary
+from planner.spec.pool import Costed
+from planner.spec.service import ServiceSummary
 
 Value = float | str
 """A number, or a name such as an engine's. Times are in seconds."""

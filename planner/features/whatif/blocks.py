@@ -19,7 +19,7 @@ from planner.report.blocks import (
 )
 from planner.report.words import plural
 from planner.spec.errors import listed
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 
 _UNNOTICED = 5e-4
 

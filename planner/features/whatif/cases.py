@@ -15,7 +15,8 @@ from planner.solve.solver import Solver
 from planner.spec import wording
 from planner.spec.choices import Constraint
 from planner.spec.errors import InputError
-from planner.spec.plan import Costed, Plan
+from planner.spec.plan import Plan
+from planner.spec.pool import Costed
 from planner.spec.question import Question
 
 _SOLVERS_KEPT = 4

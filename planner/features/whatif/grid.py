@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise, product
 
 from planner.features.whatif.answer import BreakEven, Outcome, Sensitivity, Value
 from planner.features.whatif.cases import Cases, curves_of, shape_of
 from planner.features.whatif.inputs import FIGURES, row_of
 from planner.question.options import SETTINGS
+from planner.solve.searches import bisect
 from planner.spec.errors import InputError
 from planner.spec.workload import MOST_CACHED
 
@@ -59,25 +61,28 @@ def _flips(cases: Cases, name: str, values: Sequence[float]) -> Iterator[BreakEv
     def shape(value: float) -> str:
         return shape_of(cases({name: value})) or "no plan"
 
+    def flip(start: float, end: float, *, is_last: bool) -> tuple[float, float]:
+        def is_before(value: float) -> bool:
+            # The last flip is the one into the plan at the far end, whatever lies between.
+            return shape(value) != shape(end) if is_last else shape(value) == shape(start)
+
+        return bisect(is_before, start, end, partial(between, name, _PRECISION))
+
     for start, end in pairwise(values):
-        for flip in range(1, _FLIPS_PER_INTERVAL + 1):
+        for number in range(1, _FLIPS_PER_INTERVAL + 1):
             if shape(start) == shape(end):
                 break
-            # The last is the flip into the plan at the far end, whatever lies between.
-            is_last, low, high = flip == _FLIPS_PER_INTERVAL, start, end
-            while low < (middle := between(name, low, high)) < high and high > low * _PRECISION:
-                before = shape(middle) != shape(end) if is_last else shape(middle) == shape(start)
-                low, high = (middle, high) if before else (low, middle)
-            yield BreakEven(input=name, value=high, below=shape(low), above=shape(high))
-            start = high
+            low, start = flip(start, end, is_last=number == _FLIPS_PER_INTERVAL)
+            yield BreakEven(input=name, value=start, below=shape(low), above=shape(start))
 
 
-def between(name: str, a: float, b: float) -> float:
-    """The geometric mean, rounded so that it can be typed. It is `a` or `b` if none lies
-    between."""
-    if not (a and b) and a + b < 2 * _NEAREST_TO_ZERO:
+def between(name: str, precision: float, a: float, b: float) -> float:
+    """The geometric mean, rounded so that it can be typed; `a` if the two are close enough."""
+    low, high = sorted([a, b])
+    if high <= low * precision or (not low and high < 2 * _NEAREST_TO_ZERO):
         return a
-    return typable(name, math.sqrt(a * b) if a and b else (a + b) / 2)
+    middle = typable(name, math.sqrt(a * b) if low else high / 2)
+    return middle if low < middle < high else a
 
 
 def typable(name: str, value: float) -> float:

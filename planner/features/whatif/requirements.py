@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from planner.spec.errors import InputError, unknown
-from planner.spec.plan import Costed
+from planner.spec.pool import Costed
 
 _FIGURES: dict[str, Callable[[Costed], float | None]] = {
     "cost_per_hour": lambda plan: plan.cost_per_hour,

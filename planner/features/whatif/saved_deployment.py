@@ -17,7 +17,8 @@ from planner.question.table import Option
 from planner.spec import catalogue
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
-from planner.spec.plan import Plan, Pool, Rental, capacity
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool, Rental, capacity
 from planner.spec.question import Instance, Offer, Question
 from planner.spec.traffic import Traffic
 from planner.spec.units import MILLISECOND

@@ -1,6 +1,7 @@
 """A search of ranges for a case that fails, shrunk toward the base scenario."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import product
 from random import Random
 from tempfile import TemporaryDirectory
@@ -14,6 +15,7 @@ from planner.features.whatif.answer import Outcome
 from planner.features.whatif.cases import Cases
 from planner.features.whatif.grid import between, typable
 from planner.features.whatif.inputs import row_of
+from planner.solve.searches import bisect
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -73,15 +75,15 @@ def counterexample(
         if fails(found | {name: home[name]}):
             found = found | {name: home[name]}
     for name in ranges:
-        passing, failing = home[name], found[name]
-        while max(passing, failing) > min(passing, failing) * _PRECISION:
-            if (middle := between(name, passing, failing)) in (passing, failing):
-                break
-            passing, failing = (
-                (passing, middle) if fails(found | {name: middle}) else (middle, failing)
-            )
-        found = found | {name: failing}
+        found = found | {name: _nearest_failing(fails, found, name, home[name])}
     return cases(found), len(tried)
+
+
+def _nearest_failing(
+    fails: Callable[[dict[str, float]], bool], case: dict[str, float], name: str, home: float
+) -> float:
+    middle = partial(between, name, _PRECISION)
+    return bisect(lambda value: not fails(case | {name: value}), home, case[name], middle)[1]
 
 
 def _home(cases: Cases, name: str, low: float, high: float) -> float:

@@ -23,7 +23,7 @@ from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.notes import prefixed
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 from planner.spec.units import GIB, GIGA
 from planner.spec.workload import Workload
