@@ -100,6 +100,8 @@ def limited_by(plan: Plan) -> str | None:
         shared: dict[Constraint, float | None]
         shared = {"budget": targets.budget, "stock": targets.max_gpus, "power": targets.power_kw}
         return listed([wording.name_of(n) for n in shared if shared[n]] or ["the GPUs in stock"])
+    if not plan.binds and plan.batch_for_hits == plan.lead.batch:
+        return "prefix cache hits: a larger batch would evict prefixes"
     if not plan.binds:
         return "no SLO: a larger batch would save nothing"
     if "demand" in plan.binds and (least := _smallest_order(plan)):
