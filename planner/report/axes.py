@@ -1,48 +1,42 @@
-"""The logarithmic axes of a chart that is drawn as SVG."""
+"""The logarithmic axes of a chart, for text and for SVG."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from planner.report.blocks import Chart
 
-_MOST_TICKS = 9
-
 
 @dataclass(frozen=True)
-class Axis:
-    """From `low` to `high` in powers of ten, between two pixels."""
+class LogAxis:
+    """From `low` to `high` in `cells` steps: characters in a terminal, or pixels."""
 
     low: float
     high: float
-    start: int
-    end: int
+    cells: int
 
-    @classmethod
-    def around(cls, values: Sequence[float], start: int, end: int) -> "Axis":
-        logs = [math.log10(value) for value in values if value > 0] or [0]
-        margin = max(0.04 * (max(logs) - min(logs)), 0.1)
-        return cls(min(logs) - margin, max(logs) + margin, start, end)
+    def cell(self, value: float) -> int:
+        if self.high == self.low:
+            return self.cells // 2
+        return round(math.log(value / self.low) / math.log(self.high / self.low) * (self.cells - 1))
 
-    def at(self, value: float) -> float:
-        share = (math.log10(value) - self.low) / (self.high - self.low) if value > 0 else 0
-        return round(self.start + share * (self.end - self.start), 1)
-
-    @property
-    def ticks(self) -> list[float]:
-        """The finest round values that have room."""
-        powers = range(math.floor(self.low), math.ceil(self.high))
-        for steps in ((1, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 5), (1,)):
-            values = (step * 10.0**power for power in powers for step in steps)
-            ticks = [value for value in values if self.low <= math.log10(value) <= self.high]
-            if len(ticks) <= _MOST_TICKS:
+    def ticks(self, apart: int) -> dict[int, float]:
+        """Round values by cell, the roundest first, with at least `apart` cells between them."""
+        decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+        ticks: dict[int, float] = {}
+        for digits in ((1,), (2, 5), (3,), (1.5, 4, 6, 7, 8)):
+            if len(ticks) >= 4:
                 break
-        return ticks
+            for value in (digit * 10.0**decade for decade in decades for digit in digits):
+                cell = self.cell(value)
+                if self.low <= value <= self.high and all(abs(cell - c) >= apart for c in ticks):
+                    ticks[cell] = value
+        return ticks if len(ticks) > 1 else {self.cell(v): v for v in (self.low, self.high)}
 
 
-def axes_of(chart: Chart) -> tuple[Axis, Axis]:
-    points = [point for series in chart.views[0].series for point in series.points]
-    xs, ys = [point.x for point in points], [point.y for point in points]
+def axes_of(chart: Chart, width: int, height: int) -> tuple[LogAxis, LogAxis]:
+    """The axes that span the points of the chart's first view."""
+    points = (point for series in chart.views[0].series for point in series.points)
+    xs, ys = zip(*((point.x, point.y) for point in points), strict=True)
     if chart.scatter:
         xs = ys = xs + ys
-    return Axis.around([*xs, chart.target or 0], 70, 700), Axis.around(ys, 290, 10)
+    return LogAxis(min(xs), max(xs), width), LogAxis(min(ys), max(ys), height)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
+from planner.report.axes import LogAxis, axes_of
 from planner.report.blocks import Chart, TimeSeries
 from planner.spec.units import DAY, HOUR
 
@@ -23,46 +24,18 @@ Cell = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class _LogAxis:
-    low: float
-    high: float
-    cells: int
-
-    def cell(self, value: float) -> int:
-        if self.high == self.low:
-            return self.cells // 2
-        return round(math.log(value / self.low) / math.log(self.high / self.low) * (self.cells - 1))
-
-    def ticks(self, apart: int) -> dict[int, float]:
-        """Round values by cell, the roundest first, with at least `apart` cells between them."""
-        decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-        ticks: dict[int, float] = {}
-        for digits in ((1,), (2, 5), (3,), (1.5, 4, 6, 7, 8)):
-            if len(ticks) >= 4:
-                break
-            for value in (digit * 10.0**decade for decade in decades for digit in digits):
-                cell = self.cell(value)
-                if self.low <= value <= self.high and all(abs(cell - c) >= apart for c in ticks):
-                    ticks[cell] = value
-        return ticks if len(ticks) > 1 else {self.cell(v): v for v in (self.low, self.high)}
-
-
-@dataclass(frozen=True)
 class LineChart:
     chart: Chart
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         chart, view = self.chart, self.chart.views[0]
-        xs, ys = zip(*((p.x, p.y) for series in view.series for p in series.points), strict=True)
-        if chart.scatter:
-            xs = ys = xs + ys
-        y = _LogAxis(min(ys), max(ys), _ROWS)
+        x, y = axes_of(chart, options.max_width, _ROWS)
         labels = {
             row: view.prefix + (f"{value:,.0f}" if value >= 100 else f"{value:.3g}")
             for row, value in y.ticks(apart=2).items()
         }
         margin = max(map(len, labels.values())) + 2
-        x = _LogAxis(min(xs), max(xs), max(options.max_width - margin - 5, 10))
+        x = replace(x, cells=max(options.max_width - margin - 5, 10))
         canvas = self._canvas(x, y)
 
         yield Text(f"  {view.title}", "dim")
@@ -79,7 +52,7 @@ class LineChart:
         names = (series.name for series in self.chart.views[0].series)
         return [Text.assemble(_pen(index), f" {name}") for index, name in enumerate(names)]
 
-    def _canvas(self, x: _LogAxis, y: _LogAxis) -> dict[Cell, tuple[str, str]]:
+    def _canvas(self, x: LogAxis, y: LogAxis) -> dict[Cell, tuple[str, str]]:
         chart = self.chart
         canvas: dict[Cell, tuple[str, str]] = {}
         if chart.target and x.low <= chart.target <= x.high:
