@@ -30,8 +30,9 @@ pytest.register_assert_rewrite("tests.manual")
 typer.testing._get_command = cache(typer.testing._get_command)
 
 
-def pytest_configure():
-    """Tests that start a process would each compile the package, where no bytecode is kept."""
+def pytest_configure(config):
+    config.addinivalue_line("markers", 'other_options: plans keep their "With other options"')
+    # Where no bytecode is kept, each test that starts a process would compile the package.
     compileall.compile_dir(ROOT / "planner", quiet=1)
 
 
@@ -39,6 +40,13 @@ def pytest_collection_finish():
     """The garbage collector would walk thousands of collected tests again and again."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def _other_options(request, monkeypatch):
+    """`plan` solves again for each option that might save money, which is most of its time."""
+    if not request.node.get_closest_marker("other_options"):
+        monkeypatch.setattr("planner.solve.explain.alternatives.with_other_options", lambda *_: ())
 
 
 @pytest.fixture(scope="session")
