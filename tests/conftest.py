@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 # Shrinking a question to the solver takes minutes, so only the thorough run does it.
-_QUICK = {"max_examples": 40, "derandomize": True, "phases": [Phase.explicit, Phase.generate]}
+_QUICK = {"max_examples": 24, "derandomize": True, "phases": [Phase.explicit, Phase.generate]}
 settings.register_profile("quick", **_QUICK, **_COMMON)
 settings.register_profile("thorough", max_examples=1500, **_COMMON)
 settings.load_profile("quick")

@@ -171,7 +171,7 @@ def test_capacity_keeps_a_confidence_in_its_rate():
 
 def test_the_limit_of_a_maximum_is_the_one_that_was_given(cli):
     asked = "plan qwen3-32b --gpu h100 --maximize"
-    assert "limited by  your budget" in cli(f"{asked} users --speed 30 --budget 20").stdout
+    assert "limited by  the budget" in cli(f"{asked} users --speed 30 --budget 20").stdout
     assert "needs a limit" in cli(f"{asked} speed --rate 5").stderr
 
 

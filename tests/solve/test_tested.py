@@ -194,11 +194,12 @@ def test_a_slow_first_token_is_said_beside_a_quicker_plan(cli):
     arguments = "plan llama-3.1-70b --gpu h100 --input 100k --role both"
     plan = cli(f"{arguments} --json").json
     assert plan["ttft_ms"] > 5000
-    assert "slow start" in cli(arguments).stdout
+    assert "slow TTFT" in cli(arguments).stdout
     plan = planner.plan("llama-3.1-70b", gpu="h100", input="60k")
     assert plan.quicker.ttft_ms <= 5000 < plan.ttft_ms
 
 
+@pytest.mark.other_options
 def test_tp_over_the_network_is_shown_beside_the_cheaper_untested_plan(cli):
     arguments = "plan llama-3.1-405b --gpu h100 --weights bf16 --speed 10 --rate 2"
     arguments += " --engine sglang"

@@ -85,7 +85,7 @@ def _in_whole_replicas(problem: Problem, columns: Columns) -> FloatArray:
     limits, size = problem.limits[0], columns["size"]
     unrounded = _replica_prices(problem, columns) * columns["need"]
     max_gpus = 2 * int(problem.gpus_allowed[columns["gpu"]].max())
-    max_gpus = min(max_gpus, limits.max_gpus or MAX_GPUS, problem.max_gpus)
+    max_gpus = min(max(max_gpus, 1), limits.max_gpus or MAX_GPUS, problem.max_gpus)
     prefill, decode = pairs(columns, limits)
     is_small = size[prefill] + size[decode] <= max_gpus
     prefill, decode = prefill[is_small], decode[is_small]
