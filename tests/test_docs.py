@@ -10,6 +10,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 
 @each_page
+@pytest.mark.other_options
 def test_a_page_can_be_followed(follow, page):
     follow(blocks_of(page))
     not_run = FENCE.sub(lambda m: "" if m[1] in RUNNERS else m[2], page.read_text("utf-8"))

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from planner.engines.rules import Refusal, engine_refusals, overlap_refusals, physical_refusals
+from planner.engines.rules import (
+    Reason,
+    Refusal,
+    engine_refusals,
+    overlap_refusals,
+    physical_refusals,
+)
 from planner.engines.support import table_refusals
 from planner.physics.arrays import BoolArray, FloatArray
 from planner.physics.layouts import Layouts, decode_token_cap, has_no_table
@@ -22,8 +28,8 @@ def refusals(layouts: Layouts, role: Role) -> Iterator[Refusal]:
     """Every rule, with the layouts that break it on their own engine."""
     yield from physical_refusals(layouts)
     bound = ~has_no_table(layouts)
-    for broken, reason, _ in (*table_refusals(layouts, role), *engine_refusals(layouts)):
-        yield Refusal(broken & bound, reason, is_the_engines=True)
+    for refusal in (*table_refusals(layouts, role), *engine_refusals(layouts)):
+        yield refusal._replace(broken=refusal.broken & bound, is_the_engines=True)
     yield from overlap_refusals(layouts)
 
 
@@ -34,16 +40,16 @@ def accepted(layouts: Layouts, role: Role) -> BoolArray:
     return ~refused
 
 
-def first_refusal(layouts: Layouts, role: Role, row: int = 0) -> str | None:
+def first_refusal(layouts: Layouts, role: Role, row: int = 0) -> Reason | None:
     """Why one layout would not start, if it would not."""
     one = layouts.take(np.array([row]))
-    for broken, reason, is_the_engines in refusals(one, role):
+    for broken, rule, advice, is_the_engines in refusals(one, role):
         if not broken[0]:
             continue
         sizes = {"stage": one.stage_gpus[0], "size": one.size[0]}
         settings = dict(one.deployment(0, role, batch=1)) | sizes
-        text = reason(0) if callable(reason) else reason.format(**settings)
-        return f"on {_title(one)}, {text}" if is_the_engines else text
+        text, advice = rule(0) if callable(rule) else (rule.format(**settings), advice)
+        return Reason(f"on {_title(one)}, {text}" if is_the_engines else text, advice)
     return None
 
 
@@ -55,14 +61,15 @@ def batch_cap(layouts: Layouts, role: Role) -> FloatArray:
     return np.asarray(tokens // (layouts.draft_tokens + 1))
 
 
-def batch_refusal(layouts: Layouts, role: Role, batch: int) -> str | None:
+def batch_refusal(layouts: Layouts, role: Role, batch: int) -> Reason | None:
     """Why the engine of a single layout would not take this batch, if it would not."""
     tokens, most = batch * (layouts.draft_tokens[0] + 1), decode_token_cap(layouts, role)[0]
     if role == "prefill" or tokens <= most:
         return None
-    return (
+    return Reason(
         f"on {_title(layouts)}, a DP rank sends at most {most:,.0f} tokens to experts in a step, "
-        f"not {tokens:,.0f}. Lower --batch."
+        f"not {tokens:,.0f}.",
+        "Lower --batch.",
     )
 
 

@@ -23,12 +23,23 @@ from planner.spec.model import MXFP4_GROUP, Model, Part
 _FINEST_BLOCK = 32
 
 
+class Reason(NamedTuple):
+    """Why a layout would not start, and what to change. Each is a sentence, or empty."""
+
+    rule: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.rule} {self.advice}".rstrip()
+
+
 class Refusal(NamedTuple):
-    """The layouts that break a rule. A text may name a layout's settings in braces, and a function
-    is given the layout's row."""
+    """The layouts that break a rule. A `rule` in text may name a layout's settings in braces, and
+    a function is given the layout's row."""
 
     broken: BoolArray
-    reason: str | Callable[[int], str]
+    rule: str | Callable[[int], Reason]
+    advice: str = ""
     is_the_engines: bool = False
 
 
@@ -41,12 +52,13 @@ def physical_refusals(layouts: Layouts) -> Iterator[Refusal]:
     )
     yield Refusal(
         (layouts.size > layouts.island) & layouts.per_gpu(lambda gpu: gpu.nic_gb_s is None),
-        "{size} GPUs span several nodes, and no NIC rate is known for {gpu}. "
+        "{size} GPUs span several nodes, and no NIC rate is known for {gpu}.",
         "Give nic_gb_s in a copy of its GPU file.",
     )
     yield Refusal(
         (layouts.draft_tokens > 0) & (not model.can_draft),
-        "draft tokens need multi-token prediction layers, and this model has none. Give --draft.",
+        "draft tokens need multi-token prediction layers, and this model has none.",
+        "Give --draft.",
     )
     if not model.expert_layers:
         yield Refusal(
@@ -55,7 +67,8 @@ def physical_refusals(layouts: Layouts) -> Iterator[Refusal]:
         )
     yield Refusal(
         layouts.stage_gpus % layouts.ep != 0,
-        "EP {ep} must divide TP × DP, which is {stage}. Raise --dp or --tp.",
+        "EP {ep} must divide TP × DP, which is {stage}.",
+        "Raise --dp or --tp.",
     )
     yield Refusal(
         (layouts.redundant_experts > 0) & (layouts.ep == 1), "redundant experts need EP above 1."
@@ -94,7 +107,8 @@ def engine_refusals(layouts: Layouts) -> Iterator[Refusal]:
         yield Refusal(
             (layer.experts + layouts.redundant_experts) % layouts.ep != 0,
             f"EP {{ep}} must divide the {layer.experts} experts plus the {{redundant_experts}} "
-            "redundant ones. Change --ep or --redundant-experts.",
+            "redundant ones.",
+            "Change --ep or --redundant-experts.",
         )
         yield Refusal(
             layouts.runs("trtllm") & over_network & (layer.experts % layouts.ep != 0),
@@ -191,7 +205,8 @@ def _shard_refusals(layouts: Layouts, shard: _Shard) -> Iterator[Refusal]:
     routed = what == "experts"
     way_out = "Raise --ep." if routed else "Lower --tp or --dp."
     yield Refusal(
-        width % ways != 0, lambda row: f"{what} of width {width:,} do not split {ways[row]} ways."
+        width % ways != 0,
+        lambda row: Reason(f"{what} of width {width:,} do not split {ways[row]} ways."),
     )
     block = _fp8_block(layouts, shard)
     steps = {
@@ -199,10 +214,11 @@ def _shard_refusals(layouts: Layouts, shard: _Shard) -> Iterator[Refusal]:
         "4-bit": layouts.per_weight_dtype(lambda weights: _group(layouts.model, shard, weights)),
     }
 
-    def reason(stored: str, step: IntArray, row: int) -> str:
-        return (
+    def reason(stored: str, step: IntArray, row: int) -> Reason:
+        return Reason(
             f"{stored} {what} of width {width:,} cannot be sharded {ways[row]} ways: each shard "
-            f"must be a multiple of {step[row]} wide. {way_out}"
+            f"must be a multiple of {step[row]} wide.",
+            way_out,
         )
 
     for stored, step in steps.items():

@@ -67,10 +67,8 @@ def _checked(pool: Pool, plan: Plan, inputs: Inputs) -> Layouts:
             raise InputError(f"prefix_hit must be from 0 to 1, not {load.prefix_hit:g}.")
     layouts = Layouts.of(model, [inputs.gpu_of(pool)], [pool])
     if refusal := _layout_refusal(pool, layouts):
-        # Keep the rule alone: the advice after it names options that a saved plan does not take.
-        rule = refusal.partition(". ")[0].removesuffix(".")
         again = replanning(plan, pool.service)
-        raise InputError(f"its layout would not start as planned: {rule}. {again}")
+        raise InputError(f"its layout would not start as planned: {refusal} {again}")
     return layouts
 
 
@@ -78,7 +76,8 @@ def _layout_refusal(pool: Pool, layouts: Layouts) -> str | None:
     role = pool.role
     refusal = engines.first_refusal(layouts, role)
     if refusal := refusal or engines.batch_refusal(layouts, role, pool.batch):
-        return refusal
+        # Its advice names options that a saved plan does not take.
+        return refusal.rule
     chunk = int(layouts.step_tokens(role)[0])
     tokens = pool.batch * (1 if role == "prefill" else pool.draft_tokens + 1)
     if tokens > chunk:

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from planner.engines.rules import Refusal, splits_fp8_blocks
+from planner.engines.rules import Reason, Refusal, splits_fp8_blocks
 from planner.physics.arrays import BoolArray, IntArray
 from planner.physics.layouts import Layouts, fact_of, has_no_table, suiting
 from planner.spec.choices import ENGINES, FABRIC_TITLES, Engine, Role
@@ -156,15 +156,15 @@ def _rows_over(feature: Feature, link: str) -> int:
     return sum(1 << i for i, row in rows if row.over is None or link in row.over)
 
 
-def _why(layouts: Layouts, role: Role, feature: Feature, layout: int) -> str:
+def _why(layouts: Layouts, role: Role, feature: Feature, layout: int) -> Reason:
     """By the row that comes nearest: what this layout has, and what the row needs."""
     name, way_out = _WORDS[feature]
     rows = [row for row in rows_of(feature) if row.engine == ENGINES[layouts.engine[layout]]]
     if not rows:
-        return f"there is no {name}. {way_out}"
+        return Reason(f"there is no {name}.", way_out)
     fabric = layouts.gpus[layouts.gpu[layout]].node_fabric
     if fabric and suiting(layouts, feature, role)[layout]:
-        return f"{name} is not known to work over {FABRIC_TITLES[fabric]}. {way_out}"
+        return Reason(f"{name} is not known to work over {FABRIC_TITLES[fabric]}.", way_out)
     has = {f: fact_of(layouts, f, role).of(layout) for row in rows for f in row.facts}
     misses = [[f for f in row.facts if not row.allows(f, has[f])] for row in rows]
     nearest = min(misses, key=lambda facts: sum(_DISTANCES.get(fact, 2) for fact in facts))
@@ -177,7 +177,7 @@ def _why(layouts: Layouts, role: Role, feature: Feature, layout: int) -> str:
     way_out = next((_WAYS_OUT[fact] for fact in nearest if fact in _WAYS_OUT), way_out)
     cause = f"{name} is not supported {listed(_phrase(fact, has[fact]) for fact in nearest)}"
     if has.get("family") == UNNAMED and "family" in nearest:
-        return f"{cause}. Give the model file its architecture."
+        return Reason(f"{cause}.", "Give the model file its architecture.")
     if len(nearest) == 1 and (fact := nearest[0]) in _VALUED:
         others = (
             row.when.get(fact, ())
@@ -187,7 +187,7 @@ def _why(layouts: Layouts, role: Role, feature: Feature, layout: int) -> str:
         values = frozenset().union(*others) - {UNNAMED}
         if 0 < len(values) <= _MOST_LISTED and fact != "attention":
             cause += f", only {_phrase(fact, values, 'or')}"
-    return f"{cause}. {way_out}"
+    return Reason(f"{cause}.", way_out)
 
 
 def _phrase(fact: str, value: Hashable, conjunction: str = "and") -> str:

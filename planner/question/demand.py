@@ -18,14 +18,13 @@ from planner.spec.catalogue import Reference
 from planner.spec.choices import Role
 from planner.spec.errors import InputError, listed
 from planner.spec.model import Model
+from planner.spec.notes import Notice
 from planner.spec.replay import OF_A_LOG
 from planner.spec.scenario import MAX_RATE, MIN_RATE
 from planner.spec.traffic import Distribution, Traffic
 from planner.spec.workload import Workload, workload_of
 
 Log = Trace | Totals
-
-MEANS_OF_TRACE = "Lengths are the means"
 
 
 class Demand(NamedTuple):
@@ -139,7 +138,8 @@ def _weighted(log: Log) -> tuple[Trace, FloatArray | None]:
 
 def _notes(trace: Log, scale: float, model: Model, role: Role, sets_hit: bool) -> Iterator[str]:
     faster = f", arriving {scale:.4g} times as fast" if scale != 1 else ""
-    yield f"{MEANS_OF_TRACE} of the {len(trace):,} requests of {trace.name}{faster}."
+    means = f"Lengths are the means of the {len(trace):,} requests of {trace.name}{faster}."
+    yield Notice(means, option="trace")
     yield from _of_reading(trace)
     requests, counts = _weighted(trace)
     if requests.cached is not None and requests.prefixes is None and sets_hit:

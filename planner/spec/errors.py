@@ -23,6 +23,10 @@ class InputError(ValueError):
         super().__init__(f"{where}: {cause}" if where else cause)
 
 
+class UnmodelledError(InputError):
+    """A model's config was read, and has a mechanism that the planner cannot size."""
+
+
 def unknown(what: str, given: object, known: Iterable[str], *, see: str | None = None) -> str:
     """Say that `given` is not a known name, and offer the nearest ones."""
     names, text = list(known), shortened(given)

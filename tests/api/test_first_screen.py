@@ -57,6 +57,7 @@ def test_the_plan_with_no_demand_fits_a_rack_if_one_is_near_the_least_cost():
         ("qwen3-8b --rate 1 --gpu mi355x", {"with_any_count"}),
     ],
 )
+@pytest.mark.other_options
 def test_an_alternatives_flags_give_its_cost(cli, monkeypatch, asked, expected):
     plan = planner.Plan.model_validate(cli(f"plan {asked} --json").json)
     flagged = {name: other for name, other in others(plan).items() if name.startswith("with_")}
@@ -81,6 +82,7 @@ def test_a_context_limit_below_the_models_is_on_the_first_screen(cli):
     assert "are refused" not in cli("plan qwen3-8b --gpu h100 --rate 1").stdout
 
 
+@pytest.mark.other_options
 def test_tensorrt_llm_is_planned_only_when_named():
     asked = {"model": "deepseek-v3", "speed": 40, "gpu": "b200", "weights": "fp4"}
     plan, named = planner.plan(**asked), cheapest(engine="trtllm", **asked)

@@ -19,6 +19,7 @@ def rented(plan):
     return sorted((rental.gpus, rental.count) for rental in plan.rentals)
 
 
+@pytest.mark.other_options
 def test_a_type_that_is_sold_by_the_node_costs_a_node_for_one_gpu():
     plan = planner.plan("qwen3-8b", gpu="mi355x", rate=1, price="mi355x=2")
     assert (plan.gpus, rented(plan), plan.cost_per_hour) == (1, [(8, 1)], 16)

@@ -73,6 +73,7 @@ def test_the_chunk_budget_is_the_best_of_its_choices():
     )
 
 
+@pytest.mark.other_options
 def test_drafts_are_off_unless_asked_for_and_the_report_says_what_they_would_save():
     question = {"gpu": "b200", "speed": 50, "rate": 20}
     off, auto = (planner.plan("deepseek-v3", draft_tokens=n, **question) for n in (None, "auto"))

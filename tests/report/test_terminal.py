@@ -32,6 +32,7 @@ from planner.report.terminal import emit
         "plan --help",
     ],
 )
+@pytest.mark.other_options
 def test_output_fits_80_columns_with_no_colour_in_a_pipe(cli, line):
     lines = cli(line).stdout.splitlines()
     assert len(lines) > 5
@@ -39,6 +40,7 @@ def test_output_fits_80_columns_with_no_colour_in_a_pipe(cli, line):
     assert not any("\x1b" in line or "…" in line or line != line.rstrip() for line in lines)
 
 
+@pytest.mark.other_options
 def test_a_plan_gives_the_decision_then_the_reasons_then_the_doubts(cli):
     text = cli("plan qwen3-32b --gpu h100,h200 --speed 30").stdout
     order = ["> Lowest per token", "limited by", "FP8", "memory", "step time", "Assumed"]

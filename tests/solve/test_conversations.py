@@ -199,4 +199,4 @@ def test_a_batch_that_is_held_down_for_its_hits_says_so(cli):
     assert plan["speed"] > 45
     assert "speed" not in plan["binds"]
     assert plan["pools"][0]["batch"] == plan["batch_for_hits"] < plan["largest_batch"]
-    assert "binds prefix hits;" in " ".join(cli(line).output.split())
+    assert "limited by prefix cache hits:" in " ".join(cli(line).output.split())

@@ -16,7 +16,7 @@ from planner.readers.configs import hub_id
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference, find_tuning
 from planner.spec.choices import Dtype
-from planner.spec.errors import InputError, located
+from planner.spec.errors import InputError, UnmodelledError, located
 from planner.spec.launch import placeholder
 from planner.spec.model import Model, is_usable
 
@@ -90,7 +90,7 @@ def _by_name(name: str, alias: str, text: str, folder: Path) -> Served:
             model = resolve_model(reference)
             return Served(model, model.weights.dtype, reference, name)
         except InputError as error:
-            if is_here or "cannot be modelled" in error.cause:
+            if is_here or isinstance(error, UnmodelledError):
                 raise
             why = f"could not be read ({error.cause.partition('. ')[0].removesuffix('.')})"
     for text in filter(None, (name, alias)):

@@ -10,6 +10,7 @@ from planner.features.audit.running import Running
 from planner.physics.arrays import one
 from planner.physics.coefficients import COUNTS, FACTORS
 from planner.physics.datasheet import Datasheet
+from planner.solve.searches import bisect
 from planner.spec.calibration import REPRODUCED, Calibration
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
@@ -20,7 +21,7 @@ NO_RATE = "one page gives no rate of a busy hour. Give a second and --interval, 
 
 # Correct for a slower server sooner than for a faster one: the cheaper plan must keep its speed.
 _SLOWER = 1.05
-_HALVINGS = 12
+_PRECISION = 1.001
 _QUEUED_SHARE = 0.5
 
 
@@ -78,10 +79,11 @@ def compared(
     def miss(factor: float) -> float:
         return (running.pool(asked, slowed(factor), batch).tpot_ms or 0) / (observed.tpot_ms or 1)
 
-    low, high = 1 / MOST_CORRECTION**2, MOST_CORRECTION
-    for _ in range(_HALVINGS):
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if miss(middle) < 1 else (low, middle)
+    def between(low: float, high: float) -> float:
+        return math.sqrt(low * high) if high > low * _PRECISION else low
+
+    ends = 1 / MOST_CORRECTION**2, MOST_CORRECTION
+    _, high = bisect(lambda factor: miss(factor) < 1, *ends, between)
     if max(ratio, 1 / ratio) > MOST_CORRECTION or abs(miss(high) - 1) > REPRODUCED:
         return same._replace(
             withheld=f"the TPOT is {ratio:.2g} times the predicted one, which is too far "

@@ -185,7 +185,7 @@ def _running(
         deployment = deployment.model_copy(update={"overlap": "none"})
         layouts = Layouts.of(served.model, [gpu], [deployment])
     if refusal := engines.first_refusal(layouts, deployment.role):
-        rule = refusal.partition(". ")[0].removesuffix(".")
+        rule = refusal.rule.removesuffix(".")
         # A missing NIC rate is a gap in our data, and does not stop the server.
         networked = gpu.model_copy(update={"nic_gb_s": gpu.nic_gb_s or 1})
         physical = physical_refusals(Layouts.of(served.model, [networked], [deployment]))

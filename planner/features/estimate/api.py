@@ -66,7 +66,7 @@ def estimate(model: Reference, *, gpu: Reference, **options: Unpack[EstimateOpti
     layouts = Layouts.of(shape, [device], [deployment])
     refusal = engines.first_refusal(layouts, workload.role)
     if refusal := refusal or engines.batch_refusal(layouts, workload.role, deployment.batch):
-        raise InputError(refusal, place="invalid layout")
+        raise InputError(str(refusal), place="invalid layout")
 
     timing = timing_of(kernels, [device], calibration)
     figures = exact.estimate(

@@ -11,7 +11,7 @@ from planner.features.plan.beside_api import beside_api
 from planner.features.schedule.answer import Schedule
 from planner.features.schedule.demand import hourly_rates, read_hourly
 from planner.question.api_price import GivenPrice, quote_of
-from planner.question.demand import MEANS_OF_TRACE, Log, counted, load_log
+from planner.question.demand import Log, counted, load_log
 from planner.question.options import Amount, PlanOptions, Service
 from planner.question.scenario import Source
 from planner.question.table import rows
@@ -20,6 +20,7 @@ from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError
 from planner.spec.files import user_path
+from planner.spec.notes import is_about
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE
 from planner.spec.units import HOUR
@@ -75,7 +76,7 @@ def _with_trace(
     question: Question, trace: Log, scale: float, rates: tuple[float, ...]
 ) -> tuple[Question, tuple[float, ...]]:
     """The trace gives the lengths, and the day too unless there are `rates`."""
-    others = [note for note in question.notes if not note.startswith(MEANS_OF_TRACE)]
+    others = [note for note in question.notes if not is_about(note, "trace")]
     has_means = len(others) < len(question.notes)
     notes = [f"Lengths are the means of {trace.name}, in every hour."] if has_means else []
     if not rates:

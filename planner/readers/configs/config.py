@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from planner.spec.base import Spec
-from planner.spec.errors import InputError, listed, shortened
+from planner.spec.errors import InputError, UnmodelledError, listed, shortened
 from planner.spec.files import from_file, read_json
 
 S = TypeVar("S", bound=Spec)
@@ -117,7 +117,8 @@ class Config:
         return InputError(f'the key "{keys[0]}" is missing.{others}', place=self.place)
 
     def refusal(self, key: str, what: str, way_out: str = "") -> InputError:
-        return self.error(key, f"{what} cannot be modelled. {way_out}".strip())
+        cause = f"{what} cannot be modelled. {way_out}".strip()
+        return UnmodelledError(cause, place=f"{self.place}, {key}")
 
     def _whole(self, key: str, value: Any, least: int, most: int) -> int:
         if not (type(value) is int or (type(value) is float and value.is_integer())):
@@ -216,4 +217,4 @@ def _refuse(config: Config, keys: list[str]) -> None:
         f"cannot be modelled: the planner does not know the mechanism behind {listed(names)}. "
         "Describe the model in a model file. If a key changes no size, remove it from a copy."
     )
-    raise InputError(cause, place=config.place)
+    raise UnmodelledError(cause, place=config.place)

@@ -206,8 +206,8 @@ class Phase:
             return "prefill and decode do not fit in one machine, and there is no fabric."
         first_broken = next(rule for rule in rules if rule.broken[row])
         if first_broken.is_the_engines and len(self.question.engines) > 1:
-            why += " No other engine runs it either. Another GPU, or --engine custom, may."
-        return why
+            return f"{why} No other engine runs it either. Another GPU, or --engine custom, may."
+        return str(why)
 
     def _dominance(self, limits: Limits) -> FewestReplicas:
         """With only the limits that change which points win, so that questions share a search."""
