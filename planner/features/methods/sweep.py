@@ -126,7 +126,7 @@ def sweep(setup: Setup, timing: Timing) -> Table:
     layouts = Layouts.of(setup.model, [setup.gpu], deployments)
     accepted = engines.accepted(layouts, "decode")
     if not accepted.any():
-        return Table(reason=engines.first_refusal(layouts, "decode"))
+        return Table(reason=str(engines.first_refusal(layouts, "decode")))
     no_room = _no_room(setup, layouts, accepted)
     layouts = layouts.take(accepted)
     largest = _largest_batch(setup, layouts)
