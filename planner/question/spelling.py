@@ -23,9 +23,9 @@ def invocation_of(model: Reference, given: Mapping[str, Any]) -> Invocation:
             continue
         if row.is_switch:
             options[name] = row.parse(name, value)
-        elif text := _storable(spelt(value, row)):
+        elif text := _storable(spelt(value, row), may_be_url=name == "draft"):
             options[name] = text
-    return Invocation(model=_storable(os.fspath(model)), options=options)
+    return Invocation(model=_storable(os.fspath(model), may_be_url=True), options=options)
 
 
 def spelt(value: object, row: Option | None = None) -> str:
@@ -51,6 +51,8 @@ def spelt(value: object, row: Option | None = None) -> str:
     return str(value)
 
 
-def _storable(text: str) -> str:
+def _storable(text: str, *, may_be_url: bool) -> str:
     """Plans are shared, so a URL loses its login. JSON cannot hold a file name's invalid bytes."""
-    return without_logins(text).encode(errors="replace").decode()
+    if may_be_url and not os.path.exists(text):  # noqa: PTH110
+        text = without_logins(text)
+    return text.encode(errors="replace").decode()

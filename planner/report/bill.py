@@ -12,7 +12,7 @@ from planner.spec.units import DAY
 def token_prices(plan: Costed) -> str:
     prices = {"in": plan.cost_per_million_input_tokens, "out": plan.cost_per_million_output_tokens}
     each = [f"{dollars(cost)} {way}" for way, cost in prices.items() if cost is not None]
-    return f"as an API's prices: {', '.join(each)} per million tokens" if len(each) == 2 else ""
+    return f"equivalent to {', '.join(each)} per million tokens" if len(each) == 2 else ""
 
 
 def against_api(

@@ -71,7 +71,7 @@ def surer_runner_up(plan: Plan) -> Span | None:
 def of_ranges(replica: Replica) -> str:
     held = "in brackets: 80% likely"
     if replica.evidence:
-        held += ", by held-out runs with such evidence"
+        held += ", from errors on held-out runs"
     if causes := [_WIDENING[cause] for cause in replica.unmeasured if cause in _WIDENING]:
         return f"{held}; widened, as no run has this {listed(causes, 'or')}"
     return held

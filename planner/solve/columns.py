@@ -26,6 +26,8 @@ Columns = NDArray[np.void]
 - `size`: the GPUs of one replica.
 - `first`, `last`: the batch. They differ only within presolve, for a span of batches.
 - `cycle`: how long a request holds its slot in the batch. `link`: how long of that a link is busy.
+- `prefill`: the time to compute one prompt. `kv_transfer`: the time to send or receive its cache.
+- `longest_cycle`: an upper bound on `cycle` over a span of batches.
 - `overflow`: the bytes by which the fullest GPU is over its memory. It is 0 or less if it fits.
 - `pair_key`: a prefill and a decode pool can work together if theirs is equal. Aggregated is 0.
 - `rate`: the requests a second that arrive at random, or 0.

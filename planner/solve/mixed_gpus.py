@@ -26,7 +26,7 @@ _REFINEMENTS = 4
 
 
 def mixing_counts(questions: Sequence[Question], problem: Problem) -> list[int]:
-    """How many services to let mix, in turn. There is no plan only if it fails with all."""
+    """How many services to let mix, in turn. It is infeasible only if every count fails."""
     first, count = questions[0], len(questions)
     if not (first.mixes and problem.has_demand) or first.one_type_a_phase:
         return []
@@ -52,7 +52,7 @@ def min_bill_mixed(
             tables[i] = services[i].mixable(limits[i], only, problem, cuts[i], relaxed)
         columns = bounds.within_caps(problem, numbered_by_service(tables))
         found = min_bill_below(problem, columns, below, **settings)
-        return found and found._replace(mixed_among=columns)
+        return found and found._replace(model_columns=columns)
 
     for _ in range(_REFINEMENTS):
         if (found := solved(relaxed=True)) is None:

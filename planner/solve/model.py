@@ -55,8 +55,8 @@ class Model:
                 replicas.append({used: most})
                 continue
             replicas.append({(count := program.variable(f"replicas {name}", most)): 1})
-            program.add(f"some {name}", {count: 1, used: -1}, ">=", 0)
-            program.add(f"none {name}", {count: 1, used: -most}, "<=", 0)
+            program.add(f"min replicas {name}", {count: 1, used: -1}, ">=", 0)
+            program.add(f"max replicas {name}", {count: 1, used: -most}, "<=", 0)
         return is_used, replicas
 
     def _serve_each_phase(self, service: str, rows: list[int]) -> None:
@@ -103,7 +103,7 @@ class Model:
             exclusive[ROLES[role]][gpu if mixed else -1].append(at)
         for constraint, inequalities in constraints.on_pools(limits, columns):
             name = f"{constraint.name} {service}"
-            # Further inequalities differ from the first only in the KV transfer.
+            # `first_token` has one for each end of the KV transfer, which aggregated pools lack.
             for amounts, limit in inequalities[: None if is_disaggregated(columns).any() else 1]:
                 amount = amounts.tolist()
                 by_role = {
@@ -155,7 +155,9 @@ class Model:
 
     def _stay_within_caps(self, gpus_by_offer: dict[int, Sum]) -> None:
         """The rows `stock`, `budget` and `power` of `constraints.py`, which all services share."""
-        self.program.add("space", plus(*gpus_by_offer.values()), "<=", self._problem.max_gpus)
+        self.program.add(
+            "search space gpus", plus(*gpus_by_offer.values()), "<=", self._problem.max_gpus
+        )
         for name, cap in self._problem.caps:
             if cap.per_rental:
                 total = self._purchases.total(cap.per_rental)

@@ -34,7 +34,7 @@ def lowest_bill_near_best(
     rack wherever one meets the SLOs."""
     question = solver.question
     keeps_it_small = within is None and question.keeps_it_small
-    share = USUAL_ERROR if keeps_it_small else question.within if within is None else within
+    tolerance = USUAL_ERROR if keeps_it_small else question.within if within is None else within
 
     def lowest_bill_at(limits: Limits, known: Allocation, dollars: float) -> Allocation:
         """The lowest bill at which a request costs at most `dollars`; `known` is one such plan."""
@@ -42,19 +42,19 @@ def lowest_bill_near_best(
         found = objectives.min_bill_within(problem, columns, dollars)
         if found is None or found.cost * SLACK >= known.cost:
             return known
-        return solver.optimum(replace(limits, budget=found.cost), only) or found
+        return solver.optimum(replace(limits, budget=found.cost), only, presolve) or found
 
     def near(best: Allocation, limits: Limits) -> Allocation:
-        if not (share and best.cost):
+        if not (tolerance and best.cost):
             return best
         lowest, threshold = (
-            lowest_bill(solver, limits, only) or best,
-            best.per_request * (1 + share),
+            lowest_bill(solver, limits, only, presolve) or best,
+            best.per_request * (1 + tolerance),
         )
         if lowest.per_request <= threshold * SLACK:
             return lowest
         # A higher bill than the lowest must buy a clearly cheaper token.
-        clearly_cheaper = lowest.per_request * (1 - min(share, USUAL_ERROR))
+        clearly_cheaper = lowest.per_request * (1 - min(tolerance, USUAL_ERROR))
         found = lowest_bill_at(limits, best, min(threshold, clearly_cheaper))
         # A plan that only just gets under the threshold gives way to a lower bill just over it.
         relaxed = min(found.per_request * (1 + NEGLIGIBLE), clearly_cheaper)
@@ -71,11 +71,13 @@ def lowest_bill_near_best(
     return found
 
 
-def lowest_bill(solver: "Solver", limits: Limits, only: Only = ANY) -> Allocation | None:
+def lowest_bill(
+    solver: "Solver", limits: Limits, only: Only = ANY, presolve: Presolve = "cost bounds"
+) -> Allocation | None:
     """Of the plans with the lowest bill, the cheapest per token."""
-    problem, columns = solver.presolved(limits, only)
+    problem, columns = solver.presolved(limits, only, presolve)
     found = objectives.min_bill(problem, objectives.single_replicas(columns), ties=False)
-    return found and solver.optimum(replace(limits, budget=found.cost), only)
+    return found and solver.optimum(replace(limits, budget=found.cost), only, presolve)
 
 
 def fewest_gpus(solver: "Solver", limits: Limits) -> Allocation | None:

@@ -21,7 +21,7 @@ _CHEAPER = 1 - 1e-7
 
 
 def min_bill(problem: Problem, columns: Columns, **settings: Any) -> Allocation | None:
-    """The fewest dollars an hour, of columns whose replicas are fixed."""
+    """The fewest dollars an hour. Each column's replica count is already set."""
     columns = bounds.within_caps(problem, columns)
     if problem.presolve != "cost bounds" or not len(columns):
         return min_bill_below(problem, columns, None, **settings)

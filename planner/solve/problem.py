@@ -98,7 +98,7 @@ class Allocation(NamedTuple):
     cost: float
     bound: float
     proven: bool
-    mixed_among: Columns | None = None
+    model_columns: Columns | None = None
     """Where phases could mix GPU types, the columns of the last model that was solved."""
 
     @property

@@ -11,6 +11,7 @@ from planner.solve.columns import replicas_for_demand
 from planner.solve.constraints import LimitOption, option_for
 from planner.solve.limits import ANY, Limits, Only
 from planner.solve.presolve.bounds import within_caps
+from planner.solve.problem import Presolve
 from planner.solve.solver import Solver
 from planner.spec.choices import Aim, Constraint
 from planner.spec.question import Question
@@ -98,34 +99,36 @@ def nearest_feasible(
     return to_value(looser[last_passing(fails, 0, len(looser) - 2, step, step) + 1])
 
 
-def aimed(question: Question, aim: Aim, value: float | None) -> Question:
+def with_target(question: Question, aim: Aim, value: float | None) -> Question:
     """The question at this many users, rate or speed; with None, at the least that can be asked."""
     value = value or _RANGES[aim][0]
     other_demand = {} if aim == "speed" else {"rate": None, "users": None}
     return question.with_targets(**other_demand | {aim: int(value) if aim == "users" else value})
 
 
-def at_least(question: Question, aim: Aim) -> Question:
+def at_minimum_target(question: Question, aim: Aim) -> Question:
     """The question at the least that can be asked, with no replica larger than all its GPUs."""
     small = {"largest_replica": question.service.targets.max_gpus}
-    return aimed(question, aim, None).model_copy(update=small)
+    return with_target(question, aim, None).model_copy(update=small)
 
 
 def maximized(question: Question, aim: Aim, timing: Timing) -> tuple[Solver, float | None]:
     """The question's solver, and its `highest` figure."""
-    solver = Solver([at_least(question, aim)], timing)
+    solver = Solver([at_minimum_target(question, aim)], timing)
     return solver, highest(solver, aim)
 
 
 def highest(solver: Solver, aim: Aim, only: Only = ANY) -> float | None:
     """The most users, or the highest rate or speed, that has a plan. None if nothing has one."""
-    least = Limits.of(aimed(solver.question, aim, None))
+    least = Limits.of(with_target(solver.question, aim, None))
     option = option_for(least, "speed" if aim == "speed" else "demand")
     to_value, to_index = _numbering(option)
     low, high = (to_index(end) for end in _RANGES[aim])
 
+    presolve: Presolve = "cost bounds" if solver.question.presolve else "off"
+
     def has_plan(index: int) -> bool:
-        return solver.has_plan(option.set_to(to_value(index)), only)
+        return solver.has_plan(option.set_to(to_value(index)), only, presolve)
 
     def has_columns(index: int) -> bool:
         return len(within_caps(*solver.presolved(option.set_to(to_value(index)), only))) > 0
@@ -133,7 +136,7 @@ def highest(solver: Solver, aim: Aim, only: Only = ANY) -> float | None:
     guess = to_index(max(_first_guess(solver, aim, least, only), to_value(low)))
     if not (solver.question.mixes or least.requests):
         # Presolve alone gives an upper bound, which is nearly always the answer.
-        high = guess = last_passing(has_columns, low, high, guess)
+        guess = last_passing(has_columns, low, high, guess)
     found = last_passing(has_plan, low, high, guess)
     return to_value(found) if found >= low else None
 

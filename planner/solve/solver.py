@@ -27,6 +27,7 @@ from planner.spec.base import Progress
 from planner.spec.plan import Plan, Pool
 from planner.spec.question import Question
 
+# In CP-SAT's deterministic time, which is roughly seconds.
 _SHORT_EFFORT = 0.2
 
 
@@ -89,7 +90,7 @@ class Solver:
     def answer(self, only: Only = ANY) -> Plan | None:
         """The plan that the user asked for. CP-SAT chooses among all undominated columns, or with
         presolve off among all there are."""
-        return self.plan(only=only, presolve=self._presolve_of_answer, explain=True)
+        return self.plan(only=only, presolve=self.answer_presolve, explain=True)
 
     def plan(
         self,
@@ -112,7 +113,8 @@ class Solver:
     def optimum(
         self, limits: Limits, only: Only = ANY, presolve: Presolve = "cost bounds"
     ) -> Allocation | None:
-        """The least bill for a demand, total for a job, or else cost per request. Unchecked."""
+        """Minimises dollars an hour with a demand, total dollars for a batch job, and otherwise
+        dollars a request. The result has not been checked."""
         key = repr((limits, only))
         if key not in self._optima or presolve != "cost bounds":
             problem, columns = self.presolved(limits, only, presolve)
@@ -125,13 +127,15 @@ class Solver:
                 self._optima[key] = self._improved_by_mixing(problem, only, unmixed)
         return self._optima[key]
 
-    def has_plan(self, limits: Limits | None = None, only: Only = ANY) -> bool:
+    def has_plan(
+        self, limits: Limits | None = None, only: Only = ANY, presolve: Presolve = "cost bounds"
+    ) -> bool:
         limits = limits or self.limits
         if limits.requests:
             return bool(cheapest_job(*self.presolved(limits, only), any_plan=True))
         # Aggregated pools come first, since disaggregated ones take longer to presolve.
         for split in (False, True) if only.split is None and not self.is_fleet else (only.split,):
-            problem, columns = self.presolved(limits, replace(only, split=split))
+            problem, columns = self.presolved(limits, replace(only, split=split), presolve)
             if objectives.min_bill(problem, objectives.single_replicas(columns), any_plan=True):
                 return True
         return any(
@@ -140,7 +144,7 @@ class Solver:
         )
 
     def short_search(self, limits: Limits, **settings: Any) -> Allocation | None:
-        """For a fleet, which near its limits could take minutes to prove an optimum or none."""
+        """The best plan that a little effort finds, for a fleet, whose proof could take minutes."""
         problem = self.problem(limits)
         count = next(iter(mixing_counts(self.questions, problem)), 0)
         return min_bill_mixed(problem, self.services, ANY, count, effort=_SHORT_EFFORT, **settings)
@@ -176,7 +180,7 @@ class Solver:
         for index, service in enumerate(self.services):
             rows, its_limits = columns["service"] == index, problem.limits[index]
             settled = service.fastest(columns.compress(rows), shares[rows], its_limits, only)
-            pools += check.joined([service.launched(*pool, its_limits) for pool in settled])
+            pools += check.joined([service.with_batch_limit(*pool, its_limits) for pool in settled])
         plan = costed(
             self.questions, pools, dict(limits.stock), "optimal" if found.proven else "feasible"
         )
@@ -193,7 +197,7 @@ class Solver:
         return plan
 
     def cost(self, limits: Limits) -> float:
-        """The optimal objective, for comparing one set of limits with another."""
+        """The value of `optimum`, in its own unit, for comparing one set of limits with another."""
         found = self.optimum(limits)
         return self._objective_value(found, limits) if found else math.inf
 
@@ -208,24 +212,32 @@ class Solver:
 
     def mps(self) -> str:
         """The model that chose the answer, with the bill as its objective."""
-        presolve = self._presolve_of_answer
+        presolve = self.answer_presolve
         if (found := self._chosen(self.limits, ANY, None, "cost bounds")) is None:
             raise RuntimeError("a question with no plan has no model to export")
         problem, columns = self.presolved(self.limits, ANY, presolve)
-        if found.mixed_among is not None:
-            columns = found.mixed_among
+        for count in mixing_counts(self.questions, problem):
+            # Mixed pools belong in the model even where none was chosen.
+            mixed: Allocation | None = found
+            if found.model_columns is None:
+                below = found.cost * (1 + 1e-6)
+                mixed = min_bill_mixed(problem, self.services, ANY, count, below, ties=False)
+            if mixed and mixed.model_columns is not None:
+                columns = mixed.model_columns
+                break
         model = Model(problem, columns, lambda row: self.services[row["service"]].label(row))
         if not problem.has_demand:
             model.limit_cost_per_request(found.per_request)
         return model.program.mps("dollars per hour", model.bill)
 
     @property
-    def _presolve_of_answer(self) -> Presolve:
+    def answer_presolve(self) -> Presolve:
         return "dominance" if self.question.presolve else "off"
 
     def _chosen(
         self, limits: Limits, only: Only, within: float | None, presolve: Presolve
     ) -> Allocation | None:
+        """The optimum; or with no demand, the lowest bill near it."""
         best = self.optimum(limits, only, presolve)
         if best is None or not best.proven or limits.requests or self.problem(limits).has_demand:
             return best

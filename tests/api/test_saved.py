@@ -69,3 +69,9 @@ def test_a_saved_plan_is_not_taken_for_a_model(cli, edit, command):
 def test_a_rate_too_high_to_replay_is_refused(edit):
     with pytest.raises(planner.InputError, match="50,000,000 requests would be under way"):
         planner.replay(edit("services.0.targets.rate", 1e6))
+
+
+def test_a_plan_stores_a_file_name_as_it_was_typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / (name := "10:30@aws.csv")).write_text("gpu,price\nh100,2\n", encoding="utf-8")
+    assert name in planner.plan("qwen3-8b", rate=1, prices=name).asked.arguments

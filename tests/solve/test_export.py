@@ -6,6 +6,7 @@ import pytest
 from ortools.linear_solver.python import model_builder
 
 import planner
+from planner.solve.model import Model
 from tests.api.test_pools_and_fleets import fleet, service
 
 QWEN = {"gpu": "h100,h200", "speed": 30, "ttft": "1s"}
@@ -90,3 +91,27 @@ def test_no_presolve_refuses_a_large_question_and_says_what_to_pin(cli):
     assert "--no-presolve: this question has over 50,000 columns" in refused.stderr
     assert "Pin some of --gpu" in " ".join(refused.stderr.split())
     assert "--requests" in cli("plan qwen3-8b --requests 1000 --no-presolve").stderr
+
+
+def test_an_export_has_mixed_pools_even_where_none_is_chosen(tmp_path):
+    asked = SMALL | {"speed": 15, "users": 50, "mix": True, "price": "h100=1,l40s=1"}
+    plan = planner.plan("llama-3.1-8b", export=(path := tmp_path / "model.mps"), **asked)
+    cost, rows = solved(path, "scip")
+    assert (len(plan.pools), cost) == (1, pytest.approx(plan.cost_per_hour))
+    assert any(row.endswith("mixed") for row in rows)
+
+
+@pytest.mark.parametrize("asked", [{}, {"maximize": "users", "max_gpus": 2}])
+@pytest.mark.parametrize(("presolve", "level"), [(True, "dominance"), (False, "off")])
+def test_no_cost_bound_shortens_the_model_of_the_answer(monkeypatch, asked, presolve, level):
+    levels, minimize = [], Model.minimize
+
+    def watched(model, *arguments, **settings):
+        levels.append(model._problem.presolve)
+        return minimize(model, *arguments, **settings)
+
+    monkeypatch.setattr(Model, "minimize", watched)
+    monkeypatch.setattr("planner.solve.explain.answer.explained", lambda solver, plan: plan)
+    planner.plan("qwen3-8b", speed=30, presolve=presolve, **SMALL | {"gpu": "h100"} | asked)
+    # With presolve on, the search for a maximum may use cost bounds. Its plan may not.
+    assert set(levels[-2:] if presolve and asked else levels) == {level}

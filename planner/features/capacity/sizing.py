@@ -12,7 +12,7 @@ from planner.solve.cpsat import OutOfTimeError
 from planner.solve.explain.relaxing import ALL_LAYOUTS
 from planner.solve.limits import Limits, Only
 from planner.solve.presolve.service import NoLayoutError
-from planner.solve.searches import aimed, at_least, highest, maximized
+from planner.solve.searches import at_minimum_target, highest, maximized, with_target
 from planner.solve.solver import Solver
 from planner.spec import wording
 from planner.spec.choices import Constraint
@@ -43,7 +43,9 @@ def _figures(question: Question, timing: Timing) -> dict[str, Any]:
             default, users = maximized(question, "users", timing)
             if users:
                 return _served(default, question, users)
-    widest = Solver([at_least(question, "users").model_copy(update={"layouts": "all"})], timing)
+    widest = Solver(
+        [at_minimum_target(question, "users").model_copy(update={"layouts": "all"})], timing
+    )
     if widest.has_plan():
         return {"status": "only_untested", "fits": True, "reason": f"needs {ALL_LAYOUTS}"}
     return _why_not(default if default and _fits(default) else widest)
@@ -55,7 +57,7 @@ def _served(solver: Solver, question: Question, users: float) -> dict[str, Any]:
         _, rate = maximized(question, "rate", solver.timing)
     else:
         rate = highest(solver, "rate")
-    solver = solver.for_question(aimed(solver.question, "users", users))
+    solver = solver.for_question(with_target(solver.question, "users", users))
     plan = solver.plan()
     assert plan is not None
     tested = highest(solver, "users", Only(tested=True)) if plan.untested else users

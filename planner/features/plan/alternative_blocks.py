@@ -17,7 +17,7 @@ _WORTH_TAKING: dict[str, tuple[str, float | None]] = {
     "with_unreleased_engine": ("TensorRT-LLM", 0),
     "with_all_layouts": ("untested layouts", 0),
     "with_mixed_gpus": ("mixed GPU types", 0),
-    "with_any_count": ("any GPU count", 0),
+    "with_any_count": ("paying per GPU", 0),
     "cheapest_per_token": ("more GPUs", USUAL_ERROR),
 }
 _IN_DOCUMENTS = {

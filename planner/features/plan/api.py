@@ -123,7 +123,7 @@ def _solved(
         # The targets stay as they were asked. The plan's `tail` has the percentile.
         return found.model_copy(update={"services": (first.at_peak(1).service,)})
     if first.service.targets.requests:
-        refuse_model("--requests: a job's bill is a product, and no linear model has it.")
+        refuse_model("--requests: a job costs price × hours, which no linear model can hold.")
     if aim.maximize:
         _check_maximizable(questions, options, aim.maximize)
     from planner.solve.explain.answer import cheapest_plan, maximized_plan

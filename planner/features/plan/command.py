@@ -38,7 +38,7 @@ def plan(
     shows a ladder from the lowest bill to the lowest cost per token, and plans the last row.
     Options override a scenario file. Exits 1 if there is no plan.
 
-    CP-SAT proves the plan optimal, with two exceptions. A batch job (--requests) is found by
+    Presolve and CP-SAT prove it optimal, with two exceptions. A batch job (--requests) is found by
     enumeration. A plan for a request log or a --percentile is the cheapest found that passes a
     replay.
     For what the GPUs that you have can serve, see "planner capacity".

@@ -20,7 +20,7 @@ from planner.solve.explain.diagnosis import diagnose, diagnose_fleet
 from planner.solve.explain.relaxing import ALL_LAYOUTS, allowances
 from planner.solve.limits import SLACK
 from planner.solve.presolve.service import NoLayoutError
-from planner.solve.searches import aimed, maximized, rounded_down
+from planner.solve.searches import maximized, rounded_down, with_target
 from planner.solve.solver import Solver
 from planner.spec.base import FrozenDict, Progress
 from planner.spec.choices import Aim
@@ -53,9 +53,11 @@ def maximized_plan(
         # No replica may be small enough. The diagnosis then says how many GPUs one takes.
         most = None
     if not most:
-        plan = cheapest_plan([question if aim == "speed" else aimed(question, aim, None)], timing)
+        plan = cheapest_plan(
+            [question if aim == "speed" else with_target(question, aim, None)], timing
+        )
         return plan.model_copy(update={"services": (question.service,)})
-    plan = cheapest_plan([aimed(question, aim, most)], timing, export=export)
+    plan = cheapest_plan([with_target(question, aim, most)], timing, export=export)
     if aim == "rate":
         most = rounded_down(most / question.service.peak)
     return plan.model_copy(update={f"max_{aim}": most}) if plan.pools else plan
@@ -80,7 +82,7 @@ def _best_evidence_of_ties(solver: Solver, plan: Plan | None) -> Plan | None:
                 break
             if (surer.gpus, surer.is_split) != (plan.gpus, plan.is_split):
                 break
-            plan = solver.plan(only=only, explain=True)
+            plan = solver.answer(only)
     return plan
 
 

@@ -25,7 +25,7 @@ from planner.spec.model import Model
 from planner.spec.notes import prefixed
 from planner.spec.pool import Pool
 from planner.spec.question import Question
-from planner.spec.units import GIB, GIGA
+from planner.spec.units import GIB, GIGA, MAX_GPUS
 from planner.spec.workload import Workload
 
 
@@ -107,7 +107,8 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
     else:
         yield "No demand given, so this is one replica at full load. Set --rate or --users."
     if question.within and not (targets.rate or targets.users or targets.requests):
-        cap = f", on at most {RENTABLE_GPUS} GPUs if so few can" if question.keeps_it_small else ""
+        has_cap = question.keeps_it_small and (targets.max_gpus or MAX_GPUS) > RENTABLE_GPUS
+        cap = f", on at most {RENTABLE_GPUS} GPUs if that meets the SLOs" if has_cap else ""
         yield (
             f"The plan is the lowest bill within about {question.within * 100:.3g}% of the least "
             f"cost per token{cap}. --within 0 gives the least."

@@ -104,7 +104,7 @@ class Service:
                 pools[pool] = phase.fastest(pools[pool], other_phase, limits, only)
         return list(zip(pools, shares[order].tolist(), strict=True))
 
-    def launched(self, column: np.void, share: float, limits: Limits) -> Pool:
+    def with_batch_limit(self, column: np.void, share: float, limits: Limits) -> Pool:
         """The pool with its `batch_limit`, the cap that a launch sets."""
         phase = self.phase_of(column)
         cap = phase.batch_cap(column, limits)
@@ -148,8 +148,8 @@ class Service:
 
 
 def _in_default_space(question: Question, timing: Timing) -> tuple[Question, list[Phase]]:
-    """The rule of widening: search tested layouts, or all aggregated ones if none of those holds
-    the model.
+    """Search tested layouts, and widen to all aggregated ones only if none of those holds the
+    model.
 
     Only memory decides. If an SLO, the demand or a limit did, asking for more could cost less.
     """
