@@ -1,7 +1,7 @@
 """The search space: every layout that a plan may have."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -60,9 +60,12 @@ def layouts_for(question: Question) -> Layouts:
 
 
 def _accepted(question: Question) -> Layouts:
-    layouts, workload = all_layouts(question), question.service.workload
+    workload, drafts = question.service.workload, question.draft_tokens
+    # Whether a layout is tested does not turn on its draft tokens, so they join after that test.
+    layouts = all_layouts(question.model_copy(update={"draft_tokens": drafts[:1]}))
     if question.layouts == "tested":
         layouts = layouts.take(count_as_tested(layouts, question))
+    layouts = _at_each(layouts, "draft_tokens", drafts)
 
     def valid(start: int) -> BoolArray:
         some = layouts.take(slice(start, start + _AT_ONCE))
@@ -71,9 +74,13 @@ def _accepted(question: Question) -> Layouts:
 
     rows = np.flatnonzero(np.concatenate([*map(valid, range(0, len(layouts) + 1, _AT_ONCE))]))
     # No rule turns on the chunk budget, so it joins the layouts last.
-    chunks = _chunks(question)
-    layouts = layouts.take(np.repeat(rows, len(chunks)))
-    return replace(layouts, chunk_tokens=np.tile(chunks, len(rows)))
+    return _at_each(layouts.take(rows), "chunk_tokens", _chunks(question))
+
+
+def _at_each(layouts: Layouts, column: str, values: Sequence[int]) -> Layouts:
+    """Every layout once for each of the column's values."""
+    changes: dict[str, Any] = {column: np.tile(values, len(layouts))}
+    return replace(layouts.take(np.repeat(np.arange(len(layouts)), len(values))), **changes)
 
 
 def count_as_tested(layouts: Layouts, question: Question) -> BoolArray:
