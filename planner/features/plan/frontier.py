@@ -88,6 +88,8 @@ def frontier(
 
     top = max(_fastest(solver, axis, ANY), axis.pace(cheapest))
     paces = sorted({0.0, *_steps(axis, axis.pace(cheapest), top), top, min(target or 0.0, top)})
+    for phase in solver.services[0].phases:
+        phase.prepare([axis.at(solver.limits, pace) for pace in paces])
     overall = _sweep(solver, axis, paces, ANY, {0.0: cheapest}, explained=target)
     gpus = _series_gpus(solver, overall)
     series = {}

@@ -5,7 +5,7 @@ better than the times of its first batch with the concurrency of its last. A spa
 best case breaks a constraint, or is dominated by a known point. The other spans are halved.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -46,19 +46,39 @@ class Dominance(Protocol):
 
 def best_points(tree: SpanTree, layouts: BoolArray, rule: Dominance) -> Columns:
     """The points of these layouts that meet the rule's limits and are not dominated."""
-    nodes, known, limits = tree.roots[layouts], NO_COLUMNS, rule.limits
-    while len(nodes):
-        nodes, spans = tree.timed(nodes, fitting=limits.memory)
-        spans["rate"] = limits.rate or 0
-        alive = satisfies(limits, spans) & rule.may_improve(spans, known)
-        nodes, spans = nodes[alive], spans.compress(alive)
-        points = tree.at_first(spans)
-        points = points.compress(satisfies(limits, points) & rule.may_improve(points, known))
-        if len(points):
-            known = rule.keep_best(known, points)
-        is_open = (spans["first"] < spans["last"]) & rule.may_improve(spans, known)
-        nodes = tree.narrower(nodes[is_open])
-    return known
+    return best_points_of_each(tree, layouts, [rule])[0]
+
+
+def best_points_of_each(
+    tree: SpanTree, layouts: BoolArray, rules: Sequence[Dominance]
+) -> list[Columns]:
+    """The searches go in step, so that each level of all of them takes one call of the physics."""
+    searches = [(tree.roots[layouts], NO_COLUMNS) for _ in rules]
+    while any(len(nodes) for nodes, _ in searches):
+        if len(rules) > 1:
+            wanted = np.unique(np.concatenate([nodes for nodes, _ in searches]))
+            tree.timed(wanted, fitting=all(rule.limits.memory for rule in rules))
+        searches = [
+            _next_level(tree, rule, nodes, known) if len(nodes) else (nodes, known)
+            for rule, (nodes, known) in zip(rules, searches, strict=True)
+        ]
+    return [known for _, known in searches]
+
+
+def _next_level(
+    tree: SpanTree, rule: Dominance, nodes: IntArray, known: Columns
+) -> tuple[IntArray, Columns]:
+    limits = rule.limits
+    nodes, spans = tree.timed(nodes, fitting=limits.memory)
+    spans["rate"] = limits.rate or 0
+    alive = satisfies(limits, spans) & rule.may_improve(spans, known)
+    nodes, spans = nodes[alive], spans.compress(alive)
+    points = tree.at_first(spans)
+    points = points.compress(satisfies(limits, points) & rule.may_improve(points, known))
+    if len(points):
+        known = rule.keep_best(known, points)
+    is_open = (spans["first"] < spans["last"]) & rule.may_improve(spans, known)
+    return tree.narrower(nodes[is_open]), known
 
 
 def best_dominator(

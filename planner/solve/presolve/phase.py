@@ -1,5 +1,6 @@
 """The layouts that one pool of a service may have: aggregated, prefill or decode."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +19,13 @@ from planner.solve.columns import Columns, joined, replicas_for_demand, sized
 from planner.solve.constraints import SHARED, excess, satisfies, without
 from planner.solve.limits import ANY, Limits, Only
 from planner.solve.presolve.candidates import Candidates
-from planner.solve.presolve.dominance import FewestReplicas, LowestLatency, best_points, latency
+from planner.solve.presolve.dominance import (
+    FewestReplicas,
+    LowestLatency,
+    best_points,
+    best_points_of_each,
+    latency,
+)
 from planner.solve.presolve.spans import SpanTree
 from planner.solve.space import (
     MAX_BATCH,
@@ -110,6 +117,13 @@ class Phase:
         if not limits.has_demand or (limits.users and not self.question.is_phase):
             points["need"] = replicas_for_demand(limits, points)
         return points
+
+    def prepare(self, each: Sequence[Limits]) -> None:
+        """Search for the points under several limits at once, which is quicker than in turn."""
+        rules = {repr((rule, ANY)): rule for rule in map(self._dominance, each)}
+        rules = {key: rule for key, rule in rules.items() if key not in self._points}
+        found = best_points_of_each(self.tree, self.among(ANY), list(rules.values()))
+        self._points.update(zip(rules, map(self.candidates.with_memory, found), strict=True))
 
     def least_time(self, time: str, limits: Limits, only: Only) -> float:
         _, spans = self.tree.timed(self.tree.roots[self.among(only)], fitting=True)
