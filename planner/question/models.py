@@ -11,6 +11,7 @@ from planner.spec.choices import Dtype
 from planner.spec.errors import InputError, located, unknown
 from planner.spec.files import user_path
 from planner.spec.model import Model, Variant
+from planner.spec.notes import is_about
 
 SEE_MODELS = (
     'Run "planner list" for the catalogue, or give a TOML file, a config.json or a Hugging Face '
@@ -37,7 +38,7 @@ def resolve_model(reference: Reference, folder: Path = Path()) -> Model:
 def as_served(model: Model, draft: str | None, text_only: bool | None) -> Model:
     """Apply --draft and --text-only, which change what a server loads."""
     if text_only:
-        notes = tuple(note for note in model.notes if "--text-only" not in note)
+        notes = tuple(note for note in model.notes if not is_about(note, "text_only"))
         model = model.model_copy(update={"text_only": True, "notes": notes})
     if draft is None or (model.eagle and model.eagle.source == draft):
         return model

@@ -7,9 +7,6 @@ from typing import Any
 
 from planner.spec.redaction import without_logins
 
-WARNING = "Warning: "
-"""Marks an assumption that is probably not what the user meant."""
-
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the place, the cause and the way out."""

@@ -5,8 +5,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import PlainSerializer, WrapValidator
 
-from planner.spec.errors import WARNING
-
 Kind = Literal["assumption", "warning", "no_effect"]
 
 
@@ -26,8 +24,6 @@ class Notice(str):
     @classmethod
     def of(cls, note: str) -> "Notice":
         """Plain text is an assumption about no option."""
-        if not isinstance(note, Notice) and note.startswith(WARNING):
-            return warning(note.removeprefix(WARNING))
         return note if isinstance(note, Notice) else cls(note)
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import planner
 from planner.question.demand import load_trace
-from planner.spec.errors import WARNING, InputError
+from planner.spec.errors import InputError
+from planner.spec.notes import is_warning
 
 START = 1_780_012_800
 MODELS = "t_s,model,status,in,out\n" + "".join(
@@ -184,7 +185,7 @@ def test_ids_from_a_few_numbers_are_no_repeats(log):
 
 def test_a_plan_warns_that_models_were_pooled(log):
     plan = planner.plan("qwen3-8b", gpu="h100", trace=log(MODELS))
-    assert any("models are pooled" in note and WARNING in note for note in plan.assumptions)
+    assert any("models are pooled" in note and is_warning(note) for note in plan.assumptions)
 
 
 def test_bare_input_and_output_leave_out_the_keys_named_after_them(log):

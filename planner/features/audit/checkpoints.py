@@ -92,7 +92,7 @@ def _by_name(name: str, alias: str, text: str, folder: Path) -> Served:
         except InputError as error:
             if is_here or isinstance(error, UnmodelledError):
                 raise
-            why = f"could not be read ({error.cause.partition('. ')[0].removesuffix('.')})"
+            why = f"could not be read ({error.cause})"
     for text in filter(None, (name, alias)):
         with suppress(StopIteration):
             stem = _SUFFIX.sub("", short_name(text))

@@ -11,7 +11,8 @@ from planner.physics.arrays import FloatArray, IntArray
 from planner.question.demand import Log, counted
 from planner.readers.traces.totals import NEEDS_LENGTH, Totals
 from planner.readers.traces.trace import reuse
-from planner.spec.errors import WARNING, InputError
+from planner.spec.errors import InputError
+from planner.spec.notes import Notice
 from planner.spec.units import HOUR
 
 _STEPS = 60
@@ -70,7 +71,7 @@ def _trace_facts(log: Log, scale: float) -> TraceFacts:
 
 def _warnings(log: Log) -> tuple[str, ...]:
     """Without the "Warning: " prefix, since `show` labels every one as a warning."""
-    return tuple(warning.removeprefix(WARNING) for warning in log.warnings)
+    return tuple(Notice.of(note).body for note in log.warnings)
 
 
 def _rates(log: Log, total: float) -> tuple[float, ...]:

@@ -21,6 +21,7 @@ from planner.readers.configs.towers import tower_parameters, vision_of
 from planner.spec.errors import InputError
 from planner.spec.files import read_shipped
 from planner.spec.model import SERVER_ENGINES, Draft, Model
+from planner.spec.notes import Notice
 from planner.spec.units import MAX_TOKENS
 
 CONFIG, QUANTIZATION = "config.json", "hf_quant_config.json"
@@ -123,9 +124,10 @@ def _draft_layers(config: Config) -> int:
 
 def _tower_notes(parameters: int, all_read: bool) -> Iterator[str]:
     if parameters:
-        yield (
+        yield Notice(
             f"Its vision or audio encoders, {parameters / 1e9:.2f} B parameters, are counted in "
-            "memory, unless --text-only leaves them out."
+            "memory, unless --text-only leaves them out.",
+            option="text_only",
         )
     if not all_read:
         yield (

@@ -15,7 +15,8 @@ from pydantic_core import from_json
 from planner.readers.delimited import LINES_BEFORE_HEADER, MAX_COLUMNS, as_text, check_gap
 from planner.readers.traces.columns import FIELDS, HINT, NEEDED, NUMERIC, named
 from planner.readers.traces.records import Records
-from planner.spec.errors import WARNING, InputError, listed
+from planner.spec.errors import InputError, listed
+from planner.spec.notes import warning
 from planner.spec.syntax import json_values, why_unreadable
 from planner.spec.units import MIB
 
@@ -74,7 +75,7 @@ class Objects(Records):
         if self._pages < self._all_pages or (self._pages and not self._has_last_page):
             pages = "one page" if self._pages == 1 else f"{self._pages:,} pages"
             of = f"{self._all_pages:,}" if self._pages < self._all_pages else "a longer answer"
-            yield f"{WARNING}The file is only {pages} of {of}. Append the other pages to it."
+            yield warning(f"The file is only {pages} of {of}. Append the other pages to it.")
 
     def _values(self, records: Iterator[tuple[int, Object]]) -> Iterator[tuple[Any, ...]]:
         """Each object's number, and then its values in the order of `titles`."""

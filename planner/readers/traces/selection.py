@@ -9,7 +9,8 @@ from pandas import DataFrame
 
 from planner.physics.arrays import BoolArray, IntArray
 from planner.readers.delimited import matching
-from planner.spec.errors import WARNING, InputError, listed, shortened
+from planner.spec.errors import InputError, listed, shortened
+from planner.spec.notes import warning
 
 _FAILED = re.compile(
     r"[45]\d\d\b.*|.*(fail|error|reject|denied|time[d _]*out|rate.?limit|throttl).*", re.I
@@ -67,7 +68,7 @@ class Selection:
     def notes(self) -> Iterator[str]:
         if len(self._models) > 1 and not self._model:
             models = _named(self._models)
-            yield f"{WARNING}The log's models are pooled: {models}. --trace-model picks one."
+            yield warning(f"The log's models are pooled: {models}. --trace-model picks one.")
 
 
 def _where(batch: DataFrame, field: str, test: Callable[[str], object]) -> BoolArray:
