@@ -23,7 +23,8 @@ from planner.features.plan.api import plan_for
 from planner.physics.cache import unsharded_sequence_bytes
 from planner.spec import catalogue
 from planner.spec.deployment import Estimate
-from planner.spec.plan import Plan, Pool
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool
 from planner.spec.units import GIGA
 
 # InferenceX's launch files for these runs, by GPU: drafts, their forced yield, the memory fraction.

@@ -9,7 +9,8 @@ from planner.engines.replanning import replanning
 from planner.engines.rules import pair_refusal
 from planner.physics.layouts import Layouts
 from planner.spec.errors import InputError
-from planner.spec.plan import Inputs, Plan, Pool
+from planner.spec.plan import Inputs, Plan
+from planner.spec.pool import Pool
 from planner.spec.units import MAX_GPUS
 from planner.spec.workload import with_max_length
 

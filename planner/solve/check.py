@@ -20,7 +20,8 @@ from planner.solve.space import requests_on
 from planner.solve.tested import untested_in
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment, Replica
-from planner.spec.plan import Assured, Plan, Pool, rate_of_users
+from planner.spec.plan import Plan
+from planner.spec.pool import Assured, Pool, rate_of_users
 from planner.spec.question import Question
 from planner.spec.units import HOUR, MAX_GPUS, MILLISECOND
 

@@ -15,7 +15,7 @@ from planner.physics.arrays import BoolArray, FloatArray
 from planner.solve.columns import Columns, has_role, replicas_for_demand
 from planner.solve.limits import SLACK, Limits
 from planner.spec.choices import Constraint
-from planner.spec.plan import Rental
+from planner.spec.pool import Rental
 from planner.spec.question import Offer
 from planner.spec.scenario import MIN_RATE
 from planner.spec.units import HOUR, KILO, MAX_GPUS, YEAR

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from planner.solve.cpsat import Program, Sum, plus
 from planner.solve.limits import SLACK
-from planner.spec.plan import Rental
+from planner.spec.pool import Rental
 from planner.spec.question import Offer
 from planner.spec.units import MAX_GPUS
 

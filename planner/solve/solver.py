@@ -24,7 +24,8 @@ from planner.solve.presolve.mixing import with_shares
 from planner.solve.presolve.service import Service
 from planner.solve.problem import Allocation, Clock, Presolve, Problem
 from planner.spec.base import Progress
-from planner.spec.plan import Plan, Pool
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 
 # In CP-SAT's deterministic time, which is roughly seconds.

@@ -15,16 +15,10 @@ from planner.spec.invocation import Invocation
 from planner.spec.migration import migrated
 from planner.spec.model import Model
 from planner.spec.notes import NoteText, Notice, is_warning
-from planner.spec.pool import BOUNDED
-from planner.spec.pool import Assured as Assured
-from planner.spec.pool import Costed as Costed
-from planner.spec.pool import Pool as Pool
-from planner.spec.pool import Rental as Rental
-from planner.spec.pool import capacity as capacity
-from planner.spec.pool import rate_of_users as rate_of_users
+from planner.spec.pool import BOUNDED, Costed, Pool
 from planner.spec.replay import Latencies
 from planner.spec.scenario import MAX_SERVICES
-from planner.spec.service import ServiceSummary as ServiceSummary
+from planner.spec.service import ServiceSummary
 from planner.spec.units import Count, Figure, Signed
 
 Axis = Literal["speed", "ttft"]

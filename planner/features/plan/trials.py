@@ -18,7 +18,8 @@ from planner.solve.limits import SLACK, Limits
 from planner.solve.searches import bisect, last_passing
 from planner.spec.base import Progress
 from planner.spec.deployment import Deployment
-from planner.spec.plan import Plan, Pool
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 from planner.spec.replay import MEDIAN, Latencies
 

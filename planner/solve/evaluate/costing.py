@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from planner.physics.jobs import conversation_time, job_time
 from planner.solve.purchases import Use, bill, rentals_for
-from planner.spec.plan import Plan, Pool, ServiceSummary, Status, capacity, rate_of_users
+from planner.spec.plan import Plan, Status
+from planner.spec.pool import Pool, capacity, rate_of_users
 from planner.spec.question import Question
+from planner.spec.service import ServiceSummary
 from planner.spec.units import HOUR, HOURS_A_MONTH, KILO, MILLION, MILLISECOND
 from planner.spec.workload import Workload
 

@@ -14,7 +14,8 @@ from planner.solve.presolve.candidates import Candidates
 from planner.solve.presolve.phase import batch_cap
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment
-from planner.spec.plan import Plan, Pool, rate_of_users
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool, rate_of_users
 from planner.spec.question import Question
 
 

@@ -17,7 +17,8 @@ from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import EVIDENCE, Constraint
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
-from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Alternative, Costed, Plan, Scarcity
+from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Alternative, Plan, Scarcity
+from planner.spec.pool import Costed
 from planner.spec.units import MILLISECOND
 
 _UNNOTICED = 0.001

@@ -24,7 +24,8 @@ from planner.solve.searches import maximized, rounded_down, with_target
 from planner.solve.solver import Solver
 from planner.spec.base import FrozenDict, Progress
 from planner.spec.choices import Aim
-from planner.spec.plan import Inputs, Plan, Pool
+from planner.spec.plan import Inputs, Plan
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 from planner.spec.support import has_table
 

@@ -8,7 +8,8 @@ from planner.solve.solver import Solver
 from planner.spec.api_cost import ApiCost, ApiPrice
 from planner.spec.base import Progress
 from planner.spec.errors import InputError
-from planner.spec.plan import Plan, capacity
+from planner.spec.plan import Plan
+from planner.spec.pool import capacity
 from planner.spec.question import Question
 from planner.spec.scenario import HOURS, MAX_RATE, MIN_RATE
 from planner.spec.units import HOUR, HOURS_A_MONTH, KILO, MILLION

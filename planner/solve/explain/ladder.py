@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from planner.solve.limits import SLACK
 from planner.solve.solver import Solver
-from planner.spec.plan import Costed, Plan, Rung, capacity
+from planner.spec.plan import Plan, Rung
+from planner.spec.pool import Costed, capacity
 from planner.spec.scenario import USUAL_ERROR
 
 _MOST_BETWEEN = 2

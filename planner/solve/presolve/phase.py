@@ -38,7 +38,7 @@ from planner.solve.space import (
 from planner.spec.choices import EVIDENCE, Constraint
 from planner.spec.deployment import Deployment
 from planner.spec.errors import InputError
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 
 # Throughput also dips a little where a batch spills into another tile.

@@ -26,7 +26,7 @@ from planner.solve.presolve.phase import Phase
 from planner.solve.problem import Problem
 from planner.spec.choices import ROLES
 from planner.spec.errors import InputError
-from planner.spec.plan import Pool
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 
 
