@@ -55,10 +55,10 @@ def test_typed_prices_move_the_curves_the_table_and_the_winner(fleet, page):
     for h100, h200, owned in [(9, 1.25, 0), (0.5, 7, 6)]:
         for name, price in {"H100 SXM": h100, "H200": h200, "H200, owned": owned}.items():
             field(page, name).fill(str(price))
-        prices = {"rented": h200, "owned": owned}
+        prices = {("h100", False): h100, ("h200", False): h200, ("h200", True): owned}
 
-        def hourly(plan, prices=prices, h100=h100):
-            return sum(r.count * r.gpus * prices.get(r.kind, h100) for r in plan.rentals)
+        def hourly(plan, prices=prices):
+            return sum(r.count * r.gpus * prices[r.gpu, r.kind == "owned"] for r in plan.rentals)
 
         assert curves(page) == pytest.approx(sorted(map(hourly, plans)))
         winner = min((plan for plan in plans if plan.speed >= 40), key=hourly)
