@@ -26,6 +26,7 @@ from planner.spec.units import FROM_FILE, MIB
 MAX_FILE_BYTES = 4 * MIB
 MAX_TOML_BYTES = MIB
 MAX_LINE_CHARACTERS = 16 * MIB
+_ENCODING_BYTES = 64 * MIB
 MAX_EXPANSION = 250
 """The highest compression ratio of a gzipped file that unpacks to over `MAX_FILE_BYTES`."""
 SECONDS_FOR_WRITER = 2.0
@@ -99,15 +100,17 @@ def read_lines(path: Path, *, limit: int = MAX_FILE_BYTES) -> Iterator[str]:
 
 
 def _as_text(raw: io.BufferedIOBase) -> io.TextIOWrapper:
-    """ftfy names the encoding from the first `MAX_FILE_BYTES`, which is all of most files."""
+    """ftfy names the encoding from the first `_ENCODING_BYTES`, which is all of most logs."""
     from ftfy import guess_bytes  # Slow to import, and the shipped files do without it.
 
-    buffered = io.BufferedReader(raw, MAX_FILE_BYTES)
+    buffered = io.BufferedReader(raw, _ENCODING_BYTES)
     head = buffered.peek()
-    if len(head) == MAX_FILE_BYTES and (end := head.rfind(b"\n")) > 0:
+    if len(head) == _ENCODING_BYTES and (end := head.rfind(b"\n")) > 0:
         # A line's end at an even offset cuts no character in two, in UTF-8 or UTF-16.
         head = head[: end + end % 2]
-    return io.TextIOWrapper(buffered, guess_bytes(head)[1], errors="replace")
+    # ASCII says nothing of the encoding, and ftfy takes half a second to scan so much of it.
+    sample = b"" if head.isascii() else head
+    return io.TextIOWrapper(buffered, guess_bytes(sample)[1], errors="replace")
 
 
 def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
