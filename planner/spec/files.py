@@ -99,13 +99,14 @@ def read_lines(path: Path, *, limit: int = MAX_FILE_BYTES) -> Iterator[str]:
         yield from block[:-1].split("\n")
 
 
-def _as_text(raw: io.BufferedIOBase) -> io.TextIOWrapper:
-    """ftfy names the encoding from the first `_ENCODING_BYTES`, which is all of most logs."""
+def _as_text(raw: io.BufferedIOBase, size: int) -> io.TextIOWrapper:
+    """ftfy names the encoding from the first bytes. `size` is 0 where it is not known."""
     from ftfy import guess_bytes  # Slow to import, and the shipped files do without it.
 
-    buffered = io.BufferedReader(raw, _ENCODING_BYTES)
+    ahead = min(max(size + 1, MAX_FILE_BYTES), _ENCODING_BYTES)
+    buffered = io.BufferedReader(raw, ahead)
     head = buffered.peek()
-    if len(head) == _ENCODING_BYTES and (end := head.rfind(b"\n")) > 0:
+    if len(head) == ahead and (end := head.rfind(b"\n")) > 0:
         # A line's end at an even offset cuts no character in two, in UTF-8 or UTF-16.
         head = head[: end + end % 2]
     # ASCII says nothing of the encoding, and ftfy takes half a second to scan so much of it.
@@ -123,7 +124,7 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
             if status.st_size > limit:
                 raise InputError(too_large, place=str(path))
             raw = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            text = _as_text(raw)
+            text = _as_text(raw, status.st_size if raw is file else 0)
             while piece := text.read(MIB) + text.readline(MAX_LINE_CHARACTERS):
                 if (length := length + len(piece)) > limit:
                     raise InputError(too_large, place=str(path))
@@ -133,7 +134,7 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
                 if "\0" in piece:
                     raise InputError("is not a text file. Save it as UTF-8.", place=str(path))
                 if progress and status.st_size:
-                    progress(file.tell(), status.st_size)
+                    progress((text.buffer if raw is file else file).tell(), status.st_size)
                 yield piece.removeprefix("\ufeff") if length == len(piece) else piece
     except UnicodeError:
         raise InputError("is cut off or damaged. Save it as UTF-8.", place=str(path)) from None
