@@ -99,7 +99,7 @@ def read_lines(path: Path, *, limit: int = MAX_FILE_BYTES) -> Iterator[str]:
         yield from block[:-1].split("\n")
 
 
-def _as_text(raw: io.BufferedIOBase, size: int) -> "io.TextIOWrapper[io.BufferedReader]":
+def _as_text(raw: io.BufferedIOBase, size: int) -> "io.TextIOWrapper[io.BufferedReader[Any]]":
     """ftfy names the encoding from the first bytes. `size` is 0 where it is not known."""
     from ftfy import guess_bytes  # Slow to import, and the shipped files do without it.
 
