@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeAlias, TypeVar
 
-from planner.report.pricing import Pricing
 from planner.report.words import figure
+from planner.spec.invocation import Changes
 from planner.spec.notes import is_warning
 
 T = TypeVar("T", covariant=True)
@@ -75,7 +75,8 @@ class Breakdown:
 
 
 Text: TypeAlias = str | Span | Bar | Detail["Text"] | tuple["Text", ...]
-"""The pieces of a tuple follow one another."""
+"""The pieces of a tuple follow one another. An `Advice` is a string that the explorer shows as a
+button."""
 Value: TypeAlias = Text | Phrases | Strip | Breakdown
 
 
@@ -152,8 +153,6 @@ class Table:
     """The rows to mark."""
     details: Collection[str] = ()
     """The columns that a terminal has no room for."""
-    follows_prices: bool = False
-    """A page puts the rows of its chart's `pricing` here, once the reader types a price."""
 
     @classmethod
     def of(cls, records: Sequence[Mapping[str, Text]]) -> Table:
@@ -177,6 +176,8 @@ class Point:
     """Of y. A page draws it as a band."""
     label: Sequence[str] = ()
     """The lines that a page shows on hover."""
+    changes: Changes | None = None
+    """The options that make this point the plan, when it is clicked in the explorer."""
 
 
 @dataclass(frozen=True)
@@ -209,7 +210,6 @@ class Chart:
     caption: str = ""
     focus: str = ""
     """Names the region that a page opens on: that of the chosen point, or else of the first."""
-    pricing: Pricing | None = None
 
     def __bool__(self) -> bool:
         return bool(self.views[0].series)

@@ -18,6 +18,11 @@ def render(report: Report) -> str:
     return _environment().get_template("report.html").render(report=report, subject=subject)
 
 
+def render_live(report: Report) -> str:
+    """A part of the explorer's page, in which each `Advice` is a button."""
+    return _environment().get_template("report.html").render(report=report, is_live=True)
+
+
 def render_cell(report: Report) -> str:
     """For a notebook: no script, and no style that reaches outside the answer."""
     return _environment().get_template("notebook.html").render(report=report)
@@ -36,6 +41,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"kind": lambda block: type(block).__name__, "asdict": asdict}
     environment.filters["verbatim"] = partial(_escaped, newline=Markup("\n"))
     environment.globals |= {"words": words, "outline": _outline, "plotly": _plotly, "axes": axes_of}
+    environment.globals["is_live"] = False
     return environment
 
 

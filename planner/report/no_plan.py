@@ -6,6 +6,7 @@ from planner.report import words
 from planner.report.blocks import Block, Bullets, Headline
 from planner.spec import wording
 from planner.spec.errors import listed
+from planner.spec.invocation import Advice
 from planner.spec.plan import Plan
 
 
@@ -29,6 +30,10 @@ def _causes(plan: Plan) -> Iterator[str]:
 def _remedies(plan: Plan) -> Iterator[Bullets]:
     singly = [change.advice for change in plan.relaxations if change.advice]
     together = [change.advice for change in plan.combined_relaxation if change.advice]
+    if advised := [advice for advice in together if isinstance(advice, Advice)]:
+        # None of them gives a plan alone, so each one's button applies them all.
+        changes = dict(pair for advice in advised for pair in advice.changes.items())
+        together = [Advice(a, changes) if isinstance(a, Advice) else a for a in together]
     if singly:
         choice = ", any one of" if len(singly) > 1 else ""
         yield Bullets(f"The nearest that gives a plan{choice}", singly)

@@ -1,12 +1,43 @@
 """The model and options that made a plan, kept as the command line takes them."""
 
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer, WrapValidator
 
 from planner.spec.base import Map, Spec
-from planner.spec.errors import flag
+from planner.spec.errors import flag, listed
+
+Changes = Mapping[str, str | None]
+"""Options to set, as the command line takes them. None leaves an option out."""
+
+
+class Advice(str):
+    """Text that suggests another question, with the options that ask it. In JSON it is text."""
+
+    changes: Changes
+
+    def __new__(cls, text: str, changes: Changes | None = None) -> Self:
+        advice = super().__new__(cls, text)
+        advice.changes = changes or {}
+        return advice
+
+
+def advice_to_type(changes: Changes) -> Advice:
+    """Worded as flags: "--speed 20 and any --tp"."""
+    typed = (
+        f"any {flag(name)}" if value is None else f"{flag(name)} {value}"
+        for name, value in changes.items()
+    )
+    return Advice(listed(typed), changes)
+
+
+def _keep_advice(value: object, as_text: Callable[[object], str]) -> str:
+    return value if isinstance(value, Advice) else as_text(value)
+
+
+AdviceText = Annotated[str, WrapValidator(_keep_advice), PlainSerializer(str, return_type=str)]
+"""Its type in a record. Pydantic would turn an `Advice` into a plain `str`."""
 
 
 class Invocation(Spec):

@@ -11,7 +11,7 @@ from planner.spec.base import FormatVersion, FrozenDict, Map, Spec
 from planner.spec.calibration import Calibration
 from planner.spec.choices import Constraint, Space
 from planner.spec.gpu import Gpu
-from planner.spec.invocation import Invocation
+from planner.spec.invocation import AdviceText, Invocation
 from planner.spec.migration import migrated
 from planner.spec.model import Model
 from planner.spec.notes import NoteText, Notice, is_warning
@@ -53,7 +53,7 @@ class Relaxation(Spec):
     unit: str
     option: str | None
     """The option that takes the value; None where it is that of one GPU type or service."""
-    advice: str | None
+    advice: AdviceText | None
     """What to type."""
     service: str | None = None
     """In a fleet, the service whose own limit it is, if that service has no plan even alone."""
@@ -163,7 +163,7 @@ class Plan(Costed, Answer):
     relaxations: Annotated[tuple[Relaxation, ...], BOUNDED] = ()
     combined_relaxation: Annotated[tuple[Relaxation, ...], BOUNDED] = ()
     """Values that give a plan together, where some limit gives none by itself."""
-    allowances: tuple[str, ...] = ()
+    allowances: tuple[AdviceText, ...] = ()
     """Options that were not given, or were too narrow, and that would give a plan."""
     assumptions: tuple[NoteText, ...] = ()
     inputs: Inputs | None = None

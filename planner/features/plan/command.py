@@ -1,7 +1,7 @@
 """`planner plan` and `planner frontier`."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import planner
 from planner.console.files import FILES, Files
@@ -9,10 +9,6 @@ from planner.console.flags import Json, ModelOrScenario, takes
 from planner.console.output import explaining_errors, present, progress_bar
 from planner.question.options import AIMS, API_PRICE, OUTPUT, PLAN
 from planner.question.table import Option
-
-if TYPE_CHECKING:
-    from planner.spec.traffic import Traffic
-
 
 _EXPORT = Option("FILE", "Write the model that was solved, as MPS.", OUTPUT)
 _NO_PRESOLVE = Option("", "Give CP-SAT every layout and batch.", OUTPUT, kind=bool)
@@ -49,6 +45,7 @@ def plan(
       planner plan llama-3.1-70b --speed 20 --rate 10 --cloud aws
       planner plan qwen3-32b --speed 30 --rate 2M/day --api-price 0.27,1.10
     """
+    from planner.features.plan.backdrop import Backdrop, backdrop_of
     from planner.features.plan.blocks import plan_page
 
     with explaining_errors():
@@ -57,28 +54,13 @@ def plan(
             answer = planner.plan(
                 model, export=export, presolve=not no_presolve, progress=progress, **question
             )
-            (service, *others), curve, played = answer.services, None, None
-            if "html" in files.paths and answer.tail:
-                played = planner.replay(answer, progress=progress)
-            elif "html" in files.paths and service.workload.role != "prefill" and not others:
-                same = {name: value for name, value in question.items() if name in PLAN}
-                same |= _demand(answer.max_rate, service.traffic) if answer.max_rate else {}
-                found = {"users": answer.max_users, "speed": answer.max_speed}
-                same |= {name: most for name, most in found.items() if most}
-                curve = planner.frontier(model, progress=progress, **same)
+            curve, played = Backdrop()
+            if "html" in files.paths:
+                curve, played = backdrop_of(answer, model, question, progress)
         files.write(["plan", model], question, plan=answer, backdrop=curve, replay=played)
     if export and not answer.pools:
         print(f"There is no plan, so {export} was not written.", file=sys.stderr)
     present(answer, plan_page, as_json, good=bool(answer.pools))
-
-
-def _demand(rate: float, traffic: "Traffic | None") -> dict[str, float]:
-    """The option that asks for this rate."""
-    from planner.question.demand import log_of
-
-    if traffic and traffic.trace:
-        return {"scale": rate / log_of(traffic).rate}
-    return {"rate": rate}
 
 
 _AXIS = Option("NAME", "speed or ttft.", unset="speed", complete=("speed", "ttft"))

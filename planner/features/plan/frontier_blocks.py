@@ -1,12 +1,10 @@
 """The frontier: a chart with a series for each GPU type, above the table of its points."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain
 from typing import NamedTuple
 
 from planner.features.plan.blocks import headline, reasons, verdict
-from planner.features.plan.frontier_table import UNITS, position, records, table
-from planner.features.plan.repricing import PriceList, at_a_dollar, bill
+from planner.features.plan.frontier_table import UNITS, changes_for, position, table
 from planner.report import replica, words
 from planner.report.blocks import (
     Block,
@@ -23,7 +21,6 @@ from planner.report.blocks import (
     warnings_and_assumed,
 )
 from planner.report.no_plan import no_plan
-from planner.report.pricing import Amount, Candidate, Pricing, Style
 from planner.report.words import between, dollars, figure, given, hourly
 from planner.solve.limits import SLACK
 from planner.spec.errors import listed
@@ -138,7 +135,6 @@ def _chart(frontier: Frontier, chosen: Plan | None) -> Chart:
         f"SLO {given(target)} {UNITS[frontier.axis]}" if target else "",
         caption=_CAPTION,
         focus=_focus(target, chosen),
-        pricing=_pricing(frontier, chosen),
     )
 
 
@@ -147,51 +143,6 @@ def _focus(target: float | None, chosen: Plan | None) -> str:
     if target:
         return "Near the SLO" if chosen else ""
     return "Near the plan" if chosen else "Near the cheapest"
-
-
-def _pricing(frontier: Frontier, chosen: Plan | None) -> Pricing | None:
-    first = chosen or frontier.points[0]
-    plans = [first]
-    for plan in (*frontier.points, *chain(*frontier.series.values())):
-        if all(plan.pools != other.pools for other in plans):
-            plans.append(plan)
-    if not all(plan.rentals and plan.objective == first.objective for plan in plans):
-        return None
-    price_list, target = PriceList(plans), first.max_speed or _target(frontier)
-    measures = [m for m in _measures(frontier.points[0]) if m.prefix]
-
-    def pace(x: float) -> float:
-        return x if frontier.axis == "speed" else 1 / x
-
-    def candidate(plan: Plan) -> Candidate:
-        unit, x = at_a_dollar(plan), position(frontier, plan)
-        return Candidate(
-            name=words.gpus(plan),
-            charges=price_list.charges(plan),
-            cost_per_dollar=unit.cost,
-            pace=pace(x),
-            meets_target=not target or pace(x) * SLACK >= pace(target),
-            bill=bill(unit, words.token_kind(plan.lead.workload)),
-            series=_series_name(plan),
-            x=x,
-            heights={measure.button: _height(unit, measure) for measure in measures},
-            label=list(_hover(plan)),
-            rows=[list(record.values()) for record in records(frontier, unit)],
-        )
-
-    by_token = first.objective == "cost_per_million_tokens"
-    winner = "Cheapest per token" if by_token else "Cheapest"
-    winner += f" at {given(target)} {UNITS[frontier.axis]}" if target else ""
-    budget = frontier.services[0].targets.budget
-    # With no demand, plans serve different loads, so only the price of a token compares.
-    compared = -1 if by_token else 0
-    return Pricing(price_list.prices, list(map(candidate, plans)), winner, compared, budget)
-
-
-def _height(plan: Plan, measure: _Measure) -> tuple[Amount, Amount]:
-    style: Style = "hourly" if measure.words_for is hourly else "dollars"
-    value, ends = getattr(plan, measure.key), plan.ranges.get(measure.key, ())
-    return Amount([value], style), Amount(ends, style)
 
 
 def _series_name(plan: Plan) -> str:
@@ -218,9 +169,6 @@ def _measures(plan: Plan) -> Iterator[_Measure]:
             yield _Measure("gpus", "GPUs", "GPUs", given)
         yield _Measure("gpu_hours_per_million_tokens", "GPU-hours", f"GPU-hours {tokens}", figure)
     yield _Measure("tokens_per_s_per_gpu", "tok/s per GPU", f"{kind} tok/s per GPU", figure)
-    # Owned GPUs that cost nothing are not on these, until the reader prices them.
-    if plan.cost_per_hour == 0:
-        yield from costs
 
 
 def _view(frontier: Frontier, measure: _Measure, chosen: Plan | None) -> View:
@@ -229,7 +177,7 @@ def _view(frontier: Frontier, measure: _Measure, chosen: Plan | None) -> View:
         figures = f"{measure.words_for(value)} {measure.unit}"
         figures += f" ({between(ends, measure.words_for)})" if ends else ""
         label = [words.gpus(plan), figures, *_hover(plan)]
-        return Point(position(frontier, plan), value, ends, label)
+        return Point(position(frontier, plan), value, ends, label, changes_for(frontier, plan))
 
     # A logarithmic axis has no place for a plan that costs nothing.
     series = [

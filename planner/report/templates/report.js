@@ -51,6 +51,7 @@ function markers(points) {
     x: points.map((point) => point.x),
     y: points.map((point) => point.y),
     hovertext: points.map((point) => hover(point.label.map(inert))),
+    customdata: points.map((point) => point.changes),
     hoverinfo: points[0].label.length ? "text" : "x+y",
   };
 }
@@ -74,8 +75,8 @@ function band({ points, index }) {
 }
 
 function traces(chart, view) {
-  // A series keeps its colour in every view, and at any prices.
-  const names = [...new Set([...chart.views, view].flatMap((one) => one.series.map(({ name }) => name)))];
+  // A series keeps its colour in every view.
+  const names = [...new Set(chart.views.flatMap((one) => one.series.map(({ name }) => name)))];
   const series = view.series.map((line) => ({ ...line, index: names.indexOf(line.name) }));
   const lines = series.map(({ name, points, index }) => ({
     ...markers(points),
@@ -153,19 +154,20 @@ function draw(plot, chart, view, points) {
   Plotly.newPlot(plot, data, layout, { displayModeBar: false, doubleClick: "reset" });
 }
 
-for (const figure of document.querySelectorAll(".chart")) {
+function showChart(figure) {
   const chart = JSON.parse(figure.dataset.chart);
   const plot = figure.querySelector(".plot");
-  const state = { views: 0, regions: chart.focus ? 0 : 1, repriced: null };
+  const state = { views: 0, regions: chart.focus ? 0 : 1 };
   const buttons = (group) => figure.querySelectorAll(`.${group} button`);
   const groups = ["views", "regions"];
   const redraw = () => {
     for (const group of groups) {
       buttons(group).forEach((button, index) => button.setAttribute("aria-pressed", index === state[group]));
     }
-    const planned = chart.views[state.views];
-    const view = state.repriced ? repricedView(planned, state.repriced) : planned;
+    const view = chart.views[state.views];
     draw(plot, chart, view, state.regions ? everyPoint(view) : nearPoints(chart, view));
+    plot.on("plotly_click", ({ points: [{ customdata }] }) =>
+      plot.dispatchEvent(new CustomEvent("pick", { bubbles: true, detail: customdata })));
     const within = (value, { range }) => range[0] <= Math.log10(value) && Math.log10(value) <= range[1];
     const { xaxis, yaxis } = plot.layout;
     const far = everyPoint(view).filter(({ x, y }) => !within(x, xaxis) || !within(y, yaxis)).length;
@@ -176,13 +178,22 @@ for (const figure of document.querySelectorAll(".chart")) {
     buttons(group).forEach((button, index) => button.addEventListener("click", () => { state[group] = index; redraw(); }));
   }
   figure.querySelector(".controls").hidden = false;
-  if (chart.pricing) {
-    watchPrices(figure.previousElementSibling, chart.pricing, (repriced) => { state.repriced = repriced; redraw(); });
-  }
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
-  // A phone resizes the window as it scrolls, which must not close a label.
-  addEventListener("resize", () => plot.clientWidth !== plot.layout.width && redraw());
-  addEventListener("beforeprint", () => { printing = true; redraw(); });
-  addEventListener("afterprint", () => { printing = false; redraw(); });
+  figure.redraw = redraw;
   redraw();
 }
+
+function drawCharts(root) {
+  root.querySelectorAll(".chart").forEach(showChart);
+}
+
+function redrawCharts(isStale = () => true) {
+  for (const figure of document.querySelectorAll(".chart")) {
+    if (figure.redraw && isStale(figure.querySelector(".plot"))) figure.redraw();
+  }
+}
+
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => redrawCharts());
+// A phone resizes the window as it scrolls, which must not close a label.
+addEventListener("resize", () => redrawCharts((plot) => plot.clientWidth !== plot.layout.width));
+addEventListener("beforeprint", () => { printing = true; redrawCharts(); });
+addEventListener("afterprint", () => { printing = false; redrawCharts(); });

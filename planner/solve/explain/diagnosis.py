@@ -19,7 +19,8 @@ from planner.solve.searches import nearest_feasible, rounded_down
 from planner.solve.solver import Solver
 from planner.spec import wording
 from planner.spec.choices import Constraint
-from planner.spec.errors import flag, listed
+from planner.spec.errors import listed
+from planner.spec.invocation import advice_to_type
 from planner.spec.plan import Plan, Relaxation
 from planner.spec.units import GIB, HOUR, MAX_GPUS, time_text, typed_time
 
@@ -97,18 +98,18 @@ def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
     if value and by.name == "rate":
         value = rounded_down(value / solver.question.service.peak)
     option: str | None = by.name
-    changes = []
+    changes: dict[str, str] = {}
     if value and (name != "stock" or value > (limits.max_gpus or value)):
-        changes.append(f"{flag(by.name)} {_typed(value, by.unit)}")
+        changes[by.name] = _typed(value, by.unit)
     service = solver.question.service
     if value and by.name == "rate" and service.traffic and service.traffic.trace:
         scale = rounded_down(service.traffic.scale * value / (service.mean_rate or value))
-        option, changes = None, [f"--scale {scale:g}"]
+        option, changes = None, {"scale": f"{scale:g}"}
     if value and name == "stock" and limits.stock:
-        for gpu in _short_types(solver, limits, by.set_to(value)):
-            option = None
-            changes.append(f"--stock {gpu}={value:.0f}")
-    advice = listed(changes) if changes else None
+        short = _short_types(solver, limits, by.set_to(value))
+        if stocks := ",".join(f"{gpu}={value:.0f}" for gpu in short):
+            option, changes["stock"] = None, stocks
+    advice = advice_to_type(changes) if changes else None
     return Relaxation(constraint=name, value=value, unit=by.unit, option=option, advice=advice)
 
 

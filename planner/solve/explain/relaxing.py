@@ -11,13 +11,15 @@ from planner.solve.limits import Limits
 from planner.solve.solver import Solver
 from planner.solve.space import DRAFT_TOKENS
 from planner.spec.choices import ENGINES, OVERLAPS, Constraint
-from planner.spec.errors import InputError, listed
+from planner.spec.errors import InputError
+from planner.spec.invocation import Advice, advice_to_type
 from planner.spec.question import Question
 from planner.spec.support import has_table
 
-Change = tuple[str, dict[str, object]]
+Change = tuple[Advice, dict[str, object]]
+"""What to type, and the fields of the question that it sets."""
 
-ALL_LAYOUTS = "--layouts all"
+ALL_LAYOUTS = advice_to_type({"layouts": "all"})
 
 
 def loosest(limits: Limits, names: Iterable[Constraint]) -> Limits:
@@ -69,25 +71,30 @@ def allowances(questions: Sequence[Question], timing: Timing) -> tuple[str, ...]
             for change in list(together):
                 rest = [other for other in together if other is not change]
                 together = rest if works(*rest) else together
-            return (listed(advice for advice, _ in together) + " together",)
+            options = dict(pair for advice, _ in together for pair in advice.changes.items())
+            return (Advice(f"{advice_to_type(options)} together", options),)
     return ()
 
 
 def _changes(question: Question) -> Iterator[Change]:
-    q = question
+    for option, value, fields in _wider_options(question):
+        yield advice_to_type({option: value}), fields
+
+
+def _wider_options(q: Question) -> Iterator[tuple[str, str | None, dict[str, object]]]:
     if q.model.can_draft and q.draft_tokens == (0,) and q.service.targets.speed:
-        yield "--draft-tokens auto", {"draft_tokens": DRAFT_TOKENS}
+        yield "draft_tokens", "auto", {"draft_tokens": DRAFT_TOKENS}
     least = min(VALUE_BYTES[dtype] for dtype in q.weight_dtypes)
     for dtype in (dtype for dtype, size in VALUE_BYTES.items() if size < least):
-        yield f"--weights {dtype}", {"weight_dtypes": (dtype,)}
+        yield "weights", dtype, {"weight_dtypes": (dtype,)}
     for ways in (ways for ways in ("tp", "dp", "ep", "pp") if getattr(q, ways)):
-        yield f"any --{ways}", {ways: ()}
+        yield ways, None, {ways: ()}
     for engine in filter(has_table, ENGINES):
         if engine not in q.engines and "custom" not in q.engines:
-            yield f"--engine {engine}", {"engines": (engine,)}
+            yield "engine", engine, {"engines": (engine,)}
     if "fp8" not in q.kv_dtypes:
-        yield "--kv fp8", {"kv_dtypes": ("fp8",)}
+        yield "kv", "fp8", {"kv_dtypes": ("fp8",)}
     if set(q.overlaps) < set(OVERLAPS):
-        yield "any --overlap", {"overlaps": OVERLAPS}
+        yield "overlap", None, {"overlaps": OVERLAPS}
     if q.arrangements in (("both",), ("split",)):
-        yield "any --role", {"arrangements": ("both", "split")}
+        yield "role", None, {"arrangements": ("both", "split")}
