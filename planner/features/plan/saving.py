@@ -73,17 +73,34 @@ def save_report(
     if kind == "csv":
         write_text(path, csv.render(_COLUMNS, _rows(plan, frontier)))
         return
+    report = _whole_page(plan, frontier, replay, command)
+    write_text(path, html.render(report) if kind == "html" else markdown.render(report))
+
+
+def page_text(
+    *,
+    plan: Plan | None = None,
+    frontier: Frontier | None = None,
+    replay: Replay | None = None,
+    command: str | None = None,
+) -> str:
+    """The HTML that `save_report` writes."""
+    return html.render(_whole_page(plan, frontier, replay, command))
+
+
+def _whole_page(
+    plan: Plan | None, frontier: Frontier | None, replay: Replay | None, command: str | None
+) -> Report:
     replayed = plan.tail if plan else not frontier
-    report = [
-        *_report(plan, frontier, replay),
+    return [
+        *answer_page(plan, frontier, replay),
         Bullets("Not modelled", _NOT_MODELLED[bool(replayed) :]),
         Section("Reproduce it", [Code(command)]) if command else None,
         Note(f"Predicted by planner {planner.__version__}. {_ADVICE}", "faint"),
     ]
-    write_text(path, html.render(report) if kind == "html" else markdown.render(report))
 
 
-def _report(plan: Plan | None, frontier: Frontier | None, replay: Replay | None) -> Report:
+def answer_page(plan: Plan | None, frontier: Frontier | None, replay: Replay | None) -> Report:
     """The report of the first answer that is given, with the charts of the others."""
     load = over_time(replay) if replay else []
     if plan and frontier:
