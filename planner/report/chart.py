@@ -1,26 +1,27 @@
-"""Charts in text. Series differ by marker as well as colour, so that they read in a pipe."""
+"""Charts in text, with their axes and titles."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, ConsoleOptions, RenderResult
+from rich.padding import Padding
 from rich.text import Text
 
-from planner.report.axes import LogAxis, axes_of
+from planner.report.axes import axes_of
 from planner.report.blocks import Chart, TimeSeries
+from planner.report.phrases import Phrases
+from planner.report.plot import Pen, Plot
+from planner.report.words import dollars, given, printable
 from planner.spec.units import DAY, HOUR
 
-COLOURS = ("cyan", "magenta", "yellow", "green", "blue", "red", "bright_magenta", "bright_yellow")
-
-_ROWS = 16
-_MARKERS = "o+x#@%&=sviwmzakcdeghn"
+_WIDEST = 200
+_FEWEST_ROWS, _MOST_ROWS = 16, 32
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _ASCII_EIGHTHS = " ....::##"
 _UNITS = (("d", DAY), ("h", HOUR), ("min", 60), ("s", 1))
-
-Cell = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -28,52 +29,69 @@ class LineChart:
     chart: Chart
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        chart, view = self.chart, self.chart.views[0]
-        x, y = axes_of(chart, options.max_width, _ROWS)
-        labels = {
-            row: view.prefix + (f"{value:,.0f}" if value >= 100 else f"{value:.3g}")
-            for row, value in y.ticks(apart=2).items()
-        }
-        margin = max(map(len, labels.values())) + 2
-        x = replace(x, cells=max(options.max_width - margin - 5, 10))
-        canvas = self._canvas(x, y)
+        chart, view, width = self.chart, self.chart.views[0], min(options.max_width, _WIDEST)
+        rows = min(max(width * 2 // 9, 2 * len(view.series) + 4, _FEWEST_ROWS), _MOST_ROWS)
+        ticks = axes_of(chart, width, rows).y.ticks(apart=2)
+        values = {row: view.prefix + given(value) for row, value in ticks.items()}
+        margin = max(map(len, values.values())) + 2
+        pens = [
+            Pen.numbered(index, printable(series.name, options.encoding), options.ascii_only)
+            for index, series in enumerate(view.series)
+        ]
+        short = [replace(pen, name=_shortened(pen.name, width // 4)) for pen in pens]
+        plot, names = self._plot(short, width - margin - 3, rows, options.ascii_only)
+        columns = plot.axes.x.cells
 
         yield Text(f"  {view.title}", "dim")
-        for row in reversed(range(_ROWS)):
-            cells = (canvas.get((column, row), " ") for column in range(x.cells))
-            yield Text.assemble(_edge(labels.get(row, ""), margin), *cells, no_wrap=True)
-        ticks = {column: f"{value:,.6g}" for column, value in x.ticks(apart=7).items()}
-        yield from _ruler(" " * margin, ticks, x.cells, options.max_width)
-        slo = "; the dotted line is the SLO" if chart.target else ""
-        title = f"{chart.x_title} (log scales{slo})"
-        yield Text(title.rjust(margin + 2 + x.cells), "dim")
+        if (above := plot.canvas.row(rows, columns)).plain.strip():
+            yield Text.assemble(" " * (margin + 2), above, no_wrap=True)
+        for row in reversed(range(rows)):
+            edge, cells = _edge(values.get(row, ""), margin), plot.canvas.row(row, columns)
+            # The border keeps the names' markers from being read as points.
+            right = Text.assemble(("│ ", "dim"), names.get(row, "")) if names else ""
+            yield Text.assemble(edge, cells, right, no_wrap=True, overflow="crop")
+        across = {column: given(value) for column, value in plot.axes.x.ticks(apart=7).items()}
+        yield from _ruler(" " * margin, across, columns, width)
+        yield Text(f"{chart.x_title} (log scales)".rjust(margin + 2 + columns), "dim")
+        yield Padding(Phrases(list(self._legend(plot, pens)), ending="  "), (0, 0, 0, 2))
 
-    def legend(self) -> list[Text]:
-        names = (series.name for series in self.chart.views[0].series)
-        return [Text.assemble(_pen(index), f" {name}") for index, name in enumerate(names)]
+    def _plot(
+        self, pens: list[Pen], room: int, rows: int, ascii_only: bool
+    ) -> tuple[Plot, dict[int, Text]]:
+        """The plot, narrowed until the names that it has no room for fit at its right, by row."""
+        chart, view, reserved = self.chart, self.chart.views[0], 0
+        while True:
+            plot = Plot(chart, axes_of(chart, max(room - reserved, 10), rows), pens, ascii_only)
+            if view.chosen:
+                plot.mark_chosen(view.chosen)
+            if chart.target:
+                label = chart.target_label or given(chart.target)
+                plot.mark_target(chart.target, label, ":" if ascii_only else "┊")
+            if view.chosen:
+                plot.label_chosen(view.chosen, f"chosen: {_amount(view.chosen.y, view.prefix)}")
+            crowded = {} if chart.scatter else plot.label_lines()
+            names = {row: pens[index].key for index, row in crowded.items()}
+            needed = max((name.cell_len + 1 for name in names.values()), default=0)
+            if needed <= reserved:
+                return plot, names
+            reserved = needed
 
-    def _canvas(self, x: LogAxis, y: LogAxis) -> dict[Cell, tuple[str, str]]:
-        chart = self.chart
-        canvas: dict[Cell, tuple[str, str]] = {}
-        if chart.target and x.low <= chart.target <= x.high:
-            canvas |= {(x.cell(chart.target), row): (":", "dim") for row in range(_ROWS)}
-        markers: dict[Cell, tuple[str, str]] = {}
-        diagonal = [(0, 0), (x.cells - 1, _ROWS - 1)]
-        for index, series in reversed(list(enumerate(chart.views[0].series))):
-            cells = [(x.cell(point.x), y.cell(point.y)) for point in series.points]
-            for start, end in pairwise(diagonal if chart.scatter else cells):
-                canvas |= dict.fromkeys(_between(start, end), ("·", _pen(index)[1]))
-            markers |= dict.fromkeys(cells, _pen(index))
-        return canvas | markers
+    def _legend(self, plot: Plot, pens: list[Pen]) -> Iterator[Text]:
+        view = self.chart.views[0]
+        for index, pen in enumerate(pens):
+            yield Text.assemble(pen.key, "" if plot.shows(index) else (" (off the chart)", "dim"))
+        if view.chosen:
+            yield Text.assemble((f"[{plot.pen_of(view.chosen).marker}]", "bold"), " chosen plan")
+        if beyond := plot.axes.beyond(view):
+            yield Text(beyond, "dim")
 
 
-def _pen(index: int) -> tuple[str, str]:
-    return _MARKERS[index % len(_MARKERS)], COLOURS[index % len(COLOURS)]
+def _amount(value: float, prefix: str) -> str:
+    return dollars(value) if prefix == "$" else prefix + given(float(f"{value:.3g}"))
 
 
-def _between(start: Cell, end: Cell) -> list[Cell]:
-    (x0, y0), (x1, y1) = sorted([start, end])
-    return [(x, round(y0 + (y1 - y0) * (x - x0) / (x1 - x0))) for x in range(x0 + 2, x1 - 1, 2)]
+def _shortened(name: str, most: int) -> str:
+    return name if cell_len(name) <= most else set_cell_size(name, most - 2).rstrip() + ".."
 
 
 @dataclass(frozen=True)

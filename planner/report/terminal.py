@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.constrain import Constrain
 from rich.padding import Padding
 from rich.segment import Segment
 from rich.styled import Styled
@@ -12,7 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from planner.report import blocks
-from planner.report.chart import COLOURS, ColumnChart, LineChart
+from planner.report.chart import ColumnChart, LineChart
+from planner.report.columns import Column, Columns
+from planner.report.phrases import Phrases
+from planner.report.plot import COLOURS
 from planner.report.words import figure, percent, printable
 
 _WIDEST = 100
@@ -39,12 +43,11 @@ class Printed:
     report: blocks.Report
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        spaced = [part for block in _shown(self.report) for part in (Text(), _block(block))]
+        spaced = [part for block in _shown(self.report) for part in (Text(), _capped(block))]
         drawn = Group(*spaced[1:])
         # The console may be the caller's, which reads "[bold]" and ":smile:" in any string.
         literal = Console(markup=False, highlight=False, emoji=False)
-        width = min(options.max_width, _WIDEST)
-        options = options.update(width=width, height=None, markup=False, highlight=False)
+        options = options.update(height=None, markup=False, highlight=False)
         for line in literal.render_lines(drawn, options, pad=False):
             while line and not line[-1].text.strip():
                 line.pop()
@@ -56,6 +59,12 @@ class Printed:
 
 def _shown(report: Sequence[blocks.Block | None]) -> list[blocks.Block]:
     return [block for block in report if block and not isinstance(block, blocks.Detail)]
+
+
+def _capped(block: blocks.Block, indent: bool = False) -> RenderableType:
+    """Long lines of text are hard to read, but a chart gains from a wide terminal."""
+    drawn = _indented(_block(block)) if indent else _block(block)
+    return drawn if isinstance(block, blocks.Chart | blocks.Section) else Constrain(drawn, _WIDEST)
 
 
 def _block(block: blocks.Block) -> RenderableType:
@@ -75,20 +84,16 @@ def _block(block: blocks.Block) -> RenderableType:
         case blocks.Table():
             return _table(block)
         case blocks.Section(title, inner):
-            heading = [Styled(line, "bold")] if (line := _text(title)) else []
-            return Group(*heading, *(_in_section(part) for part in _shown(inner)))
+            heading = [Constrain(Styled(line, "bold"), _WIDEST)] if (line := _text(title)) else []
+            body = (_capped(part, isinstance(part, blocks.Note)) for part in _shown(inner))
+            return Group(*heading, *body)
         case blocks.Chart():
-            chart = LineChart(block)
-            return Group(chart, _indented(Phrases(chart.legend(), ending="  ")))
+            return LineChart(block)
         case blocks.TimeSeries():
             return ColumnChart(block)
         case blocks.Detail():
             return Group()
     assert_never(block)
-
-
-def _in_section(block: blocks.Block) -> RenderableType:
-    return _indented(_block(block)) if isinstance(block, blocks.Note) else _block(block)
 
 
 def _table(block: blocks.Table) -> RenderableType:
@@ -97,13 +102,8 @@ def _table(block: blocks.Table) -> RenderableType:
         [("> ", first) if first and number in block.chosen else first, *rest]
         for number, (first, *rest) in enumerate(block.rows)
     ]
-    grid = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
-    for name in (block.columns[index] for index in kept):
-        right = name.startswith(">")
-        grid.add_column(name.lstrip(">"), justify="right" if right else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*(_text(row[index]) for index in kept))
-    return _indented(grid)
+    columns = [Column(block.columns[i], [_text(row[i]) for row in rows]) for i in kept]
+    return _indented(Columns(columns))
 
 
 def _value(value: blocks.Value) -> RenderableType:
@@ -131,24 +131,6 @@ def _text(text: blocks.Text) -> Text:
         case blocks.Detail():
             return Text()
     return Text.assemble(*map(_text, text))
-
-
-@dataclass(frozen=True)
-class Phrases:
-    """A list that wraps between its items rather than inside them."""
-
-    items: Sequence[str | Text]
-    ending: str = ","
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        line = Text()
-        for position, item in enumerate(self.items, start=1):
-            phrase = Text.assemble(item, self.ending if position < len(self.items) else "")
-            if line and line.cell_len + 1 + phrase.cell_len > options.max_width:
-                yield line
-                line = Text()
-            line = Text.assemble(line, " " if line else "", phrase)
-        yield line
 
 
 def _indented(block: RenderableType) -> Padding:

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from planner.report.blocks import Chart, Point, Series, TimeSeries, View
+from planner.report.blocks import Note, Section, Table, TimeSeries
 from planner.report.terminal import emit
 
 
@@ -64,23 +64,32 @@ def drawn(capsys, monkeypatch):
     return lines
 
 
-def chart(**series):
-    return Chart("x", [View("y", [Series(name, points) for name, points in series.items()])])
+PLANS = Table(
+    [">tok/s", ">$/M tok", ">$/hour", "role", "GPUs", "engine", "layout", ">batch", "KV"],
+    [
+        ["40.0", "4.68", "1,269.60", "prefill", "24 × gb200", "sglang", "DP16 EP16", "471", "fp8"],
+        ["121", "125.76", "53.92", "decode", "8 × mi355x", "vllm", "TP8", "1,024", "bf16"],
+    ],
+    chosen=[0],
+)
 
 
-def test_the_chart_puts_each_point_at_its_ticks(drawn):
-    lines = drawn(chart(A=[Point(1, 1), Point(100, 100)], B=[Point(10, 10)]))
-    row = next(line for line in lines if line.strip().startswith("10 ┤"))
-    rule, numbers = next((a, b) for a, b in itertools.pairwise(lines) if "└" in a)
-    column = row.index("+")
-    assert rule[column] == "┬"
-    assert numbers[column - 1 : column + 2] == "10 "
-    assert "o A   + B" in lines[-1]
+@pytest.mark.parametrize("width", range(60, 84, 2))
+def test_a_narrow_table_breaks_no_figure_or_word(drawn, width):
+    lines = drawn(PLANS, width)
+    cells = " ".join(itertools.chain(*PLANS.rows, PLANS.columns)).replace(">", "")
+    assert set(" ".join(lines).split()) == {">", *cells.split()}
+    assert max(map(len, lines)) <= width
 
 
-def test_a_chart_of_one_point_can_be_drawn(drawn):
-    plotted = [line for line in drawn(chart(A=[Point(7, 3)])) if "│" in line or "┤" in line]
-    assert "".join(plotted).count("o") == 1
+def test_each_part_of_a_table_that_is_cut_names_its_rows(drawn):
+    rows = [" ".join(line.split()) for line in drawn(PLANS, 60) if "> 40.0" in line]
+    assert rows == ["> 40.0 4.68 1,269.60 prefill 24 × gb200 sglang", "> 40.0 DP16 EP16 471 fp8"]
+
+
+def test_text_stays_within_100_columns_of_a_wide_terminal(drawn):
+    lines = drawn(Section("title " * 40, [Note("word " * 60)]), 200)
+    assert 90 < max(map(len, lines)) <= 100
 
 
 @pytest.mark.parametrize(("merge", "row"), [(max, "████████████████"), (fmean, "▄▄▄▄▄▄▄▄████████")])
