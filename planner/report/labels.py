@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from planner.report.canvas import Canvas, Cell
 
+# A label this many columns nearer to its line than to any other is as clear as can be.
+_AMPLE_LEAD = 3
+
 
 def beside_line(
     canvas: Canvas,
@@ -19,15 +22,16 @@ def beside_line(
     It is nearer to its own line than to any other, or as near and level with its own marker.
     """
     best, most = None, 0.0
-    for order, anchor in enumerate(line, start=1):
+    for order, anchor in enumerate(reversed(line)):
         marked = canvas.text_at(anchor) == marker
         if anchor in others and not marked:
             continue
         for start, merit in _around(anchor, length):
-            if not is_free(canvas, size, start, length):
+            liking = merit + 1 - order / len(line)
+            if liking + _AMPLE_LEAD <= most or not is_free(canvas, size, start, length):
                 continue
             lead = _clearance(start, length, others) - _clearance(start, length, [anchor])
-            score = min(lead, 3) + merit + order / len(line)
+            score = min(lead, _AMPLE_LEAD) + liking
             clear = lead >= (0 if marked and start[1] == anchor[1] else 1)
             if clear and score > most:
                 best, most = start, score
