@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from planner.features.plan.saving import Format
     from planner.spec.plan import Frontier, Plan
     from planner.spec.replay import Replay
+    from planner.spec.rival import Rival
 
 FILES = {
     "html": Option("FILE", "Write a page with charts that works offline.", OUTPUT),
@@ -78,15 +79,21 @@ class Files:
         frontier: Frontier | None = None,
         backdrop: Frontier | None = None,
         replay: Replay | None = None,
+        rivals: Sequence[Rival] = (),
     ) -> None:
         """Write each report. Only HTML gets `backdrop`, the frontier that is drawn behind a
         plan."""
+        from planner.question.spelling import storable
         from planner.report.words import printable
         from planner.spec.files import refuse_input
 
         # All first, so that a refusal leaves none written.
         for path in self.paths.values():
             refuse_input(path)
+        # A report is shared, so a URL loses its login.
+        arguments = [storable(word, may_be_url=True) for word in arguments]
+        if "draft" in question:
+            question = question | {"draft": storable(question["draft"], may_be_url=True)}
         typed = as_typed(question.items())
         for kind, path in self.paths.items():
             planner.save_report(
@@ -94,6 +101,7 @@ class Files:
                 plan=plan,
                 frontier=frontier or (backdrop if kind == "html" else None),
                 replay=replay,
+                rivals=rivals,
                 command=shlex.join(["planner", *arguments, *typed, flag(kind), path.name]),
                 format=kind,
             )

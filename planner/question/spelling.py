@@ -7,7 +7,9 @@ from typing import Any
 
 from planner.question.options import AIMS, PLAN
 from planner.question.table import Option
-from planner.spec.catalogue import Reference
+from planner.spec.base import key_name
+from planner.spec.catalogue import Reference, find_scenario
+from planner.spec.files import read_toml
 from planner.spec.invocation import Invocation
 from planner.spec.redaction import without_logins
 from planner.spec.traffic import Distribution
@@ -22,10 +24,26 @@ def invocation_of(model: Reference, given: Mapping[str, Any]) -> Invocation:
         if value is None:
             continue
         if row.is_switch:
-            options[name] = row.parse(name, value)
-        elif text := _storable(spelt(value, row), may_be_url=name == "draft"):
+            # Only the scenario's own settings have a --no- flag.
+            if (is_on := row.parse(name, value)) or row.scope == "settings":
+                options[name] = is_on
+        elif text := storable(spelt(value, row), may_be_url=name == "draft"):
             options[name] = text
-    return Invocation(model=_storable(os.fspath(model), may_be_url=True), options=options)
+    written = [given["rate"]] if given.get("rate") else _rates_in_scenario(model)
+    with_period = (rate for rate in written if isinstance(rate, str) and "/" in rate)
+    return Invocation(
+        model=storable(os.fspath(model), may_be_url=True),
+        options=options,
+        rates={rate: PLAN["rate"].parse("rate", rate) for rate in with_period},
+    )
+
+
+def _rates_in_scenario(model: Reference) -> list[object]:
+    """As they are written. Once parsed, a rate has lost its period."""
+    if (file := find_scenario(model)) is None:
+        return []
+    keys = {key_name(key): value for key, value in read_toml(file).items()}
+    return [v for service in keys["service"] for k, v in service.items() if key_name(k) == "rate"]
 
 
 def spelt(value: object, row: Option | None = None) -> str:
@@ -51,7 +69,7 @@ def spelt(value: object, row: Option | None = None) -> str:
     return str(value)
 
 
-def _storable(text: str, *, may_be_url: bool) -> str:
+def storable(text: str, *, may_be_url: bool) -> str:
     """Plans are shared, so a URL loses its login. JSON cannot hold a file name's invalid bytes."""
     if may_be_url and not os.path.exists(text):  # noqa: PTH110
         text = without_logins(text)

@@ -1,5 +1,6 @@
 """Blocks as HTML: a page that needs no network, or a notebook's cell. All text is escaped."""
 
+import re
 from dataclasses import asdict
 from functools import cache, partial
 
@@ -9,6 +10,10 @@ from markupsafe import Markup
 from planner.report import words
 from planner.report.axes import axes_of
 from planner.report.blocks import Heading, Report, TimeSeries
+
+# A browser would break a name or a flag at these marks, and "8 × H100 SXM" at its spaces.
+_NAME = re.compile(r"(?<!\S)((?:\S+ × )+\S+(?:(?<!,) [A-Z][A-Z\d]+\b,?(?!\S))*|\S*[-/=]\S+)")
+_LONGEST_NAME = 60
 
 
 def render(report: Report) -> str:
@@ -25,7 +30,7 @@ def render_live(report: Report) -> str:
 
 def render_cell(report: Report) -> str:
     """For a notebook: no script, and no style that reaches outside the answer."""
-    return _environment().get_template("notebook.html").render(report=report)
+    return _environment().get_template("notebook.html").render(report=report, is_cell=True)
 
 
 @cache
@@ -41,7 +46,9 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"kind": lambda block: type(block).__name__, "asdict": asdict}
     environment.filters["verbatim"] = partial(_escaped, newline=Markup("\n"))
     environment.globals |= {"words": words, "outline": _outline, "plotly": _plotly, "axes": axes_of}
-    environment.globals["is_live"] = False
+    environment.filters["unbroken"] = partial(_unbroken, newline=Markup("<br>"))
+    environment.filters["unbroken_code"] = partial(_unbroken, newline=Markup("\n"))
+    environment.globals |= {"is_live": False, "is_cell": False}
     return environment
 
 
@@ -49,6 +56,17 @@ def _escaped(value: object, newline: Markup) -> Markup:
     if isinstance(value, Markup):
         return value
     return newline.join(map(words.printable, str(value).split("\n")))
+
+
+def _unbroken(text: str, newline: Markup) -> Markup:
+    """Each name is a box, which wraps only if it is wider than a line. No character is added, so
+    a command is copied as it was written."""
+    parts = []
+    for index, part in enumerate(_NAME.split(text)):
+        is_name = index % 2 and len(part) <= _LONGEST_NAME
+        escaped = _escaped(part, newline)
+        parts.append(Markup('<span class="name">{}</span>').format(escaped) if is_name else escaped)
+    return Markup().join(parts)
 
 
 def _outline(series: TimeSeries) -> tuple[float, str]:

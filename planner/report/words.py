@@ -1,15 +1,25 @@
 """Format figures, settings and bills for reports."""
 
+import math
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from planner.spec.invocation import Invocation
+from planner.spec.plan import Plan
 from planner.spec.pool import Costed, Pool
 from planner.spec.service import ServiceSummary, Targets
-from planner.spec.units import DAY, GIB, HOUR, time_text
+from planner.spec.units import DAY, GIB, HOUR, HOURS_A_MONTH, time_text
 from planner.spec.workload import Workload
 
 _UNTESTED = " (untested)"
+_PERIODS = {
+    "min": ("minute", 60.0),
+    **dict.fromkeys(("h", "hour"), ("hour", HOUR)),
+    "day": ("day", DAY),
+    "month": ("month", HOURS_A_MONTH * HOUR),
+}
 _ASCII = str.maketrans("×█░│└┤┬─·µη", "x#.|+++-.un")
 
 
@@ -33,6 +43,15 @@ def figure(value: float) -> str:
 def given(value: float) -> str:
     """Format a number that the user typed, or could type, without padding it with zeros."""
     return f"{value:,.0f}" if value >= 1e6 else f"{value:,.6g}"
+
+
+def abbreviated(number: float) -> str:
+    """As in "2.35M"."""
+    number = float(f"{number:.3g}")
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return figure(number / size) + suffix
+    return figure(number)
 
 
 def dollars(amount: float) -> str:
@@ -111,7 +130,11 @@ def lengths(workload: Workload) -> str:
 
 
 def question(
-    service: ServiceSummary, *, with_speed: bool = True, traffic: str | None = None
+    service: ServiceSummary,
+    *,
+    with_speed: bool = True,
+    traffic: str | None = None,
+    asked: Invocation | None = None,
 ) -> list[str]:
     """The phrases of a report's heading. `traffic` replaces the one for the service's demand."""
     targets, workload = service.targets, service.workload
@@ -126,7 +149,7 @@ def question(
         subject,
         ttft_slo(targets),
         targets.percentile and f"at p{targets.percentile:g}",
-        traffic or (demand(targets) if service.peak == 1 else f"{demand(targets)} when busiest"),
+        traffic or demand_as_asked(service, asked),
         lengths(workload),
         workload.images and f"with {plural(workload.images.count, 'image')}",
         *_prefixes(workload),
@@ -151,9 +174,11 @@ def _prefixes(workload: Workload) -> list[str]:
     return [part for part in parts if isinstance(part, str)]
 
 
-def questions(services: Sequence[ServiceSummary], *, with_speed: bool = True) -> list[str]:
+def questions(
+    services: Sequence[ServiceSummary], *, with_speed: bool = True, asked: Invocation | None = None
+) -> list[str]:
     if len(services) == 1:
-        return question(services[0], with_speed=with_speed)
+        return question(services[0], with_speed=with_speed, asked=asked)
     return [f"A fleet of {len(services):,} services", *_shared(services[0].targets)]
 
 
@@ -164,6 +189,40 @@ def demand(targets: Targets) -> str | None:
     if targets.users:
         return plural(targets.users, "user")
     return f"{given(float(f'{targets.rate:.4g}'))} req/s" if targets.rate else None
+
+
+class WrittenRate(NamedTuple):
+    requests: str
+    period: str
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"{self.requests} {'an' if self.period == 'hour' else 'a'} {self.period}"
+
+
+def written_rate(service: ServiceSummary, asked: Invocation | None) -> WrittenRate | None:
+    """The service's rate, if it was asked for over a period other than a second."""
+    for text, rate in asked.rates.items() if asked else ():
+        count, _, span = (part.strip() for part in text.partition("/"))
+        if span.casefold() in _PERIODS and math.isclose(rate, service.mean_rate or 0):
+            return WrittenRate(count, *_PERIODS[span.casefold()])
+    return None
+
+
+def demand_as_asked(service: ServiceSummary, asked: Invocation | None) -> str | None:
+    """As in "2M a day (23.15 req/s)"."""
+    sized_for = demand(service.targets)
+    if service.peak != 1:
+        sized_for = f"{sized_for} when busiest"
+    if written := written_rate(service, asked):
+        return f"{written} ({sized_for})"
+    return sized_for
+
+
+def maximum(plan: Plan) -> str | None:
+    """What `--maximize` reached."""
+    most = {"req/s": plan.max_rate, "users": plan.max_users, "tok/s": plan.max_speed}
+    return next((f"{given(count)} {unit}" for unit, count in most.items() if count), None)
 
 
 def _shared(targets: Targets) -> list[str]:

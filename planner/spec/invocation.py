@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PlainSerializer, WrapValidator
 
-from planner.spec.base import Map, Spec
+from planner.spec.base import FrozenDict, Map, Spec
 from planner.spec.errors import flag, listed
 
 Changes = Mapping[str, str | None]
@@ -44,6 +44,8 @@ class Invocation(Spec):
     model: str
     """A model or a scenario, as it was named."""
     options: Map[Annotated[str, Field(pattern=r"^[a-z][a-z_]*$")], str | bool]
+    rates: Map[str, float] = Field(default_factory=FrozenDict)
+    """Each rate that an option or the scenario wrote like "2M/day", in requests a second."""
 
     @property
     def arguments(self) -> list[str]:

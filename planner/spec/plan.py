@@ -194,6 +194,15 @@ class Plan(Costed, Answer):
         return data
 
     @property
+    def maximum(self) -> float | None:
+        """The figure that was maximised, if any was."""
+        return self.max_rate or self.max_users or self.max_speed
+
+    @property
+    def can_launch(self) -> bool:
+        return bool(self.pools) and all(pool.engine != "custom" for pool in self.pools)
+
+    @property
     def cost(self) -> float:
         """What the plan minimised, in dollars or, for a GPU with no price, in GPUs."""
         costs = self.cost_per_million_tokens, self.gpu_hours_per_million_tokens
@@ -212,7 +221,18 @@ class Frontier(Answer):
     points: tuple[Plan, ...]
     series: Map[str, tuple[Plan, ...]]
     at_target: Plan | None = None
-    """The point for the question's own speed, if it has one that can be reached."""
+    """What `plan` gives at the question's own speed, if it has one that can be reached."""
+    cheapest: Plan | None = None
+    """What `plan` gives if it has none. Neither is a point where a faster plan costs no more."""
     no_plan: Plan | None = None
     """The diagnosis, where no speed or the question's own has no plan."""
     assumptions: tuple[NoteText, ...] = ()
+    asked: Invocation | None = None
+    """The model and options that `frontier` was given, without its axis."""
+    needs_replay: bool = False
+    """Whether `plan` sizes these options by replay, and so may give another plan."""
+
+    @property
+    def chosen(self) -> Plan | None:
+        """The plan that answers the question."""
+        return None if self.no_plan else self.at_target or self.cheapest

@@ -67,7 +67,7 @@ def test_a_frontier_of_ttft_is_drawn_against_ttft(cli, path, visit):
     plans = cli(f"{line} --json --html {path}").json["series"]["h100"]
     page = visit()
     assert traces(page, "series")[0]["x"] == [plan["pools"][0]["ttft_ms"] for plan in plans]
-    assert "--axis ttft" in page.locator("pre").text_content()
+    assert "--axis ttft" in page.locator("pre").last.text_content()
     assert plotted(page, "layout.shapes[0].x0") == 700
 
 
@@ -77,9 +77,7 @@ def test_hostile_names_stay_text(cli, path, visit, hostile, hostile_name, hostil
     assert page.title().startswith(hostile_name)
     assert page.locator(".legendtext").first.text_content() == hostile_title
     assert hostile_title in hover(page)
-    page.get_by_label(hostile_title).fill("1")
-    for part in (".outcome h3", ".superseded"):
-        assert hostile_title in page.locator(part).text_content()
+    assert hostile_title in page.locator(".decision h2").text_content()
     assert page.locator("main a, main img, main script").count() == 0
 
 

@@ -7,7 +7,7 @@ import planner
 SCENARIO = """
 [[service]]
 model = "qwen3-32b"
-rate = 20
+rate = "1.7M/day"
 speed = 40
 
 [gpu.h100]
@@ -51,7 +51,13 @@ def test_far_points_are_a_click_away_and_nothing_is_cut_off(fleet, page):
     assert top() > max(curves(page))
 
     # 688 pixels are A4 within its margins.
-    for media, width in [("screen", 1280), ("screen", 961), ("screen", 390), ("print", 688)]:
+    for media, width in [
+        ("screen", 1280),
+        ("screen", 1151),
+        ("screen", 961),
+        ("screen", 390),
+        ("print", 688),
+    ]:
         page.emulate_media(media=media)
         page.set_viewport_size({"width": width, "height": 800})
         page.evaluate("dispatchEvent(new Event('resize'))")
@@ -63,3 +69,45 @@ def test_it_reads_without_javascript(fleet, path, visit):
     text = visit(java_script_enabled=False).locator("main").inner_text()
     assert f"{fleet.at_target.cost_per_month:,.0f}" in text
     assert "All points" not in text
+
+
+# The patterns that are on more than one line, and how many of them were found at all.
+BROKEN = """(patterns) => {
+  const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+  const broken = [], found = new Set();
+  while (walker.nextNode()) for (const pattern of patterns) {
+    for (const match of walker.currentNode.data.matchAll(new RegExp(pattern, "g"))) {
+      const range = document.createRange();
+      range.setStart(walker.currentNode, match.index);
+      range.setEnd(walker.currentNode, match.index + match[0].length);
+      const lines = new Set([...range.getClientRects()].map((box) => Math.round(box.top)));
+      if (lines.size > 1) broken.push(match[0]);
+      if (lines.size) found.add(pattern);
+    }
+  }
+  return [broken, found.size];
+}"""
+NAMES = [r"--[a-z][a-z-]+", r"llama-3\.3-70b", r"p5\w*\.48xlarge", r"\d+ × [Hh]\d00", "× H100 SXM"]
+
+
+def test_names_and_flags_stay_whole_on_a_phone_and_a_command_is_copied_exactly(cli, path, visit):
+    question = "llama-3.3-70b --speed 30 --rate 2M/day --max-length 9000 --cloud aws"
+    cli(f"plan {question} --gpu h100,h200 --price h200=20 --html {path}")
+    page = visit()
+    # Each width moves the ends of the lines.
+    for width in range(350, 400, 5):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(BROKEN, NAMES) == [[], len(NAMES)]
+    copy = "node => { getSelection().selectAllChildren(node); return getSelection().toString(); }"
+    copied = page.locator("pre").last.evaluate(copy)
+    assert copied == f"planner plan {question} --gpu h100,h200 --price h200=20 --html report.html"
+
+
+@pytest.mark.parametrize("name", ["W" * 200, "long-name-" * 20, "W" * 50 + "-x"])
+def test_a_long_name_wraps(cli, edited, path, visit, name):
+    scenario = edited("scenarios/support-bot.toml", '"support"', f'"{name}"')
+    gpu = edited("hardware/h200.toml", 'title = "H200"', f'title = "{name}"', name="odd.toml")
+    cli(f"plan {scenario} --gpu {gpu},h100 --html {path}")
+    page = visit(viewport={"width": 390, "height": 800})
+    assert name in page.locator("h1").inner_text()
+    assert page.evaluate(CUT_OFF) == []

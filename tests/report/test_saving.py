@@ -25,15 +25,20 @@ def body(path):
     return re.search("<main>.*?</main>", path.read_text("utf-8"), re.DOTALL)[0]
 
 
+def text(path):
+    return html.unescape(re.sub("</?span[^>]*>", "", body(path)))
+
+
 def test_a_page_gives_the_decision_then_the_reasons_then_the_doubts(cli, tmp_path):
     plan = cli(f"plan {SMALL} --speed 50 --rate 1 --json --html {tmp_path}/p.html").json
     title = plan["pools"][0]["gpu_title"]
     order = [
         rf"Cheapest: {plan['gpus']} × {title}, \${plan['cost_per_hour']:.2f}",
-        *('class="chart"', "at each speed", "Inside", "GiB per GPU", "ms TPOT"),
+        *("planner launch", 'class="chart"', "would win", "planner explore"),
+        *("at each speed", "Inside", "GiB per GPU", "ms TPOT"),
         *(r"prices per GPU-hour, 20\d\d-", "Not modelled", "planner plan qwen3-8b"),
     ]
-    assert re.search(".*".join(order), body(tmp_path / "p.html"), re.DOTALL)
+    assert re.search(".*".join(order), text(tmp_path / "p.html"), re.DOTALL)
 
 
 def test_the_command_on_the_page_reproduces_the_page(cli, edited, tmp_path, monkeypatch):
@@ -42,7 +47,7 @@ def test_the_command_on_the_page_reproduces_the_page(cli, edited, tmp_path, monk
     cli("""plan "it's $mine.toml" --gpu h100 --gpu l40s --price 'h100=$2' --html 'a b.html'""")
     page = tmp_path / "a b.html"
     first = page.read_bytes()
-    command = html.unescape(re.search("<pre>(.*)</pre>", body(page))[1])
+    command = re.findall("<pre>(.*)</pre>", text(page))[-1]
     page.unlink()
     cli(command.removeprefix("planner "))
     assert page.read_bytes() == first
@@ -75,6 +80,7 @@ def test_hostile_names_stay_text(cli, tmp_path, command, hostile, hostile_name, 
     rendered = MarkdownIt().enable("table").render((tmp_path / "r.md").read_text("utf-8"))
     for page in (body(tmp_path / "r.html"), rendered):
         assert not re.search("<(script|img|a) ?", page)
+        page = re.sub("</?span[^>]*>", "", page)
         assert hostile_name in html.unescape(re.search("<h1>(.*)</h1>", page)[1])
         assert hostile_title in html.unescape(re.search("<(h2|strong).*</", page)[0])
 
@@ -94,10 +100,10 @@ def test_hostile_names_stay_text(cli, tmp_path, command, hostile, hostile_name, 
 def test_every_kind_of_answer_has_a_report(cli, tmp_path, line, status, says, has_chart):
     files = f"--html {tmp_path}/r.html --csv {tmp_path}/r.csv --markdown {tmp_path}/r.md"
     assert cli(f"{line} {files}").exit_code == status
-    page = body(tmp_path / "r.html")
-    for text in (page, (tmp_path / "r.md").read_text("utf-8")):
-        assert says in text
-        assert "None" not in text
+    page = text(tmp_path / "r.html")
+    for report in (page, (tmp_path / "r.md").read_text("utf-8")):
+        assert says in report
+        assert "None" not in report
     assert ('class="chart"' in page) == has_chart
     assert bool(rows(tmp_path / "r.csv")[0]["reason"]) == bool(status)
 
@@ -139,6 +145,10 @@ def test_python_writes_what_the_command_does(cli, tmp_path):
     plan = planner.plan("qwen3-8b", gpu="h100,l40s")
     planner.save_report(tmp_path / "api.CSV", plan=plan)
     assert (tmp_path / "api.CSV").read_bytes() == (tmp_path / "cli.csv").read_bytes()
+    frontier = planner.frontier("qwen3-8b", gpu="h100,l40s")
+    command = f"planner plan {SMALL} --html cli.html"
+    planner.save_report(tmp_path / "api.html", plan=plan, frontier=frontier, command=command)
+    assert body(tmp_path / "api.html") == body(tmp_path / "cli.html")
     with pytest.raises(planner.InputError, match="no known format"):
         planner.save_report(tmp_path / "api.pdf", plan=plan)
     with pytest.raises(planner.InputError, match="needs a plan"):

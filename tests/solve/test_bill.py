@@ -178,7 +178,7 @@ def test_the_limit_of_a_maximum_is_the_one_that_was_given(cli):
 def test_a_page_sets_the_gpu_types_side_by_side(tmp_path):
     asked = ASKED | {"rate": 10, "gpu": "h100,h200,mi300x"}
     planner.save_report(tmp_path / "page.md", frontier=planner.frontier("qwen3-32b", **asked))
-    table = (tmp_path / "page.md").read_text("utf-8").partition("each GPU type")[2].split("\n\n")[1]
+    table = (tmp_path / "page.md").read_text("utf-8").partition("would win")[2].partition("## ")[0]
     for gpu in ("h100", "h200", "mi300x"):
         assert f"{plan(rate=10, gpu=gpu).cost_per_month:,.0f}" in table
 

@@ -9,7 +9,7 @@ from planner.physics.operators import Timing
 from planner.question.api_price import GivenPrice, quote_of
 from planner.question.demand import load_trace, log_of
 from planner.question.options import Amount, PlanOptions
-from planner.question.scenario import Source, question_of
+from planner.question.scenario import Source
 from planner.question.spelling import invocation_of
 from planner.question.timing import timing_of
 from planner.readers.traces.trace import Trace
@@ -216,12 +216,18 @@ def frontier(
     With `axis` "ttft" it is the TTFT that varies. `progress` is told the steps
     that are done, and the steps in all.
     """
-    question = question_of(model, options)
+    source = Source(model, options)
+    question = source.question({})
     timing = timing_for(question, options)
     against = from_options(_Trade, {"axis": axis}).axis
     from planner.features.plan.frontier import frontier as pareto_frontier
 
-    return pareto_frontier(question, timing, progress, against)
+    found = pareto_frontier(question, timing, progress, against)
+    has_log = _has_arrivals(question.service.traffic) and not timing.is_measured
+    needs_replay = has_log or bool(source.keys()["percentile"])
+    return found.model_copy(
+        update={"asked": invocation_of(model, options), "needs_replay": needs_replay}
+    )
 
 
 def timing_for(question: Question, options: PlanOptions) -> Timing:

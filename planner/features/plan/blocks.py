@@ -1,18 +1,21 @@
 """A plan: the decision, then the reasons, then the doubts."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from planner.features.plan.alternative_blocks import ladder_blocks, the_rest, worth_taking
 from planner.features.plan.summary import (
+    api_verdict,
     caveats,
     cost_range,
     limited_by,
+    run_out,
     shows_ladder,
     slow_ttft,
     summary,
 )
 from planner.features.replay.blocks import latency_table, tail_facts
-from planner.report import bill, evidence, renting, replica, words
+from planner.report import evidence, renting, replica, words
 from planner.report.blocks import (
     Block,
     Bullets,
@@ -33,24 +36,33 @@ from planner.report.blocks import (
 )
 from planner.report.no_plan import no_plan
 from planner.report.words import dollars, duration, figure, hourly
-from planner.spec.plan import Plan
+from planner.spec.invocation import Invocation
+from planner.spec.plan import Plan, Scarcity
 from planner.spec.pool import capacity
+from planner.spec.service import ServiceSummary
 
 
 def plan_page(
     plan: Plan, backdrop: Sequence[Block | None] = (), *, with_next: bool = True
 ) -> Report:
-    """`backdrop` is shown after the decision: the frontier of the same question, or a replay."""
-    heading = Heading(words.questions(plan.services))
+    """`backdrop` is shown after the decision: the frontier of the same question, or a replay.
+
+    A page is not `with_next`: it has its own commands, and the API's verdict in its decision.
+    """
+    heading = Heading(words.questions(plan.services, asked=plan.asked))
     warnings, assumed = warnings_and_assumed(plan.assumptions)
+    boxed = [] if with_next else list(_api_notes(plan))
     if not plan.pools:
-        api = Facts([("an API", bill.against_api(plan.api, None))])
-        return [heading, *warnings, *no_plan(plan), api, *backdrop, assumed]
+        cause, *remedies = no_plan(plan)
+        if isinstance(cause, Headline):
+            cause = replace(cause, notes=[*cause.notes, *boxed])
+        api = Facts([("an API", api_verdict(plan) if with_next else None)])
+        return [heading, *warnings, cause, *remedies, api, *backdrop, assumed]
     decision = verdict(plan), Span(f" ({_proof(plan)})", "plain")
-    first, pools = summary(plan, with_next=with_next), replica.pool_table(plan)
+    first, pools = summary(plan, with_next=with_next, with_api=with_next), replica.pool_table(plan)
     # A fleet's tables would push the summary off the screen.
     of_fleet: Report = [first, _service_table(plan), pools] if len(plan.services) > 1 else []
-    chosen = headline(plan, decision)
+    chosen = headline(plan, decision, *boxed, *map(Detail, _stock_notes(plan)))
     return [
         heading,
         *warnings,
@@ -61,10 +73,22 @@ def plan_page(
         worth_taking(plan),
         *backdrop,
         *reasons(plan, "the chosen plan", is_summed_up=True),
-        Bullets("Out of stock", list(_scarcities(plan))),
+        Bullets("Out of stock", [f"{s.gpu_title}: {_saving(s)}." for s in plan.scarce]),
         the_rest(plan),
         assumed,
     ]
+
+
+def _api_notes(plan: Plan) -> Iterator[Text]:
+    if text := api_verdict(plan):
+        first, *rest = text.splitlines()
+        more = "".join(f" {words.sentence(line)}." for line in rest)
+        yield Span(f"An API would cost {first}.", "strong"), more
+
+
+def _stock_notes(plan: Plan) -> Iterator[Text]:
+    for scarce in run_out(plan):
+        yield Span(f"{scarce.gpu_title} has run out:", "strong"), f" {_saving(scarce)}."
 
 
 def _proof(plan: Plan) -> str:
@@ -73,8 +97,7 @@ def _proof(plan: Plan) -> str:
 
 
 def verdict(plan: Plan) -> str:
-    most = {"req/s": plan.max_rate, "users": plan.max_users, "tok/s": plan.max_speed}
-    lead = next((f"At most {words.given(n)} {unit}" for unit, n in most.items() if n), "Cheapest")
+    lead = f"At most {words.maximum(plan)}" if plan.maximum else "Cheapest"
     if shows_ladder(plan) and len(plan.ladder) > 1:
         lead = "Lowest per token"
     if plan.tail:
@@ -82,11 +105,11 @@ def verdict(plan: Plan) -> str:
     return f"{'Best found' if plan.status == 'feasible' else lead}: {words.bill(plan)}"
 
 
-def headline(plan: Plan, decision: Text, *notes: str) -> Headline:
+def headline(plan: Plan, decision: Text, *notes: Text) -> Headline:
     """The decision. A saved report repeats the main caveats here, ahead of its chart."""
     doubts = plan.rests_on, slow_ttft(plan)
     details = [Detail(f"{words.sentence(doubt)}.") for doubt in doubts if doubt]
-    return Headline(decision, "good", [*details, *notes], list(_tiles(plan)))
+    return Headline(decision, "good", [*notes, *details], list(_tiles(plan)))
 
 
 def _tiles(plan: Plan) -> Iterator[Tile]:
@@ -178,7 +201,7 @@ def _service_table(plan: Plan) -> Table:
             {
                 "service": service.name,
                 "model": service.model,
-                ">demand": words.demand(service.targets) or "",
+                ">demand": _demand(service, plan.asked),
                 ">tok/s": figure(speed) if speed else "",
                 ">TTFT": duration(ttft) if ttft else "",
             }
@@ -187,17 +210,22 @@ def _service_table(plan: Plan) -> Table:
     return Table.of(rows)
 
 
-def _scarcities(plan: Plan) -> Iterator[str]:
-    for scarce in plan.scarce:
-        nothing = "nothing" if scarce.proven else "nothing that a short search found"
-        bound = "" if scarce.proven else "at least "
-        one, node = (
-            f"{bound}{hourly(saved)} an hour" if saved else nothing
-            for saved in (scarce.one_more_saves, scarce.node_more_saves)
-        )
-        more = f"; {scarce.node_gpus} more, {'the same' if node == one else node}"
-        saves = one + more if scarce.node_gpus > 1 else one
-        yield f"{scarce.gpu_title}: one more would save {saves}."
+def _demand(service: ServiceSummary, asked: Invocation | None) -> Text:
+    sized_for = words.demand(service.targets) or ""
+    if written := words.written_rate(service, asked):
+        return str(written), Detail(f" ({sized_for})")
+    return sized_for
+
+
+def _saving(scarce: Scarcity) -> str:
+    nothing = "nothing" if scarce.proven else "nothing that a short search found"
+    bound = "" if scarce.proven else "at least "
+    one, node = (
+        f"{bound}{hourly(saved)} an hour" if saved else nothing
+        for saved in (scarce.one_more_saves, scarce.node_more_saves)
+    )
+    more = f"; {scarce.node_gpus} more, {'the same' if node == one else node}"
+    return f"one more would save {one + more if scarce.node_gpus > 1 else one}"
 
 
 def _shortfall(plan: Plan) -> str | None:

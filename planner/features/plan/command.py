@@ -1,7 +1,7 @@
 """`planner plan` and `planner frontier`."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import planner
 from planner.console.files import FILES, Files
@@ -9,6 +9,11 @@ from planner.console.flags import Json, ModelOrScenario, takes
 from planner.console.output import explaining_errors, present, progress_bar
 from planner.question.options import AIMS, API_PRICE, OUTPUT, PLAN
 from planner.question.table import Option
+
+if TYPE_CHECKING:
+    from planner.spec.base import Progress
+    from planner.spec.plan import Frontier, Plan
+    from planner.spec.rival import Rival
 
 _EXPORT = Option("FILE", "Write the model that was solved, as MPS.", OUTPUT)
 _NO_PRESOLVE = Option("", "Give CP-SAT every layout and batch.", OUTPUT, kind=bool)
@@ -57,7 +62,10 @@ def plan(
             curve, played = Backdrop()
             if "html" in files.paths:
                 curve, played = backdrop_of(answer, model, question, progress)
-        files.write(["plan", model], question, plan=answer, backdrop=curve, replay=played)
+            rivals = _rivals(files, answer, curve, progress)
+        files.write(
+            ["plan", model], question, plan=answer, backdrop=curve, replay=played, rivals=rivals
+        )
     if export and not answer.pools:
         print(f"There is no plan, so {export} was not written.", file=sys.stderr)
     present(answer, plan_page, as_json, good=bool(answer.pools))
@@ -84,9 +92,21 @@ def frontier(
         files, question = Files.split(options)
         with progress_bar("Solving") as progress:
             answer = planner.frontier(model, axis=axis, progress=progress, **question)
+            rivals = _rivals(files, None, answer, progress)
         traded = [] if answer.axis == "speed" else ["--axis", answer.axis]
-        files.write(["frontier", model, *traded], question, frontier=answer)
+        files.write(["frontier", model, *traded], question, frontier=answer, rivals=rivals)
     present(answer, frontier_page, as_json, good=answer.no_plan is None)
+
+
+def _rivals(
+    files: Files, plan: "Plan | None", frontier: "Frontier | None", progress: "Progress"
+) -> "tuple[Rival, ...]":
+    """They take several solves each, so only a report that shows them asks."""
+    if not files.paths.keys() & {"html", "markdown"}:
+        return ()
+    from planner.features.plan.rivals import rivals_of
+
+    return rivals_of(plan, frontier, progress)
 
 
 COMMANDS = {"plan": plan, "frontier": frontier}

@@ -10,9 +10,10 @@ import numpy as np
 
 from planner.physics.operators import Timing
 from planner.solve.constraints import option_for, without
+from planner.solve.explain.answer import _best_evidence_of_ties
 from planner.solve.explain.assumptions import assumptions
 from planner.solve.explain.diagnosis import diagnose
-from planner.solve.limits import ANY, SLACK, TOLERANCE, Limits, Only
+from planner.solve.limits import ANY, TOLERANCE, Limits, Only
 from planner.solve.searches import nearest_feasible
 from planner.solve.solver import Solver
 from planner.spec.base import Progress
@@ -74,7 +75,7 @@ def frontier(
     limit: float | None = getattr(asked.limits, axis.time)
     target = limit and 1 / limit
     solver = asked.for_limits(without(asked.limits, axis.constraint))
-    cheapest = solver.plan()
+    cheapest = solver.plan() if target else _as_planned(solver)
     if cheapest is None:
         no_plan = diagnose(solver)
         return Frontier(
@@ -90,7 +91,9 @@ def frontier(
     paces = sorted({0.0, *_steps(axis, axis.pace(cheapest), top), top, min(target or 0.0, top)})
     for phase in solver.services[0].phases:
         phase.prepare([axis.at(solver.limits, pace) for pace in paces])
-    overall = _sweep(solver, axis, paces, ANY, {0.0: cheapest}, explained=target)
+    at_target = _as_planned(asked) if target else None
+    known = {0.0: cheapest} | ({target: at_target} if target and at_target else {})
+    overall = _sweep(solver, axis, paces, ANY, known)
     gpus = _series_gpus(solver, overall)
     series = {}
     for done, gpu in enumerate(gpus):
@@ -102,7 +105,6 @@ def frontier(
             series[gpu] = _series(solver, axis, gpu, paces, overall)
 
     points = _undominated(axis, overall.values())
-    at_target = next((p for p in points if target and axis.pace(p) * SLACK >= target), None)
     compared = gpus[:SERIES_OF_OPEN_SEARCH] if question.open_search else gpus
     is_narrow = question.layouts == "tested" and question.engines != ("custom",)
     kind = "tested plan" if is_narrow else "plan"
@@ -116,10 +118,16 @@ def frontier(
         axis=against,
         points=points,
         at_target=at_target,
+        cheapest=None if target else cheapest,
         no_plan=diagnose(asked) if target and at_target is None else None,
         series={gpu: plans for gpu, plans in series.items() if plans},
         assumptions=(*absent, *assumptions([question], timing, pools)),
     )
+
+
+def _as_planned(solver: Solver) -> Plan | None:
+    """With ties broken as `plan` breaks them, so that `launch` starts this very plan."""
+    return _best_evidence_of_ties(solver, solver.answer())
 
 
 def _fastest(solver: Solver, axis: _Axis, only: Only) -> float:
@@ -146,12 +154,7 @@ def _steps(axis: _Axis, cheapest: float, top: float) -> list[float]:
 
 
 def _sweep(
-    solver: Solver,
-    axis: _Axis,
-    paces: list[float],
-    only: Only,
-    known: dict[float, Plan],
-    explained: float | None = None,
+    solver: Solver, axis: _Axis, paces: list[float], only: Only, known: dict[float, Plan]
 ) -> dict[float, Plan]:
     """The cheapest plan at each of rising `paces`."""
     plans: dict[float, Plan] = {}
@@ -159,9 +162,7 @@ def _sweep(
     for pace in paces:
         # A plan that is the cheapest at a lower pace and reaches this one is the cheapest here.
         if plan is None or axis.pace(plan) < pace:
-            explain = only == ANY and pace == explained
-            limits = axis.at(solver.limits, pace)
-            plan = known.get(pace) or solver.plan(limits, only, explain=explain)
+            plan = known.get(pace) or solver.plan(axis.at(solver.limits, pace), only)
         if plan is None:
             break
         plans[pace] = plan

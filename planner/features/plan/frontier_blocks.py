@@ -1,10 +1,16 @@
 """The frontier: a chart with a series for each GPU type, above the table of its points."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from planner.features.plan.blocks import headline, reasons, verdict
-from planner.features.plan.frontier_table import UNITS, changes_for, position, table
+from planner.features.plan.frontier_table import (
+    UNITS,
+    changes_for,
+    including,
+    position,
+    table_blocks,
+)
 from planner.report import replica, words
 from planner.report.blocks import (
     Block,
@@ -16,13 +22,11 @@ from planner.report.blocks import (
     Report,
     Section,
     Series,
-    Table,
     View,
     warnings_and_assumed,
 )
 from planner.report.no_plan import no_plan
 from planner.report.words import between, dollars, figure, given, hourly
-from planner.solve.limits import SLACK
 from planner.spec.errors import listed
 from planner.spec.plan import MIXED, Frontier, Plan
 
@@ -46,58 +50,46 @@ class _Measure(NamedTuple):
         return f"{self.prefix} {self.unit}".strip()
 
 
-def frontier_page(frontier: Frontier) -> Report:
-    subject, *conditions = words.question(frontier.services[0], with_speed=frontier.axis != "speed")
+def frontier_page(
+    frontier: Frontier, before: Sequence[Block | None] = (), after: Sequence[Block | None] = ()
+) -> Report:
+    """A saved page has more blocks `before` and `after` the chart."""
+    with_speed = frontier.axis != "speed"
+    subject, *conditions = words.question(
+        frontier.services[0], with_speed=with_speed, asked=frontier.asked
+    )
     heading = Heading([f"{_title(frontier)} for {subject}", *conditions])
     warnings, assumed = warnings_and_assumed(frontier.assumptions)
-    diagnosis = no_plan(frontier.no_plan) if frontier.no_plan else []
-    if not frontier.points:
-        return [heading, *warnings, *diagnosis, assumed]
-    chosen, plan = frontier.at_target, frontier.at_target or frontier.points[0]
-    inside = () if diagnosis else reasons(plan, f"the {'chosen' if chosen else 'cheapest'} plan")
+    opening: Sequence[Block] = no_plan(frontier.no_plan) if frontier.no_plan else []
+    inside: list[Block] = []
+    if plan := frontier.chosen:
+        opening = [_decision(frontier, plan), Detail(replica.pool_table(plan))]
+        inside += reasons(plan, f"the {'chosen' if frontier.at_target else 'cheapest'} plan")
     return [
         heading,
         *warnings,
-        *(diagnosis or [_decision(frontier, plan), Detail(replica.pool_table(plan))]),
-        *curve(frontier, chosen),
+        *opening,
+        *before,
+        *curve(frontier, plan, after),
         *map(Detail, inside),
         assumed,
     ]
 
 
-def curve(frontier: Frontier, chosen: Plan | None) -> Report:
+def curve(
+    frontier: Frontier, chosen: Plan | None, under_chart: Sequence[Block | None] = ()
+) -> Report:
+    """The chart, any blocks under it, and the table."""
     if not frontier.points:
-        return []
+        return list(under_chart)
+    frontier = including(frontier, chosen) if chosen else frontier
     title = f"The cheapest plan at each {_TRADED[frontier.axis]}{_at_confidence(frontier)}"
     return [
-        _rivals(frontier),
         Section(Detail(_title(frontier)), [_chart(frontier, chosen)]),
-        Section(title, [table(frontier, chosen)]),
+        *under_chart,
+        Section(title, table_blocks(frontier, chosen)),
         _ranges(frontier),
     ]
-
-
-def _rivals(frontier: Frontier) -> Detail[Section] | None:
-    """Each GPU type's cheapest point within the SLO. The main table shows only the winners."""
-    if not (target := _target(frontier)) or len(frontier.series) < 2:
-        return None
-    best = []
-    for plans in frontier.series.values():
-        ratios = ((position(frontier, plan) / target, plan) for plan in plans)
-        meeting = [p for r, p in ratios if (r if frontier.axis == "speed" else 1 / r) * SLACK >= 1]
-        best += sorted(meeting, key=lambda plan: plan.cost)[:1]
-    rows = [
-        {
-            "GPUs": words.gpus(plan),
-            f">{UNITS[frontier.axis]}": figure(position(frontier, plan)),
-            ">$/month": words.dollars(plan.cost_per_month),
-            ">$/1,000 requests": words.dollars(plan.cost_per_thousand_requests or 0),
-        }
-        for plan in sorted(best, key=lambda plan: plan.cost)
-        if plan.cost_per_month is not None
-    ]
-    title = "The best point of each GPU type that meets the SLO, at the planned prices"
-    return Detail(Section(title, [Table.of(rows)])) if rows else None
 
 
 def _title(frontier: Frontier) -> str:
@@ -122,7 +114,7 @@ def _decision(frontier: Frontier, plan: Plan) -> Block:
         return headline(plan, f"At {given(target)} {unit}: {words.bill(plan)}")
     last = frontier.points[-1]
     fastest = f"Fastest, at {figure(position(frontier, last))} {unit}: {words.bill(last)}."
-    notes = [] if last == plan else [fastest]
+    notes = [] if last.pools == plan.pools else [fastest]
     return Detail(headline(plan, verdict(plan), *notes))
 
 

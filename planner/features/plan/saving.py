@@ -1,22 +1,27 @@
 """An answer saved as a file for someone else to read."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, get_args
 
 import planner
 from planner.features.plan.alternative_blocks import others
 from planner.features.plan.blocks import plan_page
 from planner.features.plan.frontier_blocks import curve, frontier_page
+from planner.features.plan.frontier_table import including
+from planner.features.plan.next_steps import explore_section, launch_section
+from planner.features.plan.rival_blocks import rival_section
+from planner.features.plan.rivals import rivals_of
 from planner.features.replay.blocks import over_time, replay_page
 from planner.report import csv, html, markdown, renting
-from planner.report.blocks import Bullets, Code, Note, Report, Section
+from planner.report.blocks import Block, Bullets, Code, Note, Report, Section
 from planner.spec.errors import InputError, listed, unknown
 from planner.spec.files import user_path, write_text
 from planner.spec.notes import prefixed
 from planner.spec.plan import Frontier, Plan
 from planner.spec.pool import Costed
 from planner.spec.replay import Replay
+from planner.spec.rival import Rival
 
 Format = Literal["html", "csv", "markdown"]
 
@@ -54,12 +59,14 @@ def save_report(
     plan: Plan | None = None,
     frontier: Frontier | None = None,
     replay: Replay | None = None,
+    rivals: Sequence[Rival] | None = None,
     command: str | None = None,
     format: Format | None = None,
 ) -> None:
     """Write a plan, a frontier, a replay, or several of one question, whole or not at all.
 
     `format` defaults to that of the path's suffix. `command` is shown as the way to reproduce it.
+    The price at which each rival GPU would win is solved for here, unless `rivals` are given.
     """
     path = user_path(path)
     kind = format or _SUFFIXES.get(path.suffix.lower())
@@ -73,7 +80,7 @@ def save_report(
     if kind == "csv":
         write_text(path, csv.render(_COLUMNS, _rows(plan, frontier)))
         return
-    report = _whole_page(plan, frontier, replay, command)
+    report = _whole_page(plan, frontier, replay, rivals, command)
     write_text(path, html.render(report) if kind == "html" else markdown.render(report))
 
 
@@ -82,39 +89,56 @@ def page_text(
     plan: Plan | None = None,
     frontier: Frontier | None = None,
     replay: Replay | None = None,
+    rivals: Sequence[Rival] | None = None,
     command: str | None = None,
 ) -> str:
     """The HTML that `save_report` writes."""
-    return html.render(_whole_page(plan, frontier, replay, command))
+    return html.render(_whole_page(plan, frontier, replay, rivals, command))
 
 
 def _whole_page(
-    plan: Plan | None, frontier: Frontier | None, replay: Replay | None, command: str | None
+    plan: Plan | None,
+    frontier: Frontier | None,
+    replay: Replay | None,
+    rivals: Sequence[Rival] | None,
+    command: str | None,
 ) -> Report:
     replayed = plan.tail if plan else not frontier
+    rivals = rivals_of(plan, frontier) if rivals is None else rivals
+    launch, explore = launch_section(plan, frontier), explore_section(plan, frontier)
     return [
-        *answer_page(plan, frontier, replay),
+        *answer_page(plan, frontier, replay, rivals, launch=launch, explore=explore),
         Bullets("Not modelled", _NOT_MODELLED[bool(replayed) :]),
         Section("Reproduce it", [Code(command)]) if command else None,
         Note(f"Predicted by planner {planner.__version__}. {_ADVICE}", "faint"),
     ]
 
 
-def answer_page(plan: Plan | None, frontier: Frontier | None, replay: Replay | None) -> Report:
-    """The report of the first answer that is given, with the charts of the others."""
+def answer_page(
+    plan: Plan | None,
+    frontier: Frontier | None,
+    replay: Replay | None,
+    rivals: Sequence[Rival] = (),
+    *,
+    launch: Block | None = None,
+    explore: Block | None = None,
+) -> Report:
+    """The report of the first answer that is given, with the charts of the others. It solves
+    nothing. `launch` follows the decision, and `explore` the rivals' prices."""
+    chosen = plan or (frontier.chosen if frontier else None)
     load = over_time(replay) if replay else []
+    after = [*load, rival_section(chosen, rivals) if chosen else None, explore]
     if plan and frontier:
         # They show different GPUs, so each has prices that the other lacks.
         more = [line for line in frontier.assumptions if line not in plan.assumptions]
         assumptions = (*plan.assumptions, *(prefixed("For the frontier", line) for line in more))
         plan = plan.model_copy(update={"assumptions": assumptions})
-        return plan_page(
-            plan, [*curve(frontier, plan if plan.pools else None), *load], with_next=False
-        )
+        drawn = curve(frontier, plan if plan.pools else None, after)
+        return plan_page(plan, [launch, *drawn], with_next=False)
     if plan:
-        return plan_page(plan, load, with_next=False)
+        return plan_page(plan, [launch, *after], with_next=False)
     if frontier:
-        return [*frontier_page(frontier), *load]
+        return frontier_page(frontier, [launch], after)
     return replay_page(replay) if replay else []
 
 
@@ -126,6 +150,8 @@ def _rows(plan: Plan | None, frontier: Frontier | None) -> Iterator[dict[str, ob
         names = {"service": service.name, "model": service.model}
         yield {**names, "kind": answer.status, "chosen": 0, "reason": answer.reason}
     asked = plan or frontier
+    if frontier and frontier.at_target:
+        frontier = including(frontier, frontier.at_target)
     for number, (kind, costed) in enumerate(_plans(plan, frontier), start=1):
         for pool in costed.pools:
             ranges = pool.ranges | {k: v for k, v in costed.ranges.items() if k in _PLAN}

@@ -10,14 +10,14 @@ from planner.spec import wording
 from planner.spec.choices import Constraint
 from planner.spec.errors import listed
 from planner.spec.invocation import as_typed
-from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Plan
+from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Plan, Scarcity
 from planner.spec.pool import capacity
 from planner.spec.units import HOURS_A_MONTH
 
 _COMMAND_WIDTH = 62
 
 
-def summary(plan: Plan, *, with_next: bool) -> Facts:
+def summary(plan: Plan, *, with_next: bool, with_api: bool) -> Facts:
     month = plan.cost_per_month
     is_sized = plan.objective != "cost_per_million_tokens"
     # The ladder has the traffic, and says what a token's cost includes.
@@ -27,7 +27,6 @@ def summary(plan: Plan, *, with_next: bool) -> Facts:
     has_prompts = plan.services[0].workload.role == "both" and not (plan.hours or has_ladder)
     thousand = plan.cost_per_thousand_requests
     each = f"{dollars(thousand)} per 1,000 requests" if thousand else ""
-    name, cost = ("total_cost", plan.total_cost) if plan.hours else ("cost_per_month", month)
     return Facts(
         [
             ("rent", renting.in_full(plan)),
@@ -37,13 +36,25 @@ def summary(plan: Plan, *, with_next: bool) -> Facts:
             ("size" if month is None else "bill", "; ".join(filter(None, [monthly, each, full]))),
             ("", "the cost per output token includes the prompts" if has_prompts else None),
             ("", bill.token_prices(plan)),
-            ("an API", bill.against_api(plan.api, cost, plan.ranges.get(name))),
+            ("an API", api_verdict(plan) if with_api else None),
             ("limited by", limited_by(plan)),
             ("how sure", f"80% likely {cost_range(plan)}"),
             *caveats(plan),
             ("next", _next(plan, is_sized) if with_next else None),
         ]
     )
+
+
+def api_verdict(plan: Plan) -> str | None:
+    name = "total_cost" if plan.hours else "cost_per_month"
+    return bill.against_api(plan.api, getattr(plan, name), plan.ranges.get(name))
+
+
+def run_out(plan: Plan) -> list[Scarcity]:
+    """The GPU types whose stock the plan has used up, or whose stock keeps it from being
+    cheaper."""
+    used = {pool.gpu for pool in plan.pools}
+    return [scarce for scarce in plan.scarce if scarce.node_more_saves or scarce.gpu in used]
 
 
 def caveats(plan: Plan) -> list[tuple[str, Text | None]]:
@@ -96,7 +107,7 @@ def limited_by(plan: Plan) -> str | None:
     if plan.status != "optimal" or not (plan.binds or plan.inputs):
         return None
     targets = plan.services[0].targets
-    if plan.max_rate or plan.max_users or plan.max_speed:
+    if plan.maximum:
         shared: dict[Constraint, float | None]
         shared = {"budget": targets.budget, "stock": targets.max_gpus, "power": targets.power_kw}
         return listed([wording.name_of(n) for n in shared if shared[n]] or ["the GPUs in stock"])
@@ -107,7 +118,7 @@ def limited_by(plan: Plan) -> str | None:
     if "demand" in plan.binds and (least := _smallest_order(plan)):
         return least
     if len(plan.services) > 1:
-        return listed(map(wording.name_of, plan.binds))
+        return listed(_limit_name(plan, name) for name in plan.binds)
     first = "demand" if plan.hours and "demand" in plan.binds else plan.binds[0]
     limit, cheaper = first, "a cheaper plan"
     has_room = (plan.largest_batch or 0) > plan.lead.batch
@@ -116,8 +127,15 @@ def limited_by(plan: Plan) -> str | None:
     elif plan.largest_batch and _caps_the_batch(plan, first):
         cheaper = words.batch(plan.lead, plan.largest_batch + 1)
     line = f"{wording.name_of(limit, targets)}: {cheaper} would {wording.breach(first, targets)}"
-    others = [wording.name_of(name) for name in plan.binds if name not in (first, "demand")]
+    others = [_limit_name(plan, name) for name in plan.binds if name not in (first, "demand")]
     return f"{line}\nand by {listed(others)}" if others else line
+
+
+def _limit_name(plan: Plan, constraint: Constraint) -> str:
+    short = [scarce.gpu_title for scarce in plan.scarce if scarce.node_more_saves]
+    if constraint == "stock" and short:
+        return f"the stock of {listed(short)}, which has run out"
+    return wording.name_of(constraint)
 
 
 def _caps_the_batch(plan: Plan, constraint: Constraint) -> bool:
@@ -167,7 +185,7 @@ def slow_ttft(plan: Plan) -> str | None:
 
 
 def _next(plan: Plan, is_sized: bool) -> Text | None:
-    if not plan.asked or any(pool.engine == "custom" for pool in plan.pools):
+    if not plan.asked or not plan.can_launch:
         return None
     more = "" if is_sized else "\nor size it for your traffic: add --rate 5, or --rate 2M/day"
     lines = [shlex.join(["planner", "launch", plan.asked.model])]
