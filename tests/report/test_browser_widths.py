@@ -91,8 +91,9 @@ NAMES = [r"--[a-z][a-z-]+", r"llama-3\.3-70b", r"p5\w*\.48xlarge", r"\d+ × [Hh]
 
 
 def test_names_and_flags_stay_whole_on_a_phone_and_a_command_is_copied_exactly(cli, path, visit):
-    question = "llama-3.3-70b --speed 30 --rate 2M/day --max-length 9000 --cloud aws"
-    cli(f"plan {question} --gpu h100,h200 --price h200=20 --html {path}")
+    traffic = "--speed 30 --rate 2M/day --max-length 9000"
+    line = f"plan llama-3.3-70b {traffic} --gpu h100,h200 --cloud aws --price h200=20 --html"
+    cli(f"{line} {path}")
     page = visit()
     # Each width moves the ends of the lines.
     for width in range(350, 400, 5):
@@ -100,10 +101,10 @@ def test_names_and_flags_stay_whole_on_a_phone_and_a_command_is_copied_exactly(c
         assert page.evaluate(BROKEN, NAMES) == [[], len(NAMES)]
     copy = "node => { getSelection().selectAllChildren(node); return getSelection().toString(); }"
     copied = page.locator("pre").last.evaluate(copy)
-    assert copied == f"planner plan {question} --gpu h100,h200 --price h200=20 --html report.html"
+    assert copied == f"planner {line} report.html"
 
 
-@pytest.mark.parametrize("name", ["W" * 200, "long-name-" * 20, "W" * 50 + "-x"])
+@pytest.mark.parametrize("name", ["W" * 150 + "-name" * 10, "W" * 50 + "-x"], ids=len)
 def test_a_long_name_wraps(cli, edited, path, visit, name):
     scenario = edited("scenarios/support-bot.toml", '"support"', f'"{name}"')
     gpu = edited("hardware/h200.toml", 'title = "H200"', f'title = "{name}"', name="odd.toml")

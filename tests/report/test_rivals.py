@@ -62,7 +62,7 @@ def test_a_rival_over_the_budget_has_a_price_too():
 
 
 def test_a_type_that_is_all_owned_wins_by_its_owned_price():
-    owned = {"owned": "h100=8", "stock": "h100=8", "owned_price": "h100=30"}
+    owned = {"owned": "h100=8", "stock": "h100=8", "owned_price": "h100=30", "price": "h100=40"}
     rival = check("qwen3-32b", TWO | {"rate": 2} | owned, "owned_price")
     assert rival.planned_price == 30
 
