@@ -12,6 +12,7 @@ from .features.catalogue.answer import TraceFacts as TraceFacts
 from .features.catalogue.api import catalogue as catalogue
 from .features.catalogue.api import show as show
 from .features.estimate.api import estimate as estimate
+from .features.explore.api import explore as explore
 from .features.launch.api import launch as launch
 from .features.measure.answer import Measurement as Measurement
 from .features.measure.api import measure as measure

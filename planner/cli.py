@@ -1,8 +1,6 @@
 """The command line. Each command imports what is heavy only when it runs."""
 
-import atexit
 import errno
-import gc
 import io
 import os
 import sys
@@ -15,10 +13,11 @@ from typer.core import TyperGroup
 import planner
 from planner.console.flags import Sectioned
 from planner.console.output import BAD_INPUT, BROKEN_PIPE
+from planner.console.process import tune_process
 
 GROUPS = {
     "Commands": (
-        *("plan", "frontier", "capacity", "whatif", "schedule", "estimate"),
+        *("plan", "frontier", "explore", "capacity", "whatif", "schedule", "estimate"),
         *("launch", "audit", "replay", "calibrate", "list", "show"),
     ),
     "Published methods": ("sweep", "roofline", "napkin"),
@@ -28,7 +27,7 @@ GROUPS = {
 
 FEATURES = (
     *("plan", "capacity", "whatif", "schedule", "estimate", "launch", "audit", "replay"),
-    *("methods", "measure", "accuracy", "catalogue"),
+    *("explore", "methods", "measure", "accuracy", "catalogue"),
 )
 """The folders of `features`. Each one's `command` module lists its commands."""
 
@@ -92,13 +91,7 @@ def _mend_terminal() -> None:
 
 def main() -> None:
     _mend_terminal()
-    # The collector would walk the many objects that the imports create, again and again.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    # Once it has freed a block this large, glibc keeps numpy's temporaries and stops mapping anew.
-    bytes(30_000_000)
-    # Nothing here multiplies large matrices, and the threads take time to start.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune_process()
     # Typer builds the flags of every command that it has, which takes as long as importing it.
     named = [command for command in app.registered_commands if command.name in sys.argv[1:2]]
     app.registered_commands = named or app.registered_commands

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,11 @@ def explaining_errors() -> Iterator[None]:
         raise typer.Exit(BAD_INPUT) from None
 
 
+def json_text(answer: Spec) -> str:
+    # By way of pydantic's own JSON, in which an endless time is null.
+    return json.dumps(json.loads(answer.model_dump_json()), indent=2) + "\n"
+
+
 def present(
     answer: Answer,
     draw: Callable[[Answer], Report],
@@ -44,10 +50,7 @@ def present(
     good: bool = True,
 ) -> None:
     if as_json:
-        import json
-
-        # By way of pydantic's own JSON, in which an endless time is null.
-        typer.echo(json.dumps(json.loads(answer.model_dump_json()), indent=2))
+        typer.echo(json_text(answer), nl=False)
     else:
         from planner.report.terminal import emit
 

@@ -35,7 +35,7 @@ def quote_of(given: GivenPrice | None, questions: Sequence[Question]) -> Quote |
         raise _refused("compares whole requests, so it cannot go with --role prefill or decode.")
     if questions[0].offers[0].price is None:
         raise _refused(f"needs the GPU's price. Give --price {questions[0].offers[0].gpu.name}=2.")
-    if isinstance(given, str) and not re.match(r"[\s$]*[-.\d][^/:]*(,|$)|\s*$", given):
+    if isinstance(given, str) and not is_figures(given):
         load = service.workload
         return Quote(*litellm.read_entry(*_entry(given), load.input, caches=load.prefix_hit > 0))
     figures = given.split(",") if isinstance(given, str) else given
@@ -45,6 +45,11 @@ def quote_of(given: GivenPrice | None, questions: Sequence[Question]) -> Quote |
         raise _refused(f"these look like prices per token. {_FORMS}")
     input, output, *cached = (PLAN["owned_price"].parse("api_price", price) for price in figures)
     return Quote(ApiPrice(input=input, output=output, cached=next(iter(cached), None)), [])
+
+
+def is_figures(given: str) -> bool:
+    """False for the name of an entry in a price file."""
+    return bool(re.match(r"[\s$]*[-.\d][^/:]*(,|$)|\s*$", given))
 
 
 def _entry(given: str) -> tuple[Path, str]:

@@ -42,7 +42,7 @@ def offers_of(
         picked = from_file if named is None else _named(names, from_file)
     gpus = picked or catalogue.gpus()
     known = {**catalogue.gpus(), **from_file, **gpus}
-    typed = _typed_terms(layers, known, known if allows_unused else gpus)
+    typed = terms_by_gpu(layers, known, known if allows_unused else gpus)
 
     market = market_of(known.values(), tuple(map(catalogue.name_of, names)))
     offers: list[Offer] = []
@@ -92,15 +92,15 @@ def _distinct(gpus: Sequence[Gpu]) -> dict[str, Gpu]:
     return by_name
 
 
-def _typed_terms(
-    layers: Sequence[Mapping[str, Any]], known: Mapping[str, Gpu], used: Collection[str]
+def terms_by_gpu(
+    layers: Sequence[Mapping[str, Any]], known: Collection[str], used: Collection[str]
 ) -> dict[str, GpuTerms]:
     """By GPU name, the terms that options set."""
     typed: dict[str, Any] = {}
     for options, (option, row) in product(layers, GPU_TERMS.items()):
         with located(option=option):
             example = "64" if row.is_whole else "3.20"
-            for given, value in _pairs(options.get(option) or {}, example):
+            for given, value in pairs_in(options.get(option) or {}, example):
                 name = _known_name(given, known)
                 if name not in used:
                     raise InputError(f"{name} is not among the GPUs to use. Add it to --gpu.")
@@ -110,7 +110,7 @@ def _typed_terms(
 
 def gpus_in(values: Mapping[str, Amount] | str) -> list[str]:
     """The names in an option that is by GPU type, once it is known to be sound."""
-    names = (given for given, _ in _pairs(values or {}, ""))
+    names = (given for given, _ in pairs_in(values or {}, ""))
     return [
         catalogue.find_gpu(name).name.casefold()
         if catalogue.is_path(name)
@@ -119,7 +119,7 @@ def gpus_in(values: Mapping[str, Amount] | str) -> list[str]:
     ]
 
 
-def _pairs(values: Mapping[str, Amount] | str, example: str) -> Iterator[tuple[str, Amount]]:
+def pairs_in(values: Mapping[str, Amount] | str, example: str) -> Iterator[tuple[str, Amount]]:
     if isinstance(values, Mapping):
         yield from values.items()
         return

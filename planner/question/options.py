@@ -511,10 +511,13 @@ API_PRICE = Option(
     "cached input. Or FILE.json:NAME, in LiteLLM's price list.",
     PRICES,
 )
+AXIS = Option("NAME", "speed or ttft.", unset="speed", complete=("speed", "ttft"))
 SEED = Option(
     "N", "Repeats what is drawn at random.", default=0, kind=Annotated[int, whole(0, 2**32)]
 )
 # For the commands that take one deployment, where `plan` takes choices.
-ONE_GPU = Option("NAME", "A catalogue name or a GPU file.", complete=(catalogue.gpus,))
+ONE_GPU = Option(
+    "NAME", "A catalogue name or a GPU file.", complete=(catalogue.gpus,), names_files=True
+)
 ONE_WEIGHTS = PLAN["weights"].but(metavar="DTYPE", kind=Dtype)
 ONE_KV = PLAN["kv"].but(metavar="DTYPE", kind=KvDtype, default="bf16")

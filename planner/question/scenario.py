@@ -149,7 +149,7 @@ class Source:
         return first.with_targets(percentile=None).model_copy(update={"notes": notes})
 
     def questions(self, changes: Mapping[str, Any], sought: Sought = None) -> tuple[Question, ...]:
-        scenario = _overridden(_overridden(self.scenario, self.options), changes)
+        scenario = _overridden(self.merged(), changes)
         options = {**self.options, **changes}
         shared, kernels = self._shared(scenario, changes, sought), self.options.get("kernels")
         picked, needs_demand = self._picked(), sought not in ("rate", "users")
@@ -193,9 +193,13 @@ class Source:
             questions.append(Question(**fields | shared))
         return tuple(questions)
 
+    def merged(self) -> Scenario:
+        """The scenario with the options applied, other than those for GPU types."""
+        return _overridden(self.scenario, self.options)
+
     def keys(self) -> dict[str, Any]:
         """The settings and the first service that is asked for, as file and options give them."""
-        scenario = _overridden(self.scenario, self.options)
+        scenario = self.merged()
         return {**scenario, **scenario["service"][self._picked()[0][0]]}
 
     def _shared(

@@ -9,6 +9,7 @@ help. With the variables filled in, the table is a function's `**options`. With 
 it is the type of the parsed values.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -52,6 +53,8 @@ class Option:
     kind: Any = None
     """The type that pydantic parses it as. Unless it is given, `rows` takes the row's own."""
     scope: Scope = "run"
+    names_files: bool = False
+    """Whether a value may be the name of a file. `rows` reads that from the row's type."""
 
     def but(self, **changes: Any) -> "Option":
         """The same option as another command takes it."""
@@ -74,6 +77,12 @@ class Option:
     @property
     def choices(self) -> tuple[str, ...]:
         return tuple(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def offered(self) -> list[str]:
+        """The values that completion and the explorer's form suggest."""
+        sources = ([source] if isinstance(source, str) else source() for source in self.complete)
+        return [*self.choices, *(name for names in sources for name in names)]
 
     @property
     def is_list(self) -> bool:
@@ -103,9 +112,9 @@ def rows(table: Any, scope: Scope = "run") -> dict[str, Option]:
         members = get_args(union) if get_origin(union) in (Union, UnionType) else [union]
         kind: Any = Union[tuple(m for m in members if not _is_spelling(m))]  # noqa: UP007
         kind = option.kind or kind
-        found[name] = replace(
-            option, kind=Annotated[kind, *extras] if extras else kind, scope=scope
-        )
+        names_files = Files in members or os.PathLike in _parts(kind)
+        kind = Annotated[kind, *extras] if extras else kind
+        found[name] = replace(option, kind=kind, scope=scope, names_files=names_files)
     return found
 
 

@@ -23,6 +23,7 @@ from planner.solve.presolve.least_bills import LeastBills
 from planner.solve.presolve.mixing import with_shares
 from planner.solve.presolve.service import Service
 from planner.solve.problem import Allocation, Clock, Presolve, Problem
+from planner.solve.reuse import service_of
 from planner.spec.base import Progress
 from planner.spec.plan import Plan
 from planner.spec.pool import Pool
@@ -47,11 +48,11 @@ class Solver:
     def __init__(
         self, questions: Sequence[Question], timing: Timing, progress: Progress | None = None
     ) -> None:
-        self.timing, self.is_fleet = timing, len(questions) > 1
-        services = []
-        for done, question in enumerate(questions, start=1):
-            services.append(Service(question, timing, in_fleet=self.is_fleet))
-            if progress and self.is_fleet:
+        self.timing, self.progress, self.is_fleet = timing, progress, len(questions) > 1
+        services = [] if self.is_fleet else [service_of(questions[0], timing)]
+        for done, question in enumerate(questions if self.is_fleet else (), start=1):
+            services.append(Service(question, timing, in_fleet=True))
+            if progress:
                 progress(done, len(questions) + 1)
         self._start(services)
 

@@ -5,11 +5,12 @@ import json
 import pytest
 
 import planner
-from planner.features.whatif.cases import Cases, curves_of
+from planner.features.whatif.cases import Cases
 from planner.features.whatif.inputs import Inputs
 from planner.question.options import PLAN
 from planner.question.scenario import question_of
 from planner.question.spelling import invocation_of
+from planner.solve.reuse import curves_of
 from tests.api.solving import cheapest
 from tests.api.test_drafts_and_images import EAGLE
 from tests.cli.option_tables import COMMANDS, PAGE, rewritten

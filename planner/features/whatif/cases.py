@@ -11,6 +11,7 @@ from planner.physics.operators import Timing
 from planner.solve.cpsat import OutOfTimeError
 from planner.solve.evaluate.kept import kept_plan
 from planner.solve.limits import Only
+from planner.solve.reuse import RecentServices
 from planner.solve.solver import Solver
 from planner.spec import wording
 from planner.spec.choices import Constraint
@@ -19,14 +20,11 @@ from planner.spec.plan import Plan
 from planner.spec.pool import Costed
 from planner.spec.question import Question
 
-_SOLVERS_KEPT = 4
-_LIMITS = {"speed", "ttft_ms", "rate", "users", "spares", "link_load", "headroom"}
-_LIMITS |= {"max_gpus", "budget", "power_kw", "requests", "deadline"}
-_NOT_TIMED = {"service", "offers", "basis", "hourly", "notes"}
+_SERVICES_KEPT = 4
 
 
 class Cases:
-    """Solves each case once. Cases that differ only in limits or prices share one solver."""
+    """Solves each case once. Cases that differ only in limits or prices share timed layouts."""
 
     def __init__(
         self,
@@ -35,7 +33,7 @@ class Cases:
         on_case: Callable[[], None] = lambda: None,
     ) -> None:
         self.inputs, self._requirements, self._on_case = inputs, requirements, on_case
-        self._solvers = Solvers()
+        self._recent = RecentServices(_SERVICES_KEPT)
         self._seen: dict[frozenset[tuple[str, Value]], Outcome] = {}
         self._base_plan = None
         with suppress(OutOfTimeError):
@@ -96,41 +94,9 @@ class Cases:
         return self._cheapest(question, timing)[1], ()
 
     def _cheapest(self, question: Question, timing: Timing) -> tuple[Solver, Plan | None]:
-        solver = self._solvers.for_question(question, timing)
-        return solver, solver.plan()
-
-
-class Solvers:
-    """The last few solvers, so that questions with the same layouts and times reuse one."""
-
-    def __init__(self) -> None:
-        self._recent: list[tuple[object, Solver]] = []
-
-    def for_question(self, question: Question, timing: Timing) -> Solver:
-        curves = curves_of(question)
-        solver = next((solver for timed, solver in self._recent if timed == curves), None)
-        if solver is None:
+        with self._recent.reused():
             solver = Solver([question], timing)
-            self._recent = [(curves, solver), *self._recent][:_SOLVERS_KEPT]
-        return solver.for_question(question)
-
-
-def curves_of(question: Question) -> object:
-    """A key that is equal for questions with the same layouts and step times, which share a solver.
-
-    It lists the fields that may differ, so a new field counts as a difference.
-    """
-    targets = question.service.targets
-    return (
-        {name: value for name, value in question if name not in _NOT_TIMED},
-        {name: value for name, value in question.service if name not in ("targets", "traffic")},
-        {name: value for name, value in targets if name not in _LIMITS},
-        [(offer.gpu, {(i.gpus, i.fabric) for i in offer.instances}) for offer in question.offers],
-        bool(targets.users),
-        question.mixes,
-        # A confidence has other margins where requests queue.
-        bool(targets.confidence and (targets.rate or targets.deadline)),
-    )
+        return solver, solver.plan()
 
 
 def _unit(plan: Plan) -> tuple[str, bool]:

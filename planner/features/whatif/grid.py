@@ -7,9 +7,10 @@ from functools import partial
 from itertools import pairwise, product
 
 from planner.features.whatif.answer import BreakEven, Outcome, Sensitivity, Value
-from planner.features.whatif.cases import Cases, curves_of, shape_of
+from planner.features.whatif.cases import Cases, shape_of
 from planner.features.whatif.inputs import FIGURES, row_of
 from planner.question.options import SETTINGS
+from planner.solve.reuse import curves_of
 from planner.solve.searches import bisect
 from planner.spec.errors import InputError
 from planner.spec.workload import MOST_CACHED

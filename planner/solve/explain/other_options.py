@@ -31,7 +31,10 @@ def with_other_options(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan, 
     question = solver.question
     if solver.timing.is_measured or not question.tries_other_options:
         return
-    for option in (*_choices(question, best), *_fences(question)):
+    options = [*_choices(question, best), *_fences(question)]
+    for done, option in enumerate(options, start=1):
+        if solver.progress:
+            solver.progress(done, len(options) + 1)
         plan = plan_with(solver, **option.changes)
         if plan and not (option.is_fence and plan.cost >= best.cost * (1 - USUAL_ERROR)):
             yield option.key, plan, option.flags.format(lead=plan.lead)

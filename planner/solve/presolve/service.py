@@ -39,7 +39,7 @@ class NoLayoutError(InputError):
 
 
 class Service:
-    def __init__(self, question: Question, timing: Timing, *, in_fleet: bool) -> None:
+    def __init__(self, question: Question, timing: Timing, *, in_fleet: bool = False) -> None:
         """`phases` has the aggregated pool's candidates first, then decode's, then prefill's."""
         self.question, self.phases = _in_default_space(question.unwidened(), timing)
         self._columns: dict[str, Columns] = {}

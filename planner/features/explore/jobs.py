@@ -1,0 +1,135 @@
+"""What a worker can be asked: an answer as JSON, the page's stages, or a file to take away."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, cast, get_args
+
+import planner
+from planner.console.output import json_text
+from planner.features.explore.blocks import figures_to_compare, live_page
+from planner.features.plan.api import plan_for
+from planner.features.plan.backdrop import Backdrop, backdrop_of
+from planner.features.plan.saving import page_text
+from planner.question.offers import gpu_of, pairs_in
+from planner.question.options import PLAN
+from planner.question.spelling import invocation_of, spelt
+from planner.question.writing import scenario_text
+from planner.report.html import render_live
+from planner.spec import catalogue
+from planner.spec.base import Progress, split_commas
+from planner.spec.choices import Format
+from planner.spec.errors import InputError
+from planner.spec.plan import Plan
+
+Options = dict[str, Any]
+Send = Callable[..., None]
+
+
+def _progress(send: Send, doing: str) -> Progress:
+    send(doing=doing)
+    return lambda done, total: send(doing=doing, done=done, total=total)
+
+
+def _as_json(function: str, options: Options, send: Send) -> str:
+    return json_text(getattr(planner, function)(**options, progress=_progress(send, "Solving")))
+
+
+def _decision(options: Mapping[str, Any], progress: Progress) -> Plan:
+    """The plan, without the searches for other options, which take most of `plan`'s time."""
+    own: Any = {name: value for name, value in options.items() if name in PLAN}
+    aims = options.get("maximize"), options.get("percentile")
+    return plan_for(options["model"], own, *aims, progress, api_price=options.get("api_price"))
+
+
+def _narrowed(options: Options) -> Options:
+    """The options of `plan` for a question of the page, whose `only` keeps one of its GPU types."""
+    options = dict(options)
+    if (only := options.pop("only", None)) is None:
+        return options
+    only = catalogue.name_of(only)
+    named = cast(list[str], split_commas(spelt(options.get("gpu", ""))))
+    kept = [name for name in named if only in (name.casefold(), _type_of(name))]
+    if named and not kept:
+        raise InputError(f"{only} is not among the GPUs. Clear it, or add that.", option="only")
+    for name in (name for name, row in PLAN.items() if row.scope == "gpu" and options.get(name)):
+        pairs = pairs_in(options.pop(name), "3.20")
+        if own := [f"{gpu}={value}" for gpu, value in pairs if _type_of(gpu.strip()) == only]:
+            options[name] = ",".join(own)
+    return options | {"gpu": ",".join(kept) or only}
+
+
+def _type_of(name: str) -> str:
+    """A name that only the scenario knows is already that of a type."""
+    is_other = catalogue.is_path(name) or catalogue.find_instance(name)
+    return catalogue.name_of(gpu_of(name).name if is_other else name)
+
+
+def _page(options: Options, send: Send) -> None:
+    """The decision first. The frontier follows, and then what other options would save."""
+
+    def show(plan: Plan, backdrop: Backdrop) -> None:
+        send(html=render_live(live_page(plan, backdrop)))
+
+    compared, options = options, _narrowed(options)
+    plan = _decision(options, _progress(send, "Solving"))
+    send(figures=figures_to_compare(plan))
+    show(plan, Backdrop())
+    doing = "Replaying the plan" if plan.tail else "Drawing the frontier"
+    backdrop = backdrop_of(plan, options["model"], compared, _progress(send, doing))
+    show(plan, backdrop)
+    if plan.status == "optimal" and len(plan.services) == 1:
+        show(planner.plan(**options, progress=_progress(send, "Trying other options")), backdrop)
+
+
+def _command(options: Options, send: Send) -> str:
+    return shlex.join(["planner", "plan", *arguments_of(options)]) + "\n"
+
+
+def _scenario(options: Options, send: Send) -> str:
+    return scenario_text(options.pop("model"), options)
+
+
+def _launch(format: Format, options: Options, send: Send) -> str:
+    options.pop("api_price", None)
+    answer = planner.launch(options.pop("model"), format=format, **options)
+    if not answer.text:
+        raise InputError(f"there is nothing to launch: {answer.reason}")
+    return answer.text
+
+
+def _report(options: Options, send: Send) -> str:
+    progress = _progress(send, "Solving")
+    plan = planner.plan(**options, progress=progress)
+    frontier, replay = backdrop_of(plan, options["model"], options, progress)
+    command = shlex.join(["planner", "plan", *arguments_of(options), "--html", "report.html"])
+    return page_text(plan=plan, frontier=frontier, replay=replay, command=command)
+
+
+def arguments_of(options: Options) -> list[str]:
+    return invocation_of(options["model"], options).arguments
+
+
+def _export(write: Callable[[Options, Send], str], options: Options, send: Send) -> str:
+    return write(_narrowed(options), send)
+
+
+_EXPORTS: dict[str, Callable[[Options, Send], str]] = {
+    "command": _command,
+    "scenario": _scenario,
+    "report": _report,
+    **{format: partial(_launch, format) for format in get_args(Format)},
+}
+JOBS: dict[str, Callable[[Options, Send], str | None]] = {
+    **{name: partial(_as_json, name) for name in ("plan", "frontier", "capacity")},
+    "page": _page,
+    **{name: partial(_export, write) for name, write in _EXPORTS.items()},
+}
+
+
+def warm_up() -> None:
+    """Read the catalogue and build the schemas and templates, before anyone waits for them."""
+    smallest = min(catalogue.models().values(), key=lambda model: model.hidden)
+    plan = _decision({"model": smallest.name, "rate": 1, "tp": 1}, lambda done, total: None)
+    render_live(live_page(plan, Backdrop()))
+    json_text(plan)
