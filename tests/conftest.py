@@ -2,6 +2,7 @@ import compileall
 import gc
 import json
 import shlex
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -102,6 +103,17 @@ def follow(cli, tmp_path, monkeypatch):
             manual.RUNNERS[language](cli, block)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("chromium is not on the path")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

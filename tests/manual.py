@@ -70,6 +70,9 @@ def enter_folder(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
+    # `planner explore` checks its question and takes its port, and then would serve for ever.
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: None)
+    monkeypatch.setattr("webbrowser.open", lambda url: None)
     monkeypatch.setattr("planner.features.measure.api.open_bench", lambda device: PaperBench())
 
 

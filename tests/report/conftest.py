@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 
@@ -21,16 +20,6 @@ def hostile(edited, hostile_name, hostile_title):
     title = f"title = {json.dumps(hostile_title)}"
     gpu = edited("hardware/h200.toml", 'title = "H200"', title, name="odd.toml")
     return f"{scenario} --gpu {gpu}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs the browser extra")
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("chromium is not on the path")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

@@ -2,12 +2,10 @@
 
 import os
 import socket
-import tempfile
 import threading
 import webbrowser
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Unpack
 
 from planner.features.explore.options import OF_PLAN, PORT, USUAL_PORT
@@ -50,9 +48,9 @@ def explore(
 
     from planner.features.explore.server import app_for
 
-    with _listening(port) as listener, tempfile.TemporaryDirectory(prefix="planner-") as folder:
+    with _listening(port) as listener:
         url = f"http://{_ADDRESS}:{listener.getsockname()[1]}/"
-        app = app_for(first, Path(folder).resolve())
+        app = app_for(first)
         on_start(url)
         if browser:
             # A browser that runs in the terminal would not return until it is closed.

@@ -1,5 +1,6 @@
 """`planner explore`."""
 
+import signal
 from typing import Annotated, Any
 
 import typer
@@ -35,6 +36,9 @@ def explore(
     def announce(url: str) -> None:
         typer.echo(f"Exploring at {url} until Ctrl-C.")
 
+    # A closed terminal must also delete the uploads.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     with explaining_errors():
         planner.explore(model, browser=not no_browser, on_start=announce, **options)
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,15 +37,22 @@ _HEADERS = {
 _FAULT = "the planner failed on this question. The terminal that runs it has the traceback."
 
 
-def app_for(started_with: Mapping[str, str], folder: Path) -> FastAPI:
-    """`started_with` is the first question. Uploads are kept in `folder`."""
-    workers, uploads = Workers(), Uploads(folder)
+def app_for(started_with: Mapping[str, str]) -> FastAPI:
+    """`started_with` is the first question."""
+    workers, uploads = Workers(), Uploads()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with closing(uploads):
+            async with workers.running():
+                yield
+
     admission, home = Admission(started_with, uploads), form.page(started_with)
     app = FastAPI(
         title="planner",
         version=planner.__version__,
         description=f"Each answer is what the command prints with --json. {limits.described()}",
-        lifespan=lambda app: workers.running(),
+        lifespan=lifespan,
         # Their pages load scripts from the internet.
         docs_url=None,
         redoc_url=None,

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import AsyncIterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from planner.features.explore import limits
@@ -17,8 +18,9 @@ _FOLDER = "model"
 
 
 class Uploads:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self) -> None:
+        self._temporary = TemporaryDirectory(prefix="planner-", ignore_cleanup_errors=True)
+        self._folder = Path(self._temporary.name).resolve()
         self._files: dict[str, tuple[Path, int]] = {}
         """With their sizes, by reference. The one used last comes last."""
 
@@ -53,6 +55,9 @@ class Uploads:
             raise InputError(f"this server does not have {name}. Upload it again.")
         self._files[reference] = self._files.pop(reference)
         return self._files[reference][0]
+
+    def close(self) -> None:
+        self._temporary.cleanup()
 
     @property
     def _bytes(self) -> int:
