@@ -26,6 +26,8 @@ PROGRAM = typer.main.get_command(app)
 FLAGS = {
     name: [own for p in command.params for own in p.opts if own.startswith("--")]
     for name, command in PROGRAM.commands.items()
+    # It prints no answer, and hands its flags on to `plan`.
+    if name != "explore"
 }
 ECHOES = {"services", "service", "targets", "workload", "inputs", "point", "requirements"}
 ECHOES |= {

@@ -15,8 +15,7 @@ from planner import cli
 @pytest.fixture
 def main(monkeypatch, capsys):
     """The real entry point, without what it sets for the whole process."""
-    monkeypatch.setattr(cli.gc, "set_threshold", lambda count: None)
-    monkeypatch.setattr(cli.atexit, "register", lambda function: None)
+    monkeypatch.setattr(cli, "tune_process", lambda: None)
     monkeypatch.setattr(cli.app, "registered_commands", cli.app.registered_commands)
     monkeypatch.setattr(os, "environ", dict(os.environ))
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from urllib.parse import quote
 from urllib.request import urlopen
 
@@ -176,6 +177,17 @@ def test_the_description_has_every_keyword_and_key(client):
     name = reference["application/json"]["schema"]["$ref"].rpartition("/")[2]
     keys = described["components"]["schemas"][name]["properties"]
     assert keys.keys() == client("/api/plan", SMALL).json.keys()
+
+
+def test_the_command_opens_a_browser_on_its_own_question(cli, monkeypatch):
+    opened, pages = SimpleQueue(), []
+    monkeypatch.setattr("webbrowser.open", opened.put)
+    monkeypatch.setattr("planner.features.explore.form.page", pages.append)
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: None)
+    flags = "--rate 2M/day --gpu h100 --gpu l4 --no-whole-instances --api-price 1,2"
+    assert cli(f"explore qwen3-8b {flags}").stdout.split()[2] == opened.get(timeout=60)
+    options = {"rate": "2M/day", "gpu": "h100,l4", "whole_instances": "false", "api_price": "1,2"}
+    assert pages == [{"model": "qwen3-8b", **options}]
 
 
 def test_bad_input_stops_the_command_before_it_serves(cli):
