@@ -29,11 +29,13 @@ def invocation_of(model: Reference, given: Mapping[str, Any]) -> Invocation:
                 options[name] = is_on
         elif text := storable(spelt(value, row), may_be_url=name == "draft"):
             options[name] = text
+    price = given.get("api_price")
     written = [given["rate"]] if given.get("rate") else _rates_in_scenario(model)
     with_period = (rate for rate in written if isinstance(rate, str) and "/" in rate)
     return Invocation(
         model=storable(os.fspath(model), may_be_url=True),
         options=options,
+        api_price=storable(spelt(price), may_be_url=False) if price else None,
         rates={rate: PLAN["rate"].parse("rate", rate) for rate in with_period},
     )
 

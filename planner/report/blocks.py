@@ -209,7 +209,7 @@ class Chart:
     """Points are not joined, both axes have one range, and a line marks where x equals y."""
     caption: str = ""
     focus: str = ""
-    """Names the region that a page opens on: that of the chosen point, or else of the first."""
+    """Names the region that a chart opens on: that of the chosen point, or else of the first."""
 
     def __bool__(self) -> bool:
         return bool(self.views[0].series)

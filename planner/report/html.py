@@ -8,8 +8,8 @@ import jinja2
 from markupsafe import Markup
 
 from planner.report import words
-from planner.report.axes import axes_of
-from planner.report.blocks import Heading, Report, TimeSeries
+from planner.report.axes import axes_of, near_points
+from planner.report.blocks import Chart, Heading, Report, TimeSeries
 
 # A browser would break a name or a flag at these marks, and "8 × H100 SXM" at its spaces.
 _NAME = re.compile(r"(?<!\S)((?:\S+ × )+\S+(?:(?<!,) [A-Z][A-Z\d]+\b,?(?!\S))*|\S*[-/=]\S+)")
@@ -43,12 +43,12 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"kind": lambda block: type(block).__name__, "asdict": asdict}
+    environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["verbatim"] = partial(_escaped, newline=Markup("\n"))
     environment.globals |= {"words": words, "outline": _outline, "plotly": _plotly, "axes": axes_of}
     environment.filters["unbroken"] = partial(_unbroken, newline=Markup("<br>"))
     environment.filters["unbroken_code"] = partial(_unbroken, newline=Markup("\n"))
-    environment.globals |= {"is_live": False, "is_cell": False}
+    environment.globals |= {"is_live": False, "is_cell": False, "chart_data": _chart_data}
     return environment
 
 
@@ -67,6 +67,12 @@ def _unbroken(text: str, newline: Markup) -> Markup:
         escaped = _escaped(part, newline)
         parts.append(Markup('<span class="name">{}</span>').format(escaped) if is_name else escaped)
     return Markup().join(parts)
+
+
+def _chart_data(chart: Chart) -> dict[str, object]:
+    """For the page's script. `near` has the points that each view opens on."""
+    near = [[asdict(point) for point in near_points(chart, view)] for view in chart.views]
+    return asdict(chart) | {"near": near}
 
 
 def _outline(series: TimeSeries) -> tuple[float, str]:

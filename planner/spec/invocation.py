@@ -44,6 +44,8 @@ class Invocation(Spec):
     model: str
     """A model or a scenario, as it was named."""
     options: Map[Annotated[str, Field(pattern=r"^[a-z][a-z_]*$")], str | bool]
+    api_price: str | None = None
+    """Apart from the options, since `launch` does not take it."""
     rates: Map[str, float] = Field(default_factory=FrozenDict)
     """Each rate that an option or the scenario wrote like "2M/day", in requests a second."""
 
@@ -51,6 +53,11 @@ class Invocation(Spec):
     def arguments(self) -> list[str]:
         """What follows `planner plan` or `planner launch` to ask the same again."""
         return [self.model, *as_typed(self.options.items())]
+
+    @property
+    def with_api_price(self) -> list[str]:
+        """The same for `planner plan` or `planner explore`, with the comparison if there is one."""
+        return [*self.arguments, *(["--api-price", self.api_price] if self.api_price else [])]
 
 
 def as_typed(options: Iterable[tuple[str, object]]) -> list[str]:

@@ -171,7 +171,7 @@ def test_by_keyboard_alone_pin_change_and_pick(page, cli):
     assert ["rate", "20", "200", ""] in rows
     assert ["a month", *map(dollars, bills), f"{bills[1] / bills[0] - 1:+,.0%}"] in rows
     finished(page)
-    tab_to("tr:last-child [data-changes]")
+    tab_to("tr:last-child td:first-child [data-changes]")
     page.keyboard.press("Enter")
     assert assert_agrees(page, cli)["cost_per_month"] > bills[1]
     assert page.evaluate("document.activeElement.id") == "answer"

@@ -1,5 +1,7 @@
 """The answer as the explorer shows it: the saved report's blocks, with the chart brought up."""
 
+from collections.abc import Sequence
+
 from planner.features.plan.backdrop import Backdrop
 from planner.features.plan.saving import answer_page
 from planner.report import renting, words
@@ -7,11 +9,12 @@ from planner.report.blocks import Block, Chart, Detail, Headline, Report, Sectio
 from planner.report.words import dollars, duration, figure
 from planner.spec.plan import Plan
 from planner.spec.pool import capacity
+from planner.spec.rival import Rival
 
 
-def live_page(plan: Plan, backdrop: Backdrop) -> Report:
+def live_page(plan: Plan, backdrop: Backdrop, rivals: Sequence[Rival] = ()) -> Report:
     """The chart comes right after the decision, so that nothing which arrives later moves it."""
-    blocks = answer_page(plan, backdrop.frontier, backdrop.replay)
+    blocks = answer_page(plan, backdrop.frontier, backdrop.replay, rivals)
     if not plan.pools:
         return blocks
     charts = [block for block in blocks if _holds(block, Chart)]

@@ -1,7 +1,7 @@
 """What a worker can be asked: an answer as JSON, the page's stages, or a file to take away."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast, get_args
 
@@ -10,6 +10,7 @@ from planner.console.output import json_text
 from planner.features.explore.blocks import figures_to_compare, live_page
 from planner.features.plan.api import plan_for
 from planner.features.plan.backdrop import Backdrop, backdrop_of
+from planner.features.plan.rivals import rivals_of
 from planner.features.plan.saving import page_text
 from planner.question.offers import gpu_of, pairs_in
 from planner.question.options import PLAN
@@ -21,6 +22,7 @@ from planner.spec.base import Progress, split_commas
 from planner.spec.choices import Format
 from planner.spec.errors import InputError
 from planner.spec.plan import Plan
+from planner.spec.rival import Rival
 
 Options = dict[str, Any]
 Send = Callable[..., None]
@@ -66,10 +68,10 @@ def _type_of(name: str) -> str:
 
 
 def _page(options: Options, send: Send) -> None:
-    """The decision first. The frontier follows, and then what other options would save."""
+    """The decision first. The frontier follows, and then what other options and prices would do."""
 
-    def show(plan: Plan, backdrop: Backdrop) -> None:
-        send(html=render_live(live_page(plan, backdrop)))
+    def show(plan: Plan, backdrop: Backdrop, rivals: Sequence[Rival] = ()) -> None:
+        send(html=render_live(live_page(plan, backdrop, rivals)))
 
     compared, options = options, _narrowed(options)
     plan = _decision(options, _progress(send, "Solving"))
@@ -78,12 +80,16 @@ def _page(options: Options, send: Send) -> None:
     doing = "Replaying the plan" if plan.tail else "Drawing the frontier"
     backdrop = backdrop_of(plan, options["model"], compared, _progress(send, doing))
     show(plan, backdrop)
-    if plan.status == "optimal" and len(plan.services) == 1:
-        show(planner.plan(**options, progress=_progress(send, "Trying other options")), backdrop)
+    if plan.status != "optimal":
+        return
+    if len(plan.services) == 1:
+        plan = planner.plan(**options, progress=_progress(send, "Trying other options"))
+        show(plan, backdrop)
+    show(plan, backdrop, rivals_of(plan, backdrop.frontier, _progress(send, "Pricing other GPUs")))
 
 
 def _command(options: Options, send: Send) -> str:
-    return shlex.join(["planner", "plan", *arguments_of(options)]) + "\n"
+    return shlex.join(["planner", "plan", *_arguments(options)]) + "\n"
 
 
 def _scenario(options: Options, send: Send) -> str:
@@ -102,12 +108,12 @@ def _report(options: Options, send: Send) -> str:
     progress = _progress(send, "Solving")
     plan = planner.plan(**options, progress=progress)
     frontier, replay = backdrop_of(plan, options["model"], options, progress)
-    command = shlex.join(["planner", "plan", *arguments_of(options), "--html", "report.html"])
+    command = shlex.join(["planner", "plan", *_arguments(options), "--html", "report.html"])
     return page_text(plan=plan, frontier=frontier, replay=replay, command=command)
 
 
-def arguments_of(options: Options) -> list[str]:
-    return invocation_of(options["model"], options).arguments
+def _arguments(options: Options) -> list[str]:
+    return invocation_of(options["model"], options).with_api_price
 
 
 def _export(write: Callable[[Options, Send], str], options: Options, send: Send) -> str:

@@ -84,7 +84,7 @@ def plan_for(
     questions = amended(Source(model, options).questions({}, aim.maximize))
     timing, quote = timing_for(questions[0], options), quote_of(api_price, questions)
     found = _solved(questions, timing, aim, options, progress, export)
-    given = {**options, "maximize": maximize, "percentile": percentile}
+    given = {**options, "maximize": maximize, "percentile": percentile, "api_price": api_price}
     found = found.model_copy(update={"asked": invocation_of(model, given)})
     if quote is None:
         return found

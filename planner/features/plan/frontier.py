@@ -10,7 +10,7 @@ import numpy as np
 
 from planner.physics.operators import Timing
 from planner.solve.constraints import option_for, without
-from planner.solve.explain.answer import _best_evidence_of_ties
+from planner.solve.explain.answer import best_evidence_of_ties
 from planner.solve.explain.assumptions import assumptions
 from planner.solve.explain.diagnosis import diagnose
 from planner.solve.limits import ANY, TOLERANCE, Limits, Only
@@ -127,7 +127,7 @@ def frontier(
 
 def _as_planned(solver: Solver) -> Plan | None:
     """With ties broken as `plan` breaks them, so that `launch` starts this very plan."""
-    return _best_evidence_of_ties(solver, solver.answer())
+    return best_evidence_of_ties(solver, solver.answer())
 
 
 def _fastest(solver: Solver, axis: _Axis, only: Only) -> float:

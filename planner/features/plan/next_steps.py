@@ -2,9 +2,7 @@
 
 import shlex
 
-from planner.readers.prices import litellm
 from planner.report.blocks import Code, Note, Section
-from planner.spec.api_cost import ApiPrice
 from planner.spec.plan import Frontier, Plan
 
 
@@ -23,18 +21,9 @@ def launch_section(plan: Plan | None, frontier: Frontier | None) -> Section | No
 def explore_section(plan: Plan | None, frontier: Frontier | None) -> Section | None:
     if not (asked := plan.asked if plan else frontier and frontier.asked):
         return None
-    api = ["--api-price", _typed(plan.api.price)] if plan and plan.api else []
     what = "This page is a record. To change a price, the traffic or an SLO and solve again, run:"
-    return Section("Explore it", [Note(what), _command("explore", *asked.arguments, *api)])
+    return Section("Explore it", [Note(what), _command("explore", *asked.with_api_price)])
 
 
 def _command(*arguments: str) -> Code:
     return Code(shlex.join(["planner", *arguments]))
-
-
-def _typed(price: ApiPrice) -> str:
-    """As figures, which need no file. Only a price list can give a fee for each request."""
-    if price.per_request:
-        return f"{litellm.FILE_NAME}:{price.name}"
-    figures = (price.input, price.output, price.cached)
-    return ",".join(f"{figure:.15g}" for figure in figures if figure is not None)

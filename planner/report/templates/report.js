@@ -3,8 +3,6 @@ const PRINT_WIDTH = 680;
 const PRINT_COLOURS = { ink: "#1b2129", muted: "#59636f", rule: "#dde2e8", panel: "#f4f6f8" };
 // Symbols tell the series apart in grey print.
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x"];
-// A chart opens on the points within these multiples of its centre, and on no fewer than these.
-const NEAR = { x: 3, y: 4, points: 3 };
 let printing = false;
 
 function colour(name) {
@@ -111,18 +109,6 @@ function everyPoint(view) {
   return view.series.flatMap(({ points }) => points);
 }
 
-// With no target any speed will do, and only the cost puts a point out of reach.
-function nearPoints(chart, view) {
-  const centre = view.chosen ?? view.series[0]?.points[0];
-  const apart = (point, name) => Math.abs(Math.log(point[name] / centre[name])) / Math.log(NEAR[name]);
-  const distance = (point) => Math.max(apart(point, "y"), chart.target ? apart(point, "x") : 0);
-  const nearestFirst = (points) => [...points].sort((a, b) => distance(a) - distance(b));
-  const near = nearestFirst(everyPoint(view)).filter((point, rank) => rank < NEAR.points || distance(point) <= 1);
-  // A rival's nearest point may lie twice as far out, so that the comparison is not lost.
-  const rivals = view.series.map(({ points }) => nearestFirst(points)[0]);
-  return near.concat(rivals.filter((point) => distance(point) <= 2));
-}
-
 function draw(plot, chart, view, points) {
   const width = printing ? PRINT_WIDTH : plot.clientWidth;
   const data = traces(chart, view);
@@ -165,7 +151,7 @@ function showChart(figure) {
       buttons(group).forEach((button, index) => button.setAttribute("aria-pressed", index === state[group]));
     }
     const view = chart.views[state.views];
-    draw(plot, chart, view, state.regions ? everyPoint(view) : nearPoints(chart, view));
+    draw(plot, chart, view, state.regions ? everyPoint(view) : chart.near[state.views]);
     plot.on("plotly_click", ({ points: [{ customdata }] }) =>
       plot.dispatchEvent(new CustomEvent("pick", { bubbles: true, detail: customdata })));
     const within = (value, { range }) => range[0] <= Math.log10(value) && Math.log10(value) <= range[1];

@@ -66,7 +66,7 @@ def maximized_plan(
 
 def answer(solver: Solver, export: Export | None = None) -> Plan:
     try:
-        plan = _best_evidence_of_ties(solver, solver.answer())
+        plan = best_evidence_of_ties(solver, solver.answer())
     except OutOfTimeError:
         return finished(solver, empty_plan(solver.questions, "unknown"))
     if export and plan:
@@ -74,7 +74,7 @@ def answer(solver: Solver, export: Export | None = None) -> Plan:
     return explained(solver, plan)
 
 
-def _best_evidence_of_ties(solver: Solver, plan: Plan | None) -> Plan | None:
+def best_evidence_of_ties(solver: Solver, plan: Plan | None) -> Plan | None:
     """Of plans with one bill, GPU count and arrangement, the one with the best evidence."""
     with suppress(OutOfTimeError):
         while plan and plan.status == "optimal" and (only := more_evidence(solver, plan)):

@@ -12,9 +12,8 @@ const nameOf = (pair) => pair.split("=")[0].trim().toLowerCase();
 
 // The pairs of "h100=2,h200=3", with those of `changed` in place of the same GPU's.
 function merged(pairs, changed) {
-  const names = changed.map(nameOf);
-  const kept = split(pairs).filter((pair) => !names.includes(nameOf(pair)));
-  return [...kept, ...changed.filter((pair) => !pair.endsWith("="))].join(",");
+  const byGpu = new Map([...split(pairs), ...changed].map((pair) => [nameOf(pair), pair]));
+  return [...byGpu.values()].filter((pair) => !pair.endsWith("=")).join(",");
 }
 
 export function readForm() {
