@@ -36,7 +36,7 @@ def figures_to_compare(plan: Plan) -> list[tuple[str, str, float | None]]:
     if not plan.pools:
         return [("rent", "no plan", None)]
     alone = len(plan.services) == 1
-    layouts = (f"{words.replicas(pool)} on {pool.engine}" for pool in plan.pools)
+    layouts = (f"{p.replicas:,} × {words.layout(p)} on {p.engine}" for p in plan.pools)
     figures = [
         ("in all", plan.total_cost, dollars),
         ("a month", None if plan.hours else plan.cost_per_month, dollars),
@@ -48,6 +48,6 @@ def figures_to_compare(plan: Plan) -> list[tuple[str, str, float | None]]:
     ]
     return [
         ("rent", renting.briefly(plan, with_cloud=True), None),
-        ("layout", "; ".join(layouts), None),
+        ("replicas", "; ".join(layouts), None),
         *((label, words_for(value), value) for label, value, words_for in figures if value),
     ]
