@@ -28,13 +28,15 @@ def scenario_text(model: Reference, options: Mapping[str, Any]) -> str:
     own: Any = {name: value for name, value in options.items() if name in PLAN}
     source = Source(model, own)
     scenario, folder = source.merged(), source.file.parent if source.file else Path()
-    settings = _keys(scenario, SETTINGS)
+    settings = keys_as_written(scenario, SETTINGS)
     if "prices" in settings and options.get("prices") is None:
         names = scenario["prices"]
         settings["prices"] = [name if name in BASES else _path(name, folder) for name in names]
     services = []
     for service in scenario["service"]:
-        keys = _keys({**service, "percentile": options.get("percentile") or service["percentile"]})
+        keys = keys_as_written(
+            {**service, "percentile": options.get("percentile") or service["percentile"]}
+        )
         services.append(keys | {"model": _path(service["model"], folder)})
     content = settings | {"service": services}
     if tables := _gpu_tables(source, folder, options.get("maximize")):
@@ -48,7 +50,9 @@ def scenario_text(model: Reference, options: Mapping[str, Any]) -> str:
     return f"{comment}{tomli_w.dumps(content)}"
 
 
-def _keys(values: Mapping[str, Any], table: Mapping[str, Option] | None = None) -> dict[str, Any]:
+def keys_as_written(
+    values: Mapping[str, Any], table: Mapping[str, Option] | None = None
+) -> dict[str, Any]:
     """The keys that are not at their defaults. Times and sizes are written with their units."""
     keys = {}
     for name, row in (table or rows(Service)).items():
@@ -74,7 +78,7 @@ def _gpu_tables(source: Source, folder: Path, sought: Any) -> dict[str, dict[str
     in_file = source.scenario["gpu"] or {}
     names = [_path(name, folder) if catalogue.is_path(name) else name for name in in_file]
     terms = {
-        gpu_of(name).name: _keys(table, GPU_TERMS)
+        gpu_of(name).name: keys_as_written(table, GPU_TERMS)
         for name, table in zip(names, in_file.values(), strict=True)
     }
     by_type = {gpu_of(name).name: name for name in names}

@@ -12,7 +12,10 @@ from planner.report.axes import axes_of, near_points
 from planner.report.blocks import Chart, Heading, Report, TimeSeries
 
 # A browser would break a name or a flag at these marks, and "8 × H100 SXM" at its spaces.
-_NAME = re.compile(r"(?<!\S)((?:\S+ × )+\S+(?:(?<!,) [A-Z][A-Z\d]+\b,?(?!\S))*|\S*[-/=]\S+)")
+_NAME = re.compile(
+    r"(?<!\S)((?:\S+ × )+\S+(?:(?<!,) [A-Z][A-Z\d]+\b,?(?!\S))*|\S*[-/=]\S+"
+    r"|[\d.,]+ m?s(?!\S))"
+)
 _LONGEST_NAME = 60
 
 

@@ -32,6 +32,12 @@ def advice_to_type(changes: Changes) -> Advice:
     return Advice(listed(typed), changes)
 
 
+def flags_for(**options: str | bool) -> Advice:
+    """What to add to a command."""
+    changes = {n: str(v).lower() if isinstance(v, bool) else v for n, v in options.items()}
+    return Advice(" ".join(as_typed(options.items())), changes)
+
+
 def _keep_advice(value: object, as_text: Callable[[object], str]) -> str:
     return value if isinstance(value, Advice) else as_text(value)
 

@@ -31,7 +31,7 @@ Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 class Alternative(Costed):
     """The best plan if one thing were otherwise. `extra_cost` is 0.06 for 6% more."""
 
-    flags: str | None = None
+    flags: AdviceText | None = None
     """What to add to the command, to ask for it."""
     extra_cost: Signed | None = None
     within_error: bool = False

@@ -82,7 +82,7 @@ def client(tmp_path_factory, root):
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     """The user's own folder, with a config and a log."""
-    (folder := tmp_path / "model").mkdir()
+    (folder := tmp_path / "your-model").mkdir()
     (folder / "config.json").write_text(json.dumps(CONFIG))
     (folder / "requests.csv").write_text(LOG)
     monkeypatch.chdir(folder)

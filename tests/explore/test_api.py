@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from queue import SimpleQueue
 from urllib.parse import quote
 from urllib.request import urlopen
@@ -15,6 +16,7 @@ from hypothesis import given, settings
 
 from planner.features.explore import limits
 from planner.features.explore.options import OF_API, OF_PAGE
+from tests.explore.conftest import CONFIG, LOG
 from tests.explore.drawn import command_line, questions
 
 SMALL = {"model": "qwen3-8b", "gpu": "h100", "speed": "30", "rate": "2"}
@@ -60,6 +62,8 @@ def test_clients_at_once_each_get_their_own_answer(client):
         (SMALL | {"gpu": "h10"}, 'unknown GPU "h10"'),
         (SMALL | {"export": "model.mps"}, 'unknown option "export"'),
         (SMALL | {"model": "\ud800"}, "model: "),
+        (SMALL | {"speed": "\ud800"}, "speed: "),
+        (SMALL | {"presolve": "x"}, "presolve: must be true or false"),
         ({"speed": 3}, "model: name one"),
         ([1], "must be a JSON object"),
         (b"{", "the request"),
@@ -76,7 +80,7 @@ def test_no_value_of_the_wrong_type_fails_the_server(client, function):
     base = {"models": ["qwen3-8b"], "gpus": 1} if function == "capacity" else {"model": "qwen3-8b"}
     base |= {"gpu": "h100", "engine": "none"}
     for name in OF_API[function]:
-        for value in ([[{}]], {"a": {"b": []}}, -1e308):
+        for value in ([], [[{}]], {"a": {"b": []}}, -1e308):
             reply = client(f"/api/{function}", base | {name: value})
             assert reply.status == 422, (name, value, reply.text)
 
@@ -131,22 +135,31 @@ def test_uploads_give_the_plan_of_the_same_files(client, cli, files):
     assert served == printed.replace(f"{files}/", "")
 
 
-def test_an_upload_is_only_a_config_or_a_log(client):
-    scenario = client.upload(quote("../../a.toml"), '[[service]]\nmodel = "qwen3-8b"')
-    assert scenario.endswith("/a.toml")
-    assert "not a config.json" in client("/api/plan", {"model": scenario}).text
-    assert client("/api/plan", SMALL | {"gpu": scenario}).status == 422
-    reply = client("/api/plan", {"model": client.upload("bad.json", "{")})
-    assert reply.json["detail"].startswith("bad.json")
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("../../a.toml", '[[service]]\nmodel = "qwen3-8b"', "a.toml: could name other files"),
+        ("bad.json", "{", "bad.json"),
+        ("prices.csv", "gpu,price\nh100,2\n", "prices.csv"),
+        ("hf_quant_config.json", "{}", "hf_quant_config.json: goes with a config.json"),
+    ],
+)
+def test_an_upload_is_a_config_or_a_log(client, name, text, message):
+    reply = client(f"/api/upload?name={quote(name)}", text.encode())
+    assert (reply.status, reply.json["detail"][: len(message)]) == (422, message)
+
+
+def test_an_upload_is_for_no_other_option(client):
+    assert client("/api/plan", SMALL | {"gpu": client.upload("a.csv", LOG)}).status == 422
 
 
 def test_sizes_are_limited(client, monkeypatch):
-    monkeypatch.setattr(limits, "UPLOAD_BYTES", 10)
+    monkeypatch.setattr(limits, "UPLOAD_BYTES", 1000)
     monkeypatch.setattr(limits, "KEPT_UPLOADS", 1)
     monkeypatch.setattr(limits, "REQUEST_BYTES", 100)
-    assert client("/api/upload?name=a.csv", b"a" * 11).status == 413
+    assert client("/api/upload?name=a.csv", b"a" * 1001).status == 413
     assert client("/api/plan", {"model": "a" * 100}).status == 413
-    first, _ = client.upload("a.json", "1"), client.upload("b.json", "2")
+    first, _ = (client.upload(name, json.dumps(CONFIG)) for name in ("a.json", "b.json"))
     assert "does not have a.json. Upload it again" in client("/api/plan", {"model": first}).text
 
 
@@ -209,9 +222,10 @@ def test_the_command_serves_and_leaves_nothing_behind(name, tmp_path, root, monk
     )
     command = [sys.executable, "-c", start, "explore", "--no-browser", "--port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=root, **pipes) as process:
+    with subprocess.Popen(command, cwd=root, **pipes) as process, ExitStack() as cleanup:
+        cleanup.callback(process.kill)
         url = process.stdout.readline().split()[2]
-        with urlopen(f"{url}api/upload?name=a.csv", b"a") as reply:
+        with urlopen(f"{url}api/upload?name=a.csv", LOG.encode()) as reply:
             assert json.load(reply)["option"] == "trace"
         assert list(tmp_path.rglob("a.csv"))
         process.send_signal(getattr(signal, name))

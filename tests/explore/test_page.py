@@ -19,7 +19,7 @@ CUT_OFF = """() => [...document.querySelectorAll("html, #question, .scroll, .dec
 def page(browser, client):
     """Any script error, dialog or request to another host fails the test."""
     page, problems = browser.new_page(viewport={"width": 1280, "height": 900}), []
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(30_000)
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda sent: client.url in f"{sent.url}/" or problems.append(sent.url))
@@ -175,6 +175,64 @@ def test_by_keyboard_alone_pin_change_and_pick(page, cli):
     page.keyboard.press("Enter")
     assert assert_agrees(page, cli)["cost_per_month"] > bills[1]
     assert page.evaluate("document.activeElement.id") == "answer"
+
+
+def pick(page, series, at):
+    """As a click on the chart does. Returns the point's dollars an hour."""
+    finished(page)
+    return page.eval_on_selector(
+        ".plot",
+        """(plot, [name, at]) => {
+          const line = plot.data.find((trace) => trace.name == name);
+          plot.emit("plotly_click", { points: [{ customdata: line.customdata.at(at) }] });
+          return line.y.at(at);
+        }""",
+        [series, at],
+    )
+
+
+def test_a_pick_of_another_type_is_not_called_the_cheapest_and_does_not_last(page, cli):
+    page.ask(BASE)
+    page.locator(".plot .point").first.wait_for()
+    pick(page, "L40S", -1)
+    finished(page)
+    assert decision(page).startswith("Your pick, on L40S alone")
+    assert "On any type, the cheapest at this speed is" in decision(page)
+    page.fill("[name=speed]", "30")
+    assert_agrees(page, cli, command_line("plan", BASE))
+    assert address(page) == BASE
+
+
+def test_a_point_behind_a_maximum_is_the_plan_for_the_demand_found(page):
+    page.ask(
+        {"model": "qwen3-8b", "speed": "60", "gpu": "h100", "maximize": "rate", "budget": "20"}
+    )
+    page.locator(".plot .point").first.wait_for()
+    bill = pick(page, "H100 SXM", 0)
+    answered(page)
+    assert bill < 19 and f"{hourly(bill)} an hour" in decision(page)
+
+
+def test_empty_fields_show_the_scenarios_values_and_other_options_are_buttons(page, cli):
+    page.ask({"model": "office-hours"})
+    shown = [page.get_attribute(f"[name={name}]", "placeholder") for name in ("input", "gpu")]
+    assert shown == ["3000", "h100,h200"]
+    page.get_by_role("button", name="--weights fp8").click()
+    assert assert_agrees(page, cli)["pools"][0]["weight_dtype"] == "fp8"
+
+
+def test_a_checkpoints_two_files_are_read_together_and_a_wrong_file_changes_nothing(
+    page, cli, files
+):
+    (side := files / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "FP8"}}')
+    page.ask(BASE)
+    page.set_input_files("#file", {"name": "a.toml", "mimeType": "text/plain", "buffer": b"a = 1"})
+    page.get_by_text("Nothing was changed").wait_for()
+    assert (address(page), page.get_attribute("body", "data-state")) == (BASE, "current")
+    page.set_input_files("#file", [side, files / "config.json"])
+    plan = assert_agrees(page, cli, command_line("plan", BASE | {"model": "config.json"}))
+    assert plan["pools"][0]["weight_dtype"] == "fp8"
+    assert "fp8 weights" in page.inner_text("#answer")
 
 
 def test_the_list_of_gpus_fills_the_fields(page, cli):

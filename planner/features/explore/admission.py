@@ -83,7 +83,7 @@ def _files_in(name: str, row: Option, value: Any) -> Iterable[object]:
         return () if _is_shipped_model(value) else [value]
     if not row.names_files:
         return ()
-    parts = split_commas(value) if row.is_list or name in _GPUS else value
+    parts: Any = split_commas(value) if row.is_list or name in _GPUS else [value]
     parts = parts if isinstance(parts, list) else [parts]
     if name in _GPUS:
         return filter(catalogue.is_path, parts)

@@ -22,10 +22,10 @@ _FIRST = (
     "input",
     "output",
     "trace",
+    "scale",
     "cloud",
     "gpu",
     "price",
-    "only",
 )
 EXPORTS = {
     "command": ("Command", "plan.sh"),
@@ -50,7 +50,7 @@ def page(started_with: Mapping[str, str]) -> str:
     first |= {name: row for name, row in OF_PAGE.items() if row.section == START}
     sections: dict[str, dict[str, Option]] = {title: {} for title in SECTIONS}
     for name, row in OF_PAGE.items():
-        if name not in first:
+        if row.help and name not in first:
             sections[row.section or SECTIONS[-1]][name] = row
     gpus = [
         _Gpu(gpu.name, gpu.title, hourly(quote.usd_per_hour) if quote else "none listed")

@@ -3,19 +3,26 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, cast, get_args
 
 import planner
 from planner.console.output import json_text
 from planner.features.explore.blocks import figures_to_compare, live_page
+from planner.features.explore.options import PRESOLVE
 from planner.features.plan.api import plan_for
 from planner.features.plan.backdrop import Backdrop, backdrop_of
 from planner.features.plan.rivals import rivals_of
 from planner.features.plan.saving import page_text
+from planner.question.demand import load_log
+from planner.question.models import resolve_model
 from planner.question.offers import gpu_of, pairs_in
-from planner.question.options import PLAN
+from planner.question.options import GPU_TERMS, PLAN, SERVICE, SETTINGS
+from planner.question.scenario import FROM_TRACE, Source
 from planner.question.spelling import invocation_of, spelt
-from planner.question.writing import scenario_text
+from planner.question.table import given
+from planner.question.writing import keys_as_written, scenario_text
+from planner.readers.traces import is_trace
 from planner.report.html import render_live
 from planner.spec import catalogue
 from planner.spec.base import Progress, split_commas
@@ -34,6 +41,7 @@ def _progress(send: Send, doing: str) -> Progress:
 
 
 def _as_json(function: str, options: Options, send: Send) -> str:
+    options |= given({"presolve": PRESOLVE}, options)
     return json_text(getattr(planner, function)(**options, progress=_progress(send, "Solving")))
 
 
@@ -67,13 +75,48 @@ def _type_of(name: str) -> str:
     return catalogue.name_of(gpu_of(name).name if is_other else name)
 
 
+def _placeholders(options: Options) -> dict[str, str]:
+    """What an empty field stands for, where a scenario or a log takes the default's place."""
+    scenario = Source(options["model"], {}).scenario
+    each = [keys_as_written(service, SERVICE) for service in scenario["service"]]
+    texts = {name: spelt(value) for name, value in keys_as_written(scenario, SETTINGS).items()}
+    for name in dict.fromkeys(name for keys in each for name in keys):
+        first, *others = {spelt(keys.get(name)) for keys in each}
+        texts[name] = "by service" if others else first
+    if any(service["hourly"] for service in scenario["service"]):
+        texts["rate"] = "the day's peak"
+    if options.get("trace") or "trace" in texts:
+        texts |= dict.fromkeys(FROM_TRACE, "from the log")
+    gpus = scenario["gpu"] or {}
+    for name in GPU_TERMS:
+        if terms := {gpu: value for gpu, table in gpus.items() if (value := table.get(name))}:
+            texts[name] = spelt(terms)
+    return texts | ({"gpu": ",".join(gpus)} if gpus else {})
+
+
+def _read_upload(options: Options, send: Send) -> str:
+    """The option that a file is for. One that cannot be read is refused at once."""
+    path, option = Path(options["path"]), options["option"]
+    if path.suffix.casefold() == ".toml":
+        cause = "could name other files, so name it when you start planner explore."
+        raise InputError(cause, place=path.name)
+    if option == "model" or (
+        not option and path.suffix.casefold() == ".json" and not is_trace(path)
+    ):
+        resolve_model(path)
+        return "model"
+    load_log(path, progress=_progress(send, "Reading"))
+    return "trace"
+
+
 def _page(options: Options, send: Send) -> None:
     """The decision first. The frontier follows, and then what other options and prices would do."""
 
     def show(plan: Plan, backdrop: Backdrop, rivals: Sequence[Rival] = ()) -> None:
-        send(html=render_live(live_page(plan, backdrop, rivals)))
+        send(html=render_live(live_page(plan, backdrop, rivals, compared.get("only"))))
 
     compared, options = options, _narrowed(options)
+    send(placeholders=_placeholders(options))
     plan = _decision(options, _progress(send, "Solving"))
     send(figures=figures_to_compare(plan))
     show(plan, Backdrop())
@@ -129,6 +172,7 @@ _EXPORTS: dict[str, Callable[[Options, Send], str]] = {
 JOBS: dict[str, Callable[[Options, Send], str | None]] = {
     **{name: partial(_as_json, name) for name in ("plan", "frontier", "capacity")},
     "page": _page,
+    "upload": _read_upload,
     **{name: partial(_export, write) for name, write in _EXPORTS.items()},
 }
 

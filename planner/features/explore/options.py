@@ -27,22 +27,16 @@ MODEL = Option(
     names_files=True,
 )
 OF_PLAN = PLAN | {"api_price": API_PRICE} | AIMS
-_ONLY = Option(
-    "GPU",
-    "Plan on this type alone, while the chart shows the others too.",
-    START,
-    complete=(catalogue.gpus,),
-    kind=str,
-    names_files=True,
-)
+_ONLY = Option(kind=str, names_files=True)
+"""The GPU type of a point that was clicked. The plan is on it, and the chart keeps the others."""
 OF_PAGE = {"model": MODEL} | OF_PLAN | {"only": _ONLY}
 
-_PRESOLVE = Option("", "If false, CP-SAT is given every layout and batch.", kind=bool)
+PRESOLVE = Option("", "If false, CP-SAT is given every layout and batch.", kind=bool)
 _MODELS = MODEL.but(
     help="Catalogue names.", unset="the catalogue", is_required=False, kind=tuple[str, ...]
 )
 OF_API = {
-    "plan": {"model": MODEL} | OF_PLAN | {"presolve": _PRESOLVE},
+    "plan": {"model": MODEL} | OF_PLAN | {"presolve": PRESOLVE},
     "frontier": {"model": MODEL, "axis": AXIS} | PLAN,
     "capacity": {"models": _MODELS} | CAPACITY,
 }

@@ -5,8 +5,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, closing
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
@@ -99,12 +98,18 @@ def app_for(started_with: Mapping[str, str]) -> FastAPI:
         responses=openapi.refusals(403, 413, 422),
         openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}},
     )
-    async def upload(request: Request, name: str = "", option: str = "") -> openapi.Uploaded:
-        """The body is the file. `option` is model or trace; by default the file's content tells."""
+    async def upload(
+        request: Request, name: str = "", option: str = "", beside: str = ""
+    ) -> openapi.Uploaded:
+        """The body is the file. `option` is model or trace; by default the file's content tells.
+        An hf_quant_config.json goes `beside` the `file` of its config.json."""
         if option not in ("", "model", "trace"):
             raise InputError("must be model or trace.", option="option")
-        file = await uploads.store(name, request.stream())
-        option = option or await asyncio.to_thread(_option_for, uploads.path(file))
+        path = uploads.path(file := await uploads.store(name, request.stream(), beside))
+        options = {"path": str(path), "option": option}
+        option = await _last(
+            messages({"job": "upload", "options": options, "folders": [str(path.parent)]})
+        )
         replaced = (*FROM_TRACE, "scale", "trace_model") if option == "trace" else ()
         changes = dict.fromkeys(replaced) | {option: file}
         return openapi.Uploaded(file=file, option=option, changes=changes)
@@ -161,7 +166,9 @@ async def _body(request: Request) -> object:
         if len(body) > limits.REQUEST_BYTES:
             raise LimitError(413, f"the request is over {limits.REQUEST_BYTES // MIB} MiB.")
     with located(place="the request"):
-        return parse_json(body.decode("utf-8-sig", errors="replace"))
+        content = parse_json(body.decode("utf-8-sig", errors="replace"))
+    # JSON can spell half of a surrogate pair, which is no character.
+    return json.loads(json.dumps(content, ensure_ascii=False).encode(errors="replace"))
 
 
 async def _last(messages: AsyncIterator[Message]) -> str:
@@ -187,17 +194,9 @@ async def _lines(messages: AsyncIterator[Message]) -> AsyncIterator[str]:
         yield json.dumps(_refusal(error)) + "\n"
 
 
-def _option_for(path: Path) -> Literal["model", "trace"]:
-    from planner.readers.traces import is_trace
-
-    return "model" if path.suffix.casefold() == ".json" and not is_trace(path) else "trace"
-
-
 def _refusal(error: Exception) -> dict[str, str | None]:
     return {"detail": str(error), "option": getattr(error, "option", None)}
 
 
 def _refuse(request: Request | None, error: Exception) -> Response:
-    # A message may quote what was sent, which need not be valid Unicode.
-    body, status = json.dumps(_refusal(error)), getattr(error, "status", 422)
-    return Response(body, status, media_type=JSONResponse.media_type)
+    return JSONResponse(_refusal(error), getattr(error, "status", 422))

@@ -9,12 +9,13 @@ from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from planner.features.explore import limits
+from planner.readers.configs.reading import CONFIG, QUANTIZATION, TOKENIZER
 from planner.spec.errors import InputError, shortened
 from planner.spec.units import MIB
 
 PREFIX = "upload:"
 # A config.json gives its model the name of its folder.
-_FOLDER = "model"
+_FOLDER = "your-model"
 
 
 class Uploads:
@@ -24,12 +25,22 @@ class Uploads:
         self._files: dict[str, tuple[Path, int]] = {}
         """With their sizes, by reference. The one used last comes last."""
 
-    async def store(self, name: str, content: AsyncIterable[bytes]) -> str:
-        """Returns the reference, which is the same whenever the same file is stored."""
-        name = _plain_name(name)
+    async def store(self, name: str, content: AsyncIterable[bytes], beside: str = "") -> str:
+        """Returns the reference, which is the same whenever the same file is stored.
+
+        A file that belongs with a config.json is stored with a copy of the upload `beside`, and
+        the reference is then that of the copy.
+        """
+        is_side_file = (name := _plain_name(name)) in (QUANTIZATION, TOKENIZER)
+        config = self.path(beside) if is_side_file and beside.startswith(PREFIX) else None
+        if is_side_file and not (config and config.name == CONFIG):
+            raise InputError(f"goes with a {CONFIG}. Upload that first.", place=name)
         path, digest = self._folder / uuid4().hex / _FOLDER / name, hashlib.sha256()
         path.parent.mkdir(parents=True)
         try:
+            if config:
+                shutil.copytree(config.parent, path.parent, dirs_exist_ok=True)
+                digest.update(f"{beside}/{name}".encode())
             with path.open("wb") as file:
                 async for piece in content:
                     digest.update(piece)
@@ -41,7 +52,12 @@ class Uploads:
         except BaseException:
             _delete(path)
             raise
-        reference = f"{PREFIX}{digest.hexdigest()[:16]}/{name}"
+        if config:
+            path, size = (
+                path.with_name(CONFIG),
+                sum(f.stat().st_size for f in path.parent.iterdir()),
+            )
+        reference = f"{PREFIX}{digest.hexdigest()[:16]}/{path.name}"
         if reference in self._files:
             _delete(path)
         self._files[reference] = self._files.pop(reference, (path, size))

@@ -96,8 +96,9 @@ def _compared(plan: Plan, name: str, other: Alternative) -> Text:
     line = ", ".join([words.gpus(other), *costs])
     if other.extra_cost is not None:
         line += f" ({other.extra_cost:+.0%})" if abs(other.extra_cost) >= 0.005 else " (the same)"
-    how = "; ".join(filter(None, [other.flags, _remark(name, other)]))
-    return line, Detail(f", as {words.layouts(other)}"), how and f"\n{how}"
+    flags, remark = other.flags or "", _remark(name, other) or ""
+    how = ("\n", flags, "; " if flags and remark else "", remark) if flags or remark else ""
+    return line, Detail(f", as {words.layouts(other)}"), how
 
 
 def _remark(name: str, other: Alternative) -> str | None:

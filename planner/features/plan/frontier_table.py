@@ -30,6 +30,10 @@ def changes_for(frontier: Frontier, plan: Plan) -> Changes:
     changes: dict[str, str | None] = {"speed": f"{math.floor(hundredths) / 100:g}", "tpot": None}
     if frontier.axis == "ttft":
         changes = {"ttft": f"{math.ceil(hundredths) / 100:.15g}ms"}
+    # A frontier behind a --maximize is for the demand that was found.
+    asked = frontier.asked.options if frontier.asked else {}
+    changes |= {name: str(asked[name]) for name in ("rate", "users", "scale") if name in asked}
+    changes["maximize"] = None
     if all(plan.pools != point.pools for point in frontier.points):
         changes["gpu"] = plan.lead.gpu
     return changes

@@ -17,6 +17,7 @@ from planner.solve.space import MAX_REPLICA_GPUS
 from planner.spec.choices import EVIDENCE, Constraint
 from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
+from planner.spec.invocation import flags_for
 from planner.spec.plan import SLOW_FIRST_TOKEN_MS, Alternative, Plan, Scarcity
 from planner.spec.pool import Costed
 from planner.spec.units import MILLISECOND
@@ -58,20 +59,24 @@ def _others(solver: Solver, best: Plan) -> Iterator[tuple[str, Plan | None, str 
     question, limits = solver.question, solver.limits
     if not (limits.ttft or limits.requests) and (best.ttft_ms or 0) > SLOW_FIRST_TOKEN_MS:
         seconds = SLOW_FIRST_TOKEN_MS * MILLISECOND
-        yield "quicker", solver.plan(replace(limits, ttft=seconds)), f"--ttft {seconds:g}s"
+        yield "quicker", solver.plan(replace(limits, ttft=seconds)), flags_for(ttft=f"{seconds:g}s")
     if best.is_split and "both" in question.arrangements:
         aggregated = _restricted(solver, best, Only(split=False))
         widened = aggregated or plan_with(solver, arrangements=("both",))
-        yield "one_pool", widened, "--role both"
+        yield "one_pool", widened, flags_for(role="both")
     elif len(solver.services[0].phases) == 3:
-        yield "split_pools", _restricted(solver, best, Only(split=True)), "--role split"
+        yield "split_pools", _restricted(solver, best, Only(split=True)), flags_for(role="split")
     yield "next_best", _restricted(solver, best, solver.other_gpus([best.lead.gpu])), None
     if (only := more_evidence(solver, best)) and (surer := solver.plan(only=only)):
         yield "with_better_evidence", surer, _gpu_and_engine_flags(solver, surer)
     if any(pool.kv_dtype != "bf16" for pool in best.pools):
-        yield "with_16_bit_kv", _restricted(solver, best, Only(kv_dtype="bf16")), "--kv bf16"
+        yield (
+            "with_16_bit_kv",
+            _restricted(solver, best, Only(kv_dtype="bf16")),
+            flags_for(kv="bf16"),
+        )
     if best.objective == "cost_per_million_tokens":
-        yield "cheapest_per_token", _cheapest_per_token(solver), "--within 0"
+        yield "cheapest_per_token", _cheapest_per_token(solver), flags_for(within="0")
         smallest = fewest_gpus(solver, limits)
         yield "smallest", smallest and solver.checked(smallest, limits), None
         if best.is_split and not question.within:
@@ -92,10 +97,10 @@ def _restricted(solver: Solver, best: Plan, only: Only) -> Plan | None:
 def _gpu_and_engine_flags(solver: Solver, plan: Plan) -> str:
     """--gpu is left out where the question names no other, since it may name a file."""
     gpus = dict.fromkeys(pool.gpu for pool in plan.pools)
-    engine = f"--engine {','.join(dict.fromkeys(pool.engine for pool in plan.pools))}"
+    engine = ",".join(dict.fromkeys(pool.engine for pool in plan.pools))
     if {offer.gpu.name for offer in solver.question.offers} == set(gpus):
-        return engine
-    return f"--gpu {','.join(gpus)} {engine}"
+        return flags_for(engine=engine)
+    return flags_for(gpu=",".join(gpus), engine=engine)
 
 
 def more_evidence(solver: Solver, plan: Plan) -> Only | None:

@@ -2,7 +2,7 @@
 // page is "current", "stale" or that of a question before one that was "refused".
 
 import { showExport } from "./exports.js";
-import { changedBy, edited, form, markRefusal, readForm, settings, writeForm } from "./form.js";
+import { changedBy, edited, form, markRefusal, readForm, settings, showPlaceholders, writeForm } from "./form.js";
 import { compare, pin, pinned } from "./pin.js";
 import { run, upload } from "./requests.js";
 
@@ -23,6 +23,11 @@ function say(text, { isBusy = false, done, total } = {}) {
   progress.hidden = !isBusy;
   if (total) progress.value = done / total;
   else progress.removeAttribute("value");
+}
+
+function warn(text) {
+  say(text);
+  $("#state").className = "bad";
 }
 
 function setState(state) {
@@ -50,9 +55,7 @@ function refuse(refusal) {
   markRefusal(refusal);
   // A later stage may fail, and the decision still stands.
   if (document.body.dataset.state === "current") {
-    say(`The plan stands, but the rest is missing: ${refusal.message}`);
-    $("#state").className = "bad";
-    return;
+    return warn(`The plan stands, but the rest is missing: ${refusal.message}`);
   }
   setState("refused");
   say(refusal.message + outOfDate());
@@ -81,20 +84,23 @@ function show(html) {
   document.title = `${answer.querySelector("h1").textContent} · planner`;
 }
 
-async function solve() {
+// A `notice` stays in the status line, in place of the progress.
+async function solve(notice) {
   const [question, signal] = [readForm(), supersede()];
   markRefusal();
   try {
-    await run("page", question, signal, ({ doing, done, total, figures, html }) => {
+    await run("page", question, signal, ({ doing, done, total, placeholders, figures, html }) => {
       const isCurrent = document.body.dataset.state === "current";
       if (doing) say(`${doing}…${isCurrent ? "" : outOfDate()}`, { isBusy: true, done, total });
+      if (placeholders) showPlaceholders(placeholders);
       if (figures) current = { question, figures };
       if (html) {
         show(html);
         compare(current);
       }
+      if (notice && document.body.dataset.state === "current") warn(notice);
     });
-    say("Up to date.");
+    if (!notice) say("Up to date.");
   } catch (error) {
     if (!signal.aborted) refuse(error);
   }
@@ -116,7 +122,7 @@ function ask(question) {
 
 // A point on one GPU type's line narrows the plan to that type, and leaves the chart as it is.
 function follow({ gpu = null, ...changes }) {
-  ask(changedBy({ ...changes, only: gpu }));
+  ask(changedBy({ ...changes, ...(gpu?.includes(",") ? { gpu, only: null } : { only: gpu }) }));
 }
 
 function openAddress() {
@@ -129,13 +135,16 @@ function openAddress() {
   solve();
 }
 
-async function take(file, option = "") {
-  const signal = supersede(`Reading ${file.name}`);
+// A config.json goes first, since the other files of its checkpoint are stored beside it.
+async function take(files, option = "") {
+  files.sort((a, b) => (b.name === "config.json") - (a.name === "config.json"));
+  const signal = supersede(`Reading ${files.map(({ name }) => name).join(", ")}`);
+  const changes = { only: null };
   try {
-    const changes = await upload(file, option);
+    for (const file of files) Object.assign(changes, await upload(file, option, changes.model ?? readForm().model));
     if (!signal.aborted) ask(changedBy(changes));
   } catch (error) {
-    if (!signal.aborted) refuse(error);
+    if (!signal.aborted) solve(`Nothing was changed. ${error.message}`);
   }
 }
 
@@ -181,15 +190,15 @@ $("#unpin").addEventListener("click", () => { pin(null); compare(current); $("#p
 $("#restore").addEventListener("click", () => ask(pinned().question));
 
 picker.addEventListener("change", () => {
-  if (picker.files.length) take(picker.files[0], picker.dataset.option);
+  if (picker.files.length) take([...picker.files], picker.dataset.option);
   picker.value = "";
 });
 for (const name of ["dragover", "dragleave", "drop"]) {
-  addEventListener(name, async (event) => {
+  addEventListener(name, (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
     document.body.classList.toggle("dropping", name === "dragover");
-    if (name === "drop") for (const file of [...event.dataTransfer.files]) await take(file);
+    if (name === "drop") take([...event.dataTransfer.files]);
   });
 }
 

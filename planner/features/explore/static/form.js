@@ -4,11 +4,12 @@ export const settings = JSON.parse(document.body.dataset.settings);
 export const form = document.querySelector("#question");
 const fields = new Map([...form.querySelectorAll("[name]")].map((field) => [field.name, field]));
 const gpuRows = [...form.querySelectorAll(".gpu")];
-// What a link holds and no field can show stays in the question, for the server to judge.
+// An option in a link that has no field stays until the next edit, for the server to refuse.
 let unshown = {};
 
 const split = (text) => text.split(",").map((part) => part.trim()).filter(Boolean);
 const nameOf = (pair) => pair.split("=")[0].trim().toLowerCase();
+const rivalsOf = (name) => settings.rivals.filter((pair) => pair.includes(name)).flat().filter((other) => other !== name);
 
 // The pairs of "h100=2,h200=3", with those of `changed` in place of the same GPU's.
 function merged(pairs, changed) {
@@ -22,8 +23,12 @@ export function readForm() {
 }
 
 export function writeForm(question) {
-  for (const [name, field] of fields) field.value = question[name] ?? "";
-  unshown = Object.fromEntries(Object.entries(question).filter(([name, value]) => fields.get(name)?.value !== value));
+  for (const [name, field] of fields) {
+    const value = question[name] ?? "";
+    if (field.options && ![...field.options].some((option) => option.value === value)) field.add(new Option(value));
+    field.value = value;
+  }
+  unshown = Object.fromEntries(Object.entries(question).filter(([name]) => !fields.has(name)));
   showWhatIsSet();
 }
 
@@ -34,7 +39,7 @@ export function changedBy(changes) {
       delete question[name];
       continue;
     }
-    for (const rival of settings.rivals.filter((pair) => pair.includes(name)).flat()) delete question[rival];
+    for (const rival of rivalsOf(name)) delete question[rival];
     question[name] = settings.byGpu.includes(name) ? merged(question[name] ?? "", split(value)) : value;
   }
   return question;
@@ -43,6 +48,8 @@ export function changedBy(changes) {
 // Called when a field was edited. The list of GPUs is only another way to fill two of them.
 export function edited(control) {
   unshown = {};
+  // A pick is of one point. The next question compares all types again.
+  for (const name of ["only", ...(control.value.trim() ? rivalsOf(control.name) : [])]) fields.get(name).value = "";
   const row = control.closest(".gpu");
   if (row) pickedFromList(row.dataset.gpu, control);
   showWhatIsSet(control);
@@ -74,16 +81,28 @@ function showWhatIsSet(beingEdited) {
     tick.checked = picked.includes(row.dataset.gpu);
     if (price !== beingEdited) price.value = prices.get(row.dataset.gpu) ?? "";
   }
-  fields.get("only").closest(".field").hidden = !fields.get("only").value && beingEdited !== fields.get("only");
+  const scale = fields.get("scale");
+  scale.closest(".field").hidden = !(scale.value || fields.get("trace").value || fields.get("trace").placeholder || beingEdited === scale);
   for (const label of form.querySelectorAll(".set")) {
     const set = [...label.closest("details").querySelectorAll("[name]")].filter((field) => field.value.trim());
     label.textContent = set.map((field) => field.name.replaceAll("_", " ")).join(", ");
   }
 }
 
+// An empty field shows what it stands for: its default, unless a scenario or a log gives a value.
+export function showPlaceholders(given) {
+  for (const [name, field] of fields) {
+    const [holder, key] = field.options ? [field.options[0], "text"] : [field, "placeholder"];
+    field.dataset.usual ??= holder[key];
+    holder[key] = given[name] ?? field.dataset.usual;
+  }
+  showWhatIsSet(document.activeElement);
+}
+
 // Marks the field that a refusal is about. With no refusal, clears every mark.
 export function markRefusal(refusal) {
   for (const [name, field] of fields) {
+    if (field.type === "hidden") continue;
     const isAtFault = name === refusal?.option;
     field.setAttribute("aria-invalid", isAtFault);
     form.querySelector(`#refusal-${name}`).textContent = isAtFault ? refusal.message : "";

@@ -36,7 +36,7 @@ export async function run(job, question, signal, told) {
 }
 
 // Returns the options that ask about the file.
-export async function upload(file, option) {
-  const response = await post(`/api/upload?${new URLSearchParams({ name: file.name, option })}`, file);
+export async function upload(file, option, beside = "") {
+  const response = await post(`/api/upload?${new URLSearchParams({ name: file.name, option, beside })}`, file);
   return (await response.json()).changes;
 }
