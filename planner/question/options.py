@@ -304,7 +304,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     spares: Annotated[
         int | Number,
         whole(0, MAX_SPARES),
-        Option("N", "Spare replicas in each pool.", MARGINS, default=0),
+        Option("N", "The SLOs hold after any N machines are lost.", MARGINS, default=0),
     ]
 
 

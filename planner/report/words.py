@@ -153,7 +153,7 @@ def question(
         lengths(workload),
         workload.images and f"with {plural(workload.images.count, 'image')}",
         *_prefixes(workload),
-        targets.spares and plural(targets.spares, "spare"),
+        targets.spares and f"survives {plural(targets.spares, 'lost machine')}",
         *_shared(targets),
     ]
     return [part for part in parts if part]

@@ -1,5 +1,6 @@
 """The independent check: a pool re-evaluated by the exact equations, apart from the solver."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -21,7 +22,7 @@ from planner.solve.tested import untested_in
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment, Replica
 from planner.spec.plan import Plan
-from planner.spec.pool import Assured, Pool, rate_of_users
+from planner.spec.pool import Assured, Machine, Pool, Rental, rate_of_users
 from planner.spec.question import Question
 from planner.spec.units import HOUR, MAX_GPUS, MILLISECOND
 
@@ -172,11 +173,41 @@ def broken_by_plan(plan: Plan, limits: Mapping[str, Limits]) -> tuple[Constraint
         or _over((plan.hours or 0) * HOUR, shared.deadline),
         "stock": taken.total() > (shared.max_gpus or math.inf)
         or any(max(n, paid[gpu]) > shared.stock.get(gpu, math.inf) for gpu, n in taken.items())
-        or not _rentals_hold_pools(plan),
+        or not _rentals_hold_pools(plan)
+        or not all(_survives(pool, plan, limits[pool.service].spares) for pool in plan.pools),
         "budget": _over(plan.cost_per_hour or 0, shared.budget),
         "power": _over(plan.power_kw or 0, shared.power_kw),
     }
     return tuple(dict.fromkeys([*names, *(name for name, is_so in breaks.items() if is_so)]))
+
+
+def _dealt(pool: Pool) -> Counter[Machine]:
+    """The replicas on each of its machines, for a pool with spares."""
+    return Counter(itertools.islice(itertools.cycle(pool.machines), pool.replicas))
+
+
+def _survives(pool: Pool, plan: Plan, lost: int) -> bool:
+    """Whether its spares make up for its fullest machines, or for as many whole replicas."""
+    if pool.machines:
+        return sum(count for _, count in _dealt(pool).most_common(lost)) <= pool.spare_replicas
+    largest = max((r.gpus for r in plan.rentals if r.gpu_key == pool.gpu_key), default=1)
+    spans = pool.needs_fabric and pool.gpus_per_replica > largest
+    return not lost or (spans and pool.spare_replicas >= lost)
+
+
+def _left_of(line: Rental, pools: Sequence[Pool]) -> float:
+    """The GPUs of a line of the bill beside the machines of pools with spares. It is below 0 if
+    the line does not hold those."""
+    load: Counter[int] = Counter()
+    for pool in (pool for pool in pools if pool.gpu_key == line.gpu_key):
+        for machine, replicas in _dealt(pool).items():
+            if machine.kind == line.kind:
+                load[machine.number] += replicas * pool.gpus_per_replica
+                if pool.needs_fabric and not line.fabric:
+                    return -1
+    if not line.is_instance:
+        return line.count - load.total()
+    return -1 if max(load.values(), default=0) > line.gpus else (line.count - len(load)) * line.gpus
 
 
 def _rentals_hold_pools(plan: Plan) -> bool:
@@ -184,7 +215,7 @@ def _rentals_hold_pools(plan: Plan) -> bool:
     for key in {rental.gpu_key for rental in plan.rentals}:
         blocks: list[tuple[float, int]] = []
         in_one_machine: Counter[str] = Counter()
-        for pool in (pool for pool in plan.pools if pool.gpu_key == key):
+        for pool in (pool for pool in plan.pools if pool.gpu_key == key and not pool.machines):
             roles = {other.role for other in plan.pools if other.service == pool.service}
             if pool.needs_fabric:
                 blocks.append((math.inf, pool.gpus))
@@ -194,10 +225,16 @@ def _rentals_hold_pools(plan: Plan) -> bool:
                 blocks.append((pool.gpus_per_replica, pool.gpus))
         blocks += [(gpus, gpus) for gpus in in_one_machine.values()]
         rooms = [
-            [math.inf if r.fabric else r.gpus if r.is_instance else MAX_GPUS, r.gpus * r.count]
+            [
+                math.inf if r.fabric else r.gpus if r.is_instance else MAX_GPUS,
+                _left_of(r, plan.pools),
+            ]
             for r in plan.rentals
             if r.gpu_key == key
         ]
+        kinds = {m.kind for pool in plan.pools if pool.gpu_key == key for m in pool.machines}
+        if min(left for _, left in rooms) < 0 or kinds - {r.kind for r in plan.rentals}:
+            return False
         for size, gpus in sorted(blocks, reverse=True):
             for room in sorted((room for room in rooms if room[0] >= size), reverse=True):
                 taken = min(room[1], gpus)

@@ -34,6 +34,7 @@ Columns = NDArray[np.void]
 - `need`: the replicas, not rounded, that would serve the whole demand; with no demand, one
   request a second. `wait` is the queueing time with that many.
 - `replicas`: those of the pool, not counting `spares`. It is 0 where the model chooses them.
+- `spares`: one replica for each machine that may be lost; once solved, all that those hold.
 - `mixed`: 1 for a pool that shares its phase with pools on other GPU types.
 """
 

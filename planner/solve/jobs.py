@@ -21,7 +21,7 @@ from planner.solve.limits import SLACK, Limits
 from planner.solve.presolve.bounds import within_caps
 from planner.solve.presolve.pairing import fewest_gpus, pairs
 from planner.solve.problem import SECONDS_FOR_FIRST_PLAN, Allocation, Problem
-from planner.solve.purchases import Use, bill, cheapest_rentals
+from planner.solve.rentals import Use, bill, cheapest_rentals
 from planner.spec.units import HOUR, MAX_GPUS
 
 _FEW = 1000

@@ -16,6 +16,7 @@ from planner.solve.cpsat import Program, Solution, Sum, plus
 from planner.solve.limits import SLACK, TOLERANCE, Limits
 from planner.solve.problem import SECONDS_FOR_FIRST_PLAN, Allocation, Problem
 from planner.solve.purchases import DisaggregatedGpus, Purchases
+from planner.solve.spares import SparedPool, choose_slot, slot_sizes
 from planner.spec.choices import ROLES
 
 Label = Callable[[np.void], str]
@@ -31,7 +32,8 @@ class Model:
 
         # Variables
         self._is_used, self._replicas = self._choose_pools(label)
-        self._purchases = Purchases(self.program)
+        self._spared = self._choose_slots()
+        self.purchases = Purchases(self.program)
 
         # Constraints
         for service, rows in self._group_by("service", range(len(columns))).items():
@@ -41,7 +43,7 @@ class Model:
         self._stay_within_caps(gpus_by_offer)
 
         # What an objective can minimise
-        self.bill: Sum = self._purchases.cost
+        self.bill: Sum = self.purchases.cost
         self.gpus: Sum = plus(*gpus_by_offer.values())
 
     def _choose_pools(self, label: Label | None) -> tuple[list[int], list[Sum]]:
@@ -122,15 +124,28 @@ class Model:
         """What is paid for must hold the pools. Returns the GPUs in use of each offer."""
         problem, columns = self._problem, self._columns
         sizes, spares, keys = (columns[name].tolist() for name in ("size", "spares", "pair_key"))
+        nodes = [problem.offers[offer].gpu.gpus_per_node for offer in columns["gpu"].tolist()]
 
         def gpus(rows: Sequence[int]) -> Sum:
             replicas = (
-                plus(self._replicas[row], {self._is_used[row]: spares[row]}) for row in rows
+                plus(self._replicas[row], {self._is_used[row]: spares[row]})
+                for row in rows
+                if row not in self._spared
             )
-            return plus(*replicas, times=tuple(sizes[row] for row in rows))
+            whole = plus(*replicas, times=tuple(sizes[r] for r in rows if r not in self._spared))
+            return plus(whole, in_slots(rows))
+
+        def spared(rows: Sequence[int]) -> list[SparedPool]:
+            return [*{id(p): p for row in rows if (p := self._spared.get(row))}.values()]
+
+        def in_slots(rows: Sequence[int]) -> Sum:
+            return plus(*(plus(pool.working, pool.spare_gpus) for pool in spared(rows)))
 
         def max_gpus(rows: Iterable[int]) -> int:
-            return sum((self._max_replicas[row] + spares[row]) * sizes[row] for row in rows)
+            return sum(
+                self._max_replicas[row] * sizes[row] + spares[row] * max(sizes[row], nodes[row])
+                for row in rows
+            )
 
         disaggregated = self._group_by("service", np.flatnonzero(keys).tolist())
         on_all_types = {
@@ -139,19 +154,46 @@ class Model:
         }
         gpus_by_offer = {}
         for offer, rows in self._group_by("gpu", range(len(columns))).items():
-            by_size = self._group_by("size", (row for row in rows if not keys[row]))
+            by_size = self._group_by(
+                "size", (r for r in rows if not (keys[r] or r in self._spared))
+            )
             by_service = self._group_by("service", (row for row in rows if keys[row]))
-            self._purchases.buy(
+            self.purchases.buy(
                 problem.offers[offer],
                 {size: gpus(pools) for size, pools in by_size.items()},
                 [
-                    DisaggregatedGpus(problem.services[s], gpus(pools), *on_all_types[s])
-                    for s, pools in by_service.items()
+                    DisaggregatedGpus(problem.services[s], gpus(of), *on_all_types[s], in_slots(of))
+                    for s, of in by_service.items()
                 ],
+                spared(rows),
                 min(max_gpus(rows), int(problem.gpus_allowed[offer])),
             )
             gpus_by_offer[offer] = gpus(rows)
         return gpus_by_offer
+
+    def _choose_slots(self) -> dict[int, SparedPool]:
+        """By column, the pool whose spares must survive a machine. Of a service's columns with one
+        role and GPU type at most one is used, so they are one such pool."""
+        problem, groups = self._problem, defaultdict(list)
+        for row in np.flatnonzero(self._columns["spares"]).tolist():
+            service, role, offer, size = self._columns[["service", "role", "gpu", "size"]][row]
+            if size <= problem.offers[offer].gpu.gpus_per_node:
+                groups[int(service), int(role), int(offer)].append(row)
+        spared: dict[int, SparedPool] = {}
+        for (service, role, offer), rows in groups.items():
+            gpu, by_size = problem.offers[offer].gpu, self._group_by("size", rows)
+            name = f"{problem.services[service]} {ROLES[role]} {gpu.name}"
+            is_used = {size: {self._is_used[row]: 1 for row in of} for size, of in by_size.items()}
+            sizes = tuple(self._columns["size"][rows].tolist())
+            pool = SparedPool(
+                name,
+                plus(*(self._replicas[row] for row in rows), times=sizes),
+                problem.limits[service].spares,
+                choose_slot(self.program, name, is_used, slot_sizes(gpu, by_size)),
+                needs_fabric=bool(self._columns["pair_key"][rows[0]]),
+            )
+            spared |= dict.fromkeys(rows, pool)
+        return spared
 
     def _stay_within_caps(self, gpus_by_offer: dict[int, Sum]) -> None:
         """The rows `stock`, `budget` and `power` of `constraints.py`, which all services share."""
@@ -160,7 +202,7 @@ class Model:
         )
         for name, cap in self._problem.caps:
             if cap.per_rental:
-                total = self._purchases.total(cap.per_rental)
+                total = self.purchases.total(cap.per_rental)
             else:
                 per_gpu = tuple(cap.per_gpu[offer] for offer in gpus_by_offer)
                 total = plus(*gpus_by_offer.values(), times=per_gpu)
@@ -192,11 +234,18 @@ class Model:
             solution = self.program.solve(objective, seconds, **settings)
         if solution is None:
             return None
+        bill = round(solution.of(self.bill), 10)
+        return Allocation(self.pools_in(solution), bill, solution.bound, solution.proven), solution
+
+    def pools_in(self, solution: Solution) -> Columns:
+        """The columns that are used, with their replicas and spares."""
         rows = [row for row, used in enumerate(self._is_used) if solution.values[used]]
         pools = self._columns.take(rows)
         pools["replicas"] = [solution.of(self._replicas[row]) for row in rows]
-        bill = round(solution.of(self.bill), 10)
-        return Allocation(pools, bill, solution.bound, solution.proven), solution
+        for at, row in enumerate(rows):
+            if row in self._spared:
+                pools["spares"][at] = solution.of(self._spared[row].spare_gpus) / pools["size"][at]
+        return pools
 
     def _bound_replicas(self) -> list[int]:
         columns = self._columns

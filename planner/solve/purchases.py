@@ -5,27 +5,15 @@ replica, or all the pools of a disaggregated service.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from planner.solve.cpsat import Program, Sum, plus
-from planner.solve.limits import SLACK
+from planner.solve.lots import SPANNING, Lot, lots_of
+from planner.solve.spares import Slots, SparedPool
+from planner.spec.base import FrozenDict
 from planner.spec.pool import Rental
 from planner.spec.question import Offer
-from planner.spec.units import MAX_GPUS
-
-SPANNING = MAX_GPUS
-"""As the size of a block of GPUs: one that spans machines, and so needs a fabric."""
-
-
-class Lot(NamedTuple):
-    """One way to pay for a GPU type. `rental.count` is how many are available."""
-
-    rental: Rental
-    largest_block: int
-    minimum: int = 1
-    multiple: int = 1
 
 
 class DisaggregatedGpus(NamedTuple):
@@ -35,6 +23,12 @@ class DisaggregatedGpus(NamedTuple):
     gpus: Sum
     all_gpus: Sum
     most: int
+    in_slots: Sum = FrozenDict()
+    """Of `gpus`, those of pools with spares, which `spares.py` places."""
+
+    @property
+    def outside_slots(self) -> Sum:
+        return plus(self.gpus, self.in_slots, times=(1, -1))
 
 
 class Purchases:
@@ -42,7 +36,8 @@ class Purchases:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self.bought: dict[int, Rental] = {}
+        self.lots: dict[int, Lot] = {}
+        """By the variable that counts what is paid for."""
         self.on_fabric: dict[int, str] = {}
         """Variables for the GPUs that a disaggregated service has on instances with a fabric."""
 
@@ -51,45 +46,56 @@ class Purchases:
         offer: Offer,
         replicas: Mapping[int, Sum],
         services: Sequence[DisaggregatedGpus],
+        spared: Sequence[SparedPool],
         most: int,
-    ) -> None:
+    ) -> Slots:
         """`replicas` are the GPUs of aggregated pools, by the size of a replica. With those of the
-        disaggregated `services`, at most `most` are in use."""
+        disaggregated `services` and the `spared` pools, at most `most` are in use."""
         program, gpu = self._program, offer.gpu
         name = f"{gpu.name} {gpu.cloud or ''}"
-        lots = {self._count(lot, name, most): lot for lot in lots_of(offer)}
+        lots = {self._count(lot, name, most, bool(spared)): lot for lot in lots_of(offer)}
+        self.lots |= lots
+        slots = Slots(program, gpu, lots, spared, most)
+
+        def room(least_block: int) -> Sum:
+            """The GPUs that hold no slots, in machines for such a block."""
+            large = {
+                v: lot.rental.gpus for v, lot in lots.items() if lot.largest_block >= least_block
+            }
+            return plus(
+                large, *(slots.taken[v] for v in large), times=(1, *(-n for n in large.values()))
+            )
+
         for service in () if gpu.nic_gb_s else services:
             program.add(f"one machine {service.service} {name}", service.gpus, "<=", gpu.island)
         if not offer.instances:
-            used = plus(*replicas.values(), *(service.gpus for service in services))
-            program.add(
-                f"paid for {name}", plus(dict.fromkeys(lots, 1), used, times=(1, -1)), "==", 0
-            )
-            return
+            used = plus(*replicas.values(), *(service.outside_slots for service in services))
+            program.add(f"paid for {name}", plus(room(1), used, times=(1, -1)), "==", 0)
+            return slots
         blocks = [
             (size if size <= gpu.gpus_per_node else SPANNING, n) for size, n in replicas.items()
         ]
         blocks += [block for service in services for block in self._blocks(offer, service)]
         # Sizes divide each other, so blocks pack if there is room for those from each size up.
         for least in sorted({size for size, _ in blocks}):
-            room = {v: lot.rental.gpus for v, lot in lots.items() if lot.largest_block >= least}
             used = plus(*(gpus for size, gpus in blocks if size >= least))
             label = "fabric" if least == SPANNING else "paid for"
-            program.add(f"{label} {name}", plus(room, used, times=(1, -1)), ">=", 0)
+            program.add(f"{label} {name}", plus(room(least), used, times=(1, -1)), ">=", 0)
+        return slots
 
     def total(self, per_rental: Callable[[Rental], float]) -> Sum:
-        return {v: weight for v, rental in self.bought.items() if (weight := per_rental(rental))}
+        return {v: weight for v, lot in self.lots.items() if (weight := per_rental(lot.rental))}
 
     @property
     def cost(self) -> Sum:
         return self.total(lambda rental: rental.usd_per_hour)
 
-    def _count(self, lot: Lot, name: str, gpus: int) -> int:
+    def _count(self, lot: Lot, name: str, gpus: int, has_spares: bool) -> int:
         program, label = self._program, f"{lot.rental.kind} {name}"
-        # A block may be up to twice the GPUs that it holds.
-        enough = max(math.ceil(2 * gpus / lot.rental.gpus), lot.minimum) + lot.multiple - 1
+        # A block may be up to twice the GPUs that it holds, and a slot may take a whole machine.
+        units = math.ceil(2 * gpus / (1 if has_spares else lot.rental.gpus))
+        enough = max(units, lot.minimum) + lot.multiple - 1
         count = program.variable(label, most := min(lot.rental.count, enough))
-        self.bought[count] = lot.rental
         if lot.multiple > 1:
             racks = program.variable(f"racks {label}", most // lot.multiple)
             program.add(f"whole racks {label}", {count: 1, racks: -lot.multiple}, "==", 0)
@@ -111,130 +117,7 @@ class Purchases:
             program.add(f"one machine {label}", within, "<=", max(service.most, size))
             blocks.append((size, {local: size}))
         held = plus(*(gpus for _, gpus in blocks))
-        program.add(f"KV transfer {label}", plus(held, service.gpus, times=(1, -1)), ">=", 0)
+        program.add(
+            f"KV transfer {label}", plus(held, service.outside_slots, times=(1, -1)), ">=", 0
+        )
         return blocks
-
-
-def lots_of(offer: Offer) -> list[Lot]:
-    gpu = offer.gpu
-
-    def in_any_count(kind: str, price: float, count: int) -> Lot:
-        place = {"gpu": gpu.name, "cloud": gpu.cloud, "fabric": gpu.node_fabric}
-        rental = Rental(**place, kind=kind, gpus=1, count=count, usd_per_hour=price)
-        return Lot(rental, SPANNING if rental.fabric else gpu.gpus_per_node)
-
-    lots = [in_any_count("owned", offer.owned_price, offer.owned)] if offer.owned else []
-    if not offer.instances:
-        return [
-            *lots,
-            in_any_count("rented", 1.0 if offer.price is None else offer.price, MAX_GPUS),
-        ]
-    for instance in offer.instances:
-        rental = Rental(
-            gpu=gpu.name,
-            cloud=gpu.cloud,
-            fabric=instance.fabric,
-            kind=instance.name,
-            is_named=instance.is_named,
-            terms=instance.terms,
-            gpus=instance.gpus,
-            count=MAX_GPUS,
-            usd_per_hour=instance.usd_per_hour,
-        )
-        largest = SPANNING if instance.fabric else instance.gpus
-        lots.append(Lot(rental, largest, instance.minimum, instance.multiple))
-    return lots
-
-
-class Use(NamedTuple):
-    """What billing needs to know of a pool. `offer` is a position among the offers."""
-
-    service: str
-    offer: int
-    size: int
-    replicas: int
-    is_disaggregated: bool
-
-
-class Rented(NamedTuple):
-    """`crossing` are the services whose KV cache crosses between machines."""
-
-    rentals: tuple[Rental, ...]
-    crossing: frozenset[str]
-
-
-def cheapest_rentals(
-    offers: Sequence[Offer], uses: Sequence[Use], stock: Mapping[str, int]
-) -> Rented | None:
-    """Of equal bills, the one that needs a fabric least and rents the fewest units. None if
-    nothing within the stock holds the pools."""
-    by_offer: dict[int, list[Use]] = defaultdict(list)
-    for use in sorted(uses, key=lambda use: use.offer):
-        by_offer[use.offer].append(use)
-    crossing = {
-        use.service
-        for use in uses
-        if use.is_disaggregated
-        and not offers[use.offer].instances
-        and _spans_machines(offers, [other for other in uses if other.service == use.service])
-    }
-    if all(offers[offer].is_plain for offer in by_offer):
-        lines = (
-            _times(lots_of(offers[at])[0].rental, _gpus(pools)) for at, pools in by_offer.items()
-        )
-        return Rented(tuple(lines), frozenset(crossing))
-
-    purchases = Purchases(program := Program())
-    program.add("in use", {(one := program.variable("in use")): 1}, "==", 1)
-    for offer, pools in by_offer.items():
-        replicas: dict[int, Sum] = defaultdict(dict)
-        for use in (use for use in pools if not use.is_disaggregated):
-            replicas[use.size] = plus(replicas[use.size], {one: _gpus([use])})
-        services = []
-        for name in dict.fromkeys(use.service for use in pools if use.is_disaggregated):
-            here, everywhere = (_gpus(u for u in of if u.service == name) for of in (pools, uses))
-            services.append(DisaggregatedGpus(name, {one: here}, {one: everywhere}, everywhere))
-        purchases.buy(offers[offer], replicas, services, _gpus(pools))
-    for gpu, most in stock.items():
-        paid = {v: rental.gpus for v, rental in purchases.bought.items() if rental.gpu == gpu}
-        program.add("stock", paid, "<=", most)
-    if (cheapest := program.solve(purchases.cost, math.inf)) is None:
-        return None
-    program.add("tied", purchases.cost, "<=", cheapest.of(purchases.cost) * SLACK)
-    machines = purchases.total(lambda rental: rental.kind != "owned")
-    simplest = plus(machines, dict.fromkeys(purchases.on_fabric, _gpus(uses)))
-    values = (program.solve(simplest, math.inf, hint=cheapest) or cheapest).values
-    crossing |= {service for v, service in purchases.on_fabric.items() if values[v]}
-    lines = (_times(rental, values[v]) for v, rental in purchases.bought.items() if values[v])
-    return Rented(tuple(lines), frozenset(crossing))
-
-
-def rentals_for(offers: Sequence[Offer], uses: Sequence[Use], stock: Mapping[str, int]) -> Rented:
-    """A deployment that was fixed beforehand has a bill even where it cannot be rented. The check
-    then finds that its lines do not hold it."""
-    rented = cheapest_rentals(offers, uses, stock) or cheapest_rentals(offers, uses, {})
-    if rented:
-        return rented
-    lines = []
-    for offer in sorted({use.offer for use in uses}):
-        largest = max(lots_of(offers[offer]), key=lambda lot: lot.rental.gpus).rental
-        gpus = _gpus(use for use in uses if use.offer == offer)
-        lines.append(_times(largest, math.ceil(gpus / largest.gpus)))
-    return Rented(tuple(lines), frozenset(use.service for use in uses if use.is_disaggregated))
-
-
-def bill(rentals: Iterable[Rental]) -> float:
-    return round(sum(rental.count * rental.usd_per_hour for rental in rentals), 10)
-
-
-def _spans_machines(offers: Sequence[Offer], pools: Sequence[Use]) -> bool:
-    first, *others = {use.offer for use in pools}
-    return bool(others) or _gpus(pools) > offers[first].gpu.gpus_per_node
-
-
-def _gpus(uses: Iterable[Use]) -> int:
-    return sum(use.size * use.replicas for use in uses)
-
-
-def _times(rental: Rental, count: int) -> Rental:
-    return rental.model_copy(update={"count": count})

@@ -24,6 +24,13 @@ class Assured(Spec):
     requests_per_s_per_replica: Positive
 
 
+class Machine(Spec):
+    """One of the machines of a line of the bill, which has this `kind`. They count from 0."""
+
+    kind: str
+    number: Annotated[int, loaded(0, MAX_GPUS)]
+
+
 class Pool(Replica):
     """Identical replicas. `ttft_ms` includes `waiting_ms`, the queue at the planned rate.
 
@@ -34,6 +41,9 @@ class Pool(Replica):
     replicas: Annotated[int, loaded(0, MAX_GPUS)]
     spare_replicas: Count = 0
     """How many of the replicas are spare: the SLOs hold with them down."""
+    machines: Annotated[tuple[Machine, ...], Field(max_length=MAX_GPUS, fail_fast=True)] = ()
+    """With spares, the machines that its replicas are dealt to in turn, so that a lost one stops
+    no more than the spares make up for. Empty where a replica spans machines."""
     share: Annotated[float, loaded(1e-12, 1)] = 1.0
     """Of its service's requests. It is below 1 where other GPU types serve the same phase."""
     gpus: Count

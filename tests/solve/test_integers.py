@@ -4,7 +4,7 @@ import pytest
 
 import planner
 from planner.solve.cpsat import Program
-from planner.solve.purchases import Use, bill, rentals_for
+from planner.solve.rentals import Use, bill, rentals_for
 from planner.spec.question import Instance, Offer
 
 SMALL = {"engine": "vllm", "kv": "fp8", "role": "split"}

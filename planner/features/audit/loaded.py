@@ -13,7 +13,7 @@ from planner.features.audit.curve import Curve
 from planner.features.audit.running import Running
 from planner.physics.datasheet import Datasheet
 from planner.solve.limits import SLACK
-from planner.solve.purchases import Use, bill, rentals_for
+from planner.solve.rentals import Use, bill, rentals_for
 from planner.solve.space import MAX_BATCH
 from planner.spec.pool import Pool
 from planner.spec.question import Offer, Question

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from planner.engines.launching.parts import Server, Site
@@ -10,7 +11,7 @@ from planner.engines.launching.words import THIS_MACHINE
 from planner.spec.gpu import Gpu
 from planner.spec.launch import Node, placeholder
 from planner.spec.plan import Plan
-from planner.spec.pool import Pool, Rental
+from planner.spec.pool import Machine, Pool, Rental
 
 _DEVICE_VARIABLES = {"amd": "HIP_VISIBLE_DEVICES", "huawei": "ASCEND_RT_VISIBLE_DEVICES"}
 
@@ -24,10 +25,13 @@ class Placement(NamedTuple):
 
 
 def place(plan: Plan) -> Placement:
-    """Place replicas that need a fabric first, and then the largest, as the bill assumes."""
+    """Place replicas on the machines that the plan names. Of the others, those that need a fabric
+    go first, and then the largest, as the bill assumes."""
     machines = _Machines(plan.rentals)
     spots: list[list[tuple[list[int], int, range]]] = [[] for _ in plan.pools]
-    for block in sorted(_blocks(plan), key=lambda block: (not block.needs_fabric, -block.gpus)):
+    for block in sorted(
+        _blocks(plan), key=lambda block: (not block.machine, not block.needs_fabric, -block.gpus)
+    ):
         whole = block.gpu.gpus_per_node
         parts = [min(whole, block.gpus - taken) for taken in range(0, block.gpus, whole)]
         nodes, starts = zip(*(machines.take(block, gpus) for gpus in parts), strict=True)
@@ -90,6 +94,7 @@ class _Block(NamedTuple):
     needs_fabric: bool
     pools: tuple[int, ...]
     """The pool index of each of its replicas."""
+    machine: Machine | None = None
 
 
 def _blocks(plan: Plan) -> Iterator[_Block]:
@@ -100,7 +105,8 @@ def _blocks(plan: Plan) -> Iterator[_Block]:
             together[pool.service] += [position] * pool.replicas
         else:
             block = _Block(_gpu(plan, pool), _size(pool), pool.needs_fabric, (position,))
-            yield from [block] * pool.replicas
+            named = islice(cycle(pool.machines or [None]), pool.replicas)
+            yield from (block._replace(machine=machine) for machine in named)
     for positions in together.values():
         pools = [plan.pools[position] for position in positions]
         yield _Block(_gpu(plan, pools[0]), sum(map(_size, pools)), False, tuple(positions))
@@ -127,6 +133,7 @@ class _Machines:
     def __init__(self, rentals: Sequence[Rental]) -> None:
         self.all: list[_Machine] = []
         self._with_room: list[_Machine] = []
+        self._by_name: dict[object, _Machine] = {}
         # The GPUs that each line has left, in the order in which they are taken.
         self._left: Counter[Rental] = Counter()
         for line in sorted(rentals, key=lambda r: (r.is_instance, -r.gpus, not r.fabric)):
@@ -134,13 +141,29 @@ class _Machines:
 
     def take(self, block: _Block, gpus: int) -> tuple[int, int]:
         """Reserve `gpus` GPUs for the block, and return the node and the first GPU's index."""
-        machine = self._in_use(block, gpus) or self._new(block, gpus)
+        machine = self._named(block) or self._in_use(block, gpus) or self._new(block, gpus)
         machine.used += gpus
         if machine.used == machine.size:
             self._with_room = [other for other in self._with_room if other is not machine]
         if machine.line and not machine.line.is_instance:
             self._left[machine.line] -= gpus
         return machine.number, machine.used - gpus
+
+    def _named(self, block: _Block) -> _Machine | None:
+        """None if the block names no machine, or if an edit to the plan has left no room there."""
+        if block.machine is None:
+            return None
+        if (key := (block.gpu.key, block.machine)) not in self._by_name:
+            lines = (r for r in self._left if r.kind == block.machine.kind and _suits(r, block))
+            line, size = next(lines, None), block.gpu.gpus_per_node
+            if line and line.is_instance:
+                size = line.gpus
+                self._left[line] -= size
+                line = line if self._left[line] >= 0 else None
+            self._by_name[key] = _Machine(len(self.all), block.gpu, line, size)
+            self.all.append(self._by_name[key])
+        machine = self._by_name[key]
+        return machine if machine.used + block.gpus <= machine.size else None
 
     def _in_use(self, block: _Block, gpus: int) -> _Machine | None:
         for machine in self._with_room:

@@ -1,7 +1,7 @@
 """Replays of proposed deployments on one trace: whether they pass, and with how few replicas."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from planner.features.replay.cluster import play
@@ -129,14 +129,18 @@ class Trials:
     def plan(self, counts: Counts) -> Plan:
         if (key := tuple(counts.items())) not in self._plans:
             pools = check.joined([self._pool(pool, count) for pool, count in key])
-            self._plans[key] = costed([self.question], pools, dict(self._limits.stock), "feasible")
+            self._plans[key] = self._costed(pools)
         return self._plans[key]
 
     def at_planned_load(self, counts: Counts) -> Plan:
         """The plan with each pool's figures at the least batch that serves the demand with its
         headroom. The batch that was replayed is its `batch_limit`."""
         pools = check.joined([self._at_planned_load(*pool) for pool in counts.items()])
-        return costed([self.question], pools, dict(self._limits.stock), "feasible")
+        return self._costed(pools)
+
+    def _costed(self, pools: Sequence[Pool]) -> Plan:
+        stock = dict(self._limits.stock)
+        return costed([self.question], pools, stock, "feasible", sizes_slots=True)
 
     def _at_planned_load(self, shape: Deployment, replicas: int) -> Pool:
         busy = replace(self._limits, rate=self.busy_rate)

@@ -208,7 +208,7 @@ def _assumptions(
     elif trace.cached is not None:
         yield "The log's cached tokens count as hits, if the engine's router is prefix-aware."
     if any(pool.spare_replicas for pool in pools):
-        yield "The spare replicas are down."
+        yield "The spare replicas are down, as many as the lost machines could hold."
     if confidence := service.targets.confidence:
         yield f"Steps are as slow as the plan's {confidence:.0%} confidence allows for."
     yield "Steps take the times that the plan predicts, so they share its error."

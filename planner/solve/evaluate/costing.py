@@ -1,10 +1,10 @@
 """From pools to a plan with its bill."""
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 
 from planner.physics.jobs import conversation_time, job_time
-from planner.solve.purchases import Use, bill, rentals_for
+from planner.solve.rentals import Placed, Use, bill, rentals_for
 from planner.spec.plan import Plan, Status
 from planner.spec.pool import Pool, capacity, rate_of_users
 from planner.spec.question import Question
@@ -28,22 +28,37 @@ def empty_plan(questions: Sequence[Question], status: Status) -> Plan:
 
 
 def costed(
-    questions: Sequence[Question], pools: Sequence[Pool], stock: dict[str, int], status: Status
+    questions: Sequence[Question],
+    pools: Sequence[Pool],
+    stock: dict[str, int],
+    status: Status,
+    *,
+    sizes_slots: bool = False,
 ) -> Plan:
+    """With `sizes_slots`, a pool with spares gets as many of them as makes its bill least."""
     plan, offers = empty_plan(questions, status), questions[0].offers
     position = {offer.gpu.key: at for at, offer in enumerate(offers)}
     priced = offers[0].price is not None
-    by_service: dict[str, list[Pool]] = defaultdict(list)
-    for pool in pools:
-        by_service[pool.service].append(pool)
-    split = {
-        name for name, of in by_service.items() if {"prefill", "decode"} <= {p.role for p in of}
-    }
-    uses = [
-        Use(p.service, position[p.gpu_key], p.gpus_per_replica, p.replicas, p.service in split)
-        for p in pools
+    roles = {(pool.service, pool.role) for pool in pools}
+    split = {name for name, _ in roles if {(name, "prefill"), (name, "decode")} <= roles}
+    lost = {service.name: service.targets.spares for service in plan.services}
+
+    def use_of(pool: Pool) -> Use:
+        offer, size = position[pool.gpu_key], pool.gpus_per_replica
+        use = Use(pool.service, offer, size, pool.replicas, pool.service in split)
+        each = pool.spare_replicas // (lost[pool.service] or math.inf)
+        if not each or size > offers[offer].gpu.gpus_per_node:
+            return use
+        slot = None if sizes_slots else int(each) * size
+        working = pool.replicas - pool.spare_replicas
+        return use._replace(replicas=working, lost=lost[pool.service], slot=slot)
+
+    rentals, crossing, placed = rentals_for(offers, list(map(use_of, pools)), stock)
+    pools = [
+        _on_machines(pool, placed[at], lost[pool.service]) if at in placed else pool
+        for at, pool in enumerate(pools)
     ]
-    rentals, crossing = rentals_for(offers, uses, stock)
+    by_service = {name: [pool for pool in pools if pool.service == name] for name in lost}
     served = [
         (service.workload, served_rate(service, by_service[service.name]))
         for service in plan.services
@@ -105,6 +120,13 @@ def costed(
             "rentals": rentals if priced else (),
         }
     )
+
+
+def _on_machines(pool: Pool, placed: Placed, lost: int) -> Pool:
+    spares = lost * placed.slot // pool.gpus_per_replica
+    replicas = pool.replicas - pool.spare_replicas + spares
+    counts = {"replicas": replicas, "spare_replicas": spares, "machines": placed.machines}
+    return pool.model_copy(update=counts | {"gpus": replicas * pool.gpus_per_replica})
 
 
 def _hours(service: ServiceSummary, pools: Sequence[Pool], slowdown: float | None) -> float:

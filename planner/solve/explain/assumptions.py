@@ -128,7 +128,14 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
     if targets.power_kw:
         yield "Power is the GPUs' rated power, without their hosts, network and cooling."
     if targets.spares:
-        yield "The figures are those with the spare replicas down."
+        yield (
+            "The figures are those after the loss, with the spare replicas down. A pool with "
+            "spares is spread evenly over its machines."
+        )
+        if not all(offer.instances for offer in question.offers):
+            yield "Where GPUs are rented in any count, each replica gets a machine of its own."
+        if any(offer.owned for offer in question.offers):
+            yield "Owned GPUs are taken to fill whole machines."
 
 
 def _offload(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterator[str]:

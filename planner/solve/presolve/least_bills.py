@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from planner.physics.arrays import FloatArray, IntArray
-from planner.solve.purchases import SPANNING, lots_of
+from planner.solve.lots import SPANNING, lots_of
 from planner.spec.question import Offer
 
 Counts = IntArray | FloatArray | int

@@ -56,8 +56,11 @@ def fewest_gpus(pools: Columns, offers: Sequence[Offer], limits: Limits) -> Colu
             # Users who are served more slowly send fewer prompts.
             figures.append(-pools["cycle"])
         figures += [time for time, _ in summed_over_phases(limits, pools)]
-    key, *others = *figures, _instance_needed(pools, offers)
-    return pools.compress(undominated(group, key, gpus_of(pools).astype(float), *others))
+    # Spares come by the machine, and only a replica that is no larger fills each as well.
+    size = pools["size"].astype(float) if limits.spares else _instance_needed(pools, offers)
+    key, *others = *figures, size
+    gpus = (pools["replicas"] * pools["size"]).astype(float)
+    return pools.compress(undominated(group, key, gpus, *others))
 
 
 def paired(prefill: Columns, decode: Columns, limits: Limits, offers: Sequence[Offer]) -> Columns:
@@ -74,12 +77,14 @@ def paired(prefill: Columns, decode: Columns, limits: Limits, offers: Sequence[O
         return NO_COLUMNS
     first, second, replicas = (np.concatenate(part) for part in zip(*found, strict=True))
     types = prefill["gpu"][first], decoders["gpu"][second]
-    gpus = (replicas + limits.spares) * prefill["size"][first], gpus_of(decoders)[second] + 0.0
+    gpus = replicas * prefill["size"][first], gpus_of(decoders)[second] + 0.0
     # Pairs on the same two GPU types compete: in GPUs of the earlier type, and of the later one.
     earlier = np.where(types[0] == types[1], sum(gpus), np.where(types[0] < types[1], *gpus))
     order = np.argsort(prefill["size"][first] + decoders["size"][second], kind="stable")
     group = groups(np.minimum(*types), np.maximum(*types))
-    kept = order[undominated(group[order], earlier[order], (sum(gpus) - earlier)[order])]
+    # With spares each pool rounds up to machines of its own, so the sum of their GPUs says little.
+    is_best = undominated(group[order], earlier[order], (sum(gpus) - earlier)[order])
+    kept = order if limits.spares else order[is_best]
 
     senders, receivers = prefill.take(first[kept]), decoders.take(second[kept])
     senders["rate"] = rates[second[kept]]
@@ -129,7 +134,8 @@ def _cheapest_prefill(
     key: int,
     limits: Limits,
 ) -> tuple[IntArray, IntArray, FloatArray]:
-    """For each decode pool with this key, the prefill pool of fewest GPUs on each GPU type."""
+    """For each decode pool with this key, the prefill pool of fewest GPUs on each GPU type; with
+    spares, of each size too."""
     first, second = (np.flatnonzero(pools["pair_key"] == key) for pools in (prefill, decoders))
     points, rate = prefill.take(first), rates[second, None]
     need = replicas_for_demand(limits, points, rate)
@@ -137,8 +143,9 @@ def _cheapest_prefill(
         wait = _prefill_time(decoders.take(second)[:, None], points, limits) - points["ttft"]
         need = np.maximum(need, replicas_for_wait(points, wait, rate))
     replicas = np.ceil(need)
-    gpus = np.minimum((replicas + limits.spares) * points["size"], MAX_GPUS + 1)
-    starts = np.unique(points["gpu"], return_index=True)[1]
+    gpus = np.minimum(replicas * points["size"], MAX_GPUS + 1)
+    kinds = groups(points["gpu"], points["size"]) if limits.spares else points["gpu"]
+    starts = np.unique(kinds, return_index=True)[1]
     # The position in the low digits makes the first of equals win.
     least = np.minimum.reduceat(gpus * len(first) + np.arange(len(first)), starts, axis=1)
     fewest, point = np.divmod(least.astype(np.int64), len(first))
