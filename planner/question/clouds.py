@@ -93,6 +93,8 @@ class Clouds:
                 minimum=instance.minimum,
                 multiple=instance.multiple,
                 terms=_terms(instance),
+                reserved_usd_per_hour=instance.reserved_price,
+                by_the_hour=not instance.by_reservation,
             )
             for name, instance in sold.items()
         )

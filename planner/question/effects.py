@@ -154,7 +154,6 @@ _RULES = (
         "on an aggregated pool with no --rate or --users",
         lambda a: a.demand in (None, "requests") and a.keys["role"] not in (None, "split"),
     ),
-    _Rule("whole_instances", "here: a schedule rents GPUs singly", lambda a: a.sought == "day"),
     _Rule(
         "whole_instances",
         "where no GPU type is sold in known sizes",

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Generic, Literal, Never, TypedDict, TypeVar
+from typing import Annotated, Generic, Literal, Never, TypedDict, TypeVar, cast, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -14,7 +14,9 @@ from planner.spec import catalogue
 from planner.spec.base import Name, one_of, one_or_more, split_commas
 from planner.spec.catalogue import Reference
 from planner.spec.choices import BASES, Aim, Arrangement, Dtype, Engine, KvDtype, Overlap, Space
+from planner.spec.days import Shape
 from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens, Ways
+from planner.spec.errors import unknown
 from planner.spec.model import Source, is_usable
 from planner.spec.replay import Percentile
 from planner.spec.scenario import (
@@ -79,7 +81,9 @@ SECTIONS = (
 MAX_CHOICES = 100
 
 
-def _day(value: object) -> tuple[float, ...]:
+def _day(value: object) -> tuple[float, ...] | Shape:
+    if isinstance(value, str) and value.strip().lower() in get_args(Shape):
+        return cast(Shape, value.strip().lower())
     figures = split_commas(value)
     if not isinstance(figures, list | tuple) or len(figures) != HOURS:
         count = len(figures) if isinstance(figures, list | tuple) else 1
@@ -93,6 +97,16 @@ def _day(value: object) -> tuple[float, ...]:
     if max(rates) < MIN_RATE:
         raise ValueError("has no demand in any hour.")
     return tuple(rates)
+
+
+def _timezone(value: object) -> str:
+    from zoneinfo import available_timezones
+
+    zones = {zone.casefold(): zone for zone in available_timezones()}
+    if (name := str(value).strip().casefold()) not in zones:
+        see = "Give an IANA name, such as America/New_York."
+        raise ValueError(unknown("time zone", value, zones.values(), see=see))
+    return zones[name]
 
 
 def _price_or_free(value: object) -> float:
@@ -471,9 +485,24 @@ class Service(_OfService[Never, Never, Never, Never, Never]):
         ),
     ]
     hourly: Annotated[
-        tuple[float, ...] | None,
+        tuple[float, ...] | Shape | None,
         BeforeValidator(_day),
-        Option("RATES", "24 req/s from midnight, or a CSV file of hour and rate."),
+        Option(
+            "DAY",
+            "office, to shape a daily total; 24 req/s from midnight; or a CSV of hour and rate.",
+        ),
+    ]
+    weekend: Annotated[
+        float | None,
+        share(0, 100),
+        Option(
+            "SHARE", "Saturday's and Sunday's demand over a weekday's.", unset="1, or the log's"
+        ),
+    ]
+    timezone: Annotated[
+        str | None,
+        BeforeValidator(_timezone),
+        Option("ZONE", "That of the hours: Europe/Paris.", unset="this machine's; UTC for a log"),
     ]
 
 
@@ -486,7 +515,7 @@ class GpuTerms(_OfGpu[Never], total=False):
 
     instance_gpus: GpuCount | None
     reserved_price: Annotated[
-        Price | None, Option("GPU=USD", "Per GPU-hour, paid all day.", unset="the catalogue's")
+        Price | None, Option("GPU=USD", "Per GPU-hour, paid all day.", unset="all on demand")
     ]
 
 

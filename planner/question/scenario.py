@@ -32,6 +32,7 @@ from planner.spec import catalogue
 from planner.spec.base import FormatVersion, Spec
 from planner.spec.calibration import Calibration
 from planner.spec.catalogue import Reference
+from planner.spec.days import shaped
 from planner.spec.errors import InputError, in_table, listed, located, unknown
 from planner.spec.files import from_file, read_toml
 from planner.spec.gpu import Gpu
@@ -49,7 +50,9 @@ MAX_GPU_TYPES = 200
 def without_rivals(keys: dict[str, Any]) -> dict[str, Any]:
     """Refuse two keys of a service that say the same thing."""
     present = {name for name, value in keys.items() if value is not None}
-    for first, second in (*EITHER_OR, *(("hourly", key) for key in _DEMANDS)):
+    # A shape spreads a rate over the day, where 24 rates take its place.
+    replaced = (key for key in _DEMANDS if key != "rate" or not isinstance(keys.get("hourly"), str))
+    for first, second in (*EITHER_OR, *(("hourly", key) for key in replaced)):
         if {first, second} <= present:
             raise InputError(f"give {first} or {second}, not both.")
     # A log that has only tokens needs a length.
@@ -221,7 +224,7 @@ class Source:
         if scenario["budget"] and offers[0].price is None:
             name = offers[0].gpu.name
             raise InputError(f"a budget needs a price. Give one with --price {name}=2.50.")
-        if scenario["whole_instances"] is False or sought == "day":
+        if scenario["whole_instances"] is False:
             offers = tuple(offer.in_any_count() for offer in offers)
         shared = {
             "offers": _with_known_power(offers, open_search) if scenario["power"] else offers,
@@ -312,9 +315,14 @@ def _stated(scenario: Scenario, service: Service) -> set[str]:
 
 def _at_peak(service: Service) -> Service:
     """Use the busiest hour as the service's rate, unless an option gives another demand."""
-    if any(service.get(key) for key in _DEMANDS) or not service["hourly"]:
+    if isinstance(shape := service["hourly"], str):
+        if not service["rate"] or service["trace"]:
+            return service | {"hourly": None}
+        rates = shaped(shape, service["rate"])
+        return service | {"hourly": rates, "rate": max(rates)}
+    if any(service.get(key) for key in _DEMANDS) or not shape:
         return service | {"hourly": None}
-    return service | {"rate": max(service["hourly"])}
+    return service | {"rate": max(shape)}
 
 
 def _for_kernels(service: Service, kernels: Reference | None) -> Service:

@@ -55,7 +55,7 @@ def choose_slot(
 
 
 class _Kind(NamedTuple):
-    """Machines that are alike. Those of GPUs in any count have no `limit`, and hold one slot each."""
+    """Machines that are alike. GPUs that are rented in any count have a machine for each slot."""
 
     lot: int
     gpus: int

@@ -38,6 +38,10 @@ class Instance(Spec):
     """They are rented at least `minimum` at a time, and in multiples."""
     terms: str | None = None
     """What it takes to rent it, where that is more than an account."""
+    reserved_usd_per_hour: float | None = None
+    """Its cloud's price with a year's commitment."""
+    by_the_hour: bool = True
+    """False if it is had only by a reservation, and so is paid for all day."""
 
 
 class Offer(Spec):

@@ -1,6 +1,6 @@
 """One service of a question: its model, its traffic and its SLOs."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from planner.spec.base import Spec
 from planner.spec.scenario import MAX_REQUESTS, MAX_SPARES, MAX_USERS
@@ -21,6 +21,8 @@ class Targets(Spec):
     """These two are of a batch job. The deadline is in seconds."""
     max_gpus: Gpus | None = None
     budget: Positive | None = None
+    """In dollars an hour, whatever period it was given for."""
+    budget_period: Literal["hour", "day", "month"] = "hour"
     power_kw: Positive | None = None
     spares: Annotated[int, loaded(0, MAX_SPARES)] = 0
     percentile: Annotated[float, loaded(1, 100)] | None = None

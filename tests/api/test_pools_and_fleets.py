@@ -136,8 +136,8 @@ def test_the_targets_hold_with_the_spares_down():
     bare, safe = (planner.plan("qwen3-8b", spares=n, **CHAT) for n in (0, 1))
     assert safe.cost > bare.cost
     for pool in safe.pools:
-        assert pool.spare_replicas == 1
-        assert (pool.replicas - 1) * pool.requests_per_s_per_replica * 0.85 >= 40
+        assert pool.spare_replicas >= 1
+        assert (pool.replicas - pool.spare_replicas) * pool.requests_per_s_per_replica * 0.85 >= 40
 
 
 @pytest.mark.parametrize("limit", [{"max_gpus": 16}, {"budget": 50}, {"power": "5kW"}])

@@ -113,7 +113,7 @@ def _pools(question, role):
         batch=batch,
         cycle=cycle,
         slots=count * layouts.dp * batch,
-        fits=(count + question.service.targets.spares) * layouts.size <= MOST,
+        fits=count * layouts.size <= MOST,
         transfer=kv_transfer_time(Datasheet()(layouts), own.service.workload.input) + 0 * count,
         first_token=lambda rate: (
             first + waiting_time(rate, count * layouts.dp, batch, layouts.pp, prefill, cycle)
@@ -136,7 +136,7 @@ def _pairs(question, ttft):
         works &= decode.batch == np.ceil(targets.users / (decode.count * decode.layouts.dp))
 
     def usage(pools, row):
-        own = ((pools.layouts.size.item(row), pools.count.item(row) + targets.spares),)
+        own = ((pools.layouts.size.item(row), pools.count.item(row)),)
         return ((), own) if pools.layouts.gpu[row] else (own, ())
 
     # Of decode pools that are alike but for their batch, only the best for the purpose is kept.
@@ -154,7 +154,7 @@ def _pairs(question, ttft):
     pace = prefill.slots / prefill.cycle
     shape = (prefill.layouts.gpu * 100 + prefill.layouts.size) * 100 + prefill.count
     fastest_first = np.argsort(-pace)
-    gpus = (prefill.count + targets.spares) * prefill.layouts.size
+    gpus = prefill.count * prefill.layouts.size
 
     @cache
     def partners(kind, gpu, room):
@@ -164,7 +164,7 @@ def _pairs(question, ttft):
         return fastest_first[suits[fastest_first]]
 
     for (kind, used, transfer), row in best.items():
-        room = targets.max_gpus - (decode.count[row] + targets.spares) * decode.layouts.size[row]
+        room = targets.max_gpus - decode.count[row] * decode.layouts.size[row]
         rows = partners(kind, decode.layouts.gpu[row], room)
         rate = targets.rate or (targets.users or 0) / decode.cycle[row]
         rows = rows[pace[rows] * (1 - targets.headroom) * CLOSE >= rate]
@@ -209,8 +209,8 @@ def _phase(question, ttft, kind_of):
     for kind in {kind for kind, _, _ in best}:
         pools = [[((), 0.0)], [((), 0.0)]]
         for (own, gpu, size), carried in best.items():
-            counts = range(1, MOST // size + 1 - targets.spares) if own == kind else ()
-            pools[gpu] += [(((size, n + targets.spares),), n * carried) for n in counts]
+            counts = range(1, MOST // size + 1) if own == kind else ()
+            pools[gpu] += [(((size, n),), n * carried) for n in counts]
         for (a, on_a), (b, on_b) in product(*pools):
             enough = (on_a + on_b) * CLOSE >= 1 if has_demand else on_a + on_b > 0
             if enough and (_shares_phases(question) or not (a and b)):

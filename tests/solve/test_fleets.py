@@ -27,6 +27,8 @@ def describe(plan):
 
 @given(strategies.fleets())
 def test_a_fleet_costs_what_brute_force_finds_and_keeps_the_shared_limits(fleet):
+    # Spares have a brute force of their own.
+    fleet = [question.with_targets(spares=0) for question in fleet]
     plan, expected = solve(fleet, Datasheet()), brute_fleet.cheapest(fleet)
     describe(plan)
     if brute_fleet.is_exhaustive(fleet):

@@ -1,6 +1,8 @@
 """A day's deployment: what is reserved, what is rented in each hour, and what that saves."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from planner.spec.answer import Answer
 from planner.spec.api_cost import ApiCost
@@ -9,7 +11,9 @@ from planner.spec.choices import Role
 from planner.spec.notes import NoteText
 from planner.spec.plan import Plan
 from planner.spec.pool import Pool
+from planner.spec.scenario import HOURS
 from planner.spec.service import ServiceSummary
+from planner.spec.units import HOUR, MAX_GPUS, Count, Figure, loaded
 
 
 class Holding(Spec):
@@ -26,21 +30,38 @@ class Shift(Spec):
     """One pool in one hour. `replicas` includes spares, and `batch` is what it runs at."""
 
     role: Role
-    replicas: int
+    replicas: Annotated[int, loaded(1, MAX_GPUS)]
+    spare_replicas: Count = 0
     gpus: int
     batch: int
     tpot_ms: float | None
     ttft_ms: float | None
 
 
-class Hour(Spec):
-    """An hour with no demand has no pools."""
+class Machines(Spec):
+    """One line of an hour's bill: machines of one kind, or GPUs that come in any count."""
 
-    hour: int
-    rate: float
-    pools: tuple[Shift, ...]
+    gpu: str
+    kind: str
+    """As in a plan's `rentals`."""
+    gpus: Count
+    in_use: Count
+    reserved: Count = 0
+    """Paid for whether in use or not."""
+    starting: Count = 0
+    """Rented ones that start before the hour ends, so as to be up for the next."""
+
+
+class Hour(Spec):
+    """An hour with no demand has no pools. `cost` includes the machines that start in it."""
+
+    hour: Annotated[int, loaded(0, HOURS - 1)]
+    rate: Figure
+    pools: Annotated[tuple[Shift, ...], Field(max_length=2)]
+    """In the order of the schedule's pools."""
     gpus: tuple[Holding, ...]
-    cost: float
+    instances: tuple[Machines, ...] = ()
+    cost: Figure
 
 
 class Purchase(Spec):
@@ -82,7 +103,15 @@ class Schedule(Answer):
     pools: tuple[Pool, ...] = ()
     """As they run at the peak."""
     rests_on: str | None = None
-    hours: tuple[Hour, ...] = ()
+    hours: Annotated[tuple[Hour, ...], Field(max_length=HOURS)] = ()
+    weekend_hours: Annotated[tuple[Hour, ...], Field(max_length=HOURS)] = ()
+    """Of Saturday and Sunday, where they differ. `hours` are then those of Monday to Friday."""
+    timezone: str | None = None
+    """The IANA zone that the hours are in."""
+    startup_s: Annotated[float, loaded(0, HOUR)] = 0.0
+    """How long before its hour a machine is started."""
+    peak: Plan | None = None
+    """The busiest hour as a plan, which `launch` and `replay` take."""
     peak_rented: Baseline | None = None
     """None where renting the peak is over the budget."""
     peak_reserved: Baseline | None = None
