@@ -18,6 +18,7 @@ from planner.spec.days import Shape
 from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens, Ways
 from planner.spec.errors import unknown
 from planner.spec.model import Source, is_usable
+from planner.spec.periods import dollars_an_hour, per_second
 from planner.spec.replay import Percentile
 from planner.spec.scenario import (
     HOURS,
@@ -45,7 +46,6 @@ from planner.spec.units import (
     kilowatts,
     number,
     or_zero,
-    per_second,
     period,
     share,
     whole,
@@ -79,6 +79,13 @@ SECTIONS = (
 )
 
 MAX_CHOICES = 100
+
+RATES = ("rate", "conversations")
+"""The demands that come to a rate, which the shape of a day can spread."""
+ONGOING = (*RATES, "users")
+"""The demands of a service that keeps running."""
+DEMANDS = (*ONGOING, "requests")
+"""These exclude each other."""
 
 
 def _day(value: object) -> tuple[float, ...] | Shape:
@@ -163,6 +170,11 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
         float | Number | None,
         per_second(MIN_RATE, MAX_RATE),
         Option("REQ/S", "Demand, in requests a second; or as 2M/day.", START),
+    ]
+    conversations: Annotated[
+        float | Number | None,
+        per_second(MIN_RATE, MAX_RATE, needs_period=True),
+        Option("N/DAY", "Demand, as 300k/day, each of --turns requests.", TRAFFIC),
     ]
     users: Annotated[
         int | Number | None,
@@ -361,8 +373,8 @@ class _OfSettings(TypedDict, Generic[Number, Text, Several, Files], total=False)
     ]
     budget: Annotated[
         float | Number | None,
-        dollars(1e9),
-        Option("USD", "The most dollars an hour.", LIMITS, is_ceiling=True),
+        dollars_an_hour(1e9),
+        Option("USD", "The most dollars an hour; or as 3000/month.", LIMITS, is_ceiling=True),
     ]
     power: Annotated[
         float | Number | None,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from functools import cache, partial
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Self, cast
 
@@ -15,8 +16,11 @@ from planner.question.effects import Asked, Sought, no_effect, unused_notes
 from planner.question.models import as_served, in_checkpoint, resolve_model
 from planner.question.offers import offers_of
 from planner.question.options import (
+    DEMANDS,
     GPU_TERMS,
+    ONGOING,
     PLAN,
+    RATES,
     SERVICE,
     SETTINGS,
     GpuTerms,
@@ -25,6 +29,7 @@ from planner.question.options import (
     Settings,
 )
 from planner.question.pricing import Market
+from planner.question.rates import with_rate, written_rate
 from planner.question.service import service_fields
 from planner.question.table import Option, given, nested, parsed, refuse_unknown, schema
 from planner.question.timing import DECODE_ONLY, measured_gpus, on_calibrated_engines, role_with
@@ -32,7 +37,6 @@ from planner.spec import catalogue
 from planner.spec.base import FormatVersion, Spec
 from planner.spec.calibration import Calibration
 from planner.spec.catalogue import Reference
-from planner.spec.days import shaped
 from planner.spec.errors import InputError, in_table, listed, located, unknown
 from planner.spec.files import from_file, read_toml
 from planner.spec.gpu import Gpu
@@ -40,10 +44,9 @@ from planner.spec.model import Model
 from planner.spec.question import Offer, Question
 from planner.spec.scenario import MAX_SERVICES, USUAL_ERROR
 
-EITHER_OR = (("speed", "tpot"), ("rate", "users"), ("rate", "requests"), ("users", "requests"))
-FROM_TRACE = ("rate", "users", "input", "output", "context", "turns", "think_time", "shared_prefix")
+EITHER_OR = (("speed", "tpot"), *combinations(DEMANDS, 2))
+FROM_TRACE = (*ONGOING, "input", "output", "context", "turns", "think_time", "shared_prefix")
 """The keys that a trace stands in for."""
-_DEMANDS = ("rate", "users", "trace", "requests")
 MAX_GPU_TYPES = 200
 
 
@@ -51,13 +54,14 @@ def without_rivals(keys: dict[str, Any]) -> dict[str, Any]:
     """Refuse two keys of a service that say the same thing."""
     present = {name for name, value in keys.items() if value is not None}
     # A shape spreads a rate over the day, where 24 rates take its place.
-    replaced = (key for key in _DEMANDS if key != "rate" or not isinstance(keys.get("hourly"), str))
+    spread = RATES if isinstance(keys.get("hourly"), str) else ()
+    replaced = (key for key in (*DEMANDS, "trace") if key not in spread)
     for first, second in (*EITHER_OR, *(("hourly", key) for key in replaced)):
         if {first, second} <= present:
             raise InputError(f"give {first} or {second}, not both.")
     # A log that has only tokens needs a length.
     for key in (key for key in FROM_TRACE if {"trace", key} <= present - {"input", "output"}):
-        hint = " Change its load with scale." if key in ("rate", "users") else ""
+        hint = " Change its load with scale." if key in ONGOING else ""
         raise InputError(f"give trace or {key}, not both: a trace has its own.{hint}")
     return keys
 
@@ -158,19 +162,20 @@ class Source:
         picked, needs_demand = self._picked(), sought not in ("rate", "users")
         questions = []
         for position, name, model in picked:
-            service, place = _at_peak(scenario["service"][position]), self._place(position)
+            service, place = scenario["service"][position], self._place(position)
             if "model" in changes:
                 model = self._model(changes["model"], Path())
                 name = service["name"] or model.name
             elif service["checkpoint"]:
                 model = in_checkpoint(model, service["checkpoint"], service["checkpoint_weights"])
             with located(place=place), in_table(place, options):
+                service = with_rate(service)
                 if service["requests"] and len(picked) > 1:
                     cause = "a batch job is planned alone. Name it with --service."
                     raise InputError(cause, option="requests")
                 if service["requests"] and service["spares"]:
                     raise InputError("a batch job keeps no spare replicas.", option="spares")
-                if needs_demand and not (service["rate"] or service["users"] or service["trace"]):
+                if needs_demand and not any(map(service.get, (*ONGOING, "trace"))):
                     _refuse_without_demand(service, in_fleet=len(picked) > 1)
                 model = self._as_served(model, service["draft"], service["text_only"])
                 fields = service_fields(_for_kernels(service, kernels), name, model, scenario)
@@ -193,7 +198,9 @@ class Source:
                 *unused_notes(asked, options, _stated(scenario, service)),
                 *fields["notes"],
             )
-            questions.append(Question(**fields | shared))
+            question = Question(**fields | shared)
+            written = written_rate(scenario["service"][position], question.service.targets.rate)
+            questions.append(question.with_targets(written=written))
         return tuple(questions)
 
     def merged(self) -> Scenario:
@@ -290,14 +297,14 @@ def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     speed."""
     changes = without_rivals(given(SERVICE, options))
     typed = set(changes)
-    if typed & {"rate", "users"}:
+    if typed & set(ONGOING):
         changes = {"deadline": None} | changes
     for pair in EITHER_OR:
         if typed & set(pair):
             changes = dict.fromkeys(pair) | changes
     if "trace" in changes:
         changes = dict.fromkeys([*FROM_TRACE, "scale", "trace_model"]) | changes
-    elif changes.keys() & {"rate", "users"}:
+    elif changes.keys() & set(ONGOING):
         changes = {"scale": None} | changes
     services = tuple({**service, **changes} for service in scenario["service"])
     return cast(Scenario, {**scenario, **given(SETTINGS, options), "service": services})
@@ -311,18 +318,6 @@ def _stated(scenario: Scenario, service: Service) -> set[str]:
         for name, row in (SERVICE | SETTINGS | GPU_TERMS).items()
         if any(table.get(name) and table[name] != row.default for table in tables)
     }
-
-
-def _at_peak(service: Service) -> Service:
-    """Use the busiest hour as the service's rate, unless an option gives another demand."""
-    if isinstance(shape := service["hourly"], str):
-        if not service["rate"] or service["trace"]:
-            return service | {"hourly": None}
-        rates = shaped(shape, service["rate"])
-        return service | {"hourly": rates, "rate": max(rates)}
-    if any(service.get(key) for key in _DEMANDS) or not shape:
-        return service | {"hourly": None}
-    return service | {"rate": max(shape)}
 
 
 def _for_kernels(service: Service, kernels: Reference | None) -> Service:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from planner.physics.drafts import acceptance_for
 from planner.physics.jobs import startup_time
@@ -14,6 +14,7 @@ from planner.solve.space import DRAFT_TOKENS
 from planner.spec.choices import OVERLAPS, Dtype, Role
 from planner.spec.errors import InputError, listed
 from planner.spec.model import Model
+from planner.spec.periods import BillingPeriod, Periodic
 from planner.spec.service import ServiceSummary, Targets
 from planner.spec.support import released_engines
 from planner.spec.units import MILLISECOND
@@ -112,6 +113,8 @@ def _targets(service: Service, settings: Settings) -> Targets:
     if service["role"] == "prefill" and service["users"]:
         raise InputError("users wait on decoding. Give a prefill pool its demand as a rate.")
     speed = 1 / service["tpot"] if service["tpot"] else service["speed"]
+    budget = settings["budget"]
+    period = budget.period if isinstance(budget, Periodic) else "hour"
     return Targets(
         speed=None if service["role"] == "prefill" else speed,
         ttft_ms=None
@@ -124,7 +127,8 @@ def _targets(service: Service, settings: Settings) -> Targets:
         percentile=service["percentile"],
         spares=service["spares"],
         max_gpus=settings["max_gpus"],
-        budget=settings["budget"],
+        budget=budget,
+        budget_period=cast(BillingPeriod, period),
         power_kw=settings["power"],
         confidence=settings["confidence"],
         link_load=settings["link_load"],

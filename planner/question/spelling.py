@@ -7,16 +7,18 @@ from typing import Any
 
 from planner.question.options import AIMS, PLAN
 from planner.question.table import Option
-from planner.spec.base import key_name
-from planner.spec.catalogue import Reference, find_scenario
-from planner.spec.files import read_toml
+from planner.spec.catalogue import Reference
 from planner.spec.invocation import Invocation
+from planner.spec.periods import Periodic
 from planner.spec.redaction import without_logins
+from planner.spec.service import ServiceSummary
 from planner.spec.traffic import Distribution
-from planner.spec.units import GIB, typed_time
+from planner.spec.units import DAY, GIB, typed_time
 
 
-def invocation_of(model: Reference, given: Mapping[str, Any]) -> Invocation:
+def invocation_of(
+    model: Reference, given: Mapping[str, Any], services: Iterable[ServiceSummary] = ()
+) -> Invocation:
     """The options of `plan` that were given, once they are known to be valid."""
     options: dict[str, str | bool] = {}
     for name, row in (PLAN | AIMS).items():
@@ -30,22 +32,13 @@ def invocation_of(model: Reference, given: Mapping[str, Any]) -> Invocation:
         elif text := storable(spelt(value, row), may_be_url=name == "draft"):
             options[name] = text
     price = given.get("api_price")
-    written = [given["rate"]] if given.get("rate") else _rates_in_scenario(model)
-    with_period = (rate for rate in written if isinstance(rate, str) and "/" in rate)
+    written = [rate for service in services if (rate := service.targets.written)]
     return Invocation(
         model=storable(os.fspath(model), may_be_url=True),
         options=options,
         api_price=storable(spelt(price), may_be_url=False) if price else None,
-        rates={rate: PLAN["rate"].parse("rate", rate) for rate in with_period},
+        rates={f"{r.count}/{r.period}": r.per_second for r in written if r.option == "rate"},
     )
-
-
-def _rates_in_scenario(model: Reference) -> list[object]:
-    """As they are written. Once parsed, a rate has lost its period."""
-    if (file := find_scenario(model)) is None:
-        return []
-    keys = {key_name(key): value for key, value in read_toml(file).items()}
-    return [v for service in keys["service"] for k, v in service.items() if key_name(k) == "rate"]
 
 
 def spelt(value: object, row: Option | None = None) -> str:
@@ -54,6 +47,10 @@ def spelt(value: object, row: Option | None = None) -> str:
     match value:
         case str() | os.PathLike():
             return str(os.fspath(value))
+        case Periodic():
+            return value.text
+        case Real() if metavar == "N/DAY":
+            return f"{float(value) * DAY:.15g}/day"
         case Real() if metavar == "TIME":
             return typed_time(float(value))
         case Real() if metavar == "SIZE":

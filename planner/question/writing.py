@@ -18,6 +18,7 @@ from planner.spec.base import split_commas
 from planner.spec.catalogue import Reference
 from planner.spec.choices import BASES
 from planner.spec.invocation import as_typed
+from planner.spec.periods import Periodic
 
 FILE_NAME = "scenario.toml"
 _IN_THE_FILE = {*rows(Service), *SETTINGS, *GPU_TERMS, "gpu"}
@@ -53,15 +54,14 @@ def scenario_text(model: Reference, options: Mapping[str, Any]) -> str:
 def keys_as_written(
     values: Mapping[str, Any], table: Mapping[str, Option] | None = None
 ) -> dict[str, Any]:
-    """The keys that are not at their defaults. Times and sizes are written with their units."""
+    """The keys that are not at their defaults. Times, sizes and periods are written out."""
     keys = {}
     for name, row in (table or rows(Service)).items():
         if (value := values.get(name)) is None or value == row.default:
             continue
-        is_plain = isinstance(value, bool | int | float | tuple)
-        keys[name] = (
-            value if is_plain and row.metavar not in ("TIME", "SIZE") else spelt(value, row)
-        )
+        has_unit = isinstance(value, Periodic) or row.metavar in ("TIME", "SIZE")
+        is_plain = isinstance(value, bool | int | float | tuple) and not has_unit
+        keys[name] = value if is_plain else spelt(value, row)
     return keys
 
 

@@ -1,12 +1,10 @@
 """Format figures, settings and bills for reports."""
 
-import math
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-from planner.spec.invocation import Invocation
+from planner.spec.periods import each, hours_in
 from planner.spec.plan import Plan
 from planner.spec.pool import Costed, Pool
 from planner.spec.service import ServiceSummary, Targets
@@ -14,12 +12,6 @@ from planner.spec.units import DAY, GIB, HOUR, HOURS_A_MONTH, time_text
 from planner.spec.workload import Workload
 
 _UNTESTED = " (untested)"
-_PERIODS = {
-    "min": ("minute", 60.0),
-    **dict.fromkeys(("h", "hour"), ("hour", HOUR)),
-    "day": ("day", DAY),
-    "month": ("month", HOURS_A_MONTH * HOUR),
-}
 _ASCII = str.maketrans("×█░│└┤┬─·µη", "x#.|+++-.un")
 
 
@@ -134,7 +126,6 @@ def question(
     *,
     with_speed: bool = True,
     traffic: str | None = None,
-    asked: Invocation | None = None,
 ) -> list[str]:
     """The phrases of a report's heading. `traffic` replaces the one for the service's demand."""
     targets, workload = service.targets, service.workload
@@ -149,7 +140,7 @@ def question(
         subject,
         ttft_slo(targets),
         targets.percentile and f"at p{targets.percentile:g}",
-        traffic or demand_as_asked(service, asked),
+        traffic or demand_as_asked(service),
         lengths(workload),
         workload.images and f"with {plural(workload.images.count, 'image')}",
         *_prefixes(workload),
@@ -174,11 +165,9 @@ def _prefixes(workload: Workload) -> list[str]:
     return [part for part in parts if isinstance(part, str)]
 
 
-def questions(
-    services: Sequence[ServiceSummary], *, with_speed: bool = True, asked: Invocation | None = None
-) -> list[str]:
+def questions(services: Sequence[ServiceSummary], *, with_speed: bool = True) -> list[str]:
     if len(services) == 1:
-        return question(services[0], with_speed=with_speed, asked=asked)
+        return question(services[0], with_speed=with_speed)
     return [f"A fleet of {len(services):,} services", *_shared(services[0].targets)]
 
 
@@ -191,32 +180,29 @@ def demand(targets: Targets) -> str | None:
     return f"{given(float(f'{targets.rate:.4g}'))} req/s" if targets.rate else None
 
 
-class WrittenRate(NamedTuple):
-    requests: str
-    period: str
-    seconds: float
-
-    def __str__(self) -> str:
-        return f"{self.requests} {'an' if self.period == 'hour' else 'a'} {self.period}"
-
-
-def written_rate(service: ServiceSummary, asked: Invocation | None) -> WrittenRate | None:
-    """The service's rate, if it was asked for over a period other than a second."""
-    for text, rate in asked.rates.items() if asked else ():
-        count, _, span = (part.strip() for part in text.partition("/"))
-        if span.casefold() in _PERIODS and math.isclose(rate, service.mean_rate or 0):
-            return WrittenRate(count, *_PERIODS[span.casefold()])
-    return None
+def written_rate(service: ServiceSummary) -> str | None:
+    """As in "300k conversations a day", unless the rate was asked for in requests a second."""
+    written = service.targets.as_written
+    if written is None or (written.option, written.period) == ("rate", "second"):
+        return None
+    noun = " conversations" if written.option == "conversations" else ""
+    return f"{written.count}{noun} {each(written.period)}"
 
 
-def demand_as_asked(service: ServiceSummary, asked: Invocation | None) -> str | None:
+def demand_as_asked(service: ServiceSummary) -> str | None:
     """As in "2M a day (23.15 req/s)"."""
-    sized_for = demand(service.targets)
-    if service.peak != 1:
+    sized_for, written = demand(service.targets), service.targets.as_written
+    if service.peak != 1 or (written and written.peak != 1):
         sized_for = f"{sized_for} when busiest"
-    if written := written_rate(service, asked):
-        return f"{written} ({sized_for})"
-    return sized_for
+    asked = written_rate(service)
+    return f"{asked} ({sized_for})" if asked else sized_for
+
+
+def budget(targets: Targets) -> str:
+    """In the period that it was given for. One by the hour also has its month."""
+    limit, period = targets.budget or 0, targets.budget_period
+    text = f"{hourly(limit * hours_in(period))} {each(period)}"
+    return text if period == "month" else f"{text} ({dollars(limit * HOURS_A_MONTH)} a month)"
 
 
 def maximum(plan: Plan) -> str | None:
@@ -229,7 +215,7 @@ def _shared(targets: Targets) -> list[str]:
     parts = [
         targets.confidence and f"with {percent(targets.confidence)} confidence",
         targets.max_gpus and f"at most {plural(targets.max_gpus, 'GPU')}",
-        targets.budget and f"at most {hourly(targets.budget)} an hour",
+        targets.budget and f"at most {budget(targets)}",
         targets.power_kw and f"at most {given(targets.power_kw)} kW",
     ]
     return [part for part in parts if part]

@@ -9,7 +9,7 @@ from planner.physics.operators import Timing
 from planner.solve.presolve.service import Service
 from planner.spec.question import Question
 
-_LIMITS = {"speed", "ttft_ms", "rate", "users", "spares", "link_load", "headroom"}
+_LIMITS = {"speed", "ttft_ms", "rate", "written", "users", "spares", "link_load", "headroom"}
 _LIMITS |= {"max_gpus", "budget", "budget_period", "power_kw", "requests", "deadline"}
 _NOT_TIMED = {"service", "offers", "basis", "hourly", "notes", "time_limit", "tries_other_options"}
 

@@ -80,6 +80,12 @@ def rounded_down(value: float) -> float:
     return nearest if nearest <= value else value_at(index_of(value) - 1)
 
 
+def rounded_up(value: float) -> float:
+    """To three significant digits."""
+    nearest = value_at(index_of(value))
+    return nearest if nearest >= value else value_at(index_of(value) + 1)
+
+
 def nearest_feasible(
     has_plan: Callable[[Limits], bool], limits: Limits, name: Constraint
 ) -> float | None:

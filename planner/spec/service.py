@@ -1,12 +1,28 @@
 """One service of a question: its model, its traffic and its SLOs."""
 
+import math
 from typing import Annotated, Literal
 
 from planner.spec.base import Spec
+from planner.spec.periods import BillingPeriod, Period
 from planner.spec.scenario import MAX_REQUESTS, MAX_SPARES, MAX_USERS
 from planner.spec.traffic import Traffic
 from planner.spec.units import Figure, Gpus, Positive, loaded
 from planner.spec.workload import Conversation, Workload
+
+
+class WrittenRate(Spec):
+    """A demand as it was asked for, such as 300k conversations a day."""
+
+    option: Literal["rate", "conversations"]
+    count: str
+    period: Period
+    per_second: Positive
+    """The count in each second."""
+    rate: Positive
+    """The requests a second that it comes to when busiest."""
+    peak: Positive = 1.0
+    """That over their mean."""
 
 
 class Targets(Spec):
@@ -15,6 +31,8 @@ class Targets(Spec):
     speed: Positive | None = None
     ttft_ms: Positive | None = None
     rate: Positive | None = None
+    written: WrittenRate | None = None
+    """How the rate was given, if not as a bare number of requests a second."""
     users: Annotated[int, loaded(1, MAX_USERS)] | None = None
     requests: Annotated[int, loaded(1, MAX_REQUESTS)] | None = None
     deadline: Positive | None = None
@@ -22,7 +40,7 @@ class Targets(Spec):
     max_gpus: Gpus | None = None
     budget: Positive | None = None
     """In dollars an hour, whatever period it was given for."""
-    budget_period: Literal["hour", "day", "month"] = "hour"
+    budget_period: BillingPeriod = "hour"
     power_kw: Positive | None = None
     spares: Annotated[int, loaded(0, MAX_SPARES)] = 0
     percentile: Annotated[float, loaded(1, 100)] | None = None
@@ -30,6 +48,12 @@ class Targets(Spec):
     confidence: Annotated[float, loaded(0.5, 0.99)] | None = None
     link_load: Annotated[float, loaded(0.001, 1)]
     headroom: Annotated[float, loaded(0.01, 0.99)]
+
+    @property
+    def as_written(self) -> WrittenRate | None:
+        """`written`, unless a search has since put another rate in its place."""
+        is_same = self.written and math.isclose(self.written.rate, self.rate or 0)
+        return self.written if is_same else None
 
 
 class ServiceSummary(Spec):

@@ -86,21 +86,6 @@ def number(least: float, most: float) -> BeforeValidator:
     return BeforeValidator(lambda v: within(_quantity(v, _MULTIPLES, "20 or 2.5"), least, most, v))
 
 
-def per_second(least: float, most: float) -> BeforeValidator:
-    """A rate, such as 2.5, "600/min" or "2M/day"."""
-    spans = {"s": 1, "min": 60, "h": HOUR, "hour": HOUR, "day": DAY, "month": HOURS_A_MONTH * HOUR}
-
-    def parse(value: object) -> float:
-        count, span = value, "s"
-        if isinstance(value, str) and "/" in value:
-            count, _, span = (part.strip() for part in value.casefold().partition("/"))
-        if span not in spans:
-            raise ValueError(f'"{shortened(value)}" must be per s, min, h, day or month.')
-        return within(_quantity(count, _MULTIPLES, "20 or 2.5") / spans[span], least, most, value)
-
-    return BeforeValidator(parse)
-
-
 def whole(least: int, most: int) -> BeforeValidator:
     """A whole number within bounds. "4k" is 4,000 and "4Ki" is 4,096."""
 

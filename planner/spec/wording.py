@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from planner.spec.choices import Constraint
+from planner.spec.periods import each, hours_in
 from planner.spec.plan import Plan
 from planner.spec.service import Targets
 from planner.spec.units import MILLISECOND, time_text
@@ -67,10 +68,10 @@ _WORDINGS = {
     ),
     "budget": _Wording(
         name="the budget",
-        unit="${:,.2f} an hour",
+        unit="${:,.2f}",
         goal="costs at most {limit}",
         breach="cost over {limit}",
-        miss="it costs ${value:,.2f} an hour, over the budget",
+        miss="it costs ${value:,.2f} {period}, over the budget",
     ),
     "power": _Wording(
         name="the power limit",
@@ -96,6 +97,9 @@ def goal(constraint: Constraint, targets: Targets, *, has_stock: bool = False) -
         )
     if constraint == "demand" and targets.users:
         return f"serves {targets.users:,} users"
+    if constraint == "demand" and (written := targets.as_written) and written.period != "second":
+        noun = "requests" if written.option == "rate" else written.option
+        return f"serves {written.count} {noun} {each(written.period)}"
     if constraint == "stock" and has_stock:
         in_all = f", at most {targets.max_gpus:,} in all" if targets.max_gpus else ""
         return f"keeps within the GPUs in stock{in_all}"
@@ -123,14 +127,20 @@ def miss(constraint: Constraint, plan: Plan) -> str:
         "first_token": plan.ttft_ms and plan.ttft_ms * MILLISECOND,
         "bandwidth": max(load for pool in plan.pools for load in pool.link_load.values()),
         "stock": plan.gpus,
-        "budget": plan.cost_per_hour,
+        "budget": (plan.cost_per_hour or 0) * hours_in(targets.budget_period),
         "power": plan.power_kw,
     }
     limit = _limit(constraint, targets, memory.total_gib)
-    return wording.miss.format(value=values[constraint] or 0, limit=limit)
+    return wording.miss.format(
+        value=values[constraint] or 0, limit=limit, period=each(targets.budget_period)
+    )
 
 
 def _limit(constraint: Constraint, targets: Targets, memory_gib: float = 0) -> str:
+    if constraint == "budget":
+        period = targets.budget_period
+        amount = _WORDINGS[constraint].unit.format((targets.budget or 0) * hours_in(period))
+        return f"{amount if period == 'hour' else amount.removesuffix('.00')} {each(period)}"
     limits = {
         "memory": memory_gib,
         "speed": targets.speed,
@@ -138,7 +148,6 @@ def _limit(constraint: Constraint, targets: Targets, memory_gib: float = 0) -> s
         "bandwidth": targets.link_load,
         "demand": targets.rate,
         "stock": targets.max_gpus,
-        "budget": targets.budget,
         "power": targets.power_kw,
     }
     return _WORDINGS[constraint].unit.format(limits[constraint] or 0)

@@ -51,6 +51,7 @@ SHARED = f"""
     --tpot 6ms          --speed !
     --ttft 100ms
     --rate 70
+    --conversations 2M/day {IDLE} --turns 4 --conversations 1k/day
     --users 300         {IDLE}
     --requests 1M       {IDLE}
     --deadline 3h       {JOB}

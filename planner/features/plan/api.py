@@ -8,7 +8,7 @@ from planner.features.plan.beside_api import beside_api
 from planner.physics.operators import Timing
 from planner.question.api_price import GivenPrice, quote_of
 from planner.question.demand import load_trace, log_of
-from planner.question.options import Amount, PlanOptions
+from planner.question.options import ONGOING, Amount, PlanOptions
 from planner.question.scenario import Source
 from planner.question.spelling import invocation_of
 from planner.question.timing import timing_of
@@ -16,7 +16,7 @@ from planner.readers.traces.trace import Trace
 from planner.spec.base import Progress, Spec, one_of
 from planner.spec.catalogue import Reference
 from planner.spec.choices import Aim
-from planner.spec.errors import InputError
+from planner.spec.errors import InputError, flag, listed
 from planner.spec.files import from_options, writable, write_text
 from planner.spec.plan import Axis, Frontier, Plan
 from planner.spec.question import Question
@@ -85,7 +85,7 @@ def plan_for(
     timing, quote = timing_for(questions[0], options), quote_of(api_price, questions)
     found = _solved(questions, timing, aim, options, progress, export)
     given = {**options, "maximize": maximize, "percentile": percentile, "api_price": api_price}
-    found = found.model_copy(update={"asked": invocation_of(model, given)})
+    found = found.model_copy(update={"asked": invocation_of(model, given, found.services)})
     if quote is None:
         return found
     from planner.solve.evaluate.costing import served_rate
@@ -191,8 +191,8 @@ def _check_maximizable(questions: Sequence[Question], options: PlanOptions, aim:
             cause = f"would give each user a replica, so it {_NEEDS_LIMIT}"
         else:
             return
-    elif options.get("rate") or options.get("users"):
-        cause = "finds the demand, so leave out --rate and --users."
+    elif typed := [flag(name) for name in ONGOING if options.get(name)]:
+        cause = f"finds the demand, so leave out {listed(typed)}."
     elif targets.requests:
         cause = "finds a demand, and a batch job has none. Leave out --requests."
     elif aim == "users" and (traffic := questions[0].service.traffic) and traffic.trace:
@@ -226,7 +226,10 @@ def frontier(
     has_log = _has_arrivals(question.service.traffic) and not timing.is_measured
     needs_replay = has_log or bool(source.keys()["percentile"])
     return found.model_copy(
-        update={"asked": invocation_of(model, options), "needs_replay": needs_replay}
+        update={
+            "asked": invocation_of(model, options, found.services),
+            "needs_replay": needs_replay,
+        }
     )
 
 

@@ -36,7 +36,6 @@ from planner.report.blocks import (
 )
 from planner.report.no_plan import no_plan
 from planner.report.words import dollars, duration, figure, hourly
-from planner.spec.invocation import Invocation
 from planner.spec.plan import Plan, Scarcity
 from planner.spec.pool import capacity
 from planner.spec.service import ServiceSummary
@@ -49,7 +48,7 @@ def plan_page(
 
     A page is not `with_next`: it has its own commands, and the API's verdict in its decision.
     """
-    heading = Heading(words.questions(plan.services, asked=plan.asked))
+    heading = Heading(words.questions(plan.services))
     warnings, assumed = warnings_and_assumed(plan.assumptions)
     boxed = [] if with_next else list(_api_notes(plan))
     if not plan.pools:
@@ -201,7 +200,7 @@ def _service_table(plan: Plan) -> Table:
             {
                 "service": service.name,
                 "model": service.model,
-                ">demand": _demand(service, plan.asked),
+                ">demand": _demand(service),
                 ">tok/s": figure(speed) if speed else "",
                 ">TTFT": duration(ttft) if ttft else "",
             }
@@ -210,10 +209,10 @@ def _service_table(plan: Plan) -> Table:
     return Table.of(rows)
 
 
-def _demand(service: ServiceSummary, asked: Invocation | None) -> Text:
+def _demand(service: ServiceSummary) -> Text:
     sized_for = words.demand(service.targets) or ""
-    if written := words.written_rate(service, asked):
-        return str(written), Detail(f" ({sized_for})")
+    if written := words.written_rate(service):
+        return written, Detail(f" ({sized_for})")
     return sized_for
 
 

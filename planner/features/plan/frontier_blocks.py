@@ -55,9 +55,7 @@ def frontier_page(
 ) -> Report:
     """A saved page has more blocks `before` and `after` the chart."""
     with_speed = frontier.axis != "speed"
-    subject, *conditions = words.question(
-        frontier.services[0], with_speed=with_speed, asked=frontier.asked
-    )
+    subject, *conditions = words.question(frontier.services[0], with_speed=with_speed)
     heading = Heading([f"{_title(frontier)} for {subject}", *conditions])
     warnings, assumed = warnings_and_assumed(frontier.assumptions)
     opening: Sequence[Block] = no_plan(frontier.no_plan) if frontier.no_plan else []

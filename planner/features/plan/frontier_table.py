@@ -4,11 +4,13 @@ import itertools
 import math
 from collections.abc import Collection, Sequence
 
+from planner.question.options import ONGOING
 from planner.report import words
 from planner.report.blocks import Block, Detail, Note, Table
 from planner.report.words import between, dollars, figure, hourly
 from planner.solve.limits import SLACK
 from planner.spec.invocation import Advice, Changes
+from planner.spec.periods import SECONDS
 from planner.spec.plan import MIXED, Frontier, Plan
 from planner.spec.pool import Pool, capacity
 
@@ -32,7 +34,7 @@ def changes_for(frontier: Frontier, plan: Plan) -> Changes:
         changes = {"ttft": f"{math.ceil(hundredths) / 100:.15g}ms"}
     # A frontier behind a --maximize is for the demand that was found.
     asked = frontier.asked.options if frontier.asked else {}
-    changes |= {name: str(asked[name]) for name in ("rate", "users", "scale") if name in asked}
+    changes |= {name: str(asked[name]) for name in (*ONGOING, "scale") if name in asked}
     changes["maximize"] = None
     if all(plan.pools != point.pools for point in frontier.points):
         changes["gpu"] = plan.lead.gpu
@@ -102,8 +104,8 @@ def _faster_tie(frontier: Frontier, chosen: Plan) -> str | None:
 def _traffic(frontier: Frontier, rate: float) -> Record:
     """In requests a second, and over the period that the demand was asked for."""
     cells, service = {_RATE: figure(rate)}, frontier.services[0]
-    if written := words.written_rate(service, frontier.asked):
-        cells[f">req/{written.period}"] = words.abbreviated(rate * written.seconds)
+    if (written := service.targets.as_written) and written.period != "second":
+        cells[f">req/{written.period}"] = words.abbreviated(rate * SECONDS[written.period])
     return cells
 
 

@@ -9,7 +9,15 @@ from planner.physics.drafts import acceptance_for
 from planner.physics.operators import Timing
 from planner.question.effects import no_effect
 from planner.question.offers import gpus_in
-from planner.question.options import DEPLOYMENT, LAYOUTS, PLAN, SOLVING, GpuTerms, PlanOptions
+from planner.question.options import (
+    DEPLOYMENT,
+    LAYOUTS,
+    ONGOING,
+    PLAN,
+    SOLVING,
+    GpuTerms,
+    PlanOptions,
+)
 from planner.question.pricing import at_price, with_owned
 from planner.question.saved import checked_pools
 from planner.question.scenario import EITHER_OR, FROM_TRACE
@@ -17,6 +25,7 @@ from planner.question.table import Option
 from planner.spec import catalogue
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
+from planner.spec.periods import Periodic, hours_in
 from planner.spec.plan import Plan
 from planner.spec.pool import Pool, Rental, capacity
 from planner.spec.question import Instance, Offer, Question
@@ -70,9 +79,15 @@ def with_saved_targets(options: PlanOptions, varied: Iterable[str], plan: Plan) 
     typed = {name: value for name, value in options.items() if value is not None}
     given = {*typed, *varied}
     targets, workload = plan.services[0].targets, plan.services[0].workload
-    saved: dict[str, Any] = targets.model_dump(exclude={"ttft_ms", "power_kw", "percentile"}) | {
-        "power": targets.power_kw
-    }
+    saved: dict[str, Any] = {name: value for name, value in targets if name in PLAN}
+    saved["power"] = targets.power_kw
+    if targets.budget:
+        amount = targets.budget * hours_in(targets.budget_period)
+        saved["budget"] = Periodic(targets.budget, f"{amount:.15g}", targets.budget_period)
+    written = targets.as_written
+    if written and written.peak == 1 and (written.option == "rate" or workload.conversation):
+        as_asked = Periodic(written.per_second, written.count, written.period)
+        saved |= {"rate": None, written.option: as_asked}
     saved |= workload.model_dump(include={"role", "input", "output", "prefix_hit", "max_length"})
     saved["offload"] = workload.offload
     if images := workload.images:
@@ -91,7 +106,7 @@ def with_saved_targets(options: PlanOptions, varied: Iterable[str], plan: Plan) 
         if given & set(pair):
             saved |= dict.fromkeys(pair)
     traffic = plan.services[0].traffic or Traffic()
-    if given & {"rate", "users"}:
+    if given & set(ONGOING):
         saved["deadline"] = None
     if "trace" in given:
         saved |= dict.fromkeys([*FROM_TRACE, "prefix_hit", "offload"])

@@ -15,13 +15,15 @@ from planner.solve.cpsat import OutOfTimeError
 from planner.solve.evaluate.costing import empty_plan
 from planner.solve.explain.relaxing import loosest, soon_finds_plan
 from planner.solve.limits import Limits
-from planner.solve.searches import nearest_feasible, rounded_down
+from planner.solve.searches import nearest_feasible, rounded_down, rounded_up
 from planner.solve.solver import Solver
 from planner.spec import wording
 from planner.spec.choices import Constraint
 from planner.spec.errors import listed
 from planner.spec.invocation import advice_to_type
+from planner.spec.periods import SECONDS, hours_in
 from planner.spec.plan import Plan, Relaxation
+from planner.spec.service import ServiceSummary
 from planner.spec.units import GIB, HOUR, MAX_GPUS, time_text, typed_time
 
 Names = tuple[Constraint, ...]
@@ -102,6 +104,9 @@ def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
     if value and (name != "stock" or value > (limits.max_gpus or value)):
         changes[by.name] = _typed(value, by.unit)
     service = solver.question.service
+    if value and (in_period := _in_period_asked(by.name, value, service)):
+        changes = in_period
+        (option,) = changes
     if value and by.name == "rate" and service.traffic and service.traffic.trace:
         scale = rounded_down(service.traffic.scale * value / (service.mean_rate or value))
         option, changes = None, {"scale": f"{scale:g}"}
@@ -111,6 +116,18 @@ def _relaxation(solver: Solver, limits: Limits, name: Constraint) -> Relaxation:
             option, changes["stock"] = None, stocks
     advice = advice_to_type(changes) if changes else None
     return Relaxation(constraint=name, value=value, unit=by.unit, option=option, advice=advice)
+
+
+def _in_period_asked(option: str, value: float, service: ServiceSummary) -> dict[str, str]:
+    """The option and its value as the user wrote theirs, rounded to the side that has a plan."""
+    targets = service.targets
+    if option == "budget" and (period := targets.budget_period) != "hour":
+        return {option: f"{rounded_up(value * hours_in(period)):.15g}/{period}"}
+    if option == "rate" and (written := targets.as_written):
+        share = value * service.peak / written.rate
+        count = rounded_down(share * written.per_second * SECONDS[written.period])
+        return {written.option: f"{count:.15g}/{written.period}"}
+    return {}
 
 
 def _typed(value: float, unit: str) -> str:
@@ -239,7 +256,11 @@ def _without_shared(solver: Solver, service: int) -> Plan:
     def as_key(change: Relaxation) -> Relaxation:
         if not change.advice or change.constraint == "bandwidth":
             return change
-        advice = f'{change.option} = {change.value:.15g} in service "{name}"'
+        value = f"{change.value:.15g}"
+        if change.unit == "req/s" and change.value:
+            in_period = _in_period_asked("rate", change.value, plan.services[0])
+            value = next((f'"{text}"' for text in in_period.values()), value)
+        advice = f'{change.option} = {value} in service "{name}"'
         return change.model_copy(update={"advice": advice, "option": None, "service": name})
 
     fields = ("relaxations", "combined_relaxation")
