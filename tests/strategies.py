@@ -147,7 +147,7 @@ def instances(draw, price, node, has_nic):
 
 
 @st.composite
-def fleets(draw, services=(2, 1), sized=True):
+def fleets(draw, services=(2, 1), sized=True, spares=(0,)):
     """Services that may split, on two GPU types of at most 12 GPUs each."""
     first = draw(questions(roles=["both"]))
     on_sale = []
@@ -179,7 +179,7 @@ def fleets(draw, services=(2, 1), sized=True):
             "ttft_ms": draw(pick([None, 4000, 800])),
             "rate": draw(pick([0.5, 2, 5, 12, 30])) * draw(st.floats(1, 2)) if sized else None,
             "users": None,
-            "spares": draw(pick([0, 0, 1])) * sized,
+            "spares": draw(pick(spares)) * sized,
             "link_load": 0.8,
         }
         if sized and not draw(st.integers(0, 3)):

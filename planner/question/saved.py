@@ -17,9 +17,13 @@ MAX_PLAN_BYTES = 16 * MIB
 
 
 def load_plan(file: Reference) -> Plan:
-    """The plan that `planner plan --json` printed."""
+    """The plan that `planner plan --json` printed, or the busiest hour of a saved schedule."""
     path = user_path(file)
     content = read_json(path, limit=MAX_PLAN_BYTES)
+    if isinstance(content, dict) and content.get("peak") and "hours" in content:
+        return from_file(Plan, content["peak"], f"{path}, peak")
+    if isinstance(content, dict) and "rates" in content:
+        raise InputError("is a schedule with no plan of its peak. Make it again.", place=str(path))
     if not isinstance(content, dict) or "pools" not in map(key_name, content):
         raise InputError('is no plan. Save one with "planner plan --json".', place=str(path))
     return from_file(Plan, content, path)

@@ -10,6 +10,16 @@ SPANNING = MAX_GPUS
 """As the size of a block of GPUs: one that spans machines, and so needs a fabric."""
 
 
+class LotKey(NamedTuple):
+    gpu: str
+    cloud: str | None
+    kind: str
+
+    @classmethod
+    def of(cls, rental: Rental) -> "LotKey":
+        return cls(rental.gpu, rental.cloud, rental.kind)
+
+
 class Lot(NamedTuple):
     """One way to pay for a GPU type. `rental.count` is how many are available."""
 
@@ -17,6 +27,10 @@ class Lot(NamedTuple):
     largest_block: int
     minimum: int = 1
     multiple: int = 1
+
+    @property
+    def key(self) -> LotKey:
+        return LotKey.of(self.rental)
 
 
 def lots_of(offer: Offer) -> list[Lot]:

@@ -5,7 +5,7 @@ GPU types and more services are more columns and rows. `objectives.py` minimises
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,15 @@ _PHASES = ("prefill", "decode")
 
 
 class Model:
-    def __init__(self, problem: Problem, columns: Columns, label: Label | None = None) -> None:
-        self.program, self._problem, self._columns = Program(), problem, columns
+    def __init__(
+        self,
+        problem: Problem,
+        columns: Columns,
+        label: Label | None = None,
+        program: Program | None = None,
+    ) -> None:
+        """With a `program`, this is one hour of it."""
+        self.program, self._problem, self._columns = program or Program(), problem, columns
         self._max_replicas = self._bound_replicas()
 
         # Variables
@@ -182,7 +189,7 @@ class Model:
         spared: dict[int, SparedPool] = {}
         for (service, role, offer), rows in groups.items():
             gpu, by_size = problem.offers[offer].gpu, self._group_by("size", rows)
-            name = f"{problem.services[service]} {ROLES[role]} {gpu.name}"
+            name = f"{problem.services[service]} {ROLES[role]} {gpu.name} {gpu.cloud or ''}"
             is_used = {size: {self._is_used[row]: 1 for row in of} for size, of in by_size.items()}
             sizes = tuple(self._columns["size"][rows].tolist())
             pool = SparedPool(
@@ -207,6 +214,17 @@ class Model:
                 per_gpu = tuple(cap.per_gpu[offer] for offer in gpus_by_offer)
                 total = plus(*gpus_by_offer.values(), times=per_gpu)
             self.program.add(f"{name} {cap.label}", total, "<=", cap.limit * SLACK)
+
+    def choices(self) -> dict[Hashable, Sum]:
+        """For each layout at a batch, and each size of slot, the sum that is 1 if it is chosen."""
+        sums: dict[Hashable, dict[int, float]] = defaultdict(dict)
+        for used, point in zip(
+            self._is_used, self._columns[["role", "layout", "first"]].tolist(), strict=True
+        ):
+            sums[point][used] = 1
+        for pool in self._spared.values():
+            sums |= {(pool.name, slot): {chosen: 1} for slot, chosen in pool.has_slot.items()}
+        return dict(sums)
 
     def throughputs(self) -> list[Sum]:
         """With no demand: the requests a second that are prefilled, and those that are decoded."""

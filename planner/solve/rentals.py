@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from planner.solve.cpsat import Program, Sum, plus
 from planner.solve.limits import SLACK
-from planner.solve.lots import lots_of
+from planner.solve.lots import LotKey, lots_of
 from planner.solve.purchases import DisaggregatedGpus, Purchases
 from planner.solve.spares import Slots, SparedPool, choose_slot, slot_sizes
 from planner.spec.base import FrozenDict
@@ -47,10 +47,13 @@ class Rented(NamedTuple):
 
 
 def cheapest_rentals(
-    offers: Sequence[Offer], uses: Sequence[Use], stock: Mapping[str, int]
+    offers: Sequence[Offer],
+    uses: Sequence[Use],
+    stock: Mapping[str, int],
+    among: Mapping[LotKey, int] | None = None,
 ) -> Rented | None:
     """Of equal bills, the one that needs a fabric least and rents the fewest units. None if
-    nothing within the stock holds the pools."""
+    nothing within the stock holds the pools. With `among`, no more of each lot are taken."""
     used = sorted({use.offer for use in uses})
     crossing = {
         use.service
@@ -69,6 +72,8 @@ def cheapest_rentals(
     for gpu, most in stock.items():
         paid = {v: lot.rental.gpus for v, lot in purchases.lots.items() if lot.rental.gpu == gpu}
         program.add("stock", paid, "<=", most)
+    for variable, lot in purchases.lots.items() if among is not None else ():
+        program.add("held", {variable: 1}, "<=", (among or {}).get(lot.key, 0))
     if (cheapest := program.solve(purchases.cost, math.inf)) is None:
         return None
     program.add("tied", purchases.cost, "<=", cheapest.of(purchases.cost) * SLACK)
@@ -121,10 +126,15 @@ def _buy(
     return purchases.buy(offers[offer], replicas, services, own, most)
 
 
-def rentals_for(offers: Sequence[Offer], uses: Sequence[Use], stock: Mapping[str, int]) -> Rented:
+def rentals_for(
+    offers: Sequence[Offer],
+    uses: Sequence[Use],
+    stock: Mapping[str, int],
+    among: Mapping[LotKey, int] | None = None,
+) -> Rented:
     """A deployment that was fixed beforehand has a bill even where it cannot be rented. The check
     then finds that its lines do not hold it."""
-    rented = cheapest_rentals(offers, uses, stock) or cheapest_rentals(offers, uses, {})
+    rented = cheapest_rentals(offers, uses, stock, among) or cheapest_rentals(offers, uses, {})
     if rented:
         return rented
     lines = []

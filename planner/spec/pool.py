@@ -60,6 +60,14 @@ class Pool(Replica):
     untested: tuple[str, ...] = ()
     """What it has that no run, recipe or published deployment shows."""
 
+    def with_spares(self, spares: int) -> Self:
+        """With so many spare replicas beside those that serve."""
+        replicas = self.replicas - self.spare_replicas + spares
+        gpus = replicas * self.gpus_per_replica
+        return self.model_copy(
+            update={"replicas": replicas, "spare_replicas": spares, "gpus": gpus}
+        )
+
     @property
     def at_limit(self) -> Self:
         """The pool with `batch_limit` as its batch, as it is launched. Its figures are

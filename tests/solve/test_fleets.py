@@ -27,8 +27,6 @@ def describe(plan):
 
 @given(strategies.fleets())
 def test_a_fleet_costs_what_brute_force_finds_and_keeps_the_shared_limits(fleet):
-    # Spares have a brute force of their own.
-    fleet = [question.with_targets(spares=0) for question in fleet]
     plan, expected = solve(fleet, Datasheet()), brute_fleet.cheapest(fleet)
     describe(plan)
     if brute_fleet.is_exhaustive(fleet):
@@ -93,7 +91,7 @@ def test_the_ladder_climbs_from_the_lowest_bill_that_brute_force_finds(fleet, wi
 
 
 @settings(max_examples=settings().max_examples // 2)
-@given(strategies.fleets(services=[1], sized=False) | strategies.fleets())
+@given(strategies.fleets(services=[1], sized=False) | strategies.fleets(spares=[0, 1]))
 def test_any_count_never_costs_more_than_whole_instances(fleet):
     whole = Solver(fleet, Datasheet()).plan()
     assume(whole)
@@ -109,7 +107,7 @@ def test_one_gpu_fewer_never_costs_less(fleet):
     assert solver.cost(replace(solver.limits, stock=fewer)) >= solver.cost(solver.limits)
 
 
-@given(strategies.fleets(services=[1]))
+@given(strategies.fleets(services=[1], spares=[0, 1]))
 def test_allowing_a_split_or_drafts_never_costs_more(fleet):
     def cost(arrangements, draft_tokens):
         changes = {"arrangements": arrangements, "draft_tokens": draft_tokens}

@@ -31,7 +31,7 @@ def summary(plan: Plan, *, with_next: bool, with_api: bool) -> Facts:
         [
             ("rent", renting.in_full(plan)),
             ("needs", renting.needs(plan)),
-            ("context", _context(plan)),
+            ("context", context_warning(plan)),
             ("refused", _refused(plan)),
             ("size" if month is None else "bill", "; ".join(filter(None, [monthly, each, full]))),
             ("", "the cost per output token includes the prompts" if has_prompts else None),
@@ -72,7 +72,7 @@ def shows_ladder(plan: Plan) -> bool:
     return bool(plan.ladder) and not plan.max_speed
 
 
-def _context(plan: Plan) -> str | None:
+def context_warning(plan: Plan) -> str | None:
     """Warn if the KV cache holds less than the model's context, and the user set no limit."""
     short = {
         pool.service: (limit, most)

@@ -1,6 +1,6 @@
 """A day's deployment: what is reserved, what is rented in each hour, and what that saves."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
@@ -9,7 +9,7 @@ from planner.spec.api_cost import ApiCost
 from planner.spec.base import FormatVersion, Spec
 from planner.spec.choices import Role
 from planner.spec.notes import NoteText
-from planner.spec.plan import Plan
+from planner.spec.plan import Plan, Status
 from planner.spec.pool import Pool
 from planner.spec.scenario import HOURS
 from planner.spec.service import ServiceSummary
@@ -17,7 +17,7 @@ from planner.spec.units import HOUR, MAX_GPUS, Count, Figure, loaded
 
 
 class Holding(Spec):
-    """The GPUs of one type in one hour. Reserved ones are paid for even while `idle`."""
+    """The GPUs of one type in one hour. The `idle` ones are paid for and hold no replica."""
 
     gpu: str
     owned: int
@@ -42,14 +42,20 @@ class Machines(Spec):
     """One line of an hour's bill: machines of one kind, or GPUs that come in any count."""
 
     gpu: str
+    cloud: str | None = None
     kind: str
-    """As in a plan's `rentals`."""
+    is_named: bool = False
     gpus: Count
-    in_use: Count
-    reserved: Count = 0
-    """Paid for whether in use or not."""
-    starting: Count = 0
-    """Rented ones that start before the hour ends, so as to be up for the next."""
+    """These five are as in a plan's `rentals`."""
+    reserved: Count
+    """Paid for all day, whether in use or not."""
+    rented: Count
+    """Paid for by the hour, as owned GPUs are too."""
+    starting: Count
+    """More that start before the hour ends, so as to be up for the next."""
+    usd_per_hour: Figure | None
+    reserved_usd_per_hour: Figure | None
+    cost: Figure
 
 
 class Hour(Spec):
@@ -72,7 +78,7 @@ class Purchase(Spec):
     reserved: int
     reserved_price: float | None
     most_rented: int
-    rented_gpu_hours: int
+    rented_gpu_hours: float
     hourly_price: float
     most_owned: int
     owned_price: float | None
@@ -88,17 +94,18 @@ class Baseline(Spec):
 
 
 class Schedule(Answer):
-    """A day's GPUs. `optimal` means among the `layouts_compared`. `service` has the peak's rate."""
+    """A day's GPUs. `service` has the peak's rate. Costs are means over the week."""
 
     format: FormatVersion = 1
-    status: Literal["optimal", "infeasible", "unknown"]
+    status: Status
     service: ServiceSummary
     rates: tuple[float, ...]
+    weekend_rates: tuple[float, ...] = ()
     cost_per_day: float | None = None
     cost_per_month: float | None = None
     cost_per_million_tokens: float | None = None
     api: ApiCost | None = None
-    """At the mean of `rates`."""
+    """At the mean rate."""
     purchases: tuple[Purchase, ...] = ()
     pools: tuple[Pool, ...] = ()
     """As they run at the peak."""
@@ -120,8 +127,9 @@ class Schedule(Answer):
     saving: float | None = None
     """As a share of the cheaper baseline."""
     layouts_compared: int = 0
+    """Those that presolve left for CP-SAT, or that replays sized."""
     searched_rates: tuple[float, ...] = ()
-    """The rates whose best layouts were compared."""
+    """The distinct rates that were sized."""
     no_plan: Plan | None = None
     """The diagnosis, where the peak has no plan."""
     assumptions: tuple[NoteText, ...] = ()

@@ -5,32 +5,26 @@ from typing import Any
 import planner
 from planner.console.flags import Json, ModelOrScenario, takes
 from planner.console.output import explaining_errors, present, progress_bar
-from planner.question.options import API_PRICE, GPU_TERMS, PLAN, Service
-from planner.question.table import rows
-
-_DAY = {
-    "hourly": rows(Service)["hourly"],
-    "reserved_price": GPU_TERMS["reserved_price"],
-    "api_price": API_PRICE,
-    "trace": PLAN["trace"].but(help="A request log of a day or more.", section=None),
-    "trace_model": PLAN["trace_model"].but(section=None),
-    "scale": PLAN["scale"].but(help="Multiplies each hour's rate of the trace.", section=None),
-}
-_LEFT_OUT = ("rate", "users", *_DAY)
+from planner.features.schedule.options import SCHEDULE
 
 
-@takes(_DAY | {name: row for name, row in PLAN.items() if name not in _LEFT_OUT})
+@takes(SCHEDULE)
 def schedule(model: ModelOrScenario, as_json: Json = False, **options: Any) -> None:
-    """Choose the GPUs to reserve, and those to rent by the hour.
+    """Plan a service's day: its machines by the hour, and one bill.
 
-    The day's demand is --hourly, a --trace of a day or more, or a scenario's. One layout holds all
-    day, and its replicas follow the demand. It is the cheapest among the layouts compared, which
-    is no proof over all layouts. Exits 1 if the peak has no plan.
+    One layout holds all day, and its replicas follow the demand. Machines are rented whole, and
+    start before their hour. With a reserved price, it also chooses those to reserve. CP-SAT proves
+    it optimal, unless replays size it for a --percentile. Exits 1 if there is no schedule.
+
+    Save it with --json, and "planner launch" gives a manifest that scales by it.
 
     \b
     Example:
+      planner schedule qwen3-32b --cloud aws --conversations 300k/day --turns 4 \\
+        --hourly office --weekend 0.2 --speed 30 --ttft 1.5s --percentile 95 \\
+        --spares 1 --input 1500 --output 250 --json > day.json
+      planner launch day.json --format kubernetes
       planner schedule office-hours --reserved-price h100=1.9
-      planner schedule qwen3-32b --speed 30 --hourly day.csv
     """
     from planner.features.schedule.blocks import schedule_page
 

@@ -1,20 +1,33 @@
-"""A day's rates by the hour, from a file of them or from a long trace."""
+"""A day's rates by the hour, from a shape, a file of them or a long trace."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple, cast, get_args
 
 import numpy as np
+import tzlocal
 from pydantic import BeforeValidator
 
-from planner.question.demand import Log
+from planner.features.schedule.options import OF_DAY
+from planner.question.demand import Log, counted, load_log
+from planner.question.options import Amount
 from planner.readers.table import read_rows
 from planner.readers.traces.totals import Totals
 from planner.spec.base import Spec
-from planner.spec.errors import InputError, listed, shortened
+from planner.spec.catalogue import Reference
+from planner.spec.days import Shape, shape_note, shaped
+from planner.spec.errors import InputError, listed, shortened, unknown
+from planner.spec.files import user_path
+from planner.spec.notes import is_about
+from planner.spec.question import Question
 from planner.spec.scenario import HOURS, MAX_RATE, MIN_RATE
 from planner.spec.units import HOUR, number
+
+Rates = tuple[float, ...]
+_SATURDAY, _WEEK = 5, 7
 
 # A spreadsheet may put a date before the time.
 _HOUR = re.compile(
@@ -63,9 +76,16 @@ _SHORTEST = 0.99 * HOURS * HOUR
 _LEAST_SEEN = HOUR / 3
 
 
-def hourly_rates(log: Log) -> tuple[float, ...]:
-    """For each hour from midnight, its mean rate on the day when that was highest."""
+def _rates_of_log(log: Log) -> tuple[Rates, Rates]:
+    """Each hour's mean rate on the day when that was highest: of all days, or of weekdays and of
+    the weekend where the log has every hour of both."""
     first, last = log.covers if isinstance(log, Totals) else (0, log.duration)
+    if log.step > HOUR:
+        cause = (
+            f"totals of {log.step / HOUR:.3g} hours do not show a day's curve. Export them by the "
+            "hour, or give the curve with --hourly."
+        )
+        raise InputError(cause, place=log.name)
     if last - first < _SHORTEST:
         cause = (
             f"covers {(last - first) / HOUR:.3g} hours, and a schedule needs a whole day. "
@@ -73,13 +93,99 @@ def hourly_rates(log: Log) -> tuple[float, ...]:
         )
         raise InputError(cause, place=log.name)
     clock = log.starts_at or 0
-    hours = np.arange((clock + first) // HOUR, (clock + last) // HOUR + 2)
+    hours = np.arange((clock + first) // HOUR, (clock + last) // HOUR + 2).astype(int)
     edges = hours * HOUR - clock
     requests, seen = np.diff(log.before(edges)), np.diff(edges.clip(first, last))
-    counted = (seen >= _LEAST_SEEN) & (requests > 0)
-    if not counted.any():
+    counted = seen >= _LEAST_SEEN
+    if not requests[counted].any():
         raise InputError("has requests only at its very start and end.", place=log.name)
-    rates = np.zeros(HOURS)
-    np.maximum.at(rates, hours[:-1][counted].astype(int) % HOURS, requests[counted] / seen[counted])
-    # Equal hours are sized once, so rounding must not tell them apart.
+    days, hour = np.divmod(hours[:-1][counted], HOURS)
+    is_weekend = (days + (log.weekday or 0)) % _WEEK >= _SATURDAY
+    rates = np.full((2, HOURS), -1.0)
+    np.maximum.at(rates, (is_weekend.astype(int), hour), requests[counted] / seen[counted])
+    if log.weekday is None or (rates < 0).any():
+        return _rounded(rates.max(axis=0).clip(0)), ()
+    return _rounded(rates[0]), _rounded(rates[1])
+
+
+def _rounded(rates: Iterable[float]) -> Rates:
+    """Equal hours are sized once, so rounding must not tell them apart."""
     return tuple(float(f"{rate:.9g}") for rate in rates)
+
+
+class Days(NamedTuple):
+    """`weekend` is empty where all days are alike."""
+
+    weekday: Rates
+    weekend: Rates
+    timezone: str
+    notes: list[str]
+
+
+def days_of(question: Question, keys: Mapping[str, Any]) -> Days:
+    """`keys` are the service's, as the scenario and the options give them."""
+    weekday, weekend, notes, zone = question.hourly, cast(Rates, ()), [], keys["timezone"]
+    if isinstance(hourly := keys["hourly"], str):
+        weekday = weekday or shaped(cast(Shape, hourly), question.service.mean_rate or 0)
+        notes.append(shape_note(cast(Shape, hourly)))
+    elif hourly:
+        weekday = hourly
+    if keys["trace"]:
+        lengths = (keys[name] and float(keys[name]) for name in ("input", "output"))
+        log = counted(load_log(keys["trace"], model=keys["trace_model"]), *lengths)
+        if any(is_about(note, "trace") for note in question.notes):
+            how = "drawn from" if keys["percentile"] else "the means of"
+            notes.append(f"Lengths are {how} {log.name}, in every hour.")
+        if not weekday:
+            # The scale is applied to the rates, as scaling the trace would shorten its day.
+            weekday, weekend = (_times(rates, keys["scale"] or 1) for rates in _rates_of_log(log))
+            notes += _log_notes(log, keys["scale"] or 1, has_weekend=bool(weekend))
+            zone = zone or _zone_of(log)
+    if keys["weekend"] is not None:
+        weekend = _times(weekday, keys["weekend"])
+    if max(weekday + weekend) > MAX_RATE:
+        option = "scale" if max(weekday) > MAX_RATE else "weekend"
+        raise InputError(f"puts the peak above {MAX_RATE:,.0f} req/s.", option=option)
+    zone = zone or tzlocal.get_localzone_name() or "UTC"
+    return Days(weekday, () if weekend == weekday else weekend, zone, notes)
+
+
+def _times(rates: Rates, factor: float) -> Rates:
+    return tuple(rate * factor for rate in rates)
+
+
+def _log_notes(log: Log, scale: float, *, has_weekend: bool) -> Iterator[str]:
+    times = f", times {scale:.4g}" if scale != 1 else ""
+    apart = " Saturday and Sunday are counted apart." if has_weekend else ""
+    yield f"Each hour has its busiest day's mean rate in the trace{times}.{apart}"
+    if log.starts_at is None:
+        yield "The trace has no time of day, so hour 0 starts at its first request."
+    else:
+        yield "Hours are those of the log's clock. Providers' exports keep UTC."
+
+
+def _zone_of(log: Log) -> str:
+    hours, rest = divmod(log.utc_offset or 0, HOUR)
+    if rest:
+        raise InputError(f"is needed: that of the clock of {log.name}.", option="timezone")
+    # These zones are named by the hours that they are behind UTC.
+    return f"Etc/GMT{-int(hours):+d}" if hours else "UTC"
+
+
+def given_hours(hourly: Iterable[Amount] | Reference, unread: list[str]) -> Rates | Shape:
+    """The value of --hourly. `unread` gains the columns of its file that were not used."""
+    if isinstance(hourly, os.PathLike) or (isinstance(hourly, str) and _names_file(hourly)):
+        return read_hourly(user_path(hourly), unread)
+    is_series = isinstance(hourly, Iterable) and not isinstance(hourly, str | Mapping)
+    parsed: Rates | Shape = OF_DAY["hourly"].parse("hourly", list(hourly) if is_series else hourly)
+    return parsed
+
+
+def _names_file(text: str) -> bool:
+    if text.strip().lower() in get_args(Shape) or "\0" in text:
+        return False
+    if os.path.lexists(text):
+        return True
+    if text.strip().isalpha():
+        raise InputError(unknown("shape", text, get_args(Shape)), option="hourly")
+    return not ("," in text or re.fullmatch(r"[\d.\s]*", text))

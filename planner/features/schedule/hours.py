@@ -1,107 +1,148 @@
-"""A design's hours, each billed and passed through the independent check."""
+"""A booking's hours, each billed and passed through the independent check."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from planner.features.schedule.answer import Holding, Hour, Purchase, Shift
-from planner.features.schedule.choosing import Design
+from planner.features.schedule.answer import Holding, Hour, Machines, Purchase, Shift
 from planner.solve import check
-from planner.solve.columns import joined
+from planner.solve.columns import Columns
+from planner.solve.constraints import SHARED, without
 from planner.solve.evaluate.costing import costed
 from planner.solve.limits import Limits
-from planner.solve.presolve.service import Service
-from planner.spec.pool import Pool
+from planner.solve.lots import LotKey, lots_of
+from planner.solve.schedule.model import Booking
+from planner.solve.schedule.tariffs import Tariff, tariff_of
+from planner.solve.schedule.week import Week
+from planner.spec.plan import Plan
+from planner.spec.pool import Pool, Rental
 from planner.spec.question import Offer, Question
+from planner.spec.scenario import HOURS
 
 _DIGITS = 8
 
+Evaluate = Callable[[Columns, float], tuple[Pool, ...]]
+"""The figures of the pools that were chosen for a rate."""
+
 
 class Checked(NamedTuple):
+    """`hours` are the week's periods, and `cost` is of a mean day."""
+
     hours: tuple[Hour, ...]
-    at_peak: tuple[Pool, ...]
+    peak: Plan
     purchases: tuple[Purchase, ...]
-
-    @property
-    def cost(self) -> float:
-        return round(sum(hour.cost for hour in self.hours), _DIGITS)
+    cost: float
 
 
-def checked(
-    question: Question, service: Service, design: Design, rates: Sequence[float]
-) -> Checked:
-    """Evaluate and bill each hour again, independently of the search."""
-    offers = [(question.offers[gpu], count) for gpu, count in design.reserved.items()]
-    pools: dict[float, tuple[Pool, ...]] = {0.0: ()}
-    hours = []
-    for hour, rate in enumerate(rates):
-        is_new = rate not in pools
-        if is_new:
-            pools[rate] = _pools(service, design, hour, replace(Limits.of(question), rate=rate))
-        held = [_holding(offer, count, pools[rate]) for offer, count in offers]
-        cost = sum(_bill(offer, gpus) for (offer, _), gpus in zip(offers, held, strict=True))
-        if is_new:
-            _check(question.with_targets(rate=rate), pools[rate], cost)
-        shifts = (Shift(**{n: getattr(p, n) for n in Shift.model_fields}) for p in pools[rate])
+class _Line(NamedTuple):
+    offer: Offer
+    rental: Rental
+    tariff: Tariff
+
+
+def checked(question: Question, week: Week, booking: Booking, evaluate: Evaluate) -> Checked:
+    """Evaluate, place and bill each hour again. One that broke a limit would raise an error."""
+    lines = {
+        lot.key: _Line(offer, lot.rental, tariff_of(offer, lot.rental))
+        for offer in question.offers
+        for lot in lots_of(offer)
+    }
+    used = {int(gpu) for pools in booking.pools for gpu in pools["gpu"]}
+    offers = [question.offers[gpu] for gpu in sorted(used)]
+    plans: dict[object, Plan] = {}
+    hours, of_period = [], []
+    for period, rate in enumerate(week.rates):
+        rented = booking.rented[period]
+        held = {key: booking.reserved.get(key, 0) + rented.get(key, 0) for key in lines}
+        if (key := (rate, booking.pools[period].tobytes(), *held.values())) not in plans and rate:
+            plans[key] = _as_plan(
+                question.with_targets(rate=rate), evaluate(booking.pools[period], rate), held
+            )
+        of_period.append(plan := plans.get(key))
+        pools = plan.pools if plan else ()
+        machines = list(_machines(lines, week, booking, period))
         hours.append(
             Hour(
-                hour=hour,
+                hour=period % HOURS,
                 rate=rate,
-                pools=tuple(shifts),
-                gpus=tuple(held),
-                cost=round(cost, _DIGITS),
+                pools=tuple(Shift(**{n: getattr(p, n) for n in Shift.model_fields}) for p in pools),
+                gpus=tuple(_holding(offer, pools, machines) for offer in offers),
+                instances=tuple(machines),
+                cost=round(sum(line.cost for line in machines), _DIGITS),
             )
         )
-    purchases = tuple(_purchases([offer for offer, _ in offers], hours))
-    return Checked(tuple(hours), pools[max(rates)], purchases)
+    cost = round(sum(h.cost * length for h, length in zip(hours, week.hours, strict=True)), _DIGITS)
+    if abs(cost - booking.cost) > 1e-6 * max(cost, 1) and booking.proven:
+        raise RuntimeError(f"the schedule's hours cost {cost}, and the solver's {booking.cost}")
+    peak = of_period[week.rates.index(week.peak)]
+    assert peak is not None
+    return Checked(tuple(hours), peak, tuple(_purchases(offers, week, hours)), cost)
 
 
-def _pools(service: Service, design: Design, hour: int, limits: Limits) -> tuple[Pool, ...]:
-    columns = joined(*(layout.pools[hour : hour + 1] for layout in design.pools))
-    fastest = service.fastest(columns, np.ones(len(columns)), limits, None)
-    return check.joined([service.phase_of(column).pool(column) for column, _ in fastest])
-
-
-def _check(question: Question, pools: Sequence[Pool], cost: float) -> None:
-    limits = Limits.of(question)
-    plan = costed([question], pools, dict(limits.stock), "feasible")
-    plan = plan.model_copy(update={"cost_per_hour": cost})
-    if broken := check.broken_by_plan(plan, {question.service.name: limits}):
+def _as_plan(question: Question, pools: Sequence[Pool], held: Mapping[LotKey, int]) -> Plan:
+    """The pools on the machines that are held in their hour."""
+    limits = without(Limits.of(question), "budget")
+    plan = costed([question], pools, dict(limits.stock), "feasible", among=held)
+    broken = set(check.broken_by_plan(plan, {question.service.name: limits}))
+    if question.service.targets.percentile:
+        # Replays have judged the SLOs.
+        broken &= set(SHARED)
+    if broken or any(line.count > held[LotKey.of(line)] for line in plan.rentals):
         raise RuntimeError(f"the schedule fails the check of {broken} at {limits.rate}: {pools}")
+    return plan
 
 
-def _holding(offer: Offer, reserved: int, pools: Sequence[Pool]) -> Holding:
-    used = sum(pool.gpus for pool in pools if pool.gpu_key == offer.gpu.key)
-    owned = min(used, offer.owned)
-    short = used - owned - reserved
-    return Holding(
-        gpu=offer.gpu.name,
-        owned=owned,
-        reserved=reserved,
-        rented=max(short, 0),
-        idle=max(-short, 0),
-    )
+def _machines(
+    lines: Mapping[LotKey, _Line], week: Week, booking: Booking, period: int
+) -> Iterator[Machines]:
+    steps = [step for step in week.steps if step.before == period]
+    for key, (_, rental, tariff) in lines.items():
+        reserved, rented = booking.reserved.get(key, 0), booking.rented[period].get(key, 0)
+        rises = [max(booking.rented[step.after].get(key, 0) - rented, 0) for step in steps]
+        if reserved or rented or any(rises):
+            # At midnight it depends on the day of the week, and the cost is the mean.
+            starts = sum(n * step.times for n, step in zip(rises, steps, strict=True))
+            by_the_hour = rented + starts / week.hours[period] * week.startup_hours
+            yield Machines(
+                **rental.model_dump(include={"gpu", "cloud", "kind", "gpus", "is_named"}),
+                reserved=reserved,
+                rented=rented,
+                starting=max(rises, default=0),
+                usd_per_hour=tariff.on_demand,
+                reserved_usd_per_hour=tariff.reserved,
+                cost=reserved * (tariff.reserved or 0) + by_the_hour * (tariff.on_demand or 0),
+            )
 
 
-def _bill(offer: Offer, held: Holding) -> float:
-    reserved = held.reserved * (offer.reserved_price or 0)
-    return held.owned * offer.owned_price + reserved + held.rented * (offer.price or 0)
+def _of(offer: Offer, machines: Sequence[Machines]) -> list[Machines]:
+    return [line for line in machines if (line.gpu, line.cloud) == offer.gpu.key]
 
 
-def _purchases(offers: Sequence[Offer], hours: Sequence[Hour]) -> Iterator[Purchase]:
+def _holding(offer: Offer, pools: Sequence[Pool], machines: Sequence[Machines]) -> Holding:
+    lines = _of(offer, machines)
+    owned = sum(line.rented for line in lines if line.kind == "owned")
+    reserved = sum(line.reserved * line.gpus for line in lines)
+    rented = sum(line.rented * line.gpus for line in lines) - owned
+    idle = owned + reserved + rented - sum(p.gpus for p in pools if p.gpu_key == offer.gpu.key)
+    return Holding(gpu=offer.gpu.name, owned=owned, reserved=reserved, rented=rented, idle=idle)
+
+
+def _purchases(offers: Sequence[Offer], week: Week, hours: Sequence[Hour]) -> Iterator[Purchase]:
+    def a_day(amounts: Iterator[float]) -> float:
+        return round(
+            sum(a * length for a, length in zip(amounts, week.hours, strict=True)), _DIGITS
+        )
+
     for position, offer in enumerate(offers):
-        day = [hour.gpus[position] for hour in hours]
+        held = [hour.gpus[position] for hour in hours]
         yield Purchase(
             gpu=offer.gpu.name,
             gpu_title=offer.gpu.title,
-            reserved=day[0].reserved,
+            reserved=held[0].reserved,
             reserved_price=offer.reserved_price,
-            most_rented=max(held.rented for held in day),
-            rented_gpu_hours=sum(held.rented for held in day),
+            most_rented=max(gpus.rented for gpus in held),
+            rented_gpu_hours=a_day(gpus.rented for gpus in held),
             hourly_price=offer.price or 0,
-            most_owned=max(held.owned for held in day),
+            most_owned=max(gpus.owned for gpus in held),
             owned_price=offer.owned_price if offer.owned else None,
-            cost_per_day=round(sum(_bill(offer, held) for held in day), _DIGITS),
+            cost_per_day=a_day(sum(m.cost for m in _of(offer, hour.instances)) for hour in hours),
         )

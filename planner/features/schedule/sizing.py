@@ -1,106 +1,179 @@
-"""The layouts that might serve a day, each with the fewest replicas for every hour."""
+"""The two ways to size a schedule's hours: by the equations, or for a percentile by replay."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
-from planner.physics.arrays import IntArray
-from planner.solve.columns import NO_COLUMNS, Columns, replicas_needed, whole_pools
-from planner.solve.constraints import satisfies, without
-from planner.solve.limits import ANY, Limits, Only
-from planner.solve.presolve.candidates import points_of, spans_of
-from planner.solve.presolve.dominance import FewestReplicas, best_points
-from planner.solve.presolve.phase import Phase
+from planner.features.plan.long_traces import recounted
+from planner.features.plan.tail_sizing import tail_plan
+from planner.features.plan.trials import Counts, Trials
+from planner.features.replay.playing import sampling
+from planner.readers.traces.trace import Trace
+from planner.solve import check
+from planner.solve.columns import COLUMN, Columns, joined
+from planner.solve.constraints import without
+from planner.solve.evaluate.kept import widest
+from planner.solve.schedule.model import Booking, cheapest_booking
+from planner.solve.schedule.solver import ScheduleSolver
+from planner.solve.schedule.week import Week
 from planner.solve.solver import Solver
-from planner.spec.units import MAX_GPUS
+from planner.spec.base import Progress
+from planner.spec.choices import ROLES
+from planner.spec.plan import Plan, Tail
+from planner.spec.pool import Pool
+from planner.spec.question import Question
 
-MOST_SEARCHES = 6
-DECODE_SHARES = (0.02, 0.1, 0.3)
-"""The shares of the TTFT that a decode pool may take. A schedule keeps one share all day."""
-
-
-@dataclass(frozen=True)
-class Sized:
-    """One layout of a phase, with its pool in each hour."""
-
-    kind: int
-    """Prefill and decode pools pair up only if this is equal. An aggregated pool has 0."""
-    pools: Columns
-
-    @property
-    def replicas(self) -> IntArray:
-        return self.pools["replicas"].astype(np.int64)
-
-    @property
-    def gpu(self) -> int:
-        return int(self.pools["gpu"][0])
-
-    @property
-    def size(self) -> int:
-        return int(self.pools["size"][0])
+Requests = Callable[[Question], Trace]
+"""Draws the requests to replay at a question's rate."""
 
 
-def searched_rates(rates: Sequence[float]) -> tuple[float, ...]:
-    """The rates at which layouts are searched: the lowest, the peak, and some between."""
-    levels = sorted({rate for rate in rates if rate})
-    picked = np.linspace(0, len(levels) - 1, min(len(levels), MOST_SEARCHES))
-    return tuple(levels[round(index)] for index in picked)
+class ByEquations:
+    """The SLOs hold for the typical request, and the optimum is proven."""
+
+    def __init__(self, solver: Solver, progress: Progress | None) -> None:
+        self._solver, self._progress, self.designs = solver, progress, 0
+        self.no_plan: Plan | None = None
+
+    def cheapest(self, question: Question, week: Week) -> Booking | None:
+        """`question` differs from the solver's only in its prices and its budget."""
+        solver = ScheduleSolver(self._solver.for_question(question), week, self._progress)
+        booking = solver.cheapest()
+        self.designs = max(self.designs, solver.designs_solved)
+        return booking
+
+    def evaluate(self, columns: Columns, rate: float) -> tuple[Pool, ...]:
+        service, limits = self._solver.services[0], replace(self._solver.limits, rate=rate)
+        fastest = service.fastest(columns, np.ones(len(columns)), limits, None)
+        return check.joined([service.with_batch_limit(*pool, limits) for pool in fastest])
+
+    def finished(self, peak: Plan) -> Plan:
+        return peak
 
 
-def sized(solver: Solver, rates: Sequence[float], step: Callable[[], None]) -> Iterator[Sized]:
-    """`step` is called after each phase."""
-    limits, service = solver.limits, solver.services[0]
-    for phase in service.phases:
-        shares = DECODE_SHARES if limits.ttft and phase.question.is_phase else (None,)
-        for number, share in enumerate(shares):
-            of_phase = limits
-            if share and limits.ttft:
-                share = share if phase.role == "decode" else 1 - share
-                of_phase = replace(limits, ttft=limits.ttft * share)
-            for pools in _by_hour(phase, of_phase, _winners(phase, of_phase, rates), rates):
-                kind = int(pools["pair_key"][0])
-                yield Sized(kind and kind * len(DECODE_SHARES) + number, pools)
-        step()
-    if limits.ttft:
-        # The peak's own pair divides the TTFT as the solver did. No budget applies to it
-        # here, since it may be reserved.
-        pair = solver.optimum(without(limits, "budget"), Only(split=True))
-        for pool in pair.pools if pair else ():
-            of_phase = replace(limits, ttft=pool["ttft"] + pool["wait"])
-            for pools in _by_hour(service.phase_of(pool), of_phase, pool["layout"][None], rates):
-                yield Sized(1, pools)
+class ByReplay:
+    """Replays count the replicas of a few designs at each rate, and CP-SAT chooses among those."""
 
+    def __init__(
+        self, solver: Solver, week: Week, requests: Requests, progress: Progress | None
+    ) -> None:
+        self._solver, self._week, self._requests = solver, week, requests
+        self._question = solver.question.with_targets(budget=None)
+        self._progress, self._replays = progress, 0
+        self._trials = cache(self._trials_at)
+        for_peak = tail_plan(
+            self._question, solver.timing, requests(self._question), self._share(0, 0.5)
+        )
+        self.no_plan = None if for_peak.pools else for_peak
+        self._replays += for_peak.tail.replays if for_peak.tail else 0
+        proposed = {tuple(counts): counts for counts in self._proposals(for_peak)}
+        self._sized = [sized for counts in proposed.values() if (sized := self._size(counts))]
+        self.designs = len(self._sized)
 
-def _winners(phase: Phase, limits: Limits, rates: Sequence[float]) -> IntArray:
-    """The layouts that presolve keeps at any of the searched rates."""
-    # With no TTFT SLO, the same ones do at every rate.
-    if not limits.ttft:
-        return np.unique(phase.points(limits, ANY)["layout"])
-    each = (replace(limits, rate=rate) for rate in searched_rates(rates))
-    rules = (FewestReplicas(at_rate, phase.role, shares_ttft=False) for at_rate in each)
-    found = (best_points(phase.tree, phase.among(ANY), rule) for rule in rules)
-    return np.unique(np.concatenate([points["layout"] for points in found]))
+    def _proposals(self, for_peak: Plan) -> Iterator[Counts]:
+        """The cheapest found for the peak, and the day's cheapest for the typical request."""
+        if not for_peak.pools:
+            return
+        yield {p.at_limit.deployment: p.replicas - p.spare_replicas for p in for_peak.pools}
+        typical, week = ByEquations(self._solver, None), self._week
+        if booking := typical.cheapest(self._question, week):
+            pools = typical.evaluate(booking.pools[week.rates.index(week.peak)], week.peak)
+            limits, timing = self._solver.limits, self._solver.timing
+            yield {
+                widest(self._question, p, limits, timing): p.replicas - p.spare_replicas
+                for p in pools
+            }
 
+    def _size(self, guess: Counts) -> dict[float, Counts] | None:
+        """Each level's replicas. Levels between two with the same counts are not replayed."""
+        levels, sized = self._week.levels, dict[float, Counts]()
 
-def _by_hour(
-    phase: Phase, limits: Limits, rows: IntArray, rates: Sequence[float]
-) -> Iterator[Columns]:
-    """For each layout that can serve the peak, its pools of the fewest replicas at any batch."""
-    candidates = phase.candidates
-    largest = np.minimum(candidates.batch_limit, candidates.batch_that_fits)[rows]
-    spans, _ = points_of(spans_of(rows, np.ones_like(rows), largest))
-    points = candidates.at(spans["layout"], spans["first"], max(rates))
-    points = points.compress(satisfies(limits, points))
-    points["spares"], fewest, possible = limits.spares, {0.0: NO_COLUMNS}, None
-    for rate in sorted(set(rates) - {0.0}, reverse=True):
-        points["rate"] = rate
-        need = np.ceil(replicas_needed(limits, points, limits.ttft))
-        order = np.lexsort((-points["first"], need, points["layout"]))
-        best = order[np.unique(points["layout"][order], return_index=True)[1]]
-        if possible is None:
-            possible = need[best] * points["size"][best] <= MAX_GPUS
-        fewest[rate] = whole_pools(points.take(best[possible]), need[best[possible]])
-    fewest[0.0] = fewest[max(rates)].copy()
-    fewest[0.0]["replicas"] = 0
-    return iter(np.column_stack([fewest[rate] for rate in rates]))
+        def replay(rate: float, near: Counts, share: float) -> bool:
+            scaled = {pool: math.ceil(replicas * share) for pool, replicas in near.items()}
+            if counts := recounted(scaled, self._trials(rate)):
+                sized[rate] = counts
+            return bool(counts)
+
+        def fill(low: int, high: int) -> bool:
+            if high - low < 2 or sized[levels[low]] == sized[levels[high]]:
+                sized.update(dict.fromkeys(levels[low + 1 : high], sized[levels[high]]))
+                return True
+            rate, above = levels[middle := (low + high) // 2], levels[high]
+            return (
+                replay(rate, sized[above], rate / above)
+                and fill(low, middle)
+                and fill(middle, high)
+            )
+
+        peak, lowest = levels[-1], levels[0]
+        if not (replay(peak, guess, 1) and replay(lowest, sized[peak], lowest / peak)):
+            return None
+        if not fill(0, len(levels) - 1):
+            return None
+        # Luck in one replay must not leave a busier hour with fewer replicas than a quieter one.
+        for lower, rate in pairwise(levels):
+            sized[rate] = {pool: max(n, sized[lower][pool]) for pool, n in sized[rate].items()}
+        return sized
+
+    def _trials_at(self, rate: float) -> Trials:
+        question = self._question.with_targets(rate=rate)
+        return Trials(question, self._solver.timing, self._requests(question), self._next_replay)
+
+    def _next_replay(self) -> None:
+        self._replays += 1
+        if progress := self._share(0.5, 1):
+            progress(self._replays, self._replays + 10)
+
+    def _share(self, start: float, end: float) -> Progress | None:
+        """Progress within a part of the whole."""
+        if (progress := self._progress) is None:
+            return None
+        return lambda done, total: progress(
+            round(1000 * (start + (end - start) * done / total)), 1000
+        )
+
+    def cheapest(self, question: Question, week: Week) -> Booking | None:
+        if not self._sized:
+            return None
+        solver = self._solver.for_question(question)
+        problem = solver.problem(
+            without(solver.limits, "memory", "speed", "first_token", "bandwidth")
+        )
+        pools = {
+            rate: joined(*(self._columns(n, sized[rate]) for n, sized in enumerate(self._sized)))
+            for rate in week.levels
+        }
+        return cheapest_booking(problem, week, pools)
+
+    def _columns(self, design: int, counts: Counts) -> Columns:
+        """Only what the model needs to rent them. `layout` numbers the design."""
+        question, columns = self._question, np.zeros(len(counts), dtype=COLUMN)
+        columns["role"] = [ROLES.index(pool.role) for pool in counts]
+        columns["gpu"] = [question.offers.index(question.offer_of(pool)) for pool in counts]
+        columns["size"] = [pool.tp * pool.dp * pool.pp for pool in counts]
+        columns["replicas"] = columns["need"] = list(counts.values())
+        columns["dp"] = columns["last"] = 1
+        columns["layout"], columns["spares"] = design, question.service.targets.spares
+        columns["pair_key"] = (design + 1) * (len(counts) > 1)
+        return columns
+
+    def evaluate(self, columns: Columns, rate: float) -> tuple[Pool, ...]:
+        counts = self._sized[columns["layout"][0]][rate]
+        spares = {ROLES[column["role"]]: int(column["spares"]) for column in columns}
+        return tuple(
+            pool.with_spares(spares[pool.role])
+            for pool in self._trials(rate).at_planned_load(counts).pools
+        )
+
+    def finished(self, peak: Plan) -> Plan:
+        counts = {p.at_limit.deployment: p.replicas - p.spare_replicas for p in peak.pools}
+        seen = self._trials(self._week.peak).latencies(counts)
+        tail = Tail(
+            replayed=seen, replays=self._replays, for_mean=None, mean_replayed=None, extra_cost=None
+        )
+        return peak.model_copy(
+            update={"tail": tail, "assumptions": (*peak.assumptions, *sampling(seen))}
+        )

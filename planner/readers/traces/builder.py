@@ -268,6 +268,9 @@ class LogBuilder:
         return {
             "skipped": dict(+self.skipped),
             "starts_at": None if clock.offset is None else (first + clock.offset) % DAY,
+            "utc_offset": clock.offset,
+            # The first of January 1970 was a Thursday.
+            "weekday": None if clock.offset is None else int((first + clock.offset) // DAY + 3) % 7,
             "doubt": clock.doubt,
             "warnings": (*self.records.notes(), *self.selection.notes(), *notes, *unread),
         }

@@ -40,6 +40,8 @@ class Totals:
     cached: FloatArray | None = None
     skipped: dict[str, int] = field(default_factory=dict)
     starts_at: float | None = None
+    weekday: int | None = None
+    utc_offset: float | None = None
     doubt: str | None = None
     warnings: tuple[str, ...] = ()
 

@@ -46,6 +46,10 @@ class Trace:
     """Rows of the file that are no request, by the reason."""
     starts_at: float | None = None
     """Seconds from midnight to the first request, if that is known."""
+    weekday: int | None = None
+    """Of the first request, from 0 for Monday."""
+    utc_offset: float | None = None
+    """The seconds by which the log's clock is ahead of UTC."""
     doubt: str | None = None
     """What was guessed in reading it."""
     prefixes: Prefixes | None = None

@@ -1,9 +1,10 @@
 """From pools to a plan with its bill."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from planner.physics.jobs import conversation_time, job_time
+from planner.solve.lots import LotKey
 from planner.solve.rentals import Placed, Use, bill, rentals_for
 from planner.spec.plan import Plan, Status
 from planner.spec.pool import Pool, capacity, rate_of_users
@@ -34,8 +35,10 @@ def costed(
     status: Status,
     *,
     sizes_slots: bool = False,
+    among: Mapping[LotKey, int] | None = None,
 ) -> Plan:
-    """With `sizes_slots`, a pool with spares gets as many of them as makes its bill least."""
+    """With `sizes_slots`, a pool with spares gets as many of them as makes its bill least.
+    `among` are the machines to choose from, if those are already rented."""
     plan, offers = empty_plan(questions, status), questions[0].offers
     position = {offer.gpu.key: at for at, offer in enumerate(offers)}
     priced = offers[0].price is not None
@@ -53,7 +56,7 @@ def costed(
         working = pool.replicas - pool.spare_replicas
         return use._replace(replicas=working, lost=lost[pool.service], slot=slot)
 
-    rentals, crossing, placed = rentals_for(offers, list(map(use_of, pools)), stock)
+    rentals, crossing, placed = rentals_for(offers, list(map(use_of, pools)), stock, among)
     pools = [
         _on_machines(pool, placed[at], lost[pool.service]) if at in placed else pool
         for at, pool in enumerate(pools)
@@ -123,10 +126,8 @@ def costed(
 
 
 def _on_machines(pool: Pool, placed: Placed, lost: int) -> Pool:
-    spares = lost * placed.slot // pool.gpus_per_replica
-    replicas = pool.replicas - pool.spare_replicas + spares
-    counts = {"replicas": replicas, "spare_replicas": spares, "machines": placed.machines}
-    return pool.model_copy(update=counts | {"gpus": replicas * pool.gpus_per_replica})
+    spared = pool.with_spares(lost * placed.slot // pool.gpus_per_replica)
+    return spared.model_copy(update={"machines": placed.machines})
 
 
 def _hours(service: ServiceSummary, pools: Sequence[Pool], slowdown: float | None) -> float:
