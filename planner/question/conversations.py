@@ -15,14 +15,17 @@ def with_conversations(
     workload: Workload, model: Model, given: Mapping[str, Any]
 ) -> tuple[Workload, tuple[str, ...]]:
     """Apply --turns, --shared-prefix and --offload. Return the workload, and what was assumed."""
-    if given["think_time"] is not None and not given["turns"]:
-        raise InputError("is the time between turns. Give --turns.", option="think_time")
+    if given["think_time"] is not None and not (given["turns"] or given.get("people")):
+        cause = "is the time between turns. Give --turns, or --people."
+        raise InputError(cause, option="think_time")
     notes: list[str] = []
     if given["turns"] or given["shared_prefix"]:
         workload = _in_turns(workload, model, given, notes)
     elif given["offload"] and not (workload.prefix_hit or workload.reuse):
         cause = "keeps prefixes that return. Give --turns, or a --trace that has hash_ids."
         raise InputError(cause, option="offload")
+    if given.get("people"):
+        notes.append(_think_note("Each person's next request", given))
     if workload.role != "decode":
         workload = workload.model_copy(update={"offload": given["offload"] or None})
     return workload, (*notes, *_cache_notes(workload, model))
@@ -53,7 +56,9 @@ def _in_turns(
         "input_sd": round(turns.prompt_sd(workload.input_sd), 1),
     }
     if turns.count > 1:
-        notes += _turn_notes(turns, workload, conversation.think_time, given["think_time"] is None)
+        notes.append(_growth_note(turns, workload))
+    if turns.count > 1 and not given.get("people"):
+        notes.append(_think_note("The next turn", given))
     if longest > model.max_context:
         notes.append(f"The last turns are cut to the model's {model.max_context:,} tokens.")
     if given["prefix_hit"] is not None:
@@ -63,16 +68,20 @@ def _in_turns(
     return workload.model_copy(update=changes)
 
 
-def _turn_notes(turns: Turns, workload: Workload, think: float, is_default: bool) -> Iterator[str]:
+def _growth_note(turns: Turns, workload: Workload) -> str:
     reply = "the reply"
     if turns.kept < workload.output:
         reply = f"{turns.kept:,.0f} of the reply (all of it would not fit --input)"
-    yield (
+    return (
         f"Prompts grow from {turns.shared + turns.new:,.0f} to {turns.last_prompt:,.0f} tokens, "
         f"by {turns.new:,.0f} new ones and {reply} each turn."
     )
-    hint = " Set yours with --think-time." if is_default else ""
-    yield f"The next turn comes at random, a mean of {time_text(think)} after a reply.{hint}"
+
+
+def _think_note(subject: str, given: Mapping[str, Any]) -> str:
+    think = time_text(conversation_of(given).think_time)
+    hint = " Set yours with --think-time." if given["think_time"] is None else ""
+    return f"{subject} comes at random, a mean of {think} after a reply.{hint}"
 
 
 def _cache_notes(workload: Workload, model: Model) -> Iterator[str]:

@@ -71,10 +71,10 @@ def _of_trace(service: Service, path: str, model: Model, role: Role) -> Demand:
     if isinstance(log := load_log(path, model=chosen), Totals) and not log.is_counted:
         service, mean_input, mean_output = _counted_by(service)
     whole = counted(log, mean_input, mean_output)
-    if service["scale"] and (service["rate"] or service["users"]):
+    if service["scale"] and (service["rate"] or service["users"] or service["people"]):
         raise InputError("give a scale or a demand, not both.", option="scale")
     scale = service["rate"] / whole.rate if service["rate"] else service["scale"] or 1.0
-    is_open = not (service["users"] or service["requests"])
+    is_open = not (service["users"] or service["people"] or service["requests"])
     rate = service["rate"] or whole.rate * scale if is_open else None
     has_lengths = service["input"] or service["output"] or service["context"]
     # If the user gives both the rate and lengths, the log's bursts no longer apply.

@@ -69,9 +69,9 @@ class Asked:
 
     @property
     def demand(self) -> str | None:
-        if self.sought in ("rate", "users"):
+        if self.sought in ("rate", "users", "people"):
             return self.sought
-        given = (name for name in ("requests", "users", "rate") if self.has(name))
+        given = (name for name in ("requests", "people", "users", "rate") if self.has(name))
         return next(given, "rate" if self.has("trace") else None)
 
 
@@ -96,10 +96,16 @@ _RULES = (
         lambda a: a.role == "prefill" and a.has("input"),
     ),
     _Rule("ttft prefix_hit offload", _ON_DECODE, lambda a: a.role == "decode"),
-    _Rule("think_time", "with one turn", lambda a: not a.has_turns),
-    _Rule("think_time", _ON_DECODE, lambda a: a.role == "decode" and not a.has("requests")),
+    _Rule("think_time", "with one turn", lambda a: not (a.has_turns or a.has("people"))),
+    _Rule(
+        "think_time", _ON_DECODE, lambda a: a.role == "decode" and not a.has("requests", "people")
+    ),
     _Rule("shared_prefix", _ON_DECODE, lambda a: a.role == "decode" and not a.has_turns),
-    _Rule("think_time", _GIVEN_HITS, lambda a: not (reuse_of(a.workload) or a.has("requests"))),
+    _Rule(
+        "think_time",
+        _GIVEN_HITS,
+        lambda a: not (reuse_of(a.workload) or a.has("requests", "people")),
+    ),
     _Rule(
         "shared_prefix", _GIVEN_HITS, lambda a: a.keys["prefix_hit"] is not None and not a.has_turns
     ),
@@ -151,7 +157,7 @@ _RULES = (
     _Rule("mix", "with one GPU type", lambda a: len({o.gpu.name for o in a.offers}) == 1),
     _Rule(
         "mix",
-        "on an aggregated pool with no --rate or --users",
+        "on an aggregated pool with no demand",
         lambda a: a.demand in (None, "requests") and a.keys["role"] not in (None, "split"),
     ),
     _Rule(

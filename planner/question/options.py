@@ -82,7 +82,7 @@ MAX_CHOICES = 100
 
 RATES = ("rate", "conversations")
 """The demands that come to a rate, which the shape of a day can spread."""
-ONGOING = (*RATES, "users")
+ONGOING = (*RATES, "people", "users")
 """The demands of a service that keeps running."""
 DEMANDS = (*ONGOING, "requests")
 """These exclude each other."""
@@ -176,10 +176,15 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
         per_second(MIN_RATE, MAX_RATE, needs_period=True),
         Option("N/DAY", "Demand, as 300k/day, each of --turns requests.", TRAFFIC),
     ]
+    people: Annotated[
+        int | Number | None,
+        whole(1, MAX_USERS),
+        Option("N", "Demand, in people at work at once, who think between requests.", TRAFFIC),
+    ]
     users: Annotated[
         int | Number | None,
         whole(1, MAX_USERS),
-        Option("N", "Demand, in concurrent requests.", TRAFFIC),
+        Option("N", "Demand, in concurrent requests. For humans, give --people.", TRAFFIC),
     ]
     requests: Annotated[
         int | Number | None,
@@ -232,7 +237,9 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     think_time: Annotated[
         float | Number | None,
         or_zero(duration(bare_below=math.inf)),
-        Option("TIME", "From a reply to the next turn.", TRAFFIC, unset=f"{DEFAULT_THINK_TIME:g}s"),
+        Option(
+            "TIME", "From a reply to the next request.", TRAFFIC, unset=f"{DEFAULT_THINK_TIME:g}s"
+        ),
     ]
     shared_prefix: Annotated[
         int | Number | None,
@@ -538,7 +545,7 @@ class Aims(TypedDict):
     maximize: Annotated[
         Aim | None,
         one_of("figure", Aim),
-        Option("NAME", "rate, users or speed: the most within --budget or --max-gpus.", LIMITS),
+        Option("NAME", "rate, people, users or speed: the most within the limits.", LIMITS),
     ]
 
 

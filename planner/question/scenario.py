@@ -159,7 +159,7 @@ class Source:
         scenario = _overridden(self.merged(), changes)
         options = {**self.options, **changes}
         shared, kernels = self._shared(scenario, changes, sought), self.options.get("kernels")
-        picked, needs_demand = self._picked(), sought not in ("rate", "users")
+        picked, needs_demand = self._picked(), sought not in ("rate", "users", "people")
         questions = []
         for position, name, model in picked:
             service, place = scenario["service"][position], self._place(position)
@@ -169,6 +169,10 @@ class Source:
             elif service["checkpoint"]:
                 model = in_checkpoint(model, service["checkpoint"], service["checkpoint_weights"])
             with located(place=place), in_table(place, options):
+                if sought == "people":
+                    # The search for them needs their think time, whatever demand was given.
+                    service = service | {"rate": None, "conversations": None, "users": None}
+                    service["people"] = 1
                 service = with_rate(service)
                 if service["requests"] and len(picked) > 1:
                     cause = "a batch job is planned alone. Name it with --service."
@@ -353,6 +357,6 @@ def _names(services: Sequence[Service], defaults: Sequence[str], file: Path | No
 
 def _refuse_without_demand(service: Service, *, in_fleet: bool) -> None:
     if in_fleet:
-        raise InputError("each service of a fleet needs a rate or users.", option="rate")
+        raise InputError("each service of a fleet needs a rate, people or users.", option="rate")
     if service["spares"]:
-        raise InputError("spares need a demand. Give --rate or --users.", option="spares")
+        raise InputError("spares need a demand. Give --rate or --people.", option="spares")

@@ -110,8 +110,9 @@ def _drafts(service: Service, model: Model) -> tuple[tuple[int, ...], float | No
 
 
 def _targets(service: Service, settings: Settings) -> Targets:
-    if service["role"] == "prefill" and service["users"]:
-        raise InputError("users wait on decoding. Give a prefill pool its demand as a rate.")
+    for name in ("users", "people"):
+        if service["role"] == "prefill" and service.get(name):
+            raise InputError(f"{name} wait on decoding. Give a prefill pool its demand as a rate.")
     speed = 1 / service["tpot"] if service["tpot"] else service["speed"]
     budget = settings["budget"]
     period = budget.period if isinstance(budget, Periodic) else "hour"
@@ -122,6 +123,8 @@ def _targets(service: Service, settings: Settings) -> Targets:
         else service["ttft"] and service["ttft"] / MILLISECOND,
         rate=service["rate"],
         users=service["users"],
+        people=service["people"],
+        think_time=conversation_of(service).think_time if service["people"] else None,
         requests=service["requests"],
         deadline=service["deadline"],
         percentile=service["percentile"],

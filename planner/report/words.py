@@ -9,6 +9,7 @@ from planner.spec.plan import Plan
 from planner.spec.pool import Costed, Pool
 from planner.spec.service import ServiceSummary, Targets
 from planner.spec.units import DAY, GIB, HOUR, HOURS_A_MONTH, time_text
+from planner.spec.wording import people
 from planner.spec.workload import Workload
 
 _UNTESTED = " (untested)"
@@ -175,6 +176,8 @@ def demand(targets: Targets) -> str | None:
     if targets.requests:
         by = f" within {time_text(targets.deadline)}" if targets.deadline else ""
         return plural(targets.requests, "request") + by
+    if targets.people:
+        return people(targets.people)
     if targets.users:
         return plural(targets.users, "user")
     return f"{given(float(f'{targets.rate:.4g}'))} req/s" if targets.rate else None
@@ -207,6 +210,8 @@ def budget(targets: Targets) -> str:
 
 def maximum(plan: Plan) -> str | None:
     """What `--maximize` reached."""
+    if plan.max_people:
+        return people(plan.max_people)
     most = {"req/s": plan.max_rate, "users": plan.max_users, "tok/s": plan.max_speed}
     return next((f"{given(count)} {unit}" for unit, count in most.items() if count), None)
 

@@ -7,10 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from planner import engines
-from planner.physics.arrays import one
+from planner.engines.memory import budget_of
+from planner.physics.arrays import FloatArray, one
+from planner.physics.budget import CacheLoad
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
+from planner.physics.people import People
+from planner.physics.prefix_cache import serve_cached
 from planner.physics.queueing import waiting_time
 from planner.physics.serving import kv_transfer_time, receiving_delay
 from planner.physics.uncertainty import Margins
@@ -19,14 +25,18 @@ from planner.solve.evaluate.estimate import estimate
 from planner.solve.limits import Limits
 from planner.solve.space import requests_on
 from planner.solve.tested import untested_in
-from planner.spec.choices import Constraint
+from planner.spec.choices import Constraint, Role
 from planner.spec.deployment import Deployment, Replica
 from planner.spec.plan import Plan
-from planner.spec.pool import Assured, Machine, Pool, Rental, rate_of_users
+from planner.spec.pool import Assured, Machine, Pool, Rental, rate_of_people, rate_of_users
 from planner.spec.question import Question
 from planner.spec.units import HOUR, MAX_GPUS, MILLISECOND
 
 _SLACK = 1 + 1e-6
+
+
+Arrivals = float | People | None
+"""What comes to a service at random: requests a second, or people. None is full load."""
 
 
 class Sizing(NamedTuple):
@@ -38,20 +48,20 @@ class Sizing(NamedTuple):
 
 
 def evaluate(
-    question: Question, deployment: Deployment, sizing: Sizing, rate: float | None, timing: Timing
+    question: Question, deployment: Deployment, sizing: Sizing, load: Arrivals, timing: Timing
 ) -> Pool:
-    """The figures of a pool while its spares are down. `rate` is that of the whole service."""
+    """The figures of a pool while its spares are down. `load` is that of the whole service."""
     layouts = Layouts.of(question.model, [question.offer_of(deployment).gpu], [deployment])
     if refusal := engines.first_refusal(layouts, question.service.workload.role):
         raise RuntimeError(f"the solver chose a layout that would not start: {refusal}")
-    return pool_of(question, deployment, sizing, rate, timing)
+    return pool_of(question, deployment, sizing, load, timing)
 
 
 def pool_of(
     question: Question,
     deployment: Deployment,
     sizing: Sizing,
-    rate: float | None,
+    load: Arrivals,
     timing: Timing,
     memory_fraction: float | None = None,
 ) -> Pool:
@@ -67,16 +77,25 @@ def pool_of(
         memory_fraction=memory_fraction,
     )
 
+    # The pools of a phase share one queue, so each waits as if it served the whole demand.
+    ranks = sizing.replicas / sizing.share * deployment.dp
+
     def waiting_ms(margin: Margins) -> float:
-        if not (rate and replica.ttft_ms):
+        if not (load and replica.ttft_ms):
             return 0.0
-        # The pools of a phase share one queue, so each waits as if it served the whole demand.
-        queue = sizing.replicas / sizing.share * deployment.dp, deployment.batch, deployment.pp
-        cycle = deployment.dp * deployment.batch / replica.requests_per_s_per_replica
+        cycle = deployment.dp * deployment.batch / replica.requests_per_s_per_replica * margin.cycle
+        rate = load.rate(cycle) if isinstance(load, People) else load
         prefill = replica.prefill_ms * MILLISECOND * margin.of_prefill(workload.role)
-        return one(waiting_time(rate, *queue, prefill, cycle * margin.cycle)) / MILLISECOND
+        queue = ranks, deployment.batch, deployment.pp, prefill, cycle
+        return one(waiting_time(rate, *queue)) / MILLISECOND
 
     waiting, margin = waiting_ms(Margins()), margins_for(question, layouts, timing)
+    reply_ms = None
+    if isinstance(load, People):
+        cycles = _cycles(question, deployment, layouts, timing) * margin.cycle
+        most = np.array([deployment.batch])
+        reply = load.cycle_on(np.array([ranks]), most, lambda batch: cycles[batch - 1])
+        reply_ms = one(reply) / MILLISECOND
     replicas = sizing.replicas + sizing.spares
     return Pool(
         **dict(replica) | _later(replica, waiting),
@@ -87,6 +106,7 @@ def pool_of(
         gpus=replicas * replica.gpus_per_replica,
         price=offer.price,
         waiting_ms=waiting,
+        reply_ms=reply_ms,
         untested=untested_in(layouts, workload.role, workload.input),
         handover_ms=one(kv_transfer_time(timing(layouts), workload.input)) / MILLISECOND
         if requests.transfers_kv
@@ -97,6 +117,31 @@ def pool_of(
             requests_per_s_per_replica=replica.requests_per_s_per_replica / one(margin.cycle),
         ),
     )
+
+
+def _cycles(question: Question, pool: Deployment, layout: Layouts, timing: Timing) -> FloatArray:
+    """At each batch from 1 to the pool's."""
+    workload, rows = question.service.workload, np.zeros(pool.batch, dtype=np.int64)
+    memory = budget_of(layout, CacheLoad.of(workload, pool.cache_split)).take(rows)
+    layouts, batches = layout.take(rows), np.arange(1.0, pool.batch + 1)
+    requests = requests_on(layouts, question)
+    return np.asarray(serve_cached(timing(layouts), requests, workload, memory, batches)[0].cycle)
+
+
+def load_on(role: Role, limits: Limits, pools: Sequence[Pool]) -> Arrivals:
+    """What a pool of this role is sent. A closed demand's prompts follow from the decode pools."""
+    if role != "prefill" or not limits.is_closed:
+        return limits.population or limits.rate
+    if limits.people:
+        return rate_of_people(limits.people, pools, limits.think_time)
+    return rate_of_users(limits.users or 0, pools)
+
+
+def limits_on(pool: Pool, limits: Limits, pools: Sequence[Pool]) -> Limits:
+    """Those of one of a service's `pools`."""
+    if pool.role != "prefill" or not isinstance(rate := load_on(pool.role, limits, pools), float):
+        return limits
+    return replace(limits, rate=rate, users=None, people=None)
 
 
 def joined(pools: Sequence[Pool]) -> tuple[Pool, ...]:
@@ -138,12 +183,16 @@ def broken(pool: Pool, limits: Limits) -> tuple[Constraint, ...]:
     as_whole = (pool.replicas - pool.spare_replicas) / pool.share
     capacity = as_whole * pool.assured.requests_per_s_per_replica * (1 - limits.headroom)
     concurrency, held = as_whole * pool.dp * pool.batch, pool.memory
+    rate = limits.rate or 0
+    if limits.people:
+        latency = pool.dp * pool.batch / pool.assured.requests_per_s_per_replica
+        rate = limits.people / (latency + limits.think_time)
     breaks: dict[Constraint, bool] = {
         "memory": limits.memory and _over(max(held.used_gib, held.loading_gib), held.total_gib),
         "speed": _over((pool.assured.tpot_ms or 0) * MILLISECOND, limits.tpot),
         "first_token": _over((pool.assured.ttft_ms or 0) * MILLISECOND, limits.ttft),
         "bandwidth": _over(max(pool.link_load.values()), limits.link_load),
-        "demand": _over(limits.rate or 0, capacity) or _over(limits.users or 0, concurrency),
+        "demand": _over(rate, capacity) or _over(limits.users or 0, concurrency),
     }
     return tuple(name for name, is_broken in breaks.items() if is_broken)
 
@@ -153,13 +202,8 @@ def broken_by_plan(plan: Plan, limits: Mapping[str, Limits]) -> tuple[Constraint
     shared = next(iter(limits.values()))
     names: list[Constraint] = []
     for pool in plan.pools:
-        of_service = limits[pool.service]
-        if of_service.users and pool.role == "prefill":
-            pools = [other for other in plan.pools if other.service == pool.service]
-            of_service = replace(
-                of_service, users=None, rate=rate_of_users(of_service.users, pools)
-            )
-        names += broken(pool, of_service)
+        pools = [other for other in plan.pools if other.service == pool.service]
+        names += broken(pool, limits_on(pool, limits[pool.service], pools))
     shares: dict[tuple[str, str], float] = defaultdict(float)
     taken: Counter[str] = Counter()
     for pool in plan.pools:

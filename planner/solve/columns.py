@@ -12,7 +12,7 @@ from planner.spec.choices import ROLES, Role
 from planner.spec.units import MAX_GPUS
 
 TIMES = ("tpot", "ttft", "prefill", "cycle", "link")
-_FIGURES = (*TIMES, "longest_cycle", "kv_transfer", "overflow", "rate", "need", "wait")
+_FIGURES = (*TIMES, "longest_cycle", "reply", "kv_transfer", "overflow", "rate", "need", "wait")
 _OF_LAYOUT = ("layout", "role", "pair_key", "gpu", "size", "tp", "dp", "pp")
 _OF_POOL = ("first", "last", "service", "replicas", "spares", "mixed")
 COLUMN = np.dtype(
@@ -28,6 +28,7 @@ Columns = NDArray[np.void]
 - `cycle`: how long a request holds its slot in the batch. `link`: how long of that a link is busy.
 - `prefill`: the time to compute one prompt. `kv_transfer`: the time to send or receive its cache.
 - `longest_cycle`: an upper bound on `cycle` over a span of batches.
+- `reply`: of a decode pool for people, the cycle at the batch that they make on its replicas.
 - `overflow`: the bytes by which the fullest GPU is over its memory. It is 0 or less if it fits.
 - `pair_key`: a prefill and a decode pool can work together if theirs is equal. Aggregated is 0.
 - `rate`: the requests a second that arrive at random, or 0.
@@ -74,9 +75,28 @@ def groups(*fields: IntArray | FloatArray | BoolArray) -> IntArray:
     return np.unique(code, return_inverse=True)[1]
 
 
+def with_rates(limits: Limits, columns: Columns) -> Columns:
+    """Fills in `rate`. For a span of batches, people's is the least that any of them is sent."""
+    columns["rate"] = limits.rate or 0
+    if people := limits.population:
+        columns["rate"] = people.rate(columns["longest_cycle"]) * ~has_role(columns, "prefill")
+    return columns
+
+
+def prompt_rates(limits: Limits, decoders: Columns) -> FloatArray:
+    """The requests a second that each decode pool's prefill must take."""
+    if people := limits.population:
+        return np.asarray(people.rate(decoders["reply"]))
+    # Each user sends a prompt in every cycle of the decode pool.
+    return np.asarray(limits.users / decoders["cycle"] if limits.users else decoders["rate"])
+
+
 def replicas_for_demand(limits: Limits, columns: Columns, rate: Number | None = None) -> FloatArray:
     """Not rounded. `rate` stands in for the columns' own."""
     rate, cycle = columns["rate"] if rate is None else rate, columns["cycle"]
+    if people := limits.population:
+        # Fewer of them wait for a quicker reply, so a span's shortest cycle is its best case.
+        rate = np.where(has_role(columns, "prefill"), rate, people.rate(cycle))
     concurrency = cycle
     if limits.has_demand:
         at_rate = concurrency_at(rate, cycle, limits.headroom)

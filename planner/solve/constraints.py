@@ -62,6 +62,7 @@ def bandwidth(limits: Limits, pools: Columns) -> Inequalities:
 def demand(limits: Limits, pools: Columns) -> Inequalities:
     """Users, or by Little's law rate × latency / (1 − headroom) ≤ replicas × DP × batch.
 
+    The rate of people is their number / (latency + think time), so each pool has its own.
     A job's deadline is a demand too, which `jobs.py` turns into each pool's fewest replicas.
     """
     return [(replicas_for_demand(limits, pools) / pools["need"], 1)]
@@ -110,7 +111,7 @@ CONSTRAINTS = (
     Declaration("speed", {"tpot": None}, on_pools=speed),
     Declaration("first_token", {"ttft": None}, on_pools=first_token, sums_phases=True),
     Declaration("bandwidth", {"link_load": None}, on_pools=bandwidth),
-    Declaration("demand", {"rate": None, "users": None, "deadline": None}, on_pools=demand),
+    Declaration("demand", dict.fromkeys(["rate", "users", "people", "deadline"]), on_pools=demand),
     Declaration("stock", {"max_gpus": None, "stock": {}}, on_gpus=stock),
     Declaration("budget", {"budget": None}, on_gpus=budget),
     Declaration("power", {"power_kw": None}, on_gpus=power),
@@ -213,6 +214,8 @@ def option_for(limits: Limits, constraint: Constraint) -> LimitOption:
             )
         case "demand" if limits.users:
             return option("users", "users", "users", 1, int)
+        case "demand" if limits.people:
+            return option("people", "people", "people", 1, int)
         case "demand":
             return option("rate", "req/s", "rate", MIN_RATE)
         case "stock":

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from planner.physics.people import People
 from planner.spec.choices import Engine, Evidence, KvDtype
 from planner.spec.question import Question
 from planner.spec.units import MILLISECOND
@@ -24,6 +25,8 @@ class Limits:
     link_load: float | None = None
     rate: float | None = None
     users: int | None = None
+    people: int | None = None
+    think_time: float = 0.0
     requests: int | None = None
     deadline: float | None = None
     startup: float = 0.0
@@ -45,6 +48,8 @@ class Limits:
             link_load=targets.link_load,
             rate=targets.rate,
             users=targets.users,
+            people=targets.people,
+            think_time=targets.think_time or 0.0,
             requests=targets.requests,
             deadline=targets.deadline,
             startup=question.service.startup_s or 0.0,
@@ -59,7 +64,21 @@ class Limits:
 
     @property
     def has_demand(self) -> bool:
-        return self.rate is not None or self.users is not None
+        return self.rate is not None or self.is_closed
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether requests wait for earlier replies, so that a faster plan is asked more."""
+        return self.users is not None or self.people is not None
+
+    @property
+    def queues(self) -> bool:
+        """Whether requests arrive at random at every pool."""
+        return bool(self.rate or self.people)
+
+    @property
+    def population(self) -> People | None:
+        return People(self.people, self.think_time) if self.people else None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from planner.physics.operators import Timing
 from planner.solve.presolve.service import Service
 from planner.spec.question import Question
 
-_LIMITS = {"speed", "ttft_ms", "rate", "written", "users", "spares", "link_load", "headroom"}
+_LIMITS = {"speed", "ttft_ms", "rate", "written", "users", "people", "spares", "link_load"}
+_LIMITS |= {"think_time", "headroom"}
 _LIMITS |= {"max_gpus", "budget", "budget_period", "power_kw", "requests", "deadline"}
 _NOT_TIMED = {"service", "offers", "basis", "hourly", "notes", "time_limit", "tries_other_options"}
 
@@ -28,7 +29,7 @@ def curves_of(question: Question) -> object:
         bool(targets.users),
         question.mixes,
         # A confidence has other margins where requests queue.
-        bool(targets.confidence and (targets.rate or targets.deadline)),
+        bool(targets.confidence and (targets.rate or targets.people or targets.deadline)),
     )
 
 

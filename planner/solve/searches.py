@@ -16,11 +16,13 @@ from planner.solve.solver import Solver
 from planner.spec.choices import Aim, Constraint
 from planner.spec.question import Question
 from planner.spec.scenario import MAX_RATE, MAX_SPEED, MAX_USERS, MIN_RATE, MIN_SPEED
+from planner.spec.workload import DEFAULT_THINK_TIME
 
 Value = TypeVar("Value", int, float)
 
 _RANGES: dict[Aim, tuple[float, float]] = {
     "users": (1, MAX_USERS),
+    "people": (1, MAX_USERS),
     "rate": (MIN_RATE, MAX_RATE),
     "speed": (MIN_SPEED, MAX_SPEED),
 }
@@ -106,10 +108,23 @@ def nearest_feasible(
 
 
 def with_target(question: Question, aim: Aim, value: float | None) -> Question:
-    """The question at this many users, rate or speed; with None, at the least that can be asked."""
+    """The question at this demand or speed; with None, at the least that can be asked."""
     value = value or _RANGES[aim][0]
-    other_demand = {} if aim == "speed" else {"rate": None, "users": None}
-    return question.with_targets(**other_demand | {aim: int(value) if aim == "users" else value})
+    if aim == "speed":
+        return question.with_targets(speed=value)
+    demand: dict[str, float | None] = dict.fromkeys(["rate", "users", "people", "think_time"])
+    demand[aim] = value if aim == "rate" else int(value)
+    if aim == "people":
+        demand["think_time"] = _think_time(question)
+    return question.with_targets(**demand)
+
+
+def _think_time(question: Question) -> float:
+    service = question.service
+    if service.targets.think_time is not None:
+        return service.targets.think_time
+    conversation = service.workload.conversation
+    return conversation.think_time if conversation else DEFAULT_THINK_TIME
 
 
 def at_minimum_target(question: Question, aim: Aim) -> Question:
@@ -125,7 +140,7 @@ def maximized(question: Question, aim: Aim, timing: Timing) -> tuple[Solver, flo
 
 
 def highest(solver: Solver, aim: Aim, only: Only = ANY) -> float | None:
-    """The most users, or the highest rate or speed, that has a plan. None if nothing has one."""
+    """The most users or people, or the highest rate or speed, that has a plan; or None."""
     least = Limits.of(with_target(solver.question, aim, None))
     option = option_for(least, "speed" if aim == "speed" else "demand")
     to_value, to_index = _numbering(option)

@@ -27,7 +27,7 @@ CacheSplit = Annotated[_CacheSplit, one_of("cache split", _CacheSplit)]
 """SGLang's pools for states and sliding layers: of its default sizes, or sized for the batch."""
 Evidence = Literal["measured", "related", "none"]
 """Runs of this model on this GPU generation and engine; of this model elsewhere; or neither."""
-Aim = Literal["rate", "users", "speed"]
+Aim = Literal["rate", "users", "people", "speed"]
 """What a plan can have the most of."""
 Space = Annotated[_Space, one_of("set of layouts", _Space)]
 Basis = Annotated[_Basis, one_of("price basis", _Basis)]

@@ -114,8 +114,9 @@ class Plan(Costed, Answer):
     api: ApiCost | None = None
     max_rate: Figure | None = None
     max_users: Count | None = None
+    max_people: Count | None = None
     max_speed: Figure | None = None
-    """With `maximize`, the most requests a second, users or tok/s that the limits allow."""
+    """With `maximize`, the most requests a second, users, people or tok/s that the limits allow."""
     scarce: Annotated[tuple[Scarcity, ...], BOUNDED] = ()
     binds: Annotated[tuple[Constraint, ...], BOUNDED] = ()
     largest_batch: Count | None = None
@@ -196,7 +197,7 @@ class Plan(Costed, Answer):
     @property
     def maximum(self) -> float | None:
         """The figure that was maximised, if any was."""
-        return self.max_rate or self.max_users or self.max_speed
+        return self.max_rate or self.max_users or self.max_people or self.max_speed
 
     @property
     def can_launch(self) -> bool:

@@ -9,7 +9,7 @@ from pydantic import Field
 from planner.spec.base import FrozenDict, Map, Spec
 from planner.spec.choices import Fabric
 from planner.spec.deployment import Range, Replica
-from planner.spec.units import MAX_GPUS, Count, Figure, Gpus, Positive, loaded
+from planner.spec.units import MAX_GPUS, MILLISECOND, Count, Figure, Gpus, Positive, loaded
 
 MAX_POOLS = 10_000
 # An empty record has an error for each key, so a list stops at its first.
@@ -54,6 +54,8 @@ class Pool(Replica):
     """The cap that is launched: the largest batch that keeps the SLOs and fits."""
     waiting_ms: Figure
     handover_ms: Figure = 0.0
+    reply_ms: Figure | None = None
+    """For people: how long a request stays in the pool, at the batch that they make there."""
     needs_fabric: bool = False
     """Whether its replicas span machines, or its service's KV cache crosses between them."""
     assured: Assured
@@ -90,6 +92,11 @@ def rate_of_users(users: int, pools: Sequence[Pool], pause: float = 0.0) -> floa
     replying = (pool for pool in pools if pool.role != "prefill")
     cycles = ((p.share, p.dp * p.batch / p.requests_per_s_per_replica) for p in replying)
     return users * sum(share / (cycle + pause) for share, cycle in cycles)
+
+
+def rate_of_people(people: int, pools: Sequence[Pool], pause: float) -> float:
+    """Likewise for people, who seldom fill the batch and so get their replies sooner."""
+    return people * sum(p.share / (p.reply_ms * MILLISECOND + pause) for p in pools if p.reply_ms)
 
 
 class Rental(Spec):
@@ -134,6 +141,9 @@ class Costed(Spec):
     total_cost: Figure | None = None
     hours: Figure | None = None
     """These two are of a batch job, with its start-up."""
+    requests_per_s: Figure | None = None
+    concurrency: Figure | None = None
+    """With traffic: its mean rate, and the requests that are then under way at once."""
     speed: Figure | None = None
     ttft_ms: Figure | None = None
     """The worst of the pools' speeds and TTFTs, at the confidence if one was asked for."""

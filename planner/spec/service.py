@@ -34,6 +34,9 @@ class Targets(Spec):
     written: WrittenRate | None = None
     """How the rate was given, if not as a bare number of requests a second."""
     users: Annotated[int, loaded(1, MAX_USERS)] | None = None
+    people: Annotated[int, loaded(1, MAX_USERS)] | None = None
+    think_time: Annotated[float, loaded(0, 1e6)] | None = None
+    """Each of the people sends a request a mean of so many seconds after the last reply."""
     requests: Annotated[int, loaded(1, MAX_REQUESTS)] | None = None
     deadline: Positive | None = None
     """These two are of a batch job. The deadline is in seconds."""
@@ -48,6 +51,11 @@ class Targets(Spec):
     confidence: Annotated[float, loaded(0.5, 0.99)] | None = None
     link_load: Annotated[float, loaded(0.001, 1)]
     headroom: Annotated[float, loaded(0.01, 0.99)]
+
+    @property
+    def has_traffic(self) -> bool:
+        """Whether it has a demand that goes on, and so is sized for the lowest hourly bill."""
+        return bool(self.rate or self.users or self.people)
 
     @property
     def as_written(self) -> WrittenRate | None:

@@ -89,6 +89,10 @@ def name_of(constraint: Constraint, targets: Targets | None = None) -> str:
     return "the deadline" if is_deadline else _WORDINGS[constraint].name
 
 
+def people(count: int) -> str:
+    return f"{count:,} {'person' if count == 1 else 'people'}"
+
+
 def goal(constraint: Constraint, targets: Targets, *, has_stock: bool = False) -> str:
     """What a plan must do, as in "no deployment reaches 20 tok/s per user"."""
     if constraint == "demand" and targets.deadline:
@@ -97,6 +101,8 @@ def goal(constraint: Constraint, targets: Targets, *, has_stock: bool = False) -
         )
     if constraint == "demand" and targets.users:
         return f"serves {targets.users:,} users"
+    if constraint == "demand" and targets.people:
+        return f"serves {people(targets.people)}"
     if constraint == "demand" and (written := targets.as_written) and written.period != "second":
         noun = "requests" if written.option == "rate" else written.option
         return f"serves {written.count} {noun} {each(written.period)}"
@@ -160,6 +166,16 @@ def _unserved(plan: Plan, targets: Targets) -> str:
     if targets.requests:
         return f"{only(value=rate)}, and ends after {plan.hours:.4g} h"
     served = only(value=rate * (1 - targets.headroom))
+    if targets.people:
+        # A full pool holds its batches, and as many more as think while it answers them.
+        held = min(
+            n * (p.dp * p.batch + p.assured.requests_per_s_per_replica * (targets.think_time or 0))
+            for n, p in working
+            if p.role != "prefill"
+        )
+        if (most := int(held * (1 - targets.headroom))) < targets.people:
+            return f"it serves only {people(most)} with its headroom"
+        return f"{served} of their prompts"
     if targets.users:
         users = min(n * pool.dp * pool.batch for n, pool in working if pool.role != "prefill")
         if users < targets.users:

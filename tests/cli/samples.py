@@ -52,6 +52,7 @@ SHARED = f"""
     --ttft 100ms
     --rate 70
     --conversations 2M/day {IDLE} --turns 4 --conversations 1k/day
+    --people 900        {IDLE}
     --users 300         {IDLE}
     --requests 1M       {IDLE}
     --deadline 3h       {JOB}

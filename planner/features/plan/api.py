@@ -36,7 +36,7 @@ class _Aim(Spec):
 
     @property
     def finds_demand(self) -> bool:
-        return self.maximize in ("rate", "users")
+        return self.maximize in ("rate", "users", "people")
 
 
 def plan(
@@ -53,8 +53,8 @@ def plan(
     """The cheapest deployment of a model (a name or a file) or of a scenario file's services.
 
     Where nothing meets the SLOs, the plan's status is "infeasible" and it says why. With
-    `maximize` "rate" or "users", it is the deployment that serves the most within a budget or so
-    many GPUs; with "speed", the fastest that the limits and any demand allow.
+    `maximize` "rate", "people" or "users", it is the deployment that serves the most within a
+    budget or so many GPUs; with "speed", the fastest that the limits and any demand allow.
     With a `percentile`, it is the cheapest found whose SLOs hold there in a replay. That is 90
     for a `trace` of single requests.
     Where there is a plan, the model that was solved is written to `export`, as MPS.
@@ -129,7 +129,7 @@ def _solved(
     from planner.solve.explain.answer import cheapest_plan, maximized_plan
 
     write = None if export is None else partial(write_text, writable(export, "export"))
-    sought = ("rate", "users") if aim.finds_demand else ("speed",)
+    sought = ("rate", "users", "people") if aim.finds_demand else ("speed",)
     first = first.with_targets(**dict.fromkeys(sought))
     if aim.maximize:
         return maximized_plan(first, aim.maximize, timing, write)
@@ -168,7 +168,7 @@ def _check_tail(question: Question, services: int, aim: _Aim, timing: Timing) ->
     elif aim.maximize or timing.is_measured:
         cause = "cannot go with --maximize or --kernels."
     elif not targets.rate:
-        cause = "needs a --trace or a --rate."
+        cause = "needs a --trace, a --rate, --conversations or --people."
     elif not (targets.speed or targets.ttft_ms):
         cause = "needs an SLO to hold: --speed, --tpot or --ttft."
     else:
@@ -187,7 +187,7 @@ def _check_maximizable(questions: Sequence[Question], options: PlanOptions, aim:
     elif aim == "speed":
         if options.get("speed") or options.get("tpot"):
             cause = "finds the speed, so leave out --speed and --tpot."
-        elif (targets.rate or targets.users) and not is_limited:
+        elif targets.has_traffic and not is_limited:
             cause = f"would give each user a replica, so it {_NEEDS_LIMIT}"
         else:
             return

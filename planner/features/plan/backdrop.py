@@ -29,7 +29,7 @@ def backdrop_of(
         return Backdrop()
     same = {name: value for name, value in options.items() if name in PLAN}
     same |= _demand(plan.max_rate, service.traffic) if plan.max_rate else {}
-    found = {"users": plan.max_users, "speed": plan.max_speed}
+    found = {"users": plan.max_users, "people": plan.max_people, "speed": plan.max_speed}
     same |= {name: most for name, most in found.items() if most}
     return Backdrop(frontier=planner.frontier(model, progress=progress, **same))
 

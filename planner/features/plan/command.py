@@ -35,7 +35,7 @@ def plan(
 ) -> None:
     """Find the cheapest deployment that meets the SLOs.
 
-    With a demand (--rate or --users) it names the instances with the lowest bill. With none, it
+    With a demand (--rate or --people) it names the instances with the lowest bill. With none, it
     shows a ladder from the lowest bill to the lowest cost per token, and plans the last row.
     Options override a scenario file. Exits 1 if there is no plan.
 

@@ -132,7 +132,7 @@ def _as_planned(solver: Solver) -> Plan | None:
 
 def _fastest(solver: Solver, axis: _Axis, only: Only) -> float:
     """The highest pace that is tried; 0 if there is no plan."""
-    slack = _QUEUED if axis.time == "ttft" and solver.limits.rate else 1
+    slack = _QUEUED if axis.time == "ttft" and solver.limits.queues else 1
     top = 1 / (solver.least_time(axis.time, only) * slack)
     if not top or solver.has_plan(limits := axis.at(solver.limits, top), only):
         return top

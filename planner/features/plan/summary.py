@@ -29,6 +29,7 @@ def summary(plan: Plan, *, with_next: bool, with_api: bool) -> Facts:
     each = f"{dollars(thousand)} per 1,000 requests" if thousand else ""
     return Facts(
         [
+            ("traffic", traffic(plan)),
             ("rent", renting.in_full(plan)),
             ("needs", renting.needs(plan)),
             ("context", context_warning(plan)),
@@ -43,6 +44,16 @@ def summary(plan: Plan, *, with_next: bool, with_api: bool) -> Facts:
             ("next", _next(plan, is_sized) if with_next else None),
         ]
     )
+
+
+def traffic(plan: Plan) -> str | None:
+    """The rate and the concurrency that follow from a number of people or conversations."""
+    asked = (service.targets for service in plan.services)
+    written = (t.people or (t.as_written and t.as_written.option == "conversations") for t in asked)
+    if not (any(written) and plan.requests_per_s and plan.concurrency):
+        return None
+    rate, at_once = figure(plan.requests_per_s), figure(plan.concurrency)
+    return f"{rate} req/s, and a mean of {at_once} requests under way at once"
 
 
 def api_verdict(plan: Plan) -> str | None:
@@ -154,7 +165,8 @@ def _smallest_order(plan: Plan) -> str | None:
         return f"instance sizes: the smallest that holds it has {paid:,} GPUs"
     if plan.gpus != 1:
         return None
-    rate = plan.services[0].targets.rate
+    targets = plan.services[0].targets
+    rate = plan.requests_per_s if targets.people else targets.rate
     load = f", and is {percent(rate / capacity(plan.pools))} loaded" if rate else ""
     return f"nothing: one GPU is the least that you can rent{load}"
 

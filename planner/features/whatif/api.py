@@ -75,7 +75,7 @@ def whatif(
         return WhatIf(mode="grid", passes=passes, cases=outcomes, break_evens=flips, **common)
     passes, can_rank = not cases.base.failures, bool(cases.base.pools) and not saved
     targets = inputs.base.service.targets
-    if can_rank and inputs.base.within and not (targets.rate or targets.users or targets.requests):
+    if can_rank and inputs.base.within and not (targets.has_traffic or targets.requests):
         # The plan may cost up to --within more than the least, which would drown a 10% change.
         least = Inputs(model, cast(PlanOptions, of_plan | {"within": 0}), None)
         cases = Cases(least, (), _counter(progress, count))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from planner.features.whatif.answer import OneGpu, Outcome, WhatIf
 from planner.features.whatif.inputs import readable, spelt_out, typed
+from planner.question.options import ONGOING
 from planner.report import renting, words
 from planner.report.blocks import (
     Block,
@@ -40,7 +41,7 @@ def whatif_page(answer: WhatIf) -> Report:
 
 def _grid(answer: WhatIf) -> Iterator[Block]:
     first, targets = answer.cases[0].values, answer.services[0].targets
-    has_demand = targets.rate or targets.users or first.keys() & {"rate", "users", "trace"}
+    has_demand = targets.has_traffic or first.keys() & {*ONGOING, "trace"}
     figure, title = (
         ("cost_per_hour", ">$/hour") if has_demand else ("cost_per_million_tokens", ">$/M tok")
     )

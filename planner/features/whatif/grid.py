@@ -19,7 +19,7 @@ NUDGE = 0.1
 _PRECISION = 1.01
 _NEAREST_TO_ZERO = 0.001
 _FLIPS_PER_INTERVAL = 3
-_RANKED = ["speed", "ttft", "rate", "users", "input", "output", "context", "prefix_hit"]
+_RANKED = ["speed", "ttft", "rate", "people", "users", "input", "output", "context", "prefix_hit"]
 _RANKED += ["think_time", "shared_prefix", "offload", "requests", "deadline"]
 _RANKED_LIMITS = [n for n, row in SETTINGS.items() if row.is_ceiling]
 

@@ -37,7 +37,7 @@ FIGURES |= {"scale_up": "scale_up_gb_s", "nic": "nic_gb_s", "tdp": "tdp_w"}
 
 _REFERENCES = ("model", "gpu")
 _OPTIONS = {name: row for name, row in PLAN.items() if row.scope != "run"}
-_NOT_OF_ROLE = {"prefill": ("speed", "tpot", "users"), "decode": ("ttft",)}
+_NOT_OF_ROLE = {"prefill": ("speed", "tpot", "users", "people"), "decode": ("ttft",)}
 _SEE = "Inputs are model, plan's options such as rate, and the likes of price.GPU or gpu.GPU.nic."
 
 

@@ -105,6 +105,8 @@ def with_saved_targets(options: PlanOptions, varied: Iterable[str], plan: Plan) 
     for pair in EITHER_OR:
         if given & set(pair):
             saved |= dict.fromkeys(pair)
+    if targets.people and not ({**saved, **typed}["people"] or "people" in given):
+        saved["think_time"] = workload.conversation and targets.think_time
     traffic = plan.services[0].traffic or Traffic()
     if given & set(ONGOING):
         saved["deadline"] = None

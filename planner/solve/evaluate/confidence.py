@@ -16,4 +16,5 @@ def margins_for(question: Question, layouts: Layouts, timing: Timing) -> Margins
     causes = uncertainty.causes(layouts, workload.input, workload.output, timing.is_measured)
     needed = margins(uncertainty, layouts, uncertainty.width(causes), targets.confidence)
     # Throughput is a target only at a rate or by a deadline. Otherwise it is a predicted cost.
-    return needed if targets.rate or targets.deadline else replace(needed, cycle=1)
+    is_target = targets.rate or targets.people or targets.deadline
+    return needed if is_target else replace(needed, cycle=1)

@@ -7,7 +7,7 @@ from planner.physics.jobs import conversation_time, job_time
 from planner.solve.lots import LotKey
 from planner.solve.rentals import Placed, Use, bill, rentals_for
 from planner.spec.plan import Plan, Status
-from planner.spec.pool import Pool, capacity, rate_of_users
+from planner.spec.pool import Pool, capacity, rate_of_people, rate_of_users
 from planner.spec.question import Question
 from planner.spec.service import ServiceSummary
 from planner.spec.units import HOUR, HOURS_A_MONTH, KILO, MILLION, MILLISECOND
@@ -23,7 +23,7 @@ def empty_plan(questions: Sequence[Question], status: Status) -> Plan:
         objective="total_cost"
         if targets.requests
         else "cost_per_hour"
-        if targets.rate or targets.users
+        if targets.has_traffic
         else "cost_per_million_tokens",
     )
 
@@ -85,6 +85,10 @@ def costed(
     if priced and plan.objective == "cost_per_hour":
         month = bill(rentals) * HOURS_A_MONTH
         totals["cost_per_month"] = month * least, month * most
+    traffic = {}
+    if plan.objective == "cost_per_hour":
+        traffic["requests_per_s"] = sum(rate for _, rate in served)
+        traffic["concurrency"] = sum(concurrency(s, by_service[s.name]) for s in plan.services)
     ranged = ("cost_per_million_tokens", "gpu_hours_per_million_tokens", plan.objective)
     slowest = max(pool.assured.tpot_ms or 0 for pool in pools)
     watts = [(offers[position[pool.gpu_key]].gpu.tdp_w or 0) * pool.gpus for pool in pools]
@@ -105,6 +109,7 @@ def costed(
     return plan.model_copy(
         update={
             **costs,
+            **traffic,
             **(_unit_costs(bill(rentals), pools, served, bool(hours)) if priced else {}),
             "gpus": gpus,
             "hours": hours or None,
@@ -161,11 +166,30 @@ def _spread(pools: Sequence[Pool]) -> tuple[float, float]:
 def served_rate(service: ServiceSummary, pools: Sequence[Pool]) -> float:
     """The requests a second that are paid for: the demand, or else full load."""
     targets, full = service.targets, capacity(pools)
+    if targets.people:
+        pause = (targets.think_time or 0) + _prefilling(pools)
+        return min(rate_of_people(targets.people, pools, pause) or full, full)
     if not targets.users:
         return service.mean_rate or full
     prefilling = max((p.ttft_ms or 0 for p in pools if p.role == "prefill"), default=0)
     # A prefill pool that cannot keep up sets the pace itself.
     return rate_of_users(targets.users, pools, prefilling * MILLISECOND) or full
+
+
+def _prefilling(pools: Sequence[Pool]) -> float:
+    """Seconds before a request reaches its decode pool, if nothing waits."""
+    prefill = (pool for pool in pools if pool.role == "prefill")
+    return max((p.prefill_ms + p.handover_ms for p in prefill), default=0) * MILLISECOND
+
+
+def concurrency(service: ServiceSummary, pools: Sequence[Pool]) -> float:
+    """The requests that are under way at once, by Little's law."""
+    targets, rate = service.targets, served_rate(service, pools)
+    if targets.people:
+        return targets.people - rate * (targets.think_time or 0)
+    replying = (pool for pool in pools if pool.role != "prefill")
+    reply = sum(p.share * p.dp * p.batch / p.requests_per_s_per_replica for p in replying)
+    return targets.users or rate * (_prefilling(pools) + reply)
 
 
 def _tokens(workload: Workload) -> int:

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
+from planner.physics.people import People
 from planner.solve import check
-from planner.solve.columns import NO_COLUMNS, joined, sized
+from planner.solve.columns import NO_COLUMNS, joined, sized, with_rates
 from planner.solve.constraints import excess, satisfies
 from planner.solve.evaluate.costing import costed
 from planner.solve.limits import Limits
@@ -15,7 +16,7 @@ from planner.solve.presolve.phase import batch_cap
 from planner.spec.choices import Constraint
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan
-from planner.spec.pool import Pool, rate_of_users
+from planner.spec.pool import Pool
 from planner.spec.question import Question
 
 
@@ -28,16 +29,17 @@ def kept_plan(
     """
     limits, decoders = Limits.of(question), NO_COLUMNS
     pools: list[Pool] = []
-    # Decode comes first: it sets the rate of users' prompts, and the time that is left for them.
+    # Decode comes first: it sets a closed demand's rate of prompts, and the time left for them.
     for pool in sorted(kept, key=lambda pool: pool.role == "prefill"):
-        of_pool, rate, deployment = question.of_pool(pool.role), limits.rate, pool.deployment
+        of_pool, deployment = question.of_pool(pool.role), pool.deployment
         sizing = check.Sizing(pool.replicas - pool.spare_replicas, pool.spare_replicas, pool.share)
-        if limits.users and pool.role == "prefill":
-            rate = rate_of_users(limits.users, pools)
+        load = check.load_on(pool.role, limits, pools)
         if limits.has_demand:
-            points = _candidates(of_pool, pool, timing).launchable(0, rate or 0)[
-                : pool.at_limit.batch
-            ]
+            points = _candidates(of_pool, pool, timing).launchable(0)[: pool.at_limit.batch]
+            if isinstance(load, People):
+                points = with_rates(limits, points)
+            else:
+                points["rate"] = load or 0
             points = sized(points, sizing.replicas / sizing.share)
             beside = decoders if pool.role == "prefill" else NO_COLUMNS
             # Where only the headroom is missing, the batch still meets the other SLOs.
@@ -52,7 +54,7 @@ def kept_plan(
             decoders = joined(decoders, point) if pool.role == "decode" else decoders
             batch = int(point["first"].max(initial=0)) or pool.batch
             deployment = deployment.model_copy(update={"batch": batch})
-        figures = check.evaluate(of_pool, deployment, sizing, rate, timing)
+        figures = check.evaluate(of_pool, deployment, sizing, load, timing)
         pools.append(figures.model_copy(update={"batch_limit": pool.batch_limit}))
     pools.sort(key=lambda pool: pool.role != "prefill")
     plan = costed([question], check.joined(pools), dict(limits.stock), "feasible")

@@ -45,7 +45,7 @@ def cheapest_plan(
 def maximized_plan(
     question: Question, aim: Aim, timing: Timing, export: Export | None = None
 ) -> Plan:
-    """The cheapest plan for the most users, or the highest rate or speed, that has any."""
+    """The cheapest plan for the most users or people, or the highest rate or speed, if any."""
     try:
         most = maximized(question, aim, timing)[1]
     except OutOfTimeError:

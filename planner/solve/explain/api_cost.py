@@ -71,7 +71,8 @@ class _Bills:
     """The plans that `plan` gives at other rates."""
 
     def __init__(self, question: Question, timing: Timing) -> None:
-        self.question, self._timing = question.with_targets(users=None, percentile=None), timing
+        self.question = question.with_targets(users=None, people=None, percentile=None)
+        self._timing = timing
         self._solvers: dict[bool, Solver] = {}
 
     def at(self, rate: float | None) -> Plan | None:

@@ -76,7 +76,7 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
         )
     if targets.percentile:
         yield f"At least {targets.headroom:.0%} of capacity is kept spare (--headroom)."
-    elif targets.rate:
+    elif targets.rate or targets.people:
         yield (
             f"Requests arrive at random. {targets.headroom:.0%} of capacity is kept spare "
             "(--headroom), and speed is given at the full batch."
@@ -98,15 +98,15 @@ def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
         if not targets.deadline:
             yield "No deadline given, so the job may take any time. Set one with --deadline."
     elif targets.users:
-        yield "Each user sends the next request as soon as the last one ends."
+        yield "Each user sends the next request at once. For those who pause, give --people."
         if any(pool.role == "prefill" and pool.service == question.service.name for pool in pools):
             yield f"A prefill pool keeps {targets.headroom:.0%} of its capacity spare (--headroom)."
     elif may_split:
         most = targets.max_gpus or MAX_REPLICA_GPUS
-        yield f"No demand given: sized at full load, on up to {most:,} GPUs. Set --rate or --users."
+        yield f"No demand given: sized at full load, on up to {most:,} GPUs. Set one with --rate."
     else:
-        yield "No demand given, so this is one replica at full load. Set --rate or --users."
-    if question.within and not (targets.rate or targets.users or targets.requests):
+        yield "No demand given, so this is one replica at full load. Set --rate or --people."
+    if question.within and not (targets.has_traffic or targets.requests):
         has_cap = question.keeps_it_small and (targets.max_gpus or MAX_GPUS) > RENTABLE_GPUS
         cap = f", on at most {RENTABLE_GPUS} GPUs if that meets the SLOs" if has_cap else ""
         yield (
@@ -202,14 +202,14 @@ def _cache_split(questions: Sequence[Question], pools: Sequence[Pool]) -> Iterat
 def _mixing(questions: Sequence[Question]) -> Iterator[str]:
     first = questions[0]
     targets = first.service.targets
-    if first.mixes and any(
-        q.service.targets.users and "split" in q.arrangements for q in questions
-    ):
-        yield "With --users, prefill and decode each keep to one GPU type. A --rate can mix them."
+    may_split = [q.service.targets for q in questions if first.mixes and "split" in q.arrangements]
+    for name in ("users", "people"):
+        if any(getattr(each, name) for each in may_split):
+            yield f"With --{name}, each phase keeps to one GPU type. A --rate can mix them."
     if (
         len({offer.gpu.name for offer in first.offers}) == 1
         or first.mix is not None
-        or not (targets.rate or targets.users)
+        or not targets.has_traffic
     ):
         return
     if not first.mixes:

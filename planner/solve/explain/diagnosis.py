@@ -176,7 +176,7 @@ def _reason(solver: Solver, conflict: Names) -> str:
     has_fabric = any(offer.gpu.node_fabric for offer in solver.question.offers)
     if unbounded and solver.question.arrangements == ("split",) and not has_fabric:
         scope = ": with no fabric, prefill and decode must share one machine"
-    if limits.users and solver.question.mixes and "split" in solver.question.arrangements:
+    if limits.is_closed and solver.question.mixes and "split" in solver.question.arrangements:
         scope += ", with prefill and decode each on one GPU type"
     return f"no deployment of {title} {listed(wishes)}{scope}."
 

@@ -90,14 +90,14 @@ class Candidates:
         points["longest_cycle"], points["rate"] = points["cycle"], rate
         return self.with_memory(points)
 
-    def launchable(self, layout: int, rate: Number = 0, at_least: int = 0) -> Columns:
+    def launchable(self, layout: int, at_least: int = 0) -> Columns:
         """A layout at each batch that fits. The search stops at the prompts that fill one step,
         but a prefill pool needs more slots to fill its steps with short prompts."""
         has_slots = self._question.service.workload.role == "prefill" and not self._every_point
         searched = self.batch_limit[layout] * (_STEPS_OF_SLOTS if has_slots else 1)
         largest = min(searched, self.batch_that_fits[layout], MAX_BATCH)
         batches = np.arange(1, max(largest, at_least) + 1)
-        return self.at(np.full_like(batches, layout), batches, rate)
+        return self.at(np.full_like(batches, layout), batches)
 
     def timed(self, spans: Spans) -> Spans:
         """The spans with the times of their first batch. Those given may be overwritten."""

@@ -21,6 +21,7 @@ from planner.solve.columns import (
     replicas_needed,
     sized,
     wait_with,
+    with_rates,
 )
 from planner.solve.constraints import satisfies
 from planner.solve.limits import SLACK, Limits
@@ -70,10 +71,10 @@ def _next_level(
 ) -> tuple[IntArray, Columns]:
     limits = rule.limits
     nodes, spans = tree.timed(nodes, fitting=limits.memory)
-    spans["rate"] = limits.rate or 0
+    spans = with_rates(limits, spans)
     alive = satisfies(limits, spans) & rule.may_improve(spans, known)
     nodes, spans = nodes[alive], spans.compress(alive)
-    points = tree.at_first(spans)
+    points = with_rates(limits, tree.at_first(spans))
     points = points.compress(satisfies(limits, points) & rule.may_improve(points, known))
     if len(points):
         known = rule.keep_best(known, points)
@@ -142,7 +143,7 @@ class FewestReplicas:
     @property
     def _whole_ttft(self) -> float | None:
         """The TTFT limit, if this pool has all of it and more replicas shorten its queue."""
-        return self.limits.ttft if self.limits.rate and not self.shares_ttft else None
+        return self.limits.ttft if self.limits.queues and not self.shares_ttft else None
 
     def _is_dominated(self, spans: Columns, need: FloatArray, known: Columns) -> BoolArray:
         dominated, gpus_needed = np.zeros(len(spans), dtype=bool), known["need"] * known["size"]
@@ -192,8 +193,11 @@ class FewestReplicas:
             return
         yield columns["ttft"], False
         yield columns["ttft"] - columns["kv_transfer"], False
-        if self.limits.rate and self.role == "decode":
+        if self.limits.queues and self.role == "decode":
             yield 1 / (columns["dp"] * columns["last"]), True
+            if self.limits.people:
+                # At one rate for all, this would follow from the replicas needed.
+                yield columns["cycle"] / (columns["dp"] * columns["last"]), True
         elif self.limits.rate:
             slot = prompt_slot(columns["last"], columns["pp"], columns["prefill"], columns["cycle"])
             yield slot / columns["dp"], True

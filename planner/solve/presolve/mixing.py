@@ -43,7 +43,7 @@ def mixable(
     """Each point as a pool that serves a part of the demand; and, if dominated ones are dropped, as
     one that serves it alone."""
     tables = [_intervals(points.compress(~is_disaggregated(points)), limits, (), relaxed=False)]
-    if not limits.users:
+    if not limits.is_closed:
         phases = points.compress(is_disaggregated(points))
         is_prefill, rest = has_role(phases, "prefill"), [1 - cut for cut in cuts]
         tables.append(_intervals(phases.compress(is_prefill), limits, cuts, relaxed))

@@ -13,6 +13,7 @@ from planner.solve.columns import (
     has_role,
     is_disaggregated,
     joined,
+    prompt_rates,
     replicas_for_demand,
     replicas_for_wait,
     replicas_needed,
@@ -52,9 +53,9 @@ def fewest_gpus(pools: Columns, offers: Sequence[Offer], limits: Limits) -> Colu
     group = groups(pools["pair_key"], pools["role"], pools["gpu"])
     figures = []
     if is_disaggregated(pools).any():
-        if limits.users:
-            # Users who are served more slowly send fewer prompts.
-            figures.append(-pools["cycle"])
+        if limits.is_closed:
+            # Those who are served more slowly send fewer prompts.
+            figures.append(-pools["reply" if limits.people else "cycle"])
         figures += [time for time, _ in summed_over_phases(limits, pools)]
     # Spares come by the machine, and only a replica that is no larger fills each as well.
     size = pools["size"].astype(float) if limits.spares else _instance_needed(pools, offers)
@@ -63,11 +64,10 @@ def fewest_gpus(pools: Columns, offers: Sequence[Offer], limits: Limits) -> Colu
     return pools.compress(undominated(group, key, gpus, *others))
 
 
-def paired(prefill: Columns, decode: Columns, limits: Limits, offers: Sequence[Offer]) -> Columns:
+def paired(prefill: Columns, decoders: Columns, limits: Limits, offers: Sequence[Offer]) -> Columns:
     """Sizes prefill for each decode pool, and keeps the pairs that no other dominates in GPUs."""
-    decoders = _decode_pools(decode, prefill, limits, offers)
-    # Each user sends a prompt in every cycle of the decode pool.
-    rates = limits.users / decoders["cycle"] if limits.users else decoders["rate"]
+    decoders = fewest_gpus(decoders, offers, limits)
+    rates = prompt_rates(limits, decoders)
     prefill = prefill.take(np.lexsort((prefill["size"], prefill["gpu"])))
     found = [
         _cheapest_prefill(prefill, decoders, rates, key, limits)
@@ -88,7 +88,7 @@ def paired(prefill: Columns, decode: Columns, limits: Limits, offers: Sequence[O
 
     senders, receivers = prefill.take(first[kept]), decoders.take(second[kept])
     senders["rate"] = rates[second[kept]]
-    if limits.users:
+    if limits.is_closed:
         # A prefill pool is sized for one decode pool's rate, and suits no other.
         senders["pair_key"] = receivers["pair_key"] = second[kept] + 1
     pools = joined(whole_pools(senders, replicas[kept]), receivers)
@@ -96,9 +96,7 @@ def paired(prefill: Columns, decode: Columns, limits: Limits, offers: Sequence[O
     return pools.take(np.unique(groups(*fields), return_index=True)[1])
 
 
-def _decode_pools(
-    points: Columns, prefill: Columns, limits: Limits, offers: Sequence[Offer]
-) -> Columns:
+def decode_pools(points: Columns, prefill: Columns, limits: Limits) -> Columns:
     """Each point at its fewest replicas, and at more for as long as a shorter queue could help."""
     pools = [whole_pools(points, replicas_needed(limits, points, limits.ttft))]
     if limits.rate and limits.ttft:
@@ -106,7 +104,15 @@ def _decode_pools(
         growing = pools[0]
         while len(growing := growing.compress(_queue_matters(growing, partners, limits))):
             pools.append(growing := whole_pools(growing, growing["need"] + 1))
-    return fewest_gpus(joined(*pools), offers, limits)
+    elif limits.people and limits.ttft:
+        # Their prefill is not sized yet, so any wait may matter.
+        while len(growing := pools[-1].compress(_has_queue(pools[-1], limits))):
+            pools.append(whole_pools(growing, growing["need"] + 1))
+    return joined(*pools)
+
+
+def _has_queue(pools: Columns, limits: Limits) -> BoolArray:
+    return np.asarray(pools["wait"] > (limits.ttft or 0) * (SLACK - 1) / 2)
 
 
 def _queue_matters(pools: Columns, partners: Columns, limits: Limits) -> BoolArray:
@@ -118,7 +124,7 @@ def _queue_matters(pools: Columns, partners: Columns, limits: Limits) -> BoolArr
         over = prefill["ttft"] + prefill["wait"] - _prefill_time(decode, prefill, limits)
         # More prefill replicas could remove their own queue, so that does not count against them.
         matters[rows] = ((over > 0) & (over - prefill["wait"] < decode["wait"])).any(axis=1)
-    return matters & (pools["wait"] > (limits.ttft or 0) * (SLACK - 1) / 2)
+    return matters & _has_queue(pools, limits)
 
 
 def _prefill_time(decoders: Columns, prefill: Columns, limits: Limits) -> FloatArray:

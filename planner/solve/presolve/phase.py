@@ -12,10 +12,11 @@ from planner import engines
 from planner.physics.arrays import BoolArray
 from planner.physics.layouts import Layouts
 from planner.physics.operators import Timing
+from planner.physics.people import People
 from planner.physics.reuse import reuse_of
 from planner.physics.serving import serve
 from planner.solve import check
-from planner.solve.columns import Columns, joined, replicas_for_demand, sized
+from planner.solve.columns import Columns, joined, replicas_for_demand, sized, with_rates
 from planner.solve.constraints import SHARED, excess, satisfies, without
 from planner.solve.limits import ANY, Limits, Only
 from planner.solve.presolve.candidates import Candidates
@@ -63,7 +64,7 @@ class Phase:
         self._is_frozen = False
         self._points: dict[str, Columns] = {}
         self._curves: dict[int, Columns] = {}
-        self._pools: dict[tuple[Deployment, check.Sizing, float | None], Pool] = {}
+        self._pools: dict[tuple[Deployment, check.Sizing, check.Arrivals], Pool] = {}
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -111,8 +112,8 @@ class Phase:
         points = self._points[key].compress(self.among(only)[self._points[key]["layout"]])
         if limits.conversation:
             points = joined(points, self._at_smaller_batches(points, limits))
-        points["rate"], points["spares"] = limits.rate or 0, limits.spares
-        if rule.per_layout:
+        with_rates(limits, points)["spares"] = limits.spares
+        if rule.per_layout and limits.users:
             points = self._at_occupancy(points, limits)
         if not limits.has_demand or (limits.users and not self.question.is_phase):
             points["need"] = replicas_for_demand(limits, points)
@@ -146,7 +147,10 @@ class Phase:
         if only is None or self._is_frozen or self.question.is_phase or pool["mixed"].any():
             points = self._curve(int(pool["layout"][0]), int(pool["first"][0]))
             points = points[: pool["first"][0]].copy()
-            points["rate"] = pool["rate"]
+            if self.role == "prefill":
+                points["rate"] = pool["rate"]
+            else:
+                points = with_rates(limits, points)
             points = sized(points, need)
             meets = satisfies(limits, points) & (excess(limits, points, other_phase) <= 0)
             points = points.compress(meets)
@@ -161,11 +165,22 @@ class Phase:
             fastest[field] = pool[field]
         return fastest
 
-    def pool(self, column: np.void, share: float = 1.0) -> Pool:
+    def with_replies(self, pools: Columns, limits: Limits) -> Columns:
+        """Fills in `reply`, for decode pools whose replicas are known."""
+        if (people := limits.population) and len(pools):
+            pools["reply"] = people.cycle_on(
+                pools["need"] * pools["dp"],
+                pools["first"],
+                lambda batch: self.candidates.at(pools["layout"], batch)["cycle"],
+            )
+        return pools
+
+    def pool(self, column: np.void, share: float = 1.0, people: People | None = None) -> Pool:
         """A column's figures, from the independent check."""
         deployment = self.layouts.deployment(int(column["layout"]), self.role, int(column["first"]))
         sizing = check.Sizing(int(column["replicas"]), int(column["spares"]), share)
-        if (key := (deployment, sizing, float(column["rate"]) or None)) not in self._pools:
+        load = people if people and self.role != "prefill" else float(column["rate"]) or None
+        if (key := (deployment, sizing, load)) not in self._pools:
             self._pools[key] = check.evaluate(self.question, *key, self._timing)
         price = self.question.offers[column["gpu"]].price
         return self._pools[key].model_copy(update={"price": price})
@@ -233,11 +248,16 @@ class Phase:
         # Users scale every point's need alike, so one search serves any number of them.
         if is_phase and limits.users and self.role == "decode":
             return FewestReplicas(replace(limits, users=1), self.role, False, per_layout=True)
+        if limits.people and self.role != "prefill":
+            # So do people, unless their queue must fit the TTFT here.
+            if is_phase or not limits.ttft:
+                limits = replace(limits, people=1, headroom=0.0)
+            return FewestReplicas(limits, self.role, is_phase and bool(limits.ttft), is_phase)
         if limits.users and not is_phase:
             limits = replace(limits, users=1)
-        has_queue = limits.ttft and (limits.rate or (is_phase and limits.users))
+        has_queue = limits.ttft and (limits.rate or (is_phase and limits.is_closed))
         if is_phase and has_queue:
-            limits = replace(limits, rate=1.0, users=None, headroom=0.0)
+            limits = replace(limits, rate=1.0, users=None, people=None, headroom=0.0)
         elif not has_queue and (is_phase or not limits.users):
             limits = replace(without(limits, "demand"), headroom=0.0)
         return FewestReplicas(limits, self.role, shares_ttft=is_phase and bool(limits.ttft))

@@ -21,7 +21,7 @@ from planner.solve.limits import Limits, Only
 from planner.solve.presolve import unreduced
 from planner.solve.presolve.least_bills import LeastBills
 from planner.solve.presolve.mixing import mixable
-from planner.solve.presolve.pairing import fewest_gpus, paired, pairs
+from planner.solve.presolve.pairing import decode_pools, fewest_gpus, paired, pairs
 from planner.solve.presolve.phase import Phase
 from planner.solve.problem import Problem
 from planner.spec.choices import ROLES
@@ -81,7 +81,7 @@ class Service:
             alone = self.columns(limits, only, problem)
             if is_reduced:
                 points = joined(*self._aggregated(limits, only), *self._disaggregated(limits, only))
-                is_exact = limits.users or not relaxed
+                is_exact = limits.is_closed or not relaxed
                 alone = alone.compress(is_disaggregated(alone)) if is_exact else NO_COLUMNS
             else:
                 points = unreduced.points(self._phases(only), limits, only)
@@ -108,7 +108,7 @@ class Service:
         """The pool with its `batch_limit`, the cap that a launch sets."""
         phase = self.phase_of(column)
         cap = phase.batch_cap(column, limits)
-        return phase.pool(column, share).model_copy(update={"batch_limit": cap})
+        return phase.pool(column, share, limits.population).model_copy(update={"batch_limit": cap})
 
     def label(self, column: np.void) -> str:
         phase = self.phase_of(column)
@@ -144,7 +144,8 @@ class Service:
             pools = whole_pools(points, replicas_needed(limits, points, limits.ttft))
             yield fewest_gpus(pools, offers, limits)
         if phases:
-            yield paired(phases[0], phases[1], limits, offers)
+            decoders = decode_pools(phases[1], phases[0], limits)
+            yield paired(phases[0], self.phases[-2].with_replies(decoders, limits), limits, offers)
 
 
 def _in_default_space(question: Question, timing: Timing) -> tuple[Question, list[Phase]]:

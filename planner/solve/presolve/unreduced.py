@@ -8,11 +8,14 @@ from planner.physics.arrays import BoolArray
 from planner.solve.columns import (
     Columns,
     gpus_of,
+    groups,
     has_role,
     is_disaggregated,
     joined,
+    prompt_rates,
     replicas_for_demand,
     whole_pools,
+    with_rates,
 )
 from planner.solve.limits import SLACK, TOLERANCE, Limits, Only
 from planner.solve.presolve.candidates import points_of, spans_of
@@ -35,8 +38,8 @@ def points(phases: Sequence[Phase], limits: Limits, only: Only) -> Columns:
     tables = []
     for phase, batches in zip(phases, spans, strict=True):
         each, _ = points_of(batches)
-        tables.append(phase.candidates.at(each["layout"], each["first"], limits.rate or 0))
-    columns = joined(*tables)
+        tables.append(phase.candidates.at(each["layout"], each["first"]))
+    columns = with_rates(limits, joined(*tables))
     columns["spares"] = limits.spares
     columns["need"] = replicas_for_demand(limits, columns)
     return columns
@@ -49,6 +52,17 @@ def pools(phases: Sequence[Phase], limits: Limits, only: Only, problem: Problem)
         return columns
     if limits.users:
         columns = _with_prefill_for_each_decoder(columns, limits)
+    if not (limits.people and is_disaggregated(columns).any()):
+        return _at_each_count(columns, limits, problem)
+    decodes = has_role(columns, "decode")
+    decode = _at_each_count(columns.compress(decodes), limits, problem)
+    decode = decode.compress(gpus_of(decode) <= problem.gpus_allowed[decode["gpu"]])
+    decode = phases[-2].with_replies(decode, limits)
+    others, decode = _with_prefill_for_each_rate(columns.compress(~decodes), decode, limits)
+    return joined(_at_each_count(others, limits, problem), decode)
+
+
+def _at_each_count(columns: Columns, limits: Limits, problem: Problem) -> Columns:
     counts = [whole_pools(columns, replicas_for_demand(limits, columns))]
     while len(queueing := counts[-1].compress(_queue_matters(counts[-1], limits, problem))):
         counts.append(whole_pools(queueing, queueing["need"] + 1))
@@ -82,12 +96,24 @@ def _with_prefill_for_each_decoder(columns: Columns, limits: Limits) -> Columns:
     )
     ranks = np.ceil(decode["need"]) * decode["dp"]
     decode = decode.compress(decode["first"] == np.ceil((limits.users or 0) / ranks))
-    senders, receivers = np.nonzero(prefill["pair_key"][:, None] == decode["pair_key"])
+    return joined(*_with_prefill_for_each_rate(joined(aggregated, prefill), decode, limits))
+
+
+def _with_prefill_for_each_rate(
+    others: Columns, decode: Columns, limits: Limits
+) -> tuple[Columns, Columns]:
+    """The other pools, with a copy of each prefill pool for each rate that a decode pool asks of
+    it; and the decode pools. Their pair keys then tell those rates apart."""
+    rates, prefills = prompt_rates(limits, decode), is_disaggregated(others)
+    keys = groups(decode["pair_key"], rates)
+    firsts = np.unique(keys, return_index=True)[1]
+    prefill = others.compress(prefills)
+    senders, receivers = np.nonzero(prefill["pair_key"][:, None] == decode["pair_key"][firsts])
     _check_size(len(senders))
     prefill = prefill.take(senders)
-    prefill["rate"] = (limits.users or 0) / decode["cycle"][receivers]
-    prefill["pair_key"], decode["pair_key"] = receivers + 1, np.arange(len(decode)) + 1
-    return joined(aggregated, prefill, decode)
+    prefill["rate"] = rates[firsts][receivers]
+    prefill["pair_key"], decode["pair_key"] = receivers + 1, keys + 1
+    return joined(others.compress(~prefills), prefill), decode
 
 
 def _check_size(columns: int) -> None:
