@@ -22,7 +22,7 @@ from planner.physics.serving import kv_transfer_time, receiving_delay
 from planner.physics.uncertainty import Margins
 from planner.solve.evaluate.confidence import margins_for
 from planner.solve.evaluate.estimate import estimate
-from planner.solve.limits import Limits
+from planner.solve.limits import Arrivals, Limits
 from planner.solve.space import requests_on
 from planner.solve.tested import untested_in
 from planner.spec.choices import Constraint, Role
@@ -33,10 +33,6 @@ from planner.spec.question import Question
 from planner.spec.units import HOUR, MAX_GPUS, MILLISECOND
 
 _SLACK = 1 + 1e-6
-
-
-Arrivals = float | People | None
-"""What comes to a service at random: requests a second, or people. None is full load."""
 
 
 class Sizing(NamedTuple):
@@ -128,19 +124,14 @@ def _cycles(question: Question, pool: Deployment, layout: Layouts, timing: Timin
     return np.asarray(serve_cached(timing(layouts), requests, workload, memory, batches)[0].cycle)
 
 
-def load_on(role: Role, limits: Limits, pools: Sequence[Pool]) -> Arrivals:
-    """What a pool of this role is sent. A closed demand's prompts follow from the decode pools."""
+def limits_on(role: Role, limits: Limits, pools: Sequence[Pool]) -> Limits:
+    """Those of one of a service's `pools`. For prefill, a closed demand is the rate at which the
+    decode pools end its replies."""
     if role != "prefill" or not limits.is_closed:
-        return limits.population or limits.rate
-    if limits.people:
-        return rate_of_people(limits.people, pools, limits.think_time)
-    return rate_of_users(limits.users or 0, pools)
-
-
-def limits_on(pool: Pool, limits: Limits, pools: Sequence[Pool]) -> Limits:
-    """Those of one of a service's `pools`."""
-    if pool.role != "prefill" or not isinstance(rate := load_on(pool.role, limits, pools), float):
         return limits
+    rate = rate_of_users(limits.users or 0, pools)
+    if limits.people:
+        rate = rate_of_people(limits.people, pools, limits.think_time)
     return replace(limits, rate=rate, users=None, people=None)
 
 
@@ -203,7 +194,7 @@ def broken_by_plan(plan: Plan, limits: Mapping[str, Limits]) -> tuple[Constraint
     names: list[Constraint] = []
     for pool in plan.pools:
         pools = [other for other in plan.pools if other.service == pool.service]
-        names += broken(pool, limits_on(pool, limits[pool.service], pools))
+        names += broken(pool, limits_on(pool.role, limits[pool.service], pools))
     shares: dict[tuple[str, str], float] = defaultdict(float)
     taken: Counter[str] = Counter()
     for pool in plan.pools:

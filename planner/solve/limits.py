@@ -1,7 +1,8 @@
 """The limits that a plan must keep, in seconds, requests a second, dollars an hour and GPUs."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from planner.physics.people import People
@@ -13,6 +14,9 @@ from planner.spec.workload import Conversation
 TOLERANCE = 1e-9
 """Figures this close, as a share, are equal: a limit that is met exactly is met."""
 SLACK = 1 + TOLERANCE
+
+Arrivals = float | People | None
+"""What comes to a service at random: requests a second, or people. None is full load."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,15 @@ class Limits:
     @property
     def population(self) -> People | None:
         return People(self.people, self.think_time) if self.people else None
+
+    @property
+    def arrivals(self) -> Arrivals:
+        return self.population or self.rate
+
+    def busier(self, times: float) -> Self:
+        """With so many times the rate, or the people."""
+        people = self.people and math.ceil(self.people * times)
+        return replace(self, rate=self.rate and self.rate * times, people=people)
 
 
 @dataclass(frozen=True)

@@ -55,15 +55,16 @@ def best(question, timing=None):
     rate_each = layouts.dp * batch / cycle
 
     found = []
-    has_demand = targets.rate or targets.users
+    has_demand = targets.rate or targets.users or targets.people
+    rate = targets.people / (cycle + targets.think_time) if targets.people else targets.rate or 0
     for replicas in range(1, targets.max_gpus + 1 if has_demand else 2):
         gpus = replicas * layouts.size
         works = gpus <= np.minimum(stock, targets.max_gpus)
         works &= gpus * price <= (targets.budget or np.inf) * CLOSE
         works &= replicas * layouts.dp * batch >= (targets.users or 0)
-        works &= replicas * rate_each * (1 - targets.headroom) >= (targets.rate or 0)
+        works &= replicas * rate_each * (1 - targets.headroom) >= rate
         queue = (replicas * layouts.dp, batch, layouts.pp, prefill, cycle)
-        waiting = waiting_time(targets.rate or 0, *queue)
+        waiting = waiting_time(rate, *queue)
         works &= (ttft + waiting) * 1000 <= (targets.ttft_ms or np.inf)
         cost = gpus * price
         if not has_demand:

@@ -167,7 +167,7 @@ def _check_tail(question: Question, services: int, aim: _Aim, timing: Timing) ->
         cause = "is for one service. Name it with --service."
     elif aim.maximize or timing.is_measured:
         cause = "cannot go with --maximize or --kernels."
-    elif not targets.rate:
+    elif not (targets.rate or targets.people):
         cause = "needs a --trace, a --rate, --conversations or --people."
     elif not (targets.speed or targets.ttft_ms):
         cause = "needs an SLO to hold: --speed, --tpot or --ttft."

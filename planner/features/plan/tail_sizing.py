@@ -56,7 +56,8 @@ def tail_plan(
     # A tail is the stricter question, so luck in a replay must not make it the cheaper one.
     is_stricter = (question.service.targets.percentile or 0) > MEDIAN
     least = for_mean.cost if for_mean and is_stricter else 0
-    search = _Search(solver, trials := Trials(question, timing, trace, replays.next, least))
+    trials = Trials(question, timing, trace, replays.next, least, _reply_time(solver))
+    search = _Search(solver, trials)
     mean = _counts(for_mean) if for_mean else None
     # Nothing may then cost less, so there is nothing to search for.
     counts = mean if mean and least and trials.miss(mean) is None else None
@@ -84,6 +85,14 @@ def tail_plan(
     plan = finished(solver, plan, tail=tail, lower_bound=min(floor.cost, plan.cost))
     said = (*plan.assumptions, *notes, *sampling(tail.replayed))
     return plan.model_copy(update={"assumptions": said})
+
+
+def _reply_time(solver: Solver) -> float:
+    """How long people wait on the decode pool of the solver's disaggregated plan."""
+    if not (solver.limits.people and "split" in solver.question.arrangements):
+        return 0.0
+    plan = solver.plan(without(solver.limits, "first_token", *SHARED), Only(split=True))
+    return (plan.lead.reply_ms or 0) * MILLISECOND if plan else 0.0
 
 
 class _Replays:
@@ -152,16 +161,16 @@ class _Search:
 
     def _propose(self, only: Only) -> None:
         solver = self._solver
-        limits = replace(solver.limits, rate=self.trials.busy_rate)
+        limits = self.trials.busy
         for _ in range(_ROUNDS):
             # More load may not fit the stock or the budget, where the real load would.
-            calm = replace(limits, rate=solver.limits.rate)
+            calm = replace(limits, rate=solver.limits.rate, people=solver.limits.people)
             if (plan := solver.plan(limits, only) or solver.plan(calm, only)) is None:
                 return
             misses = {self._size(pool, limits) for pool in plan.pools} - {None}
             if not misses:
                 return
-            limits = replace(limits, rate=(limits.rate or 0) * _BUSIER)
+            limits = limits.busier(_BUSIER)
             if "first_token" in misses and plan.ttft_ms:
                 limits = replace(limits, ttft=plan.ttft_ms * MILLISECOND * _TIGHTER["first_token"])
             if "speed" in misses and plan.speed:
@@ -176,6 +185,8 @@ class _Search:
         ) * costliest.requests_per_s_per_replica
         slos = without(solver.limits, *SHARED)
         busy = replace(slos, rate=max(served * (1 - slos.headroom), slos.rate or 0))
+        if slos.people:
+            busy = slos.busier(max(served * (1 - slos.headroom) / (plan.requests_per_s or 1), 1))
         quick = replace(busy, ttft=slos.ttft and slos.ttft * _TIGHTER["first_token"] ** 2)
         for limits in (busy, quick) if slos.ttft else (busy,):
             tried: list[str] = []
@@ -192,7 +203,7 @@ class _Search:
         solver = self._solver
         aggregated = [shape for shape in self._proposed if shape.role == "both"]
         proposed = {shape.engine for shape in aggregated}
-        limits = replace(solver.limits, rate=self.trials.busy_rate)
+        limits = self.trials.busy
         for engine in solver.question.engines if aggregated else ():
             if engine in proposed:
                 continue

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from planner.features.replay.cluster import play
 from planner.features.replay.judging import judged, patience
+from planner.features.replay.people import ClosedTrace
 from planner.features.replay.playing import as_served, server_of
 from planner.features.replay.server import Server
 from planner.physics.operators import Timing
@@ -17,6 +18,7 @@ from planner.solve.evaluate.costing import costed
 from planner.solve.limits import SLACK, Limits
 from planner.solve.searches import bisect, last_passing
 from planner.spec.base import Progress
+from planner.spec.choices import Constraint, Role
 from planner.spec.deployment import Deployment
 from planner.spec.plan import Plan
 from planner.spec.pool import Pool
@@ -40,9 +42,11 @@ class Trials:
         trace: Trace,
         on_replay: Callable[[], Progress | None],
         least_cost: float = 0,
+        reply_time: float = 0,
     ) -> None:
-        """`on_replay` gives what follows that replay's progress."""
-        self._least_cost = least_cost
+        """`on_replay` gives what follows that replay's progress. Where a prefill pool is tried
+        alone, people's replies take `reply_time`."""
+        self._least_cost, self._reply_time = least_cost, reply_time
         self.is_on_trace = bool(question.service.traffic and question.service.traffic.trace)
         self.question, self._timing, self._on_replay = question, timing, on_replay
         self._trace, self._limits = (
@@ -55,6 +59,7 @@ class Trials:
         of the minutes in which the percentile's requests arrive."""
         if self.is_on_trace:
             self.busy_rate = busy_rate(trace, MEDIAN if self._limits.ttft else self._percentile)
+        self.busy = replace(self._limits, rate=self.busy_rate or None)
         self._servers: dict[Deployment, Server] = {}
         self._misses: dict[_Key, str | None] = {}
         self._seen: dict[_Key, Latencies] = {}
@@ -64,8 +69,8 @@ class Trials:
         """The constraint that the pools miss, if any."""
         if (key := tuple(counts.items())) not in self._misses:
             # A replay is at the rate itself, so it would pass pools that keep nothing spare.
-            busy = replace(self._limits, rate=self.busy_rate)
-            if any("demand" in check.broken(self._pool(*pool), busy) for pool in key):
+            pools = self._pools(counts)
+            if any("demand" in self._broken(pool, pools) for pool in pools):
                 return "demand"
             if self._is_whole(counts) and self.plan(counts).cost * SLACK < self._least_cost:
                 return "demand"
@@ -128,28 +133,26 @@ class Trials:
 
     def plan(self, counts: Counts) -> Plan:
         if (key := tuple(counts.items())) not in self._plans:
-            pools = check.joined([self._pool(pool, count) for pool, count in key])
-            self._plans[key] = self._costed(pools)
+            self._plans[key] = self._costed(check.joined(self._pools(counts)))
         return self._plans[key]
 
     def at_planned_load(self, counts: Counts) -> Plan:
         """The plan with each pool's figures at the least batch that serves the demand with its
         headroom. The batch that was replayed is its `batch_limit`."""
-        pools = check.joined([self._at_planned_load(*pool) for pool in counts.items()])
+        replayed = self._pools(counts)
+        pools = check.joined([self._at_planned_load(*pool, replayed) for pool in counts.items()])
         return self._costed(pools)
 
     def _costed(self, pools: Sequence[Pool]) -> Plan:
         stock = dict(self._limits.stock)
         return costed([self.question], pools, stock, "feasible", sizes_slots=True)
 
-    def _at_planned_load(self, shape: Deployment, replicas: int) -> Pool:
-        busy = replace(self._limits, rate=self.busy_rate)
-
+    def _at_planned_load(self, shape: Deployment, replicas: int, pools: Sequence[Pool]) -> Pool:
         def at(batch: int) -> Pool:
-            return self._pool(shape.model_copy(update={"batch": batch}), replicas)
+            return self._pool(shape.model_copy(update={"batch": batch}), replicas, pools)
 
         def is_too_small(batch: int) -> bool:
-            return bool({"demand", "first_token"} & set(check.broken(at(batch), busy)))
+            return bool({"demand", "first_token"} & set(self._broken(at(batch), pools)))
 
         least = last_passing(is_too_small, 1, shape.batch - 1) + 1
         return at(least).model_copy(update={"batch_limit": shape.batch})
@@ -158,10 +161,27 @@ class Trials:
         broken = check.broken_by_plan(self.plan(counts), {self.question.service.name: self._limits})
         return not set(broken) & set(SHARED)
 
-    def _pool(self, pool: Deployment, replicas: int) -> Pool:
+    def _pools(self, counts: Counts) -> list[Pool]:
+        """Decode is evaluated first, since it sets the rate of people's prompts."""
+        pools: list[Pool] = []
+        for shape in reversed(list(counts)):
+            pools.append(self._pool(shape, counts[shape], pools))
+        return pools[::-1]
+
+    def _on(self, role: Role, limits: Limits, pools: Sequence[Pool]) -> Limits:
+        people = limits.population
+        if people and all(pool.role == "prefill" for pool in pools) and role == "prefill":
+            return replace(limits, people=None, rate=float(people.rate(self._reply_time)))
+        return check.limits_on(role, limits, pools)
+
+    def _broken(self, pool: Pool, pools: Sequence[Pool]) -> tuple[Constraint, ...]:
+        return check.broken(pool, self._on(pool.role, self.busy, pools))
+
+    def _pool(self, pool: Deployment, replicas: int, pools: Sequence[Pool] = ()) -> Pool:
+        limits = self._on(pool.role, self._limits, pools)
         question = self.question.of_pool(pool.role)
         sizing = check.Sizing(replicas, self._limits.spares)
-        figures = check.evaluate(question, pool, sizing, self._limits.rate, self._timing)
+        figures = check.evaluate(question, pool, sizing, limits.arrivals, self._timing)
         return figures.model_copy(update={"batch_limit": pool.batch})
 
     def _is_whole(self, counts: Counts) -> bool:
@@ -178,9 +198,10 @@ class Trials:
         limit = patience(targets, self._percentile, len(self._trace)) if hurry else None
         pools = [(self._servers[pool], count) for pool, count in counts.items()]
         sends = not self._is_whole(counts)
-        played = play(
-            pools, self._trace, patience=limit, hands_over=sends, progress=self._on_replay()
-        )
+        trace = self._trace
+        if isinstance(trace, ClosedTrace) and all(pool.role == "prefill" for pool in counts):
+            trace = replace(trace, think=trace.think + self._reply_time)
+        played = play(pools, trace, patience=limit, hands_over=sends, progress=self._on_replay())
         if not played.gave_up:
             seen = judged(played, targets, self._percentile, is_sample=not self.is_on_trace)
             self._seen[tuple(counts.items())] = seen

@@ -25,7 +25,7 @@ def replay(
     plan: Plan | Reference, *, progress: Progress | None = None, **options: Unpack[ReplayOptions]
 ) -> Replay:
     """Play a trace through a plan, or a saved one: by default the plan's own log, or else random
-    arrivals at its rate.
+    arrivals at its rate, or its people with random think times.
 
     The SLOs are judged at `percentile`: by default the plan's own, 90 on a log, or the median.
     """
@@ -43,8 +43,9 @@ def replay(
     if trace is not None and given["requests"] is not None:
         raise InputError("is for random arrivals. A trace is played whole.", option="requests")
     clients = service.targets.users if trace is None else None
-    if clients and given["scale"]:
-        raise InputError("multiplies a rate, and this plan is for users.", option="scale")
+    if trace is None and given["scale"] and (clients or service.targets.people):
+        cause = f"multiplies a rate, and this plan is for {'users' if clients else 'people'}."
+        raise InputError(cause, option="scale")
 
     judged_at = given["percentile"] or service.targets.percentile or (OF_A_LOG if log else MEDIAN)
     if trace is None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.features.replay.ledger import Ledger
+from planner.features.replay.people import ClosedTrace
 from planner.features.replay.routing import Phase, Pools
 from planner.physics.arrays import FloatArray
 from planner.physics.serving import receiving_delay
@@ -72,6 +73,7 @@ def play(
     progress: Progress | None = None,
 ) -> Played:
     """Simulate a trace. With `clients` it is a closed loop of that many concurrent requests.
+    In a `ClosedTrace`, each person's requests wait for the replies.
 
     With `hands_over`, a prefill pool pays for KV transfer even if there is no decode pool.
     """
@@ -93,6 +95,11 @@ class _Cluster:
         self._on_time, self._is_closed = min(clients or len(trace), len(trace)), bool(clients)
         self._released = self._on_time
         self._events: list[tuple[float, int, int, int]] = [(ledger.arrival[0], _ARRIVE, 0, 0)]
+        self._people = trace if isinstance(trace, ClosedTrace) else None
+        if self._people:
+            firsts = np.setdiff1d(np.arange(len(trace)), self._people.following).tolist()
+            self._events = [(ledger.arrival[first], _ARRIVE, 0, first) for first in firsts]
+            self._on_time, self._is_closed = 0, True
         self._link_free = [0.0] * len(self._phases[0].engines)
         self._sending: dict[int, float] = {}
         self._patience, self._late, self._slow = patience, 0, 0
@@ -216,7 +223,10 @@ class _Cluster:
     def _leave(self, request: int, now: float) -> None:
         ledger, patience = self._ledger, self._patience
         self._gone += 1
-        if self._is_closed and self._released < len(ledger.input):
+        if self._people and (following := int(self._people.following[request])) >= 0:
+            pause = ledger.outside[request] + float(self._people.think[request])
+            heappush(self._events, (now + pause, _ARRIVE, 0, following))
+        elif self._released < len(ledger.input):
             heappush(self._events, (now + ledger.outside[request], _ARRIVE, 0, self._released))
             self._released += 1
         first = ledger.first[request]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from heapq import heapify, heappop, heappush
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,21 +19,30 @@ _EARLIER = 5
 _IDS_OF_EACH = 2**24
 
 
-def in_conversations(
-    requests: Trace, workload: Workload, rate: float, life: float, random: np.random.Generator
-) -> Trace:
-    """Turn independent requests into the turns of a steady stream of conversations.
+class Timetable(NamedTuple):
+    """Each request's time, its conversation, and its turn from 0."""
 
-    Each conversation is scaled by the length of one of the prompts. A turn arrives `life` seconds
-    plus a think time after the previous one.
-    """
-    conversation, count = workload.conversation, len(requests)
-    assert conversation is not None
+    arrival: FloatArray
+    conversation: IntArray
+    turn: IntArray
+
+
+def with_warm_up(count: int, conversation: Conversation, rate: float, life: float) -> int:
+    """The requests to generate, so that `count` of them come after the caches are warm."""
     earlier = int(rate * (life + _EARLIER * conversation.think_time) * (conversation.turns > 1)) + 1
     if (earlier + count) * _BLOCKS_OF_A_REQUEST > MAX_BLOCKS / 4:
         cause = f"these conversations take {earlier + count:,} requests, too many to replay."
         raise InputError(f"{cause} Plan a part of the demand.")
-    arrival, whose, turn = _turns(conversation, rate, life, earlier + count, random)
+    return earlier + count
+
+
+def in_conversations(requests: Trace, workload: Workload, timetable: Timetable) -> Trace:
+    """Turn independent requests into the last turns of the timetable, whose earlier ones only warm
+    the caches. Each conversation is scaled by the length of one of the prompts."""
+    conversation, count = workload.conversation, len(requests)
+    assert conversation is not None
+    arrival, whose, turn = timetable
+    earlier = len(arrival) - count
     turns = Turns.of(conversation, workload.input, workload.output)
     output = np.resize(requests.output, earlier + count)
     size = np.maximum(requests.input[whose % count] - turns.shared, 1)
@@ -62,10 +72,10 @@ def in_conversations(
     )
 
 
-def _turns(
+def steady_stream(
     conversation: Conversation, rate: float, life: float, count: int, random: np.random.Generator
-) -> tuple[FloatArray, IntArray, IntArray]:
-    """Each request's time, its conversation, and its turn from 0."""
+) -> Timetable:
+    """Conversations start at random. Turns are `life` seconds and a think time apart."""
     turns, think = conversation.turns, conversation.think_time
     # By Little's law, this many conversations are between two turns when the trace starts.
     live = round(rate * (life + think) * (turns - 1) / turns)
@@ -82,5 +92,4 @@ def _turns(
         came.append((time, whose, turn))
         if turn + 1 < turns:
             heappush(coming, (time + gap, whose, turn + 1))
-    arrival, conversations, numbers = map(np.array, zip(*came, strict=True))
-    return arrival, conversations, numbers
+    return Timetable(*map(np.array, zip(*came, strict=True)))

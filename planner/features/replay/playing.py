@@ -1,4 +1,4 @@
-"""Replay a service's pools under a trace, under Poisson arrivals, or under a count of users."""
+"""Replay a service's pools under a trace, under Poisson arrivals, or under users or people."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from planner.features.replay.cluster import Played, play
-from planner.features.replay.conversations import in_conversations
+from planner.features.replay.conversations import (
+    Timetable,
+    in_conversations,
+    steady_stream,
+    with_warm_up,
+)
 from planner.features.replay.judging import judged
+from planner.features.replay.people import closed, requests_of
 from planner.features.replay.server import Server
 from planner.physics.arrays import IntArray
 from planner.physics.datasheet import Datasheet
 from planner.physics.operators import Timing
+from planner.physics.people import People
 from planner.physics.reuse import REPLY_SPEED, reuse_of
 from planner.readers.traces.trace import Trace, reuse, within
 from planner.spec.base import Progress
@@ -69,10 +76,16 @@ def random_requests(
     count: int | None = None,
     percentile: float = MEDIAN,
 ) -> Trace:
-    """Random requests at the service's rate, or else near the pools' capacity."""
+    """Random requests at the service's rate, from its people, or near the pools' capacity."""
     targets, life = service.targets, life_by_targets(service)
     load = 1 if targets.users else 1 - targets.headroom
-    rate = targets.rate or capacity(pools) / max(map(_slowdown, pools)) * load
+    people = People(targets.people, targets.think_time or 0) if targets.people else None
+    if people:
+        # With no --speed, a plan may be far slower than `life`, and hold far more at once.
+        life = max(life, _life(pools, service.workload.output))
+        rate = float(people.rate(life))
+    else:
+        rate = targets.rate or capacity(pools) / max(map(_slowdown, pools)) * load
     if not count and 3 * rate * life > MAX_RANDOM_REQUESTS:
         raise InputError(
             f"about {rate * life:,.0f} requests would be under way at once, and a replay can hold "
@@ -82,16 +95,24 @@ def random_requests(
     lasting = int(np.clip(rate * life * _LIVES, _FEWEST, max(_MOST, 3 * rate * life)))
     count = count or max(lasting, min(for_tail, _MOST_FOR_TAIL))
     trace, workload = poisson(service, rate, count, seed), service.workload
-    if workload.conversation:
-        # The next turn waits for the reply, which takes as long as the pools predict.
-        life = _life(pools, workload.output) or life
-        trace = in_conversations(trace, workload, rate, life, np.random.default_rng([seed, 1]))
-        trace = within(trace, workload.longest, workload.role)
-    return (
-        replace(trace, name=f"{targets.users:,} users", arrival=np.arange(count) / rate)
-        if targets.users
-        else trace
-    )
+    random, conversation = np.random.default_rng([seed, 1]), workload.conversation
+    # The next turn waits for the reply, which takes as long as the pools predict.
+    life = _life(pools, workload.output) or life
+    total = with_warm_up(count, conversation, rate, life) if conversation else count
+
+    def in_turns(timetable: Timetable) -> Trace:
+        return within(in_conversations(trace, workload, timetable), workload.longest, workload.role)
+
+    if people:
+        requests = requests_of(
+            people, conversation.turns if conversation else 1, life, total, random
+        )
+        return closed(in_turns(requests.timetable) if conversation else trace, people, requests)
+    if conversation:
+        trace = in_turns(steady_stream(conversation, rate, life, total, random))
+    if targets.users:
+        return replace(trace, name=f"{targets.users:,} users", arrival=np.arange(count) / rate)
+    return trace
 
 
 def _life(pools: Sequence[Pool], output: int) -> float:

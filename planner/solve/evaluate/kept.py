@@ -33,7 +33,7 @@ def kept_plan(
     for pool in sorted(kept, key=lambda pool: pool.role == "prefill"):
         of_pool, deployment = question.of_pool(pool.role), pool.deployment
         sizing = check.Sizing(pool.replicas - pool.spare_replicas, pool.spare_replicas, pool.share)
-        load = check.load_on(pool.role, limits, pools)
+        load = check.limits_on(pool.role, limits, pools).arrivals
         if limits.has_demand:
             points = _candidates(of_pool, pool, timing).launchable(0)[: pool.at_limit.batch]
             if isinstance(load, People):

@@ -18,7 +18,7 @@ from planner.physics.serving import serve
 from planner.solve import check
 from planner.solve.columns import Columns, joined, replicas_for_demand, sized, with_rates
 from planner.solve.constraints import SHARED, excess, satisfies, without
-from planner.solve.limits import ANY, Limits, Only
+from planner.solve.limits import ANY, Arrivals, Limits, Only
 from planner.solve.presolve.candidates import Candidates
 from planner.solve.presolve.dominance import (
     FewestReplicas,
@@ -64,7 +64,7 @@ class Phase:
         self._is_frozen = False
         self._points: dict[str, Columns] = {}
         self._curves: dict[int, Columns] = {}
-        self._pools: dict[tuple[Deployment, check.Sizing, check.Arrivals], Pool] = {}
+        self._pools: dict[tuple[Deployment, check.Sizing, Arrivals], Pool] = {}
 
     @cached_property
     def candidates(self) -> Candidates:
