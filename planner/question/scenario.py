@@ -310,7 +310,14 @@ def _overridden(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
         changes = dict.fromkeys([*FROM_TRACE, "scale", "trace_model"]) | changes
     elif changes.keys() & set(ONGOING):
         changes = {"scale": None} | changes
-    services = tuple({**service, **changes} for service in scenario["service"])
+
+    def changed(service: Service) -> dict[str, Any]:
+        keys = {**service, **changes}
+        # People's think time goes with them, unless turns have a use for it.
+        is_spare = service["people"] and not (keys["people"] or keys["turns"])
+        return keys | {"think_time": changes.get("think_time")} if is_spare else keys
+
+    services = tuple(map(changed, scenario["service"]))
     return cast(Scenario, {**scenario, **given(SETTINGS, options), "service": services})
 
 

@@ -13,7 +13,7 @@ from planner.spec.periods import Periodic
 from planner.spec.redaction import without_logins
 from planner.spec.service import ServiceSummary
 from planner.spec.traffic import Distribution
-from planner.spec.units import DAY, GIB, typed_time
+from planner.spec.units import GIB, typed_time
 
 
 def invocation_of(
@@ -49,8 +49,6 @@ def spelt(value: object, row: Option | None = None) -> str:
             return str(os.fspath(value))
         case Periodic():
             return value.text
-        case Real() if metavar == "N/DAY":
-            return f"{float(value) * DAY:.15g}/day"
         case Real() if metavar == "TIME":
             return typed_time(float(value))
         case Real() if metavar == "SIZE":

@@ -40,6 +40,11 @@ class Periodic(float):
         return f"{self.count}/{self.period}"
 
 
+def over(period: Period, value: float, unit: Period = "second") -> Periodic:
+    """A figure for each `unit`, written for `period`."""
+    return Periodic(value, f"{value * SECONDS[period] / SECONDS[unit]:.12g}", period)
+
+
 def each(period: Period) -> str:
     """As in "$3,000 a month"."""
     return f"{'an' if period == 'hour' else 'a'} {period}"
@@ -47,6 +52,11 @@ def each(period: Period) -> str:
 
 def hours_in(period: Period) -> float:
     return SECONDS[period] / HOUR
+
+
+def billing_period(spelling: str) -> BillingPeriod | None:
+    period = _SPELLINGS.get(spelling)
+    return None if period in ("second", "minute") else period
 
 
 def _parts(value: object) -> tuple[object, str | None]:
@@ -59,15 +69,15 @@ def _parts(value: object) -> tuple[object, str | None]:
 
 
 def per_second(least: float, most: float, *, needs_period: bool = False) -> PlainValidator:
-    """A rate, such as 2.5, "600/min" or "2M/day". With `needs_period`, a bare number that was
-    typed is refused, since it may well be a day's."""
+    """A rate, such as 2.5, "600/min" or "2M/day". With `needs_period`, a bare number is
+    refused, since it may well be a day's."""
 
     def parse(value: object) -> float:
         count, span = _parts(value)
         if span is not None and span not in _SPELLINGS:
             raise ValueError(f'"{shortened(value)}" must be per s, min, h, day or month.')
         amount = number(-_ANY_SIZE, _ANY_SIZE).func(count)  # type: ignore[call-arg]
-        if span is None and needs_period and not isinstance(value, float):
+        if span is None and needs_period:
             raise ValueError(f'{value} has no period. Write "{value}/day" or "{value}/hour".')
         period = _SPELLINGS[span or "s"]
         rate = within(amount / SECONDS[period], least, most, value)
@@ -81,8 +91,7 @@ def dollars_an_hour(most: float) -> PlainValidator:
 
     def parse(value: object) -> float:
         count, span = _parts(value)
-        period = _SPELLINGS.get(span or "hour")
-        if span == "" or period is None or SECONDS[period] < HOUR:
+        if (period := billing_period("hour" if span is None else span)) is None:
             raise ValueError(f'"{shortened(value)}" must be per hour, day or month.')
         hours = hours_in(period)
         hourly: float = dollars(most * hours).func(count) / hours  # type: ignore[call-arg]

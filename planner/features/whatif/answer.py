@@ -1,18 +1,24 @@
 """Plans under variations of a question."""
 
+from collections.abc import Mapping
 from typing import Literal
 
+from pydantic import Field
+
 from planner.spec.answer import Answer
-from planner.spec.base import Map, Spec
+from planner.spec.base import FrozenDict, Map, Spec
 from planner.spec.choices import Constraint
 from planner.spec.notes import NoteText
+from planner.spec.periods import Period
 from planner.spec.pool import Costed
 from planner.spec.service import ServiceSummary
 
 Value = float | str
-"""A number, or a name such as an engine's. Times are in seconds."""
+"""A number or a name. Times and rates are by the second, a budget by the hour."""
 Values = Map[str, Value]
 """Inputs by name, such as `rate` or `price.h200`."""
+Periods = Mapping[str, Period]
+"""For each rate or budget that was written like "3000/month", that period."""
 
 
 class Outcome(Costed):
@@ -67,6 +73,7 @@ class WhatIf(Answer):
     passes: bool
     base: Outcome
     requirements: tuple[str, ...] = ()
+    periods: Map[str, Period] = Field(default_factory=FrozenDict)
     cases: tuple[Outcome, ...] = ()
     break_evens: tuple[BreakEven, ...] = ()
     one_gpu: OneGpu | None = None

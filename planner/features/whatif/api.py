@@ -59,6 +59,7 @@ def whatif(
 
     cases = Cases(inputs, requirements, _counter(progress, count))
     common: dict[str, Any] = {"services": (inputs.base.service,), "base": cases.base}
+    common["periods"] = inputs.periods
     common["requirements"] = tuple(map(str, requirements))
     common["assumptions"] = (*notes, *(() if saved else engine_notes(inputs.base)))
     if ends:

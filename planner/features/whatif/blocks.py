@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from planner.features.whatif.answer import OneGpu, Outcome, WhatIf
+from planner.features.whatif.answer import OneGpu, Outcome, Periods, WhatIf
 from planner.features.whatif.inputs import readable, spelt_out, typed
 from planner.question.options import ONGOING
 from planner.report import renting, words
@@ -49,30 +49,32 @@ def _grid(answer: WhatIf) -> Iterator[Block]:
         figure, title = "total_cost", ">$ in all"
     names = [name if isinstance(value, str) else f">{name}" for name, value in first.items()]
     columns = [*names, "plan", title, ">vs base", "changed"]
-    yield Table(columns, [_row(case, figure) for case in answer.cases])
+    yield Table(columns, [_row(case, figure, answer.periods) for case in answer.cases])
     if answer.one_gpu:
-        yield Note(_one_gpu(answer.one_gpu), "strong")
+        yield Note(_one_gpu(answer.one_gpu, answer.periods), "strong")
     flips = [
-        f"{b.input} = {readable(b.input, b.value)}: {b.below} gives way to {b.above}"
+        f"{b.input} = {readable(b.input, b.value, answer.periods)}: "
+        f"{b.below} gives way to {b.above}"
         for b in answer.break_evens
     ]
     yield Bullets("Break-evens, with the other inputs at their base", flips)
     failed = [case for case in answer.cases if case.failures]
     if not answer.passes:
         title = f"Fails in {len(failed)} of {plural(len(answer.cases), 'case')}"
-        yield Bullets(title, [_failure(case) for case in failed])
+        yield Bullets(title, [_failure(case, answer.periods) for case in failed])
     elif answer.requirements:
         yield Note(f"Holds in every case: {listed(answer.requirements)}", "good")
     else:
-        yield Bullets("No plan", [_failure(case) for case in failed if not case.is_infeasible])
+        refused = (case for case in failed if not case.is_infeasible)
+        yield Bullets("No plan", [_failure(case, answer.periods) for case in refused])
 
 
-def _one_gpu(choice: OneGpu) -> str:
+def _one_gpu(choice: OneGpu, periods: Periods) -> str:
     if choice.gpu is None:
         return "No one GPU type serves every case that has a plan."
     serves = f"To keep to one GPU type, take {choice.gpu_title} (--gpu {choice.gpu}). It serves"
     serves += " every case that has a plan"
-    where = spelt_out(choice.worst_case or {})
+    where = spelt_out(choice.worst_case or {}, periods)
     if choice.extra_cost is None:
         return f"{serves}, but is paid for at {where}, where the best plan is free."
     if choice.extra_cost < _UNNOTICED:
@@ -80,8 +82,8 @@ def _one_gpu(choice: OneGpu) -> str:
     return f"{serves}, for at most {choice.extra_cost:.1%} more, at {where}."
 
 
-def _row(case: Outcome, figure: str) -> list[str]:
-    values = [typed(name, value) for name, value in case.values.items()]
+def _row(case: Outcome, figure: str, periods: Periods) -> list[str]:
+    values = [typed(name, value, periods) for name, value in case.values.items()]
     if not case.pools:
         return [*values, "no plan", "", "", ""]
     cost = getattr(case, figure)
@@ -107,7 +109,7 @@ def _ranking(answer: WhatIf) -> Iterator[Block]:
     yield Bullets("Fails", answer.base.failures)
     if answer.sensitivities:
         rows = [
-            (s.input, typed(s.input, s.value), _change(s.lower), _change(s.higher))
+            (s.input, typed(s.input, s.value, answer.periods), _change(s.lower), _change(s.higher))
             for s in answer.sensitivities
         ]
         yield Section(
@@ -123,7 +125,8 @@ def _ranking(answer: WhatIf) -> Iterator[Block]:
 
 def _search(answer: WhatIf) -> Iterator[Block]:
     ends = [
-        f"{n}={typed(n, low)}..{typed(n, high)}" for n, (low, high) in (answer.ranges or {}).items()
+        f"{name}={typed(name, low, answer.periods)}..{typed(name, high, answer.periods)}"
+        for name, (low, high) in (answer.ranges or {}).items()
     ]
     found, tried = answer.counterexample, plural(answer.tried, "case")
     yield Facts(
@@ -134,15 +137,15 @@ def _search(answer: WhatIf) -> Iterator[Block]:
             f"Holds in {tried}, corners included (seed {answer.seed}). That is no proof.", "good"
         )
         return
-    yield Note(f"Fails at {_failure(found)}.", "bad")
+    yield Note(f"Fails at {_failure(found, answer.periods)}.", "bad")
     nearest = (
         f"This is the failing case nearest to the base that {tried} found (seed {answer.seed})."
     )
     yield Note(f"Its plan: {words.bill(found)}\n{nearest}" if found.pools else nearest)
 
 
-def _failure(case: Outcome) -> str:
-    return f"{spelt_out(case.values)}: {listed(case.failures)}"
+def _failure(case: Outcome, periods: Periods) -> str:
+    return f"{spelt_out(case.values, periods)}: {listed(case.failures)}"
 
 
 def _change(share: float | None, absent: str = "no plan") -> str:

@@ -34,7 +34,10 @@ def whatif(model: ModelOrScenario, as_json: Json = False, **options: Any) -> Non
     present(answer, whatif_page, as_json)
     if answer.counterexample:
         flags = [(name, value) for name, value in options.items() if name in (*PLAN, "keep")]
-        flags += [("vary", f"{n}={typed(n, v)}") for n, v in answer.counterexample.values.items()]
+        flags += [
+            ("vary", f"{n}={typed(n, v, answer.periods)}")
+            for n, v in answer.counterexample.values.items()
+        ]
         flags += [("require", rule) for rule in answer.requirements]
         words = as_typed(flags)
         # One unwrapped line, so that it can be pasted.

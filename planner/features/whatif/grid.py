@@ -19,8 +19,16 @@ NUDGE = 0.1
 _PRECISION = 1.01
 _NEAREST_TO_ZERO = 0.001
 _FLIPS_PER_INTERVAL = 3
-_RANKED = ["speed", "ttft", "rate", "people", "users", "input", "output", "context", "prefix_hit"]
-_RANKED += ["think_time", "shared_prefix", "offload", "requests", "deadline"]
+_RANKED = ["speed", "ttft", "rate", "conversations", "people", "users", "input", "output"]
+_RANKED += [
+    "context",
+    "prefix_hit",
+    "think_time",
+    "shared_prefix",
+    "offload",
+    "requests",
+    "deadline",
+]
 _RANKED_LIMITS = [n for n, row in SETTINGS.items() if row.is_ceiling]
 
 
@@ -96,6 +104,8 @@ def ranking(cases: Cases) -> tuple[Sensitivity, ...]:
     # Of input and context, one that is left out follows from the other.
     follows = "context" if not keys["context"] else "input" if not keys["input"] else None
     names = [name for name in (*_RANKED, *_RANKED_LIMITS) if name != follows]
+    if keys["conversations"]:
+        names.remove("rate")
     for gpu in dict.fromkeys(pool.gpu.casefold() for pool in cases.base.pools):
         names += [f"price.{gpu}", f"stock.{gpu}", *(f"gpu.{gpu}.{figure}" for figure in FIGURES)]
     found = [

@@ -9,7 +9,7 @@ from typing import Any
 
 from planner.features.plan.api import timing_for
 from planner.features.whatif import saved_deployment
-from planner.features.whatif.answer import Value, Values
+from planner.features.whatif.answer import Periods, Value, Values
 from planner.features.whatif.options import ByInput
 from planner.physics.operators import Timing
 from planner.question.effects import must_be_said, only_about
@@ -25,6 +25,7 @@ from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, unknown
 from planner.spec.files import from_options
 from planner.spec.gpu import Gpu, Tflops
+from planner.spec.periods import Period, Periodic, over
 from planner.spec.plan import Plan
 from planner.spec.question import Question
 from planner.spec.traffic import Distribution
@@ -47,20 +48,29 @@ def row_of(name: str) -> Option:
     return _OPTIONS.get(name.partition(".")[0]) or Option(kind=float)
 
 
-def typed(name: str, value: Value) -> str:
+def with_period(name: str, value: Value, periods: Periods) -> Value:
+    """A rate or a budget over the period that it was asked for."""
+    if isinstance(value, str) or name not in periods:
+        return value
+    return over(periods[name], value, "hour" if name == "budget" else "second")
+
+
+def typed(name: str, value: Value, periods: Periods) -> str:
     """An input's value as the command line takes it."""
-    return spelt(value, row_of(name))
+    return spelt(with_period(name, value, periods), row_of(name))
 
 
-def readable(name: str, value: float) -> str:
+def readable(name: str, value: float, periods: Periods) -> str:
     """Format a computed value, such as a break-even, rounded and with its unit."""
+    if isinstance(written := with_period(name, value, periods), Periodic):
+        return f"{given(float(f'{float(written.count):.4g}'))}/{written.period}"
     if row_of(name).metavar == "SIZE":
         return f"{given(value / GIB)} GiB"
     return time_text(value) if row_of(name).metavar == "TIME" else given(value)
 
 
-def spelt_out(values: Mapping[str, Value]) -> str:
-    return ", ".join(f"{name}={typed(name, value)}" for name, value in values.items())
+def spelt_out(values: Mapping[str, Value], periods: Periods) -> str:
+    return ", ".join(f"{name}={typed(name, value, periods)}" for name, value in values.items())
 
 
 class Inputs:
@@ -71,8 +81,10 @@ class Inputs:
         self.kept_pools = saved_deployment.kept_pools(kept) if kept else ()
         self.source = Source(model, options)
         self._timings: dict[tuple[str, ...], Timing] = {}
+        self.periods: dict[str, Period] = {}
         self.base = self.question({})[0]
         self.keys = self._source_for(()).keys()
+        self.periods = {n: v.period for n, v in self.keys.items() if isinstance(v, Periodic)}
         self._gpus = {offer.gpu.name.casefold(): offer.gpu for offer in self.base.offers}
 
     def question(self, values: Mapping[str, Value]) -> tuple[Question, Timing]:
@@ -85,7 +97,7 @@ class Inputs:
             # The values name an option that is varied. Any other place is worth saying.
             is_varied = error.option in {name.partition(".")[0] for name in values}
             cause = error.cause if is_varied else str(error)
-            raise InputError(cause, place=f"at {spelt_out(values)}") from None
+            raise InputError(cause, place=f"at {spelt_out(values, self.periods)}") from None
 
     def notes(self, corners: Iterable[Mapping[str, Value]]) -> list[str]:
         """The warnings, and the options with no effect, that hold at every corner."""
@@ -133,6 +145,9 @@ class Inputs:
             "scale": self.base.service.traffic and self.base.service.traffic.scale,
             "within": self.base.within,
         }
+        if written := targets.as_written:
+            # The option takes the mean, where the targets have the peak.
+            figures[written.option] = written.per_second
         if gpu:
             offer = next((o for o in self.base.offers if o.gpu.name.casefold() == gpu), None)
             figures = dict(offer) | dict(offer.gpu) | dict(offer.gpu.tflops) if offer else {}
@@ -155,7 +170,7 @@ class Inputs:
             elif gpu:
                 changes.setdefault(option, {})[gpu] = value
             else:
-                changes[option] = value
+                changes[option] = with_period(option, value, self.periods)
         source = self._source_for(changes)
         question = source.question(changes)
         timing = self._timing(question)
@@ -209,6 +224,8 @@ class Inputs:
                 parsed[name] = [_parse(name, value, gpus) for value in values]
             except InputError as error:
                 raise InputError(f"{name}: {error.cause}") from None
+            if isinstance(first := parsed[name][0], Periodic):
+                self.periods[name] = first.period
         return parsed
 
     def _find_gpu(self, name: str) -> Gpu:
@@ -257,7 +274,7 @@ def _parse(name: str, given: object, gpus: Mapping[str, Gpu]) -> Value:
         value = value[0] if len(value) == 1 else ",".join(map(str, value))
     if isinstance(value, bool):
         return str(value).lower()
-    return value if isinstance(value, str) else float(value)
+    return value if isinstance(value, str | Periodic) else float(value)
 
 
 def _parts(name: str) -> tuple[str, str, str]:

@@ -26,7 +26,7 @@ class _Rows(TypedDict, total=False):
         ByInput, Option("INPUT=A..B", "A range to search: input=1k..8k.", repeats=True)
     ]
     require: Annotated[
-        str | Sequence[str], Option("RULE", "Such as 'cost_per_hour<=400'.", repeats=True)
+        str | Sequence[str], Option("RULE", "Such as 'cost_per_month<=3000'.", repeats=True)
     ]
     keep: Annotated[
         "Reference | Plan | None", Option("PLAN.json", "Test this deployment; do not plan anew.")

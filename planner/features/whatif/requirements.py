@@ -7,10 +7,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from planner.spec.errors import InputError, unknown
+from planner.spec.periods import billing_period
 from planner.spec.pool import Costed
+from planner.spec.scenario import HOURS
 
 _FIGURES: dict[str, Callable[[Costed], float | None]] = {
     "cost_per_hour": lambda plan: plan.cost_per_hour,
+    "cost_per_day": lambda plan: plan.cost_per_hour and plan.cost_per_hour * HOURS,
+    "cost_per_month": lambda plan: plan.cost_per_month,
     "cost_per_million_tokens": lambda plan: plan.cost_per_million_tokens,
     "total_cost": lambda plan: plan.total_cost,
     "hours": lambda plan: plan.hours,
@@ -22,7 +26,8 @@ _FIGURES: dict[str, Callable[[Costed], float | None]] = {
 }
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq}
 _COMPARISONS |= {"<": operator.lt, ">": operator.gt}
-_FORM = re.compile(r"\s*(\w+)\s*(<=|>=|==|<|>)\s*\$?(\d*\.?\d+)(k?)\s*", re.ASCII)
+_FORM = re.compile(r"\s*(\w+)\s*(<=|>=|==|<|>)\s*\$?(\d*\.?\d+)(k?)\s*(?:/\s*(\w+)\s*)?", re.ASCII)
+_BILLS = ("cost", "cost_per_hour", "cost_per_day", "cost_per_month")
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,13 @@ class Requirement:
     def parse(cls, text: str) -> Self:
         if not (match := _FORM.fullmatch(text.lower())):
             raise InputError(f'"{text}" is not a requirement. Write it like "cost_per_hour<=400".')
-        figure, comparison, number, thousands = match.groups()
+        figure, comparison, number, thousands, span = match.groups()
+        if span and figure not in _BILLS:
+            raise InputError(f'"{text}": only the bill takes a period, as in "cost<=3000/month".')
+        if span or figure == "cost":
+            if (period := billing_period(span or "")) is None:
+                raise InputError(f'"{text}" must be per hour, day or month: "cost<=3000/month".')
+            figure = f"cost_per_{period}"
         if figure not in _FIGURES:
             raise InputError(unknown("figure", figure, _FIGURES))
         return cls(figure, comparison, float(number) * (1000 if thousands else 1))

@@ -25,7 +25,7 @@ from planner.question.table import Option
 from planner.spec import catalogue
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
-from planner.spec.periods import Periodic, hours_in
+from planner.spec.periods import Periodic, over
 from planner.spec.plan import Plan
 from planner.spec.pool import Pool, Rental, capacity
 from planner.spec.question import Instance, Offer, Question
@@ -82,8 +82,7 @@ def with_saved_targets(options: PlanOptions, varied: Iterable[str], plan: Plan) 
     saved: dict[str, Any] = {name: value for name, value in targets if name in PLAN}
     saved["power"] = targets.power_kw
     if targets.budget:
-        amount = targets.budget * hours_in(targets.budget_period)
-        saved["budget"] = Periodic(targets.budget, f"{amount:.15g}", targets.budget_period)
+        saved["budget"] = over(targets.budget_period, targets.budget, "hour")
     written = targets.as_written
     if written and written.peak == 1 and (written.option == "rate" or workload.conversation):
         as_asked = Periodic(written.per_second, written.count, written.period)
