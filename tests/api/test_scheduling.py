@@ -1,4 +1,6 @@
+from collections import Counter
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -73,7 +75,13 @@ def test_the_budget_that_the_diagnosis_advises_gives_a_schedule(cli):
         (f"--hourly {DAY} --reserved-price 2", '--reserved-price: "2" names no GPU'),
         (f"--hourly {DAY} --reserved-price h100=0", "--reserved-price: must be above 0"),
         (f"--hourly {DAY} --reserved-price h200=2", "h200 is not among the GPUs"),
-        (f"--hourly {DAY} --prices reserved", "no price for renting by the hour"),
+        (f"--hourly {DAY} --prices owned", "no price for renting"),
+        ("--hourly office", "--hourly: shapes a daily total"),
+        ("--hourly ofice --rate 5", 'Did you mean "office"'),
+        ("--rate 2M/day", "--hourly: is needed"),
+        (f"--hourly {DAY} --timezone Europe/Pariss", 'Did you mean "Europe/Paris"'),
+        (f"--hourly {DAY} --weekend -1", "--weekend: must be at least 0"),
+        (f"--hourly {DAY} --percentile 95", "--percentile: needs an SLO"),
     ],
 )
 def test_a_bad_option_is_named(cli, options, message):
@@ -112,13 +120,44 @@ def test_a_bad_scenario_is_named(edited, old, new, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"rate": 5}, "by the hour"),
+        ({"rate": 5}, "these hours or --rate"),
+        ({"users": 5}, "by the hour"),
         ({"gpu": "h800"}, "needs an hourly price"),
     ],
 )
 def test_what_a_schedule_cannot_do_is_refused(options, message):
     with pytest.raises(planner.InputError, match=message):
         planner.schedule("qwen3-8b", hourly=DAY, **options)
+
+
+def test_nothing_is_reserved_at_a_listed_price_unless_that_is_asked_for():
+    asked = {"hourly": [0.1] * 24, "gpu": "g6e.2xlarge"}
+    assert planner.schedule("qwen3-8b", **asked).purchases[0].reserved == 0
+    reserved = planner.schedule("qwen3-8b", prices="reserved", **asked)
+    yearly = planner.show("aws").instances["g6e.2xlarge"].reserved_price
+    assert reserved.cost_per_day == pytest.approx(24 * yearly)
+
+
+def test_office_hours_keep_the_days_total_and_the_weekend_is_a_share_of_it(cli):
+    ask = f"{ASK} --conversations 86400/day --turns 3 --hourly office --weekend 0.2"
+    found = cli(f"{ask} --timezone europe/paris --json").json
+    assert sum(found["rates"]) * 3600 == pytest.approx(3 * 86400)
+    assert found["weekend_rates"] == pytest.approx([0.2 * rate for rate in found["rates"]])
+    days = [sum(hour["cost"] for hour in found[key]) for key in ("hours", "weekend_hours")]
+    assert found["cost_per_month"] == pytest.approx((5 * days[0] + 2 * days[1]) / 168 * 730)
+    assert found["timezone"] == "Europe/Paris"
+    assert "from 09:00 to 17:00" in " ".join(cli(ask).stdout.split())
+
+
+def test_the_support_desks_busiest_hour_passes_replay_with_a_machine_lost(cli, tmp_path):
+    (saved := tmp_path / "day.json").write_text(cli("schedule support-desk --json").stdout)
+    launch = planner.launch(peak := planner.load_plan(saved))
+    fullest = max(Counter(command.node for command in launch.commands).values())
+    assert fullest <= peak.lead.spare_replicas
+    for seed in (0, 1):
+        replayed = planner.replay(saved, seed=seed)
+        assert (replayed.percentile, replayed.passes) == (95, True)
+        assert replayed.ttft_ms.judged <= 1500
 
 
 def log(tmp_path, start, counts):
@@ -141,6 +180,16 @@ def test_each_hour_of_a_trace_takes_its_busiest_day_times_the_scale(tmp_path):
     assert [line for line in found.assumptions if "log.csv" in line] == [
         "Lengths are the means of log.csv, in every hour."
     ]
+
+
+def test_a_logs_weekend_is_counted_apart_on_its_own_clock(tmp_path):
+    # The sixth of March 2026 is a Friday.
+    path = log(tmp_path, datetime(2026, 3, 6), [72] * 24 + [18] * 24)
+    path.write_text(path.read_text().replace(",900,", "+02:00,900,"))
+    found = planner.schedule("qwen3-8b", gpu="h100", trace=path, scale=100)
+    assert (found.rates, found.weekend_rates) == ((2,) * 24, (0.5,) * 24)
+    assert ZoneInfo(found.timezone).utcoffset(datetime(2026, 3, 6)) == timedelta(hours=2)
+    assert planner.schedule("qwen3-8b", gpu="h100", trace=path, weekend=1).weekend_rates == ()
 
 
 def test_a_burst_in_a_traces_first_seconds_is_not_that_hours_rate(tmp_path):

@@ -144,6 +144,11 @@ OWN = {
         --mix                   --gpu h100,h200 --role split --chunk-tokens ! --price h200=4
         --spot                  --prices one.csv
         --reserved-price h100=0.5
+        --weekend 0.5
+        --timezone Asia/Tokyo
+        --percentile 90         --hourly office --rate 1 --output 5
+        --rate 9                --hourly office --rate 1
+        --conversations 9k/h    --hourly office --conversations 1k/h --turns 4
         --trace log.csv         --hourly ! --trace day-log.csv
     """,
     "capacity": f"""

@@ -1,134 +1,148 @@
-"""Schedules against brute force, which tries every layout, batch and count and has no solver."""
+"""Schedules against laws, and against brute force, which tries every layout, batch and count."""
 
 import random
-from functools import cache
 from itertools import product
 
 import numpy as np
 import pytest
+from hypothesis import event, given, settings
+from hypothesis import strategies as st
 
 import planner
+from planner.features.schedule.day import cheapest_schedule
+from planner.physics.datasheet import Datasheet
 from planner.physics.queueing import waiting_time
+from planner.physics.serving import kv_transfer_time
 from planner.question.scenario import question_of
+from planner.solve import space
+from planner.solve.schedule.week import Week
+from planner.solve.solver import solve
+from planner.spec import catalogue
+from tests import strategies
 from tests.solve.brute_force import CLOSE, steady_points
 
-MODEL, GPUS, MOST = "qwen3-32b", ("h100", "h200"), 12
+MODEL, GPUS, MOST, TTFT = "qwen3-8b", ("h100", "l40s"), 12, 0.5
 SMALL = {
     **{"gpu": GPUS, "engine": "vllm", "kv": "fp8", "overlap": "none", "chunk_tokens": 8192},
-    **{"speed": 30, "ttft": "2s", "input": 2000, "output": 300},
-    **{"layouts": "all", "mix": True},
+    **{"speed": 30, "ttft": TTFT, "input": 3000, "output": 60, "tp": "1,2", "pp": 1},
+    **{"layouts": "all", "mix": False},
 }
 OFFICE = [0, 0, 0, 1, 1, 2, 4, 8, 15, 22, 30, 28, 20, 24, 29, 26, 18, 12, 9, 6, 4, 3, 2, 1]
+COUNTS = np.arange(1, MOST + 1)
 
 
-@cache
-def points(role):
+def first_tokens(role, rates):
+    """Each point's GPU type, size and KV transfer; and its TTFT by rate and count of replicas."""
     question = question_of(MODEL, {**SMALL, "rate": 1})
     question = question if role == "both" else question.phase(role)
-    return steady_points(question.with_targets(speed=None) if role == "prefill" else question)
+    layouts, *figures = steady_points(
+        question.with_targets(speed=None) if role == "prefill" else question
+    )
+    batch, ttft, prefill, cycle = (figure[:, None, None] for figure in figures)
+    rate = np.array(rates)[:, None]
+    time = ttft + waiting_time(rate, COUNTS, batch, 1, prefill, cycle)
+    time = np.where(COUNTS * batch / cycle * 0.85 * CLOSE >= rate, time, np.inf)
+    transfer = kv_transfer_time(Datasheet()(layouts), 3000) + 0 * layouts.gpu
+    return zip(layouts.gpu, layouts.size, transfer, time, strict=True)
 
 
-@cache
-def layouts_of(role):
-    """Each point's layout, named as a pool would name it."""
-    layouts = points(role)[0]
-    fields = layouts.gpu, layouts.size, layouts.tp, layouts.pp
-    return np.unique(np.column_stack(fields), axis=0, return_inverse=True)
+def aggregated_days(rates, spares):
+    """For each point: its GPU type, and its fewest GPUs at each rate."""
+    for gpu, size, _, time in first_tokens("both", rates):
+        yield (
+            gpu,
+            tuple(np.where(time <= TTFT * CLOSE, (COUNTS + spares) * size, np.inf).min(axis=1)),
+        )
 
 
-@cache
-def first_token(role, rate, replicas):
-    """For each layout, the soonest at any batch with which so many replicas carry the rate."""
-    layouts, batch, ttft, prefill, cycle = points(role)
-    ranks = replicas * layouts.dp
-    works = ranks * batch / cycle * 0.85 * CLOSE >= rate
-    time = ttft + waiting_time(rate, ranks, batch, layouts.pp, prefill, cycle)
-    soonest = np.full(len(layouts_of(role)[0]), np.inf)
-    np.minimum.at(soonest, layouts_of(role)[1].ravel()[works], time[works])
-    return soonest
+def disaggregated_days(rates):
+    """Every count of each pool, with no share of the TTFT set aside for either."""
+    for one, other in product(first_tokens("prefill", rates), first_tokens("decode", rates)):
+        if one[0] == other[0]:
+            time = one[3][:, :, None] + other[3][:, None, :] - min(one[2], other[2])
+            gpus = np.where(
+                time <= TTFT * CLOSE, COUNTS[:, None] * one[1] + COUNTS * other[1], np.inf
+            )
+            # L40S machines have no fabric, so both pools share one.
+            gpus[gpus > (MOST, 8)[one[0]]] = np.inf
+            yield one[0], tuple(gpus.min(axis=(1, 2)))
 
 
-def usages(role, rates, spares, ttft):
-    """For each layout that can serve the day, the GPUs of each type in each hour."""
-    for row, (gpu, size, *_) in enumerate(layouts_of(role)[0]):
-        used = np.zeros((2, 24))
-        for hour, rate in enumerate(rates):
-            enough = (n for n in range(1, MOST + 1) if first_token(role, rate, n)[row] <= ttft)
-            used[gpu, hour] = rate and (next(enough, MOST + 1) + spares) * size
-        if used.max() <= MOST:
-            yield used
+def week_bill(machines, price, reserved_price, startup_s, budget):
+    """The least for a mean day, from the machines of all 168 hours, over each count reserved."""
+    bills = []
+    for reserved in range(int(machines.max()) + 1):
+        rented = np.maximum(machines - reserved, 0)
+        starting = np.maximum(np.roll(rented, -1) - rented, 0)
+        hours = reserved * reserved_price + (rented + starting * startup_s / 3600) * price
+        bills += [hours.sum() / 7] if hours.max() <= budget * CLOSE else []
+    return min(bills, default=np.inf)
 
 
-def brute_force(rates, terms, divisions):
-    """`divisions` have the seconds that a prefill pool may take, and those of a decode pool."""
-
-    def each(name, default):
-        return np.array([[terms.get(name, {}).get(gpu, default)] for gpu in GPUS])
-
-    ways = list(usages("both", rates, terms["spares"], 2))
-    for sending, receiving in divisions:
-        prefill = usages("prefill", rates, terms["spares"], sending)
-        decode = usages("decode", rates, terms["spares"], receiving)
-        ways += [a + b for a, b in product(prefill, decode)]
-    reserved = np.array(list(product(range(MOST + 1), repeat=2)))[:, :, None]
-    costs = []
-    for used in np.unique(ways, axis=0):
-        if used.sum(axis=0).max() > MOST or (used > each("stock", MOST)).any():
-            continue
-        if used.sum(axis=0).max() * 0.7 > terms.get("power", np.inf) * CLOSE:  # 700 W each
-            continue
-        owned = np.minimum(used, each("owned", 0))
-        rented = np.maximum(used - owned - reserved, 0)
-        bills = owned * each("owned_price", 0) + rented * each("price", 0)
-        bills = (bills + reserved * each("reserved_price", 0)).sum(axis=1)
-        costs += list(bills[bills.max(axis=1) <= terms.get("budget", np.inf) * CLOSE].sum(axis=1))
-    return min(costs, default=np.inf)
-
-
-def generated(seed):
+@pytest.mark.parametrize("seed", range(16))
+def test_a_small_day_costs_what_brute_force_finds(seed, monkeypatch, tmp_path):
+    monkeypatch.setattr(space, "MAX_BATCH", 12)
     draw = random.Random(seed)
-    top = draw.choice([4, 12, 24, 40])
-    levels = [0, *(draw.randint(1, top) / 2 for _ in range(draw.choice([3, 5, 20])))]
-    price = {gpu: draw.randint(200, 500) / 100 for gpu in GPUS}
-    terms = {
-        "price": price,
-        "reserved_price": {gpu: round(price[gpu] * draw.uniform(0.3, 1.1), 2) for gpu in GPUS},
-        "spares": draw.choice([0, 0, 1]),
-    }
-    for limit in (
-        {"budget": draw.randint(10, 30)},
-        {"stock": {"h100": draw.randint(2, 6), "h200": draw.randint(2, 8)}},
-        {"owned": {"h100": 2}, "owned_price": {"h100": draw.choice([0, 0.5])}},
-        {"power": draw.randint(4, 8)},
-    ):
-        terms |= limit if draw.random() < 0.35 else {}
-    return [draw.choice(levels) for _ in range(24)], terms
+    levels = [0, *(draw.randint(1, draw.choice([6, 30, 50])) / 2 for _ in range(3))]
+    day = [rate for _ in range(6) for rate in [draw.choice(levels)] * 4]
+    day[draw.randrange(24)], weekend = levels[1], draw.choice([1, 0.5, 0])
+    role, size = [("both", 1), ("both", 4), ("split", 1), ("both", 1)][seed % 4]
+    spares, budget = int(seed % 4 == 3), draw.choice([1e6, 1e6, 12])
+    price = {"h100": draw.uniform(2, 4), "l40s": draw.uniform(0.5, 1.5)}
+    reserved = {gpu: price[gpu] * draw.uniform(0.3, 1.1) for gpu in GPUS}
+    tables = "".join(f"[gpu.{gpu}]\ninstance_gpus = {size}\n" for gpu in GPUS)
+    (scenario := tmp_path / "day.toml").write_text(f'[[service]]\nmodel = "{MODEL}"\n{tables}')
+    found = planner.schedule(
+        scenario,
+        **SMALL | {"role": role, "whole_instances": size > 1, "spares": spares, "max_gpus": MOST},
+        **{"hourly": day, "weekend": weekend, "budget": budget},
+        **{"price": price, "reserved_price": reserved},
+    )
+
+    week = day * 5 + [rate * weekend for rate in day] * 2
+    rates = sorted(set(week) - {0})
+    ways = set(aggregated_days(rates, spares) if role == "both" else disaggregated_days(rates))
+    least = np.inf
+    for gpu, gpus in ((GPUS[gpu], gpus) for gpu, gpus in ways if max(gpus) <= MOST):
+        machines = np.ceil(np.array([rate and gpus[rates.index(rate)] for rate in week]) / size)
+        # 180 s, and 16.4 GB of weights at 1 GB/s.
+        prices = price[gpu] * size, reserved[gpu] * size
+        least = min(least, week_bill(machines, *prices, 196.38, budget))
+    assert (found.cost_per_day or np.inf) == pytest.approx(least, rel=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_the_cost_is_between_brute_forces_bounds(seed):
-    rates, terms = generated(seed)
-    found = planner.schedule(MODEL, hourly=rates, max_gpus=MOST, **SMALL, **terms)
-    # No division of the first token beats giving all of it to each pool.
-    least = brute_force(rates, terms, [(2, 2)])
-    most = brute_force(rates, terms, [(1.96, 0.04), (1.8, 0.2), (1.4, 0.6)])
-    cost = found.cost_per_day if found.status == "optimal" else np.inf
-    assert least / CLOSE <= cost <= most * CLOSE
+def scheduled(question, weekday, weekend=()):
+    return cheapest_schedule(question, Week(weekday, weekend, 300), Datasheet(), None, None)
 
 
-@pytest.mark.parametrize("role", ["both", "split"])
-def test_each_hour_has_enough_replicas_and_one_fewer_is_too_few(role):
-    found = planner.schedule(MODEL, hourly=OFFICE, role=role, **SMALL)
-    assert [not hour.pools for hour in found.hours] == [rate == 0 for rate in OFFICE]
-    names = [[GPUS.index(p.gpu), p.gpus_per_replica, p.tp, p.pp] for p in found.pools]
-    for hour in (hour for hour in found.hours if hour.rate):
-        times = []
-        for pool, name, own in zip(found.pools, names, hour.pools, strict=True):
-            row = layouts_of(pool.role)[0].tolist().index(name)
-            times.append(first_token(pool.role, hour.rate, own.replicas)[row])
-            if role == "both" and own.replicas > 1:
-                assert first_token(role, hour.rate, own.replicas - 1)[row] > 2
-        assert sum(times) <= 2 + 0.02 * (role == "split")  # each pool's time has the KV transfer
+def by_the_hour(fleet):
+    (question,) = fleet
+    question = question.with_targets(users=None, rate=question.service.targets.rate or 3)
+    return question.model_copy(update={"mix": False})
+
+
+ONE_SERVICE = strategies.fleets(services=[1], spares=[0, 0, 1]).map(by_the_hour)
+
+
+@given(ONE_SERVICE)
+def test_a_flat_day_costs_what_plan_costs(question):
+    plan = solve([question], Datasheet())
+    found = scheduled(question, (question.service.targets.rate,) * 24)
+    event("a plan" if plan else "no plan")
+    assert found.cost_per_day == (plan and pytest.approx(24 * plan.cost_per_hour))
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(ONE_SERVICE, st.lists(st.sampled_from([0, 0.1, 0.4, 1]), min_size=3, max_size=3), st.data())
+def test_a_schedule_never_costs_more_than_holding_its_peak(question, shares, data):
+    plan, peak = solve([question], Datasheet()), question.service.targets.rate
+    day = tuple(peak * share for share in (1, *shares) for _ in range(6))
+    if discount := data.draw(st.sampled_from([None, 0.6])):
+        question = strategies.with_offers(question, lambda o: {"reserved": o.price * discount})
+    found = scheduled(question, day, data.draw(st.sampled_from([(), day[::-1]])))
+    event("a plan" if plan else "no plan")
+    if plan:
+        assert found.cost_per_day <= 24 * plan.cost_per_hour * CLOSE
 
 
 def two_levels(busy_hours, **options):
@@ -137,23 +151,27 @@ def two_levels(busy_hours, **options):
     return planner.schedule(MODEL, hourly=rates, **SMALL | terms | options)
 
 
-@pytest.mark.parametrize(("busy_hours", "pays"), [(5, False), (6, False), (7, True)])
-def test_at_a_quarter_of_the_price_a_gpu_is_reserved_if_needed_over_6_hours(busy_hours, pays):
+@pytest.mark.parametrize(("busy_hours", "pays"), [(5, False), (6, True)])
+def test_at_a_quarter_of_the_price_a_gpu_is_reserved_if_rented_over_6_hours(busy_hours, pays):
     found = two_levels(busy_hours)
     busy, quiet = (found.hours[hour].pools[0].gpus for hour in (0, 23))
     assert busy > quiet
     assert found.purchases[0].reserved == (busy if pays else quiet)
-    assert found.cost_per_day == (
-        24 * busy if pays else 24 * quiet + 4 * busy_hours * (busy - quiet)
-    )
+    rented = 4 * (busy_hours + found.startup_s / 3600) * (busy - quiet)
+    assert found.cost_per_day == pytest.approx(24 * busy if pays else 24 * quiet + rented)
+    assert found.hours[23].instances[0].starting == (0 if pays else busy - quiet)
 
 
-def test_a_budget_is_kept_at_the_peak_by_reserving_more():
+def test_a_budget_by_the_hour_holds_at_the_peak_and_one_by_the_month_in_all():
     free = two_levels(3)
     # Each GPU that is reserved takes $3 off the peak's bill.
     tight = two_levels(3, budget=free.hours[0].cost - 4)
     assert tight.purchases[0].reserved == free.purchases[0].reserved + 2
     assert tight.peak_rented is None
+    month = free.cost_per_month
+    assert two_levels(3, budget=f"{month + 1}/month").cost_per_month == month
+    refused = two_levels(3, budget=f"{month - 1}/month").no_plan
+    assert two_levels(3, **refused.relaxations[0].advice.changes).cost_per_month == month
 
 
 def test_owned_gpus_are_used_first():
@@ -161,20 +179,14 @@ def test_owned_gpus_are_used_first():
     assert [hour.gpus[0].owned for hour in found.hours] == [
         min(hour.pools[0].gpus, 4) for hour in found.hours
     ]
-    assert found.hours[23].cost == 0
-
-
-def test_a_flat_day_saves_nothing():
-    found = planner.schedule(MODEL, hourly=[17] * 24, **SMALL)
-    assert found.saving == found.saving_per_day == 0
-    assert found.cost_per_day == found.peak_reserved.cost_per_day
+    assert found.hours[12].cost == 0
 
 
 def test_the_baselines_are_what_plan_gives_for_the_peak():
-    found = planner.schedule(MODEL, hourly=OFFICE, **SMALL)
+    options = SMALL | {"gpu": "h100"}
+    found = planner.schedule(MODEL, hourly=OFFICE, prices="reserved", **options)
     rented, reserved = (
-        24
-        * planner.plan(MODEL, rate=30, prices=basis, **SMALL, whole_instances=False).cost_per_hour
+        24 * planner.plan(MODEL, rate=30, prices=basis, **options).cost_per_hour
         for basis in ("on-demand", "reserved")
     )
     assert found.peak_rented.cost_per_day == pytest.approx(rented)
@@ -183,8 +195,20 @@ def test_the_baselines_are_what_plan_gives_for_the_peak():
 
 
 def test_the_layout_is_chosen_for_the_day_and_not_for_the_peak():
-    # The H200 is the cheaper to reserve, and the H100 to rent for one hour.
-    terms = {"price": "h100=2,h200=9", "reserved_price": "h100=2,h200=1"}
-    found = planner.schedule(MODEL, hourly=[30] + [0] * 23, **SMALL, **terms)
-    assert {pool.gpu for pool in found.peak_reserved.pools} == {"h200"}
+    # The L40S is the cheaper to reserve, and the H100 to rent for one hour.
+    terms = {"price": "h100=2,l40s=9", "reserved_price": "h100=2,l40s=0.1"}
+    found = planner.schedule(MODEL, hourly=[10] + [0] * 23, **SMALL, **terms)
+    assert {pool.gpu for pool in found.peak_reserved.pools} == {"l40s"}
     assert {pool.gpu for pool in found.pools} == {"h100"}
+
+
+def test_an_instance_that_needs_a_reservation_is_paid_for_all_day():
+    name = next(
+        name
+        for cloud in catalogue.clouds().values()
+        for name, instance in cloud.instances.items()
+        if instance.by_reservation and instance.gpus == 8 and instance.minimum == 1 and instance.price
+    )
+    found = planner.schedule(MODEL, hourly=OFFICE, gpu=name)
+    assert len({hour.cost for hour in found.hours}) == 1
+    assert found.hours[0].instances[0].reserved == 1

@@ -20,7 +20,7 @@ def schedule(model: ModelOrScenario, as_json: Json = False, **options: Any) -> N
 
     \b
     Example:
-      planner schedule qwen3-32b --cloud aws --conversations 300k/day --turns 4 \\
+      planner schedule gpt-oss-120b --cloud aws --conversations 300k/day --turns 4 \\
         --hourly office --weekend 0.2 --speed 30 --ttft 1.5s --percentile 95 \\
         --spares 1 --input 1500 --output 250 --json > day.json
       planner launch day.json --format kubernetes

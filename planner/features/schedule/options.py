@@ -23,4 +23,4 @@ _OWN = OF_DAY | {
     "budget": PLAN["budget"].but(help="The most dollars in any hour; or in all, as 9000/month."),
     "api_price": API_PRICE,
 }
-SCHEDULE = _OWN | {n: row for n, row in PLAN.items() if n not in (*_OWN, *NOT_BY_THE_HOUR)}
+SCHEDULE = _OWN | {n: row for n, row in PLAN.items() if n not in (*_OWN, "users", "people")}

@@ -51,11 +51,13 @@ class ScheduleModel:
             for gpu, offer in enumerate(problem.offers)
         ]
         hourly = replace(hourly, offers=offers)
-        self._hours = {
-            period: Model(hourly, pools[rate], program=self.program)
-            for period, rate in enumerate(week.rates)
-            if rate
-        }
+        self._hours: dict[int, Model] = {}
+        for period, rate in enumerate(week.rates):
+            # Nothing is gained by a change between two hours of a day that have one rate.
+            if rate and period % HOURS and rate == week.rates[period - 1]:
+                self._hours[period] = self._hours[period - 1]
+            elif rate:
+                self._hours[period] = Model(hourly, pools[rate], program=self.program)
         self._keep_one_layout()
         self._lots, self._reserved, self._rented = self._reserve_or_rent()
         self._starting = self._start_early()
@@ -70,7 +72,7 @@ class ScheduleModel:
 
     def _keep_one_layout(self) -> None:
         """Each phase has one layout, one batch and one size of slot in every hour."""
-        choices = [model.choices() for model in self._hours.values()]
+        choices = [model.choices() for model in dict.fromkeys(self._hours.values())]
         for key in dict.fromkeys(key for of_hour in choices for key in of_hour):
             first, *others = (of_hour.get(key, {}) for of_hour in choices)
             for other in others:
@@ -98,6 +100,9 @@ class ScheduleModel:
                 most = max(program.most[variable] for variable in by_period.values())
                 reserved[key] = program.variable(f"reserved {key}", most)
             for period, variable in by_period.items():
+                if variable == by_period.get(period - 1):
+                    rented[period] |= {k: n for k, n in rented[period - 1].items() if k == key}
+                    continue
                 if not reserved_price:
                     rented[period][key] = variable
                     continue
@@ -114,6 +119,8 @@ class ScheduleModel:
         for before, after, _ in self._week.steps:
             counts = {}
             for key, rented in self._rented[after].items():
+                if rented == self._rented[before].get(key):
+                    continue
                 counts[key] = program.variable(f"starting {key}", program.most[rented])
                 earlier = {self._rented[before][key]: 1} if key in self._rented[before] else {}
                 program.add(f"starts {key}", plus({counts[key]: 1, rented: -1}, earlier), ">=", 0)
