@@ -79,9 +79,10 @@ def cheapest_rentals(
     program.add("tied", purchases.cost, "<=", cheapest.of(purchases.cost) * SLACK)
     machines = purchases.total(lambda rental: rental.kind != "owned")
     simplest = plus(machines, dict.fromkeys(purchases.on_fabric, _gpus(uses)))
-    if spared:
-        owned = purchases.total(lambda rental: rental.kind == "owned")
-        simplest = plus(simplest, owned, *(pool.spare_gpus for pool in spared.values()))
+    # Owned GPUs may cost nothing, and still only those that are needed are listed.
+    owned = purchases.total(lambda rental: rental.kind == "owned")
+    spares = (pool.spare_gpus for pool in spared.values())
+    simplest = plus(simplest, plus(owned, *spares), times=(2 * _gpus(uses), 1))
     values = (program.solve(simplest, math.inf, hint=cheapest) or cheapest).values
     crossing |= {service for v, service in purchases.on_fabric.items() if values[v]}
     lines = (_times(lot.rental, values[v]) for v, lot in purchases.lots.items() if values[v])

@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import planner
+from planner.spec import catalogue
 
 DAY = ",".join(["1"] * 8 + ["40"] * 8 + ["0"] * 8)
 ASK = "schedule qwen3-8b --gpu h100 --engine vllm"
@@ -131,11 +132,12 @@ def test_what_a_schedule_cannot_do_is_refused(options, message):
 
 
 def test_nothing_is_reserved_at_a_listed_price_unless_that_is_asked_for():
-    asked = {"hourly": [0.1] * 24, "gpu": "g6e.2xlarge"}
+    sold = (pair for cloud in catalogue.clouds().values() for pair in cloud.instances.items())
+    name, instance = next((n, i) for n, i in sold if i.reserved_price and not i.by_reservation)
+    asked = {"hourly": [0.1] * 24, "gpu": name}
     assert planner.schedule("qwen3-8b", **asked).purchases[0].reserved == 0
     reserved = planner.schedule("qwen3-8b", prices="reserved", **asked)
-    yearly = planner.show("aws").instances["g6e.2xlarge"].reserved_price
-    assert reserved.cost_per_day == pytest.approx(24 * yearly)
+    assert reserved.cost_per_day == pytest.approx(24 * instance.reserved_price)
 
 
 def test_office_hours_keep_the_days_total_and_the_weekend_is_a_share_of_it(cli):

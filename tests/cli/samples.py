@@ -141,7 +141,7 @@ OWN = {
     """,
     "schedule": """
         --hourly day.csv
-        --mix                   --gpu h100,h200 --role split --chunk-tokens ! --price h200=4
+        --mix                   --gpu h100,h200 --role split --chunk-tokens ! --price h200=4 --no-whole-instances
         --spot                  --prices one.csv
         --reserved-price h100=0.5
         --weekend 0.5
@@ -319,7 +319,6 @@ WITHOUT_EFFECT = {
     "schedule": """
         --within 1
         --region west           --prices cloud.csv --price h100=2
-        --whole-instances
     """,
     "whatif": f"""
         --within 1

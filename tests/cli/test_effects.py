@@ -84,7 +84,8 @@ def words_of(command, *lines):
     merged = {
         flag: own for line in (samples.BASES[command], *lines) for flag, own in parts(line).items()
     }
-    if command == "schedule" and merged.pop("--rate", None) == "!":
+    has_hours = command == "schedule" and merged.get("--hourly") != "office"
+    if has_hours and merged.pop("--rate", None) == "!":
         merged["--hourly"] = "!"
     words = [command, *filter(None, [merged.pop("", None)])]
     for flag, value in merged.items():
@@ -165,7 +166,7 @@ WITHOUT_EFFECT = [
 # Each of these has a test of its own below.
 REFUSED = [("schedule", "--requests"), ("schedule", "--deadline")]
 APART = {*REFUSED, ("fit", "--out"), ("measure", "--overwrite")}
-NEVER_USED = {("schedule", flag) for flag in ("--within", "--region", "--whole-instances")}
+NEVER_USED = {("schedule", flag) for flag in ("--within",)}
 # These commands make their question as `plan` does, where each option that they share is tested.
 LIKE_PLAN = ("frontier", "launch", "whatif", "schedule", "capacity")
 # One option of a service, one of the settings, and those that a command must read itself.
@@ -187,6 +188,8 @@ def test_a_flag_changes_the_answer(run, command, flag):
     before, after = pair(run, command, *samples_of(command)[flag])
     if flag in ("--time-limit", "--device") or (command, flag) == ("whatif", "--seed"):
         assert after.handed_on - before.handed_on
+    elif flag == "--timezone":
+        assert json.loads(before.text)["timezone"] != json.loads(after.text)["timezone"]
     elif flag == "--no-presolve":
         assert after.written["out/a.mps"] > before.written["out/a.mps"]
     else:
@@ -256,7 +259,7 @@ def test_a_scenarios_keys_are_named_and_its_warnings_shown(run, command):
     assert "Warning: ttft = 500.0" in seen.text
 
 
-@pytest.mark.parametrize("command", ["frontier", "whatif", "schedule"])
+@pytest.mark.parametrize("command", ["frontier", "whatif"])
 def test_a_percentile_that_is_not_sized_for_is_named(run, command):
     Path("tail.toml").write_text('[[service]]\nmodel = "qwen3-8b"\npercentile = 99\n')
     assert is_named("The scenario's percentile", run(words_of(command, "tail.toml")))

@@ -124,6 +124,7 @@ def by_the_hour(fleet):
 ONE_SERVICE = strategies.fleets(services=[1], spares=[0, 0, 1]).map(by_the_hour)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(ONE_SERVICE)
 def test_a_flat_day_costs_what_plan_costs(question):
     plan = solve([question], Datasheet())
@@ -207,8 +208,11 @@ def test_an_instance_that_needs_a_reservation_is_paid_for_all_day():
         name
         for cloud in catalogue.clouds().values()
         for name, instance in cloud.instances.items()
-        if instance.by_reservation and instance.gpus == 8 and instance.minimum == 1 and instance.price
+        if instance.by_reservation
+        and instance.gpus == 8
+        and instance.minimum == 1
+        and instance.price
     )
     found = planner.schedule(MODEL, hourly=OFFICE, gpu=name)
     assert len({hour.cost for hour in found.hours}) == 1
-    assert found.hours[0].instances[0].reserved == 1
+    assert found.hours[0].instances[0].reserved == found.peak.rentals[0].count

@@ -1,5 +1,6 @@
 """A booking's hours, each billed and passed through the independent check."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -48,16 +49,16 @@ def checked(question: Question, week: Week, booking: Booking, evaluate: Evaluate
     }
     used = {int(gpu) for pools in booking.pools for gpu in pools["gpu"]}
     offers = [question.offers[gpu] for gpu in sorted(used)]
-    plans: dict[object, Plan] = {}
-    hours, of_period = [], []
-    for period, rate in enumerate(week.rates):
-        rented = booking.rented[period]
-        held = {key: booking.reserved.get(key, 0) + rented.get(key, 0) for key in lines}
-        if (key := (rate, booking.pools[period].tobytes(), *held.values())) not in plans and rate:
-            plans[key] = _as_plan(
-                question.with_targets(rate=rate), evaluate(booking.pools[period], rate), held
-            )
-        of_period.append(plan := plans.get(key))
+    of_period = _plans(question, week, booking, evaluate)
+    # GPUs that cost nothing are counted as the plans need them, since the solver had no reason to.
+    free = [key for key, line in lines.items() if line.tariff.on_demand == 0]
+    needed = ({LotKey.of(r): r.count for r in plan.rentals} if plan else {} for plan in of_period)
+    rented = [
+        of | {key: n.get(key, 0) for key in free}
+        for of, n in zip(booking.rented, needed, strict=True)
+    ]
+    booking, hours = booking._replace(rented=rented), []
+    for period, (rate, plan) in enumerate(zip(week.rates, of_period, strict=True)):
         pools = plan.pools if plan else ()
         machines = list(_machines(lines, week, booking, period))
         hours.append(
@@ -76,6 +77,20 @@ def checked(question: Question, week: Week, booking: Booking, evaluate: Evaluate
     peak = of_period[week.rates.index(week.peak)]
     assert peak is not None
     return Checked(tuple(hours), peak, tuple(_purchases(offers, week, hours)), cost)
+
+
+def _plans(
+    question: Question, week: Week, booking: Booking, evaluate: Evaluate
+) -> list[Plan | None]:
+    """Each period as a plan, or None where it has no demand."""
+    plans: dict[object, Plan] = {}
+    keys = []
+    for rate, pools, rented in zip(week.rates, booking.pools, booking.rented, strict=True):
+        held = Counter(booking.reserved) + Counter(rented)
+        keys.append(key := (rate, str(pools.tolist()), *held.items()))
+        if rate and key not in plans:
+            plans[key] = _as_plan(question.with_targets(rate=rate), evaluate(pools, rate), held)
+    return list(map(plans.get, keys))
 
 
 def _as_plan(question: Question, pools: Sequence[Pool], held: Mapping[LotKey, int]) -> Plan:
