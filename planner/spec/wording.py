@@ -125,6 +125,8 @@ def miss(constraint: Constraint, plan: Plan) -> str:
     if constraint == "demand":
         return _unserved(plan, targets)
     if constraint == "first_token" and plan.ttft_ms == math.inf:
+        if targets.people:
+            return "its batches are full, so people wait for their first token"
         return "its TTFT has no bound, as the queue keeps growing"
     memory = max((pool.memory for pool in plan.pools), key=lambda m: m.used_gib / m.total_gib)
     values = {
