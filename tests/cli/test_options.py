@@ -30,6 +30,8 @@ SAMPLES = {
     "tpot": ("9ms", SMALL | {"speed": None}),
     "ttft": ("250ms", SMALL),
     "rate": (70, SMALL),
+    "conversations": ("300k/day", IDLE | {"turns": 4}),
+    "people": (900, IDLE),
     "users": (300, IDLE),
     "requests": ("2M", IDLE),
     "deadline": ("3h", IDLE | {"requests": "2M"}),

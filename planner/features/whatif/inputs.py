@@ -50,7 +50,7 @@ def row_of(name: str) -> Option:
 
 def with_period(name: str, value: Value, periods: Periods) -> Value:
     """A rate or a budget over the period that it was asked for."""
-    if isinstance(value, str) or name not in periods:
+    if isinstance(value, str | Periodic) or name not in periods:
         return value
     return over(periods[name], value, "hour" if name == "budget" else "second")
 
