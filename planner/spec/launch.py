@@ -42,11 +42,13 @@ class Command(Process):
 
 
 class Router(Process):
-    """A service's one endpoint, in front of its replicas."""
+    """An endpoint in front of a service's replicas. With spares, several nodes have one."""
 
     service: str
     node: int
     port: int
+    follows_prefixes: bool = False
+    """Whether it remembers where prefixes went, so that one router must get all requests."""
 
 
 class LoadTest(Process):

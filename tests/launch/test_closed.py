@@ -101,7 +101,7 @@ def test_only_the_front_doors_service_leaves_the_cluster(engine, service):
 
 
 def test_kserve_makes_no_gateway_and_no_route():
-    (document,) = read(plan_of(small(replicas=2)), "kserve")
+    document, _ = read(plan_of(small(replicas=2)), "kserve")
     assert "router" not in document["spec"]
 
 

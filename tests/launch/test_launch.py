@@ -245,7 +245,7 @@ def test_the_solvers_separate_pools_launch_with_their_drafts_and_spares(engine):
         ("prefill", 2),
         ("decode", 2),
     }
-    assert (len(launch.routers), len(launch.benchmarks)) == (1, 2)
+    assert (len({router.node for router in launch.routers}), len(launch.benchmarks)) == (2, 2)
 
 
 def test_a_config_is_planned_and_its_checkpoint_asked_for(cli, tmp_path):

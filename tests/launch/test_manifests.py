@@ -234,7 +234,10 @@ def test_kserves_preset_and_args_add_up_to_the_scripts_flags(layout, parallelism
 
 def test_kserve_downloads_only_from_the_hub_and_has_the_memory_for_it():
     plan = plan_of(small(replicas=3))
-    (claim,), (hub,) = read(plan, "kserve", checkpoint="pvc://models/qwen"), read(plan, "kserve")
+    (claim, _), (hub, _) = (
+        read(plan, "kserve", checkpoint="pvc://models/qwen"),
+        read(plan, "kserve"),
+    )
     assert claim["spec"]["model"] == {"uri": "pvc://models/qwen", "name": "chat"}
     assert "initContainers" not in claim["spec"]["template"]
     (downloader,) = hub["spec"]["template"]["initContainers"]
@@ -254,7 +257,7 @@ def test_names_are_distinct_and_short_enough(format, added):
     assert len({*own, "kubernetes"}) - 1 == len(own) == len(names) * (1 if added else 2)
     for document in documents:
         assert LABEL.fullmatch(name := document["metadata"]["name"])
-        assert len(name + added) <= 50
+        assert len(name + added * (document in owners)) <= 50
 
 
 @pytest.mark.parametrize("text", ODD)

@@ -18,6 +18,9 @@ class Packaging(Spec):
     router_image: str | None = None
     """None where the router is in the engine's own image."""
     router_discovers_pods: bool = True
+    router_liveness: str = "/liveness"
+    router_readiness: str = "/readiness"
+    """vllm-router's /health fails as soon as any one server is down, so it is no probe."""
     caches: dict[str, str]
     """Folders to keep over a restart, by the name of their volume."""
     start_timeout_variable: str | None = None

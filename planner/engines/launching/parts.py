@@ -314,6 +314,9 @@ class Launcher(Protocol):
     def router(self, front: Front) -> Process | None:
         """The router's process, or None if the engine has no router for such replicas."""
 
+    def remembers_prefixes(self, front: Front) -> bool:
+        """Whether that router has a record of where prefixes are, which a second one would lack."""
+
     def pod_annotations(self, server: Server, site: Site) -> dict[str, str]:
         """What a router that discovers pods cannot learn from their labels."""
 

@@ -55,6 +55,10 @@ def router(front: Front) -> Process:
     return Process(argv=(*program, *mode, *workers, *front.flags))
 
 
+def remembers_prefixes(front: Front) -> bool:
+    return bool(front.prefix_flags)
+
+
 def pod_annotations(server: Server, site: Site) -> dict[str, str]:
     is_prefill = server.pool.role == "prefill"
     return {"sglang.ai/bootstrap-port": str(_bootstrap(site))} if is_prefill else {}

@@ -74,6 +74,10 @@ def router(front: Front) -> Process | None:
     return Process(argv=argv, files={file: yaml_text(config)})
 
 
+def remembers_prefixes(front: Front) -> bool:
+    return front.caches_prefixes
+
+
 def pod_annotations(server: Server, site: Site) -> dict[str, str]:
     return {}
 

@@ -45,8 +45,14 @@ def router(front: Front) -> Process:
         workers = [word for site in front.prefill for word in ("--prefill", site.url)]
         workers += [word for site in front.decode for word in ("--decode", site.url)]
     workers = front.discovery.flags if front.discovery else workers
-    mode = flags({"--vllm-pd-disaggregation": not front.both})
+    # In this mode it retries no request, so a lost server fails its share until three checks have.
+    split = {"--vllm-pd-disaggregation": True, "--health-check-interval-secs": 10}
+    mode = () if front.both else flags(split)
     return Process(argv=("vllm-router", *mode, *workers, *front.flags))
+
+
+def remembers_prefixes(front: Front) -> bool:
+    return bool(front.prefix_flags)
 
 
 def pod_annotations(server: Server, site: Site) -> dict[str, str]:

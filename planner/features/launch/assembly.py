@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from planner.engines.launching.containers import containers
 from planner.engines.launching.parts import Discovery, Front, Server, Site, launcher_of
 from planner.engines.launching.words import THIS_MACHINE, Variables
-from planner.features.launch import front_door, notes
+from planner.features.launch import front_door, notes, redundancy
 from planner.features.launch.benchmarks import load_tests
+from planner.features.launch.front_door import Upstreams
 from planner.features.launch.placement import host_variable, place, visible_devices
 from planner.features.launch.servers import safe_names
 from planner.spec.errors import InputError
@@ -14,6 +16,7 @@ from planner.spec.plan import Plan
 
 _ROUTER_PORT = 30_000
 _METRICS_PORT = 28_000
+_ONE_DOOR = "its one front door is lost with node 0. With --listen 0.0.0.0, several nodes have one."
 
 Sites = Sequence[Sequence[Site]] | Mapping[int, Sequence[Site]]
 """Each replica's site, by the position of its pool in the plan."""
@@ -39,13 +42,25 @@ def launch_of(
     services = list(dict.fromkeys(pool.service for pool in plan.pools))
     for service, name in zip(services, safe_names(services), strict=True):
         members = {i: server for i, server in enumerate(servers) if server.pool.service == service}
-        router = router_of(name, len(routers), members, sites)
-        routers += [router] if router else []
-        benchmarks += _benchmarks(name, members, sites, router, variables)
+        lost = redundancy.machines_lost(plan, service)
+        homes = _homes(members, sites)[: lost + 1]
+        number = len({router.service for router in routers})
+        copies = [r for home in homes if (r := router_of(name, number, members, sites, home=home))]
+        routers += copies
+        behind = endpoints(members, sites, copies)
+        benchmarks += _benchmarks(name, members, sites, behind if copies else None, variables)
+        pools = list(members.values())
+        remarks = [
+            *notes.service_notes(pools, is_balanced=bool(copies or listen)),
+            *redundancy.script_notes(pools, lost, in_order=behind.in_order),
+        ]
         if listen:
-            behind = endpoints(members, sites, router)
-            doors.append(front_door.of(name, service, len(doors), listen, behind))
-        remarks = notes.service_notes(list(members.values()), is_balanced=bool(router or listen))
+            door = front_door.of(name, service, services.index(service), listen, behind)
+            if lost and front_door.is_on_every_host(listen):
+                doors += [door.model_copy(update={"node": home.nodes[0]}) for home in homes]
+            else:
+                doors.append(door)
+                remarks += [_ONE_DOOR] if lost else []
         named_notes += [(name, note) for note in remarks]
     commands = [c for i, server in enumerate(servers) for c in _commands(i, server, sites[i])]
 
@@ -93,14 +108,24 @@ def _commands(index: int, server: Server, sites: Sequence[Site]) -> Iterator[Com
             )
 
 
+def _homes(servers: Mapping[int, Server], sites: Sites) -> list[Site]:
+    """One site on each node where a replica of the service begins."""
+    by_node: dict[int, Site] = {}
+    for site in (site for index in servers for site in sites[index]):
+        by_node.setdefault(site.nodes[0], site)
+    return list(by_node.values())
+
+
 def router_of(
     name: str,
     number: int,
     servers: Mapping[int, Server],
     sites: Sites,
     discovery: Discovery | None = None,
+    home: Site | None = None,
 ) -> Router | None:
-    """A service's router, on its first replica's node. None if not needed, or engines differ."""
+    """A service's router, beside `home` or its first replica. None if not needed, or if engines
+    differ."""
     both, prefill, decode = (
         [site for i, server in servers.items() if server.pool.role == role for site in sites[i]]
         for role in ("both", "prefill", "decode")
@@ -111,7 +136,7 @@ def router_of(
     prefix_flags = _prefix_flags([s for s in servers.values() if s.pool.role != "decode"])
     if not (len(both) > 1 or (both and prefix_flags) or (prefill and decode)):
         return None
-    first = sites[min(servers)][0]
+    first = home or sites[min(servers)][0]
     front = Front(
         name=name,
         host=first.bound(),
@@ -125,10 +150,17 @@ def router_of(
         prefix_flags=prefix_flags,
         discovery=discovery,
     )
-    process = launcher_of(pools[0].engine).router(front)
+    engine = launcher_of(pools[0].engine)
+    process = engine.router(front)
     if process is None:
         return None
-    return Router(**dict(process), service=pools[0].service, node=first.nodes[0], port=front.port)
+    return Router(
+        **dict(process),
+        service=pools[0].service,
+        node=first.nodes[0],
+        port=front.port,
+        follows_prefixes=engine.remembers_prefixes(front),
+    )
 
 
 def _prefix_flags(servers: Sequence[Server]) -> dict[str, object]:
@@ -143,24 +175,30 @@ def _prefix_flags(servers: Sequence[Server]) -> dict[str, object]:
     return {}
 
 
-def endpoints(servers: Mapping[int, Server], sites: Sites, router: Router | None) -> list[str]:
-    """Where a service takes requests: at its router, or else at each aggregated replica."""
-    if router:
-        return [f"{sites[min(servers)][0].hosts[0]}:{router.port}"]
+def endpoints(servers: Mapping[int, Server], sites: Sites, routers: Sequence[Router]) -> Upstreams:
+    """Where a service takes requests: at its routers, or else at each aggregated replica."""
+    if routers:
+        hosts = {home.nodes[0]: home.hosts[0] for home in _homes(servers, sites)}
+        return behind_routers(servers[min(servers)], routers[0], [hosts[r.node] for r in routers])
     whole = (i for i, server in servers.items() if server.pool.role == "both")
-    return [site.address for i in whole for site in sites[i]]
+    return Upstreams([site.address for i in whole for site in sites[i]])
+
+
+def behind_routers(server: Server, router: Router, hosts: Sequence[str]) -> Upstreams:
+    """The copies of a router, one on each of the `hosts`."""
+    path = containers().engines[server.pool.engine].router_readiness
+    return Upstreams([f"{host}:{router.port}" for host in hosts], router.follows_prefixes, path)
 
 
 def _benchmarks(
     name: str,
     servers: Mapping[int, Server],
     sites: Sites,
-    router: Router | None,
+    routers: Upstreams | None,
     variables: Variables,
 ) -> Iterator[LoadTest]:
     for index, server in servers.items():
         if server.pool.role == "both":
             yield from load_tests(server.name, sites[index][0].url, {index: server}, variables)
-    if router and all(server.pool.role != "both" for server in servers.values()):
-        (address,) = endpoints(servers, sites, router)
-        yield from load_tests(f"{name}.split", f"http://{address}", servers, variables)
+    if routers and all(server.pool.role != "both" for server in servers.values()):
+        yield from load_tests(f"{name}.split", f"http://{routers.addresses[0]}", servers, variables)

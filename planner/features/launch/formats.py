@@ -6,7 +6,7 @@ from typing import Protocol
 
 from planner.engines.launching.parts import Server
 from planner.engines.launching.words import Variables, yaml_text
-from planner.features.launch import front_door, notes, script
+from planner.features.launch import front_door, notes, redundancy, script
 from planner.features.launch.assembly import launch_of
 from planner.features.launch.manifests import compose, kserve, kubernetes, nodes
 from planner.features.launch.manifests.images import check_images
@@ -125,4 +125,5 @@ def _common_notes(stack: Stack, manifest: Manifest, launch: Launch) -> Iterator[
         servers = [pool.server for pool in service.pools]
         is_balanced = manifest.BALANCES or servers[0].pool.service in balanced
         routing = notes.routing_notes(servers, is_balanced=is_balanced)
-        yield from ((service.name, note) for note in routing)
+        uncovered = redundancy.uncovered(servers, service.pools[0].lost)
+        yield from ((service.name, note) for note in (*routing, *uncovered))

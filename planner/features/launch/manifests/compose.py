@@ -25,6 +25,8 @@ BALANCES = False
 
 
 def refusals(stack: Stack) -> Iterator[str]:
+    if any(pool.lost and pool.most_on_a_node for pool in stack.pools):
+        yield "Compose spans one host, and this plan's spares are for the loss of one."
     if stack.nodes > 1:
         yield f"Compose spans one host, and this plan takes {stack.nodes:,}."
     for pool in (pool for pool in stack.pools if pool.server.kv_crosses):
@@ -93,7 +95,7 @@ def _door(
     on_host = _transfers_kv(service)
     behind = service.endpoints(sites, router)
     if router and not on_host:
-        behind = [f"{service.router_name}:{router.port}"]
+        behind = front_door.Upstreams([f"{service.router_name}:{router.port}"])
     door = service.door(number, stack.listen if on_host else EVERY_ADDRESS, behind)
     container = _container(service, "front-door", stack.door_image, door, door.port, stack.listen)
     return container, door.files

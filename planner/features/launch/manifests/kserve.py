@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from planner.engines import TITLES
 from planner.engines.launching.parts import FIRST_PORT, Site
-from planner.features.launch.manifests import nodes, pods
+from planner.features.launch.manifests import nodes, pods, spread
 from planner.features.launch.manifests.stack import (
     Document,
     PoolContainers,
@@ -30,6 +30,12 @@ _USER = 2000
 # KServe's own limit of 1 GiB ends the download of a large model.
 _DOWNLOADER = {"requests": {"memory": "1Gi"}, "limits": {"memory": "24Gi"}}
 _WRITTEN_BY_PRESET = ("--host", "--port", "--tensor-parallel-size")
+# KServe selects its pods by the other common labels.
+_POOL = "app.kubernetes.io/instance"
+_UPDATES = (
+    "KServe updates it by starting a pod before it stops one, and stops up to a quarter at once. "
+    "With under four replicas, an update waits for free GPUs."
+)
 _OPEN_GATEWAY = "KServe's gateway is open outside the cluster and checks no API key"
 
 
@@ -56,7 +62,9 @@ def refusals(stack: Stack) -> Iterator[str]:
 
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
-    return ((pool.name, note) for pool in stack.pools for note in nodes.notes(pool))
+    for pool in stack.pools:
+        remarks = [*nodes.notes(pool), *spread.notes(stack, pool), _UPDATES]
+        yield from ((pool.name, note) for note in remarks)
 
 
 def documents(stack: Stack) -> Iterator[Document]:
@@ -64,8 +72,13 @@ def documents(stack: Stack) -> Iterator[Document]:
     for service in stack.services:
         model, (pool,) = _model(service), service.pools
         spec = {"model": model, **_workload(pool, from_hub=model["uri"].startswith("hf://"))}
+        spec["labels"] = {_POOL: pool.name}
+        spread.place(spec["template"], stack, pool, _POOL)
+        pods.drain(spec["template"], pool.reply_seconds)
         api = "serving.kserve.io/v1alpha2"
         yield pods.resource(api, "LLMInferenceService", service.name, stack, spec=spec)
+        if pool.server.pool.replicas > 1:
+            yield pods.disruption_budget(stack, pool.name, _POOL, pool.may_be_down)
 
 
 def _model(service: ServiceContainers) -> dict[str, str]:

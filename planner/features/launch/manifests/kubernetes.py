@@ -1,18 +1,24 @@
 """Kubernetes objects: a workload for each pool and router, and a Service for each service."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from ipaddress import ip_address
 
 from planner.engines import TITLES
 from planner.engines.launching.parts import FIRST_PORT, Discovery, Site, launcher_of
-from planner.engines.launching.words import EVERY_ADDRESS
-from planner.features.launch import front_door
-from planner.features.launch.manifests import nodes, pods, racks
+from planner.features.launch import redundancy
+from planner.features.launch.manifests import nodes, objects, pods, proxies, racks, spread
+from planner.features.launch.manifests.objects import (
+    NAME,
+    NO_SURGE,
+    config_map,
+    container_of,
+    mounted,
+    pod_of,
+    service_of,
+    workload,
+)
 from planner.features.launch.manifests.one_machine import servers_and_router
 from planner.features.launch.manifests.pods import resource
 from planner.features.launch.manifests.stack import (
-    CONFIG_FOLDER,
     Document,
     PoolContainers,
     ServiceContainers,
@@ -20,17 +26,11 @@ from planner.features.launch.manifests.stack import (
     present,
 )
 from planner.spec.choices import Role
+from planner.spec.errors import InputError
 from planner.spec.launch import Process, Router
 
 USAGE = f"Start it with kubectl apply. Each Service has port {FIRST_PORT}. {pods.TOKEN_USAGE}"
 BALANCES = True
-
-_NAME = "app.kubernetes.io/name"
-_RBAC = "rbac.authorization.k8s.io"
-# A surge would wait for GPUs that the plan does not have.
-_NO_SURGE = {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
-_KEY_SECRET = {"name": "api-key", "key": "key"}
-_KEY_USAGE = 'it takes the API key from the Secret {name}, under "{key}".'.format(**_KEY_SECRET)
 
 
 def refusals(stack: Stack) -> Iterator[str]:
@@ -40,13 +40,14 @@ def refusals(stack: Stack) -> Iterator[str]:
             yield f"{TITLES[engine]} spans nodes with MPI, which these pods do not set up."
     yield from nodes.refusals(stack)
     yield from racks.refusals(stack)
-    if stack.services[1:] and _fixed_address(stack):
+    if stack.services[1:] and proxies.fixed_address(stack):
         yield f"each service has a load balancer of its own, and they cannot share {stack.listen}."
 
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
     for pool in stack.pools:
         yield from ((pool.name, note) for note in nodes.notes(pool))
+        yield from ((pool.name, note) for note in spread.notes(stack, pool))
         if pool.nodes > 1:
             yield pool.name, "the cluster needs the LeaderWorkerSet controller."
         if pool.folders:
@@ -55,26 +56,37 @@ def notes(stack: Stack) -> Iterator[tuple[str, str]]:
             yield pool.name, "each new pod downloads the weights, unless you mount a claim."
         if pool.server.spans_a_rack:
             yield pool.name, racks.NEEDS
+    for service in stack.services:
+        if not service.shares_a_machine and proxies.fails_over(service, _router_of(service)):
+            yield service.failover_name, proxies.FAILOVER_USAGE
     if stack.listen:
-        yield from ((service.door_name, _KEY_USAGE) for service in stack.services)
+        yield from ((service.door_name, proxies.KEY_USAGE) for service in stack.services)
 
 
 def documents(stack: Stack) -> Iterator[Document]:
     for service in stack.services:
+        _refuse_fixed_router(service)
+        router = None if service.shares_a_machine else _router_of(service)
         if stack.listen:
-            yield from _door(stack, service)
+            yield from proxies.doors(stack, service, router)
         if service.shares_a_machine:
             yield from _one_pod(stack, service)
             continue
-        router = _router_of(service)
         discovers = service.pools[0].packaging.router_discovers_pods
         for pool in service.pools:
             yield from _pool(stack, service, pool, is_addressed=bool(router) and not discovers)
+        entry: str = _routed_roles(service)[0]
         if router:
-            yield from _pod_reader(stack, service.router_name) if discovers else ()
-            yield from _router(stack, service, router, discovers=discovers)
-        selector = service.labels("router" if router else _routed_roles(service)[0])
-        yield _service(stack, service.name, selector)
+            yield from proxies.routers(stack, service, router)
+            entry = "failover" if proxies.fails_over(service, router) else "router"
+        yield service_of(stack, service.name, service.labels(entry))
+
+
+def _refuse_fixed_router(service: ServiceContainers) -> None:
+    servers = [pool.server for pool in service.pools]
+    if service.pools[0].most_on_a_node and redundancy.has_fixed_router(servers):
+        cause = f"{redundancy.fixed_router(servers)}, so it would send requests to a lost one."
+        raise InputError(f"{cause} Plan with --role both, or another --engine.", option="format")
 
 
 def _routed_roles(service: ServiceContainers) -> list[Role]:
@@ -86,8 +98,8 @@ def _router_of(service: ServiceContainers) -> Router | None:
     """The router finds pods by their labels if it can, and otherwise by a StatefulSet's names."""
     sites = {
         pool.position: [
-            Site((0,), (f"{pool.name}-{replica}.{pool.name}",), is_contained=True)
-            for replica in range(pool.server.pool.replicas)
+            Site((0,), (host,), is_contained=True)
+            for host in objects.pod_names(pool.name, pool.server.pool.replicas)
         ]
         for pool in service.pools
     }
@@ -108,12 +120,12 @@ def _pool(
     )
     first, *others = pool.processes(site)
     yield from racks.domain(stack, pool)
-    yield from _config_map(stack, pool.name, first)
+    yield from config_map(stack, pool.name, first)
     annotations = launcher_of(planned.engine).pod_annotations(pool.server, site)
-    leader = _server_pod(pool, first, service.labels(planned.role), annotations, site.port)
+    leader = _server_pod(stack, pool, first, service.labels(planned.role), annotations, site.port)
     if others:
         # Under another label, so that no router or Service sends it requests.
-        worker = _server_pod(pool, others[0], service.labels("worker"), {}, None)
+        worker = _server_pod(stack, pool, others[0], service.labels("worker"), {}, None)
         group = {
             "size": pool.nodes,
             "restartPolicy": "RecreateGroupOnPodRestart",
@@ -124,11 +136,11 @@ def _pool(
         api = "leaderworkerset.x-k8s.io/v1"
         yield resource(api, "LeaderWorkerSet", pool.name, stack, spec=spec)
     elif is_addressed:
-        named = {"serviceName": pool.name, "podManagementPolicy": "Parallel"}
-        yield _workload(stack, "StatefulSet", pool.name, planned.replicas, leader, named)
-        yield _service(stack, pool.name, {_NAME: pool.name}, clusterIP="None")
+        yield from objects.addressed(stack, pool.name, planned.replicas, leader)
     else:
-        yield _workload(stack, "Deployment", pool.name, planned.replicas, leader, _NO_SURGE)
+        yield workload(stack, "Deployment", pool.name, planned.replicas, leader, NO_SURGE)
+    if planned.replicas > 1:
+        yield pods.disruption_budget(stack, pool.name, NAME, pool.may_be_down)
 
 
 def _one_pod(stack: Stack, service: ServiceContainers) -> Iterator[Document]:
@@ -136,30 +148,34 @@ def _one_pod(stack: Stack, service: ServiceContainers) -> Iterator[Document]:
     name, lead = service.pod_name, service.pools[0]
     servers, ports, router = servers_and_router(service)
     gpus = {lead.vendor.resource: len(lead.sites[0].shared_gpus)}
-    container = _container(lead.image, servers, None) | pods.probes(*ports)
+    container = container_of(lead.image, servers, None) | pods.probes(*ports)
     container["resources"] = {"limits": gpus}
     labels = service.labels("router")
-    pod = _pod(name, servers, container, labels, {}, _volumes(service.pools))
-    front = _container(service.router_image, router, router.port) | {"name": "router"}
-    pod["spec"]["containers"].append(front | _mounted(router, []))
+    pod = pod_of(name, servers, container, labels, {}, _volumes(service.pools))
+    front = proxies.router_container(service, router) | {"name": "router"}
+    pod["spec"]["containers"].append(front | mounted(router, []))
     pod["spec"] |= pods.placement(lead)
-    yield from _config_map(stack, name, servers)
-    yield _workload(stack, "Deployment", name, 1, pod, _NO_SURGE)
-    yield _service(stack, service.name, labels)
+    pods.drain(pod["spec"], lead.reply_seconds)
+    yield from config_map(stack, name, servers)
+    yield workload(stack, "Deployment", name, 1, pod, NO_SURGE)
+    yield service_of(stack, service.name, labels)
 
 
 def _server_pod(
+    stack: Stack,
     pool: PoolContainers,
     process: Process,
     labels: dict[str, str],
     annotations: dict[str, str],
     port: int | None,
 ) -> Document:
-    container = _container(pool.image, process, port) | {"resources": pods.resources(pool)}
+    container = container_of(pool.image, process, port) | {"resources": pods.resources(pool)}
     container |= present(securityContext=pods.capabilities(pool))
     annotations = annotations | nodes.rdma(pool).annotations
-    pod = _pod(pool.name, process, container, labels, annotations, _volumes([pool]))
+    pod = pod_of(pool.name, process, container, labels, annotations, _volumes([pool]))
     pod["spec"] |= pods.placement(pool)
+    spread.place(pod["spec"], stack, pool, NAME)
+    pods.drain(pod["spec"], pool.reply_seconds)
     racks.join(pool, pod["spec"])
     return pod
 
@@ -173,101 +189,3 @@ def _volumes(pools: Sequence[PoolContainers]) -> list[tuple[Document, Document]]
         folder = {"name": f"weights-{number}", "hostPath": {"path": path, "type": "Directory"}}
         volumes.append((folder, {"mountPath": path, "readOnly": True}))
     return volumes
-
-
-def _router(
-    stack: Stack, service: ServiceContainers, router: Router, *, discovers: bool
-) -> Iterator[Document]:
-    name = service.router_name
-    yield from _config_map(stack, name, router)
-    container = _container(service.router_image, router, router.port)
-    pod = _pod(name, router, container, service.labels("router"), {}, [])
-    pod["spec"] |= {"enableServiceLinks": False} | present(serviceAccountName=discovers and name)
-    yield _workload(stack, "Deployment", name, 1, pod, {})
-
-
-def _door(stack: Stack, service: ServiceContainers) -> Iterator[Document]:
-    """The front door's Deployment, and the only Service that is reachable outside the cluster."""
-    name, labels = service.door_name, service.labels("front-door")
-    door = service.door(0, EVERY_ADDRESS, [f"{service.name}:{FIRST_PORT}"])
-    container = _container(stack.door_image, door, None) | {
-        "env": [{"name": front_door.KEY, "valueFrom": {"secretKeyRef": _KEY_SECRET}}],
-        "ports": [{"name": "http", "containerPort": door.port}],
-        "readinessProbe": {"tcpSocket": {"port": door.port}},
-    }
-    yield from _config_map(stack, name, door)
-    yield _workload(stack, "Deployment", name, 1, _pod(name, door, container, labels, {}, []), {})
-    address = present(loadBalancerIP=_fixed_address(stack))
-    yield _service(stack, name, labels, type="LoadBalancer", **address)
-
-
-def _fixed_address(stack: Stack) -> str | None:
-    return None if not stack.listen or ip_address(stack.listen).is_unspecified else stack.listen
-
-
-def _container(image: str, process: Process, port: int | None) -> Document:
-    """A container. With no `port` it serves no requests, and gets no probes."""
-    program, *words = pods.arguments(process.argv)
-    container: Document = {"name": "main", "image": image, "command": [program], "args": words}
-    container |= {"env": pods.environment(process)}
-    if port is None:
-        return container
-    return container | {"ports": [{"name": "http", "containerPort": port}]} | pods.probes(port)
-
-
-def _pod(
-    name: str,
-    process: Process,
-    container: Document,
-    labels: dict[str, str],
-    annotations: dict[str, str],
-    volumes: list[tuple[Document, Document]],
-) -> Document:
-    """A pod template with these (volume, mount) pairs, and the process's files as a ConfigMap."""
-    sources = [volume for volume, _ in volumes]
-    mounts = [{"name": volume["name"], **mount} for volume, mount in volumes]
-    if process.files:
-        sources.append({"name": "config", "configMap": {"name": name}})
-        # Pods are replaced when their template changes, and not when a ConfigMap does.
-        digest = hashlib.sha256("".join(process.files.values()).encode()).hexdigest()
-        annotations = annotations | {"checksum/config": digest}
-    return {
-        "metadata": present(labels={_NAME: name} | labels, annotations=annotations),
-        "spec": present(containers=[container | _mounted(process, mounts)], volumes=sources),
-    }
-
-
-def _mounted(process: Process, mounts: list[Document]) -> Document:
-    files = [
-        {"name": "config", "mountPath": f"{CONFIG_FOLDER}/{file}", "subPath": file}
-        for file in process.files
-    ]
-    return present(workingDir=process.files and CONFIG_FOLDER, volumeMounts=[*mounts, *files])
-
-
-def _workload(
-    stack: Stack, kind: str, name: str, replicas: int, pod: Document, more: Document
-) -> Document:
-    spec = {"replicas": replicas, **more, "selector": {"matchLabels": {_NAME: name}}}
-    return resource("apps/v1", kind, name, stack, spec=spec | {"template": pod})
-
-
-def _config_map(stack: Stack, name: str, process: Process) -> Iterator[Document]:
-    if process.files:
-        yield resource("v1", "ConfigMap", name, stack, data=process.files)
-
-
-def _service(stack: Stack, name: str, selector: dict[str, str], **more: str) -> Document:
-    ports = [{"name": "http", "port": FIRST_PORT, "targetPort": "http"}]
-    spec = {**more, "selector": selector, "ports": ports}
-    return resource("v1", "Service", name, stack, spec=spec)
-
-
-def _pod_reader(stack: Stack, name: str) -> Iterator[Document]:
-    """An account that may watch the namespace's pods."""
-    rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]}]
-    role = {"apiGroup": _RBAC, "kind": "Role", "name": name}
-    account = present(kind="ServiceAccount", name=name, namespace=stack.namespace)
-    yield resource("v1", "ServiceAccount", name, stack)
-    yield resource(f"{_RBAC}/v1", "Role", name, stack, rules=rules)
-    yield resource(f"{_RBAC}/v1", "RoleBinding", name, stack, roleRef=role, subjects=[account])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from planner.engines.launching.parts import START_SECONDS
-from planner.features.launch.manifests import nodes
+from planner.features.launch.manifests import nodes, spread
 from planner.features.launch.manifests.stack import (
     TOKEN,
     Document,
@@ -36,6 +36,9 @@ SHARED_MEMORY = {"name": "dshm", "emptyDir": {"medium": "Memory", "sizeLimit": "
 _PROBE_PERIOD_SECONDS = 10
 # SGLang's /health may take 20 seconds.
 _PROBE_TIMEOUT_SECONDS = 30
+# For routers and Services to stop sending requests to a deleted pod.
+_UNLISTED_SECONDS = 15
+_EXIT_SECONDS = 30
 
 
 def resource(api: str, kind: str, name: str, stack: Stack, **body: object) -> Document:
@@ -59,20 +62,37 @@ def environment(process: Process) -> list[Document]:
     return [*entries, TOKEN_ENV]
 
 
-def probes(port: int, *more: int) -> Document:
+def probes(port: int, *more: int, alive: str = "/health", ready: str = "/health") -> Document:
     """Start-up, readiness and liveness probes of the servers on these ports."""
-    ask = {"httpGet": {"path": "/health", "port": port}}
-    probe = {
-        **({"exec": {"command": health_check(port, *more)}} if more else ask),
-        "periodSeconds": _PROBE_PERIOD_SECONDS,
-        "timeoutSeconds": _PROBE_TIMEOUT_SECONDS,
-    }
+
+    def probe(path: str) -> Document:
+        ask = {"httpGet": {"path": path, "port": port}}
+        return {
+            **({"exec": {"command": health_check(port, *more)}} if more else ask),
+            "periodSeconds": _PROBE_PERIOD_SECONDS,
+            "timeoutSeconds": _PROBE_TIMEOUT_SECONDS,
+        }
+
     return {
-        "startupProbe": probe | {"failureThreshold": START_SECONDS // _PROBE_PERIOD_SECONDS},
-        "readinessProbe": probe,
+        "startupProbe": probe(alive) | {"failureThreshold": START_SECONDS // _PROBE_PERIOD_SECONDS},
+        "readinessProbe": probe(ready),
         # A full server answers late, and a restart costs minutes.
-        "livenessProbe": probe | {"failureThreshold": 10},
+        "livenessProbe": probe(alive) | {"failureThreshold": 10},
     }
+
+
+def drain(pod: Document, reply_seconds: int, *, drains_itself: bool = False) -> None:
+    """Let a pod that is deleted finish its requests. An engine may abort them on SIGTERM, so that
+    is held back until they are done. A proxy finishes them by itself."""
+    wait = _UNLISTED_SECONDS if drains_itself else _UNLISTED_SECONDS + reply_seconds
+    for container in pod["containers"]:
+        container["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", str(wait)]}}}
+    pod["terminationGracePeriodSeconds"] = _UNLISTED_SECONDS + reply_seconds + _EXIT_SECONDS
+
+
+def disruption_budget(stack: Stack, name: str, label: str, pods: int) -> Document:
+    spec = spread.budget({label: name}, pods)
+    return resource("policy/v1", "PodDisruptionBudget", name, stack, spec=spec)
 
 
 def resources(pool: PoolContainers) -> Document:
@@ -85,6 +105,11 @@ def capabilities(pool: PoolContainers) -> Document:
 
 
 def placement(pool: PoolContainers) -> Document:
-    taint = {"key": pool.vendor.resource, "operator": "Exists", "effect": "NoSchedule"}
     # A Service named vllm would set VLLM_PORT, which the engine reads as a number.
-    return {"enableServiceLinks": False} | nodes.selection(pool) | {"tolerations": [taint]}
+    return {"enableServiceLinks": False} | nodes.selection(pool) | tolerations([pool])
+
+
+def tolerations(pools: Iterable[PoolContainers]) -> Document:
+    """Let a pod run on the nodes of these pools."""
+    keys = dict.fromkeys(pool.vendor.resource for pool in pools)
+    return {"tolerations": [{"key": k, "operator": "Exists", "effect": "NoSchedule"} for k in keys]}

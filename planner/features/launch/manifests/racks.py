@@ -38,5 +38,5 @@ def join(pool: PoolContainers, pod: Document) -> None:
         "matchLabelKeys": [_GROUP],
         "topologyKey": pool.vendor.rack_label,
     }
-    together = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    pod["affinity"] = pod.get("affinity", {}) | together
+    together = pod.setdefault("affinity", {}).setdefault("podAffinity", {})
+    together["requiredDuringSchedulingIgnoredDuringExecution"] = [term]

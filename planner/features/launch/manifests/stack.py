@@ -10,8 +10,9 @@ from typing import Any
 from planner.engines.launching.containers import Packaging, Vendor, containers
 from planner.engines.launching.parts import START_SECONDS, Discovery, Server, Site, launcher_of
 from planner.engines.launching.words import THIS_MACHINE
-from planner.features.launch import front_door
+from planner.features.launch import front_door, redundancy
 from planner.features.launch.assembly import endpoints, router_of
+from planner.features.launch.front_door import Upstreams
 from planner.features.launch.manifests.images import front_door_image, images_of
 from planner.features.launch.placement import Placement, place
 from planner.features.launch.servers import slug, unused_name
@@ -43,6 +44,19 @@ class PoolContainers:
     """The instance types of those machines. None stands for GPUs that are rented in any count."""
     rdma_resource: str | None
     """The value of --rdma-resource."""
+    lost: int
+    """The machines that its service is to survive the loss of."""
+    reply_seconds: int
+    """The time in which its service finishes the requests in flight."""
+
+    @property
+    def most_on_a_node(self) -> int | None:
+        return redundancy.most_on_a_node(self.server, self.lost)
+
+    @property
+    def may_be_down(self) -> int:
+        """The replicas that may be evicted at once. A budget of 0 would block every drain."""
+        return max(self.server.pool.spare_replicas, 1)
 
     @property
     def nodes(self) -> int:
@@ -84,6 +98,14 @@ class ServiceContainers:
     router_name: str
     router_image: str
     door_name: str
+    failover_name: str
+
+    @property
+    def proxies(self) -> int:
+        """The copies of its router or front door: one more than the machines that may be lost, and
+        two wherever it has the nodes for them."""
+        nodes = {node for pool in self.pools for site in pool.sites for node in site.nodes}
+        return max(self.pools[0].lost + 1, min(len(nodes), 2))
 
     @property
     def shares_a_machine(self) -> bool:
@@ -99,11 +121,12 @@ class ServiceContainers:
         """`sites` are by the pools' positions. `number` keeps one host's routers' ports apart."""
         return router_of(self.name, number, self._servers, sites, discovery)
 
-    def endpoints(self, sites: Mapping[int, Sequence[Site]], router: Router | None) -> list[str]:
-        return endpoints(self._servers, sites, router)
+    def endpoints(self, sites: Mapping[int, Sequence[Site]], router: Router | None) -> Upstreams:
+        return endpoints(self._servers, sites, [router] if router else [])
 
-    def door(self, number: int, address: str, behind: Sequence[str]) -> Router:
-        return front_door.of(self.name, self.pools[0].server.pool.service, number, address, behind)
+    def door(self, number: int, address: str, behind: Upstreams, *, has_key: bool = True) -> Router:
+        service = self.pools[0].server.pool.service
+        return front_door.of(self.name, service, number, address, behind, has_key=has_key)
 
     @property
     def _servers(self) -> dict[int, Server]:
@@ -153,6 +176,8 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
                 pool_sites,
                 instances,
                 target.rdma_resource,
+                redundancy.machines_lost(launch.plan, service),
+                redundancy.reply_seconds([p for p in launch.plan.pools if p.service == service]),
             )
         )
     services = [
@@ -163,6 +188,7 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
             router_name=unused_name(name, taken, "-router"),
             router_image=router_images[pools[service][0].position],
             door_name=unused_name(name, taken, "-door"),
+            failover_name=unused_name(name, taken, "-failover"),
         )
         for service, name in names.items()
     ]
