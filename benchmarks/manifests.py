@@ -1,4 +1,4 @@
-"""Writes the manifests of varied plans, in every format that can express each.
+"""Writes the manifests of varied plans and schedules, in every format that can express each.
 
 python benchmarks/manifests.py FOLDER [COUNT]
 
@@ -12,9 +12,13 @@ from pathlib import Path
 import planner
 
 QUESTIONS = [
-    "qwen3-32b gpu=h100 engine=vllm speed=30 rate=3 role=both",
+    "qwen3-8b gpu=p5.48xlarge engine=vllm speed=50 rate=30 spares=1",
     "deepseek-v3 gpu=gb200 engine=vllm speed=20 rate=20 role=both dp=16 ep=16 listen=0.0.0.0",
     "qwen3-32b gpu=h100 engine=trtllm speed=30 rate=3 role=split listen=10.0.0.5",
+    "deepseek-v3 gpu=h100 engine=vllm speed=20 rate=4M/day role=split turns=4 spares=1 "
+    "hourly=office weekend=0.2 timezone=Europe/Paris",
+    "qwen3-32b gpu=h100 engine=vllm speed=30 rate=3 role=both",
+    "qwen3-8b cloud=aws engine=sglang speed=30 rate=1M/day spares=1 hourly=office listen=0.0.0.0",
     "deepseek-v3 gpu=h100 engine=vllm speed=20 rate=100 role=split",
     "qwen3-32b gpu=mi300x engine=sglang speed=30 rate=2 role=split",
     "deepseek-v3 gpu=p5en.48xlarge engine=vllm speed=20 rate=100 role=split image=team/efa:1",
@@ -62,12 +66,15 @@ def main(folder, count=None):
         options = dict(pair.split("=") for pair in pairs)
         given = {name: options.pop(name, None) for name in ("checkpoint", "listen")}
         image = options.pop("image", "team/trtllm:1" if "engine=trtllm" in pairs else None)
-        plan = planner.plan(source, **options)
+        is_by_the_hour = "hourly" in options
+        plan = (planner.schedule if is_by_the_hour else planner.plan)(source, **options)
         if not plan.pools:
-            sys.exit(f"{question}: {plan.reason}")
+            sys.exit(f"{question}: {(plan.no_plan if is_by_the_hour else plan).reason}")
         print(number, question, flush=True)
         for format in ("kubernetes", "kserve", "compose"):
-            namespace = "llm" if number % 2 and format != "compose" else None
+            is_scaled = is_by_the_hour and format == "kubernetes"
+            namespace = "llm" if is_scaled or (number % 2 and format != "compose") else None
+            given["prometheus"] = "http://prometheus.monitoring:9090" if is_scaled else None
             try:
                 launch = planner.launch(
                     plan, format=format, image=image, namespace=namespace, **given

@@ -11,6 +11,16 @@ from planner.spec.choices import Engine
 from planner.spec.gpu import Gpu
 
 
+class Metrics(Spec):
+    """The gauges of an engine's Prometheus page that count the requests which run or wait."""
+
+    path: str = "/metrics"
+    prefix: str
+    requests: tuple[str, ...]
+    of_decode: tuple[str, ...] = ()
+    """A further queue of a decode server."""
+
+
 class Packaging(Spec):
     """An engine's container images and cache folders."""
 
@@ -24,6 +34,7 @@ class Packaging(Spec):
     caches: dict[str, str]
     """Folders to keep over a restart, by the name of their volume."""
     start_timeout_variable: str | None = None
+    metrics: Metrics
 
     def image_for(self, gpu: Gpu) -> str | None:
         return self.images.get(gpu.generation, self.images.get(gpu.vendor))

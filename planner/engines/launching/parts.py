@@ -45,6 +45,8 @@ class Server:
     """Whether its KV cache goes to, or comes from, another machine."""
     routes_prefixes: bool = False
     """Whether its prefix cache hit rate depends on which replica or DP rank a request reaches."""
+    is_scraped: bool = False
+    """Whether an autoscaler reads its gauges."""
 
     @property
     def flags(self) -> dict[str, object]:

@@ -110,6 +110,8 @@ def _config(server: Server) -> dict[str, object]:
         config["disable_overlap_scheduler"] = True
     else:
         config["cuda_graph_config"] = graphs if server.has_graphs else None
+    if server.is_scraped:
+        config |= {"return_perf_metrics": True, "enable_iter_perf_stats": True}
     if pool.role == "both" and pool.dp > 1:
         config["attention_dp_config"] = {"enable_balance": True}
     reuse: dict[str, object] = {"enable_block_reuse": True} if server.caches_prefixes else {}

@@ -46,7 +46,7 @@ def servers(documents: Sequence[Object]) -> Iterator[Found]:
         if obj.get("kind") == "ConfigMap"
     }
     scaled = {
-        str(inside(obj, "spec", "scaleTargetRef", "name"))
+        str(inside(obj, "spec", "scaleTargetRef", "name")): _most_scheduled(obj)
         for obj in objects
         if obj.get("kind") in _SCALERS
     }
@@ -57,8 +57,12 @@ def servers(documents: Sequence[Object]) -> Iterator[Found]:
         if any((str(inside(o, "kind")), str(inside(o, "name"))) in names for o in owners):
             continue
         place = f"{obj.get('kind')} {inside(obj, 'metadata', 'name')}"
-        doubts = list(_about_count(obj, str(inside(obj, "metadata", "name")) in scaled))
-        for server in _of_object(obj, maps):
+        name, spec = str(inside(obj, "metadata", "name")), as_table(obj.get("spec"))
+        doubts, counted = list(_about_count(obj, name in scaled)), obj
+        if scaled.get(name) and "replicas" not in spec and obj.get("kind") not in _SCALERS:
+            doubts = ["It scales by the hour. Its busiest is counted, or give --replicas."]
+            counted = {**obj, "spec": {**spec, "replicas": scaled[name]}}
+        for server in _of_object(counted, maps):
             role = server.role or _labelled_role(obj)
             found.append(replace(server.doubting(*doubts), place=place, role=role))
         if obj.get("kind") not in (*_WORKLOADS, *_OTHERS) and _may_serve(obj):
@@ -69,6 +73,13 @@ def servers(documents: Sequence[Object]) -> Iterator[Found]:
     if doubts and not found:
         raise InputError(f"{doubts[0]} Give the server's command.")
     yield from (server.doubting(*doubts) for server in found)
+
+
+def _most_scheduled(scaler: Object) -> int:
+    """The most replicas that the cron triggers of a ScaledObject ask for, or 0."""
+    triggers = as_list(inside(scaler, "spec", "triggers"))
+    wishes = (str(inside(trigger, "metadata", "desiredReplicas")) for trigger in triggers)
+    return max((int(wish) for wish in wishes if re.fullmatch("[0-9]{1,6}", wish)), default=0)
 
 
 def _may_serve(obj: Object) -> bool:

@@ -8,15 +8,20 @@ from typing import Unpack
 from planner.engines.launching.checkpoints import refuse_login, with_checkpoint
 from planner.engines.launching.memory import longest_request
 from planner.engines.soundness import checked_layouts
+from planner.features.launch import week
 from planner.features.launch.formats import launch_as
 from planner.features.launch.target import Images, Target
 from planner.features.plan.api import plan_for
-from planner.question.effects import must_be_said
+from planner.features.schedule.answer import Schedule
+from planner.features.schedule.saved import is_schedule, schedule_from
+from planner.question.effects import must_be_said, no_effect
 from planner.question.options import PLAN, Amount, PlanOptions
-from planner.question.saved import MAX_PLAN_BYTES, in_plan, load_plan
+from planner.question.saved import MAX_PLAN_BYTES, in_plan
+from planner.report.words import dollars
+from planner.spec.base import key_name
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, unknown
-from planner.spec.files import read_text, user_path
+from planner.spec.files import from_file, read_json, read_text, user_path
 from planner.spec.launch import Launch
 from planner.spec.model import is_usable
 from planner.spec.plan import Plan
@@ -30,7 +35,7 @@ Checkpoints = Reference | Sequence[Reference] | Mapping[str, Reference]
 
 
 def launch(
-    source: Plan | Reference,
+    source: Plan | Schedule | Reference,
     *,
     checkpoint: Checkpoints | None = None,
     format: str | None = None,
@@ -38,6 +43,8 @@ def launch(
     namespace: str | None = None,
     rdma_resource: str | None = None,
     listen: str | None = None,
+    prometheus: str | None = None,
+    hold_peak: bool | None = None,
     maximize: str | None = None,
     percentile: Amount | None = None,
     **options: Unpack[PlanOptions],
@@ -47,15 +54,22 @@ def launch(
     `text` has them in the `format`: "script", "compose", "kubernetes" or "kserve". Where there is
     no plan there are no commands, and `reason` says why. Nothing is open to the outside unless
     `listen` gives the address of a front door, which checks an API key.
+
+    A schedule, or a saved one, scales by the hour on Kubernetes, and on its queue too if there is
+    a `prometheus`. With `hold_peak` its busiest hour runs all day instead.
     """
-    target = Target.of(format, image, namespace, rdma_resource, listen)
+    target = Target.of(format, image, namespace, rdma_resource, listen, prometheus)
     refuse_login(str(options.get("draft") or ""), "draft")
-    if isinstance(source, Plan) or _is_saved(source):
+    schedule = None
+    if isinstance(source, Plan | Schedule) or _is_saved(source):
         max_length = options.pop("max_length", None)
         given = {**options, "maximize": maximize, "percentile": percentile}
         if name := next((name for name, value in given.items() if value is not None), None):
             raise InputError("cannot change a plan that is already made. Plan anew.", option=name)
-        plan = source if isinstance(source, Plan) else load_plan(source)
+        saved = source if isinstance(source, Plan | Schedule) else _load(source)
+        schedule = saved if isinstance(saved, Schedule) else None
+        plan = saved if isinstance(saved, Plan) else _peak_of(saved, source)
+        source = plan if isinstance(source, Schedule) else source
         with in_plan(source):
             plan, notes = limited_to(plan, max_length), []
     else:
@@ -67,8 +81,47 @@ def launch(
         fallback = "the solver ran out of time." if out_of_time else "the plan has no pools."
         return Launch(plan=plan, reason=plan.reason or fallback)
     checkpoints = _by_service(checkpoint, plan)
+    if schedule and week.varies(schedule):
+        notes += _unless_scaled(schedule, plan, target, hold_peak=bool(hold_peak))
+        schedule = None if hold_peak else schedule
+    else:
+        idle = [n for n, v in {"prometheus": prometheus, "hold_peak": hold_peak}.items() if v]
+        notes += [no_effect(name, "here: it is for a schedule that varies") for name in idle]
+        schedule = None
     with in_plan(source):
-        return launch_as(target, plan, checkpoints, notes)
+        return launch_as(target, plan, checkpoints, notes, schedule)
+
+
+def _load(file: Reference) -> Plan | Schedule:
+    """The file is read once, since it may be a pipe."""
+    path = user_path(file)
+    content = read_json(path, limit=MAX_PLAN_BYTES)
+    if is_schedule(content):
+        return schedule_from(content, str(path))
+    if not isinstance(content, dict) or "pools" not in map(key_name, content):
+        raise InputError('is no plan. Save one with "planner plan --json".', place=str(path))
+    return from_file(Plan, content, path)
+
+
+def _peak_of(schedule: Schedule, source: Plan | Schedule | Reference) -> Plan:
+    if plan := schedule.peak or schedule.no_plan:
+        return plan
+    place = None if isinstance(source, Plan | Schedule) else os.fspath(source)
+    raise InputError("is a schedule with no plan of its peak. Make it again.", place=place)
+
+
+def _unless_scaled(schedule: Schedule, peak: Plan, target: Target, *, hold_peak: bool) -> list[str]:
+    """A format that cannot scale holds the peak only if asked to, and says what that costs."""
+    if hold_peak and target.prometheus:
+        raise InputError("cannot go with --hold-peak, where nothing scales.", option="prometheus")
+    held = "the busiest hour all day"
+    if peak.cost_per_month and schedule.cost_per_month:
+        costs = map(dollars, (peak.cost_per_month, schedule.cost_per_month))
+        held += ", for {} a month on demand where the schedule costs {}".format(*costs)
+    if not hold_peak and target.format != "kubernetes":
+        cause = f"only --format kubernetes scales by a schedule. Or add --hold-peak, to run {held}."
+        raise InputError(cause, option="format")
+    return [f"This runs {held}."] if hold_peak else []
 
 
 def _is_saved(source: Reference) -> bool:

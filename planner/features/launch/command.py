@@ -39,6 +39,15 @@ _TARGET = {
         OUTPUT,
         unset="closed",
     ),
+    "prometheus": Option(
+        "URL",
+        "Scale a schedule on its queue too, as this Prometheus reports it.",
+        OUTPUT,
+        unset="by the hour alone",
+    ),
+    "hold_peak": Option(
+        "", "Run a schedule's busiest hour all day, in any format.", OUTPUT, kind=bool
+    ),
 }
 
 
@@ -48,7 +57,7 @@ def launch(
         str,
         argument(
             "PLAN",
-            "A saved plan's JSON, a model or a scenario.",
+            "The JSON of a saved plan or schedule, a model or a scenario.",
             catalogue.models,
             catalogue.scenarios,
         ),
@@ -59,13 +68,15 @@ def launch(
     """Print a script or a manifest that starts a plan's servers.
 
     It includes the routers, and a script has a benchmark that tests the plan. Given a model or a
-    scenario, it plans first, with the options of plan. Exits 1 if there is no plan.
+    scenario, it plans first, with the options of plan. On Kubernetes, a saved schedule scales by
+    the hour with KEDA. Exits 1 if there is no plan.
 
     \b
     Example:
       planner launch qwen3-32b --speed 30 --rate 5 --engine vllm
       planner launch plan.json --checkpoint /models/qwen3-32b > launch.sh
       planner launch plan.json --format kubernetes > servers.yaml
+      planner launch schedule.json --format kubernetes > servers.yaml
     """
     from planner.features.launch.script import nothing_to_launch
     from planner.report.terminal import emit

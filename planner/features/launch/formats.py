@@ -13,6 +13,7 @@ from planner.features.launch.manifests.images import check_images
 from planner.features.launch.manifests.stack import Document, Stack, check, stack_of
 from planner.features.launch.servers import servers_of
 from planner.features.launch.target import Target
+from planner.features.schedule.answer import Schedule
 from planner.question.effects import no_effect
 from planner.spec.choices import Format
 from planner.spec.errors import InputError, listed
@@ -46,11 +47,18 @@ _MANIFESTS: dict[Format, Manifest] = {
 
 
 def launch_as(
-    target: Target, plan: Plan, checkpoints: Mapping[str, str], plan_notes: Sequence[str] = ()
+    target: Target,
+    plan: Plan,
+    checkpoints: Mapping[str, str],
+    plan_notes: Sequence[str] = (),
+    schedule: Schedule | None = None,
 ) -> Launch:
-    """Write a plan's launch. `checkpoints` replace the published ones, by service."""
+    """Write a plan's launch. `checkpoints` replace the published ones, by service. With a
+    `schedule`, the plan is its peak, and the format must be one that scales."""
     variables = Variables()
     servers = servers_of(plan, checkpoints, variables)
+    if schedule and target.prometheus:
+        servers = [replace(server, is_scraped=True) for server in servers]
     unknown_weights = list(variables.meanings.values())
     launch = launch_of(plan, servers, checkpoints, variables, target.listen)
     if target.format == "script":
@@ -66,19 +74,25 @@ def launch_as(
         cause = f"a manifest needs {unknown_weights[0]}. Give it, or use --format script."
         raise InputError(cause, option="checkpoint")
     check(servers, target)
-    return _with_manifest(launch, servers, target, plan_notes)
+    return _with_manifest(launch, servers, target, plan_notes, schedule)
 
 
 def _with_manifest(
-    launch: Launch, servers: Sequence[Server], target: Target, plan_notes: Sequence[str]
+    launch: Launch,
+    servers: Sequence[Server],
+    target: Target,
+    plan_notes: Sequence[str],
+    schedule: Schedule | None,
 ) -> Launch:
-    manifest, stack = _MANIFESTS[target.format], stack_of(launch, servers, target)
+    manifest, stack = _MANIFESTS[target.format], stack_of(launch, servers, target, schedule)
     if cause := next(manifest.refusals(stack), None):
         stacks = {
             name: stack_of(launch, servers, replace(target, format=name)) for name in _MANIFESTS
         }
         able = [name for name, other in _MANIFESTS.items() if not any(other.refusals(stacks[name]))]
         way_out = f"Use --format {listed([*able, 'script'], 'or')}."
+        if schedule:
+            way_out += " That cannot scale, so add --hold-peak."
         raise InputError(f"{cause} {way_out}", option="format")
     check_images(servers, target.images)
     documents = list(manifest.documents(stack))

@@ -1,4 +1,4 @@
-"""Where a launch is to run: its format, images, namespace, RDMA resource and front door."""
+"""Where a launch is to run: its format, images, namespace, RDMA resource and addresses."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,7 @@ Images = str | Sequence[str] | Mapping[str, str]
 _FORMAT = Option(kind=Annotated[Format, one_of("format", Format)])
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./:@-]*")
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w.~%/-]*)?", re.ASCII)
 _RESOURCE = re.compile(
     r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII
 )
@@ -32,6 +33,8 @@ class Target:
     rdma_resource: str | None
     listen: str | None
     """The IP address of the front door, if there is to be one."""
+    prometheus: str | None = None
+    """The URL at which KEDA asks for the servers' load."""
 
     @classmethod
     def of(
@@ -41,6 +44,7 @@ class Target:
         namespace: str | None,
         rdma_resource: str | None,
         listen: str | None,
+        prometheus: str | None,
     ) -> Self:
         chosen: Format = "script" if format is None else _FORMAT.parse("format", format)
         images = _images(image)
@@ -61,7 +65,22 @@ class Target:
             cause = f'"{shortened(rdma_resource)}" is not a resource, such as rdma/roce_gdr.'
             raise InputError(cause, option="rdma_resource")
         address = None if listen is None else _address(listen, chosen)
-        return cls(chosen, images, namespace, rdma_resource, address)
+        if prometheus is not None:
+            _check_prometheus(prometheus, chosen, namespace)
+        return cls(chosen, images, namespace, rdma_resource, address, prometheus)
+
+
+def _check_prometheus(url: str, format: Format, namespace: str | None) -> None:
+    # The URL is not shown, since one that is refused may hold a login.
+    if not _is_a(_URL, url):
+        cause = "takes a URL with no login or query, such as http://prometheus.monitoring:9090."
+    elif format != "kubernetes":
+        cause = "needs --format kubernetes."
+    elif namespace is None:
+        cause = "needs --namespace, by which its query tells these pods from others."
+    else:
+        return
+    raise InputError(cause, option="prometheus")
 
 
 def _address(given: str, format: Format) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from planner.engines import TITLES
 from planner.engines.launching.parts import FIRST_PORT, Discovery, Site, launcher_of
 from planner.features.launch import redundancy
-from planner.features.launch.manifests import nodes, objects, pods, proxies, racks, spread
+from planner.features.launch.manifests import keda, nodes, objects, pods, proxies, racks, spread
 from planner.features.launch.manifests.objects import (
     NAME,
     NO_SURGE,
@@ -56,6 +56,7 @@ def notes(stack: Stack) -> Iterator[tuple[str, str]]:
             yield pool.name, "each new pod downloads the weights, unless you mount a claim."
         if pool.server.spans_a_rack:
             yield pool.name, racks.NEEDS
+    yield from keda.notes(stack)
     for service in stack.services:
         if not service.shares_a_machine and proxies.fails_over(service, _router_of(service)):
             yield service.failover_name, proxies.FAILOVER_USAGE
@@ -65,7 +66,7 @@ def notes(stack: Stack) -> Iterator[tuple[str, str]]:
 
 def documents(stack: Stack) -> Iterator[Document]:
     for service in stack.services:
-        _refuse_fixed_router(service)
+        _refuse_fixed_servers(service)
         router = None if service.shares_a_machine else _router_of(service)
         if stack.listen:
             yield from proxies.doors(stack, service, router)
@@ -82,11 +83,17 @@ def documents(stack: Stack) -> Iterator[Document]:
         yield service_of(stack, service.name, service.labels(entry))
 
 
-def _refuse_fixed_router(service: ServiceContainers) -> None:
+def _refuse_fixed_servers(service: ServiceContainers) -> None:
+    """No other format would do for these, so they are not among the `refusals`."""
     servers = [pool.server for pool in service.pools]
-    if service.pools[0].most_on_a_node and redundancy.has_fixed_router(servers):
+    scales, is_fixed = any(p.floor for p in service.pools), redundancy.has_fixed_router(servers)
+    if service.pools[0].most_on_a_node and is_fixed:
         cause = f"{redundancy.fixed_router(servers)}, so it would send requests to a lost one."
         raise InputError(f"{cause} Plan with --role both, or another --engine.", option="format")
+    if scales and (is_fixed or service.shares_a_machine):
+        cause = redundancy.fixed_router(servers) if is_fixed else "prefill and decode share one pod"
+        way_out = "Make the schedule with --role both, or add --hold-peak."
+        raise InputError(f"{cause}, so the pools cannot scale. {way_out}", option="format")
 
 
 def _routed_roles(service: ServiceContainers) -> list[Role]:
@@ -122,6 +129,7 @@ def _pool(
     yield from racks.domain(stack, pool)
     yield from config_map(stack, pool.name, first)
     annotations = launcher_of(planned.engine).pod_annotations(pool.server, site)
+    annotations |= keda.annotations(stack, pool) if pool.floor else {}
     leader = _server_pod(stack, pool, first, service.labels(planned.role), annotations, site.port)
     if others:
         # Under another label, so that no router or Service sends it requests.
@@ -134,13 +142,24 @@ def _pool(
         }
         spec = {"replicas": planned.replicas, "leaderWorkerTemplate": group}
         api = "leaderworkerset.x-k8s.io/v1"
-        yield resource(api, "LeaderWorkerSet", pool.name, stack, spec=spec)
+        yield from _scaled(
+            stack, pool, resource(api, "LeaderWorkerSet", pool.name, stack, spec=spec)
+        )
     elif is_addressed:
         yield from objects.addressed(stack, pool.name, planned.replicas, leader)
     else:
-        yield workload(stack, "Deployment", pool.name, planned.replicas, leader, NO_SURGE)
+        deployment = workload(stack, "Deployment", pool.name, planned.replicas, leader, NO_SURGE)
+        yield from _scaled(stack, pool, deployment)
     if planned.replicas > 1:
         yield pods.disruption_budget(stack, pool.name, NAME, pool.may_be_down)
+
+
+def _scaled(stack: Stack, pool: PoolContainers, servers: Document) -> list[Document]:
+    """A workload that KEDA scales has no `replicas`, which each kubectl apply would put back."""
+    if not pool.floor:
+        return [servers]
+    del servers["spec"]["replicas"]
+    return [servers, keda.scaler(stack, pool, servers)]
 
 
 def _one_pod(stack: Stack, service: ServiceContainers) -> Iterator[Document]:

@@ -113,7 +113,11 @@ def _instances(pool: PoolContainers) -> dict[str, CloudInstance]:
     """The pool's instance types, or nothing unless all of them are sold by its cloud."""
     sold = cloud.instances if (cloud := _cloud(pool)) else {}
     known = {name: sold[name] for name in pool.instances if name and name in sold}
-    return known if len(known) == len(pool.instances) else {}
+    if len(known) < len(pool.instances):
+        return {}
+    # A schedule's other pool may rent kinds with no fabric.
+    joined = {name: instance for name, instance in known.items() if instance.fabric}
+    return (joined or known) if pool.floor and needs_rdma(pool) else known
 
 
 def _on_fabric(pool: PoolContainers) -> dict[str, CloudInstance]:

@@ -32,7 +32,7 @@ TOKEN_ENV = {
 }
 
 # KServe's presets use the same volume name, so ours replaces theirs.
-SHARED_MEMORY = {"name": "dshm", "emptyDir": {"medium": "Memory", "sizeLimit": "16Gi"}}
+SHARED_MEMORY: Document = {"name": "dshm", "emptyDir": {"medium": "Memory", "sizeLimit": "16Gi"}}
 _PROBE_PERIOD_SECONDS = 10
 # SGLang's /health may take 20 seconds.
 _PROBE_TIMEOUT_SECONDS = 30

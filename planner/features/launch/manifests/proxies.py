@@ -84,8 +84,9 @@ def _copies(
 ) -> Iterator[Document]:
     count, lead = service.proxies, service.pools[0]
     pods.drain(pod["spec"], lead.reply_seconds, drains_itself=True)
-    # The GPU nodes may be the only ones, and are the only ones that the bill rents.
-    pod["spec"] |= pods.tolerations(service.pools)
+    # The GPU nodes are the only ones on the bill, but a proxy must not keep the last of them.
+    if all(not pool.floor or pool.floor.least for pool in service.pools):
+        pod["spec"] |= pods.tolerations(service.pools)
     if count == 1:
         yield objects.workload(stack, "Deployment", name, 1, pod, {})
         return

@@ -22,7 +22,7 @@ def place(pod: Document, stack: Stack, pool: PoolContainers, label: str) -> None
     elif most:
         limit = {"minDomains": _MORE_NODES_THAN_ANY_CLUSTER}
         _spread(pod, {label: pool.name}, most, "DoNotSchedule", limit)
-    elif pool.name not in packed and _fullest(pool) < len(pool.sites) and pool.nodes == 1:
+    elif pool.name not in packed and not pool.floor and _spans_nodes(pool):
         # Karpenter rents nodes to meet even this wish, so allow what the bill puts on one.
         _spread(pod, {label: pool.name}, _fullest(pool), "ScheduleAnyway", {})
     if pool.name in packed:
@@ -70,6 +70,11 @@ def _spread(pod: Document, labels: dict[str, str], skew: int, when: str, more: D
 def _prefer(pod: Document, kind: str, term: Document) -> None:
     rules = pod.setdefault("affinity", {}).setdefault(kind, {})
     rules[_PREFERRED] = [{"weight": 100, "podAffinityTerm": term}]
+
+
+def _spans_nodes(pool: PoolContainers) -> bool:
+    """Whether the bill has several nodes for a pool of single pods."""
+    return pool.nodes == 1 and _fullest(pool) < len(pool.sites)
 
 
 def _fullest(pool: PoolContainers) -> int:

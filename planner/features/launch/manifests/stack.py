@@ -10,13 +10,14 @@ from typing import Any
 from planner.engines.launching.containers import Packaging, Vendor, containers
 from planner.engines.launching.parts import START_SECONDS, Discovery, Server, Site, launcher_of
 from planner.engines.launching.words import THIS_MACHINE
-from planner.features.launch import front_door, redundancy
+from planner.features.launch import front_door, redundancy, week
 from planner.features.launch.assembly import endpoints, router_of
 from planner.features.launch.front_door import Upstreams
 from planner.features.launch.manifests.images import front_door_image, images_of
 from planner.features.launch.placement import Placement, place
 from planner.features.launch.servers import slug, unused_name
 from planner.features.launch.target import Target
+from planner.features.schedule.answer import Schedule
 from planner.spec.errors import InputError, shortened
 from planner.spec.launch import Launch, Process, Router
 from planner.spec.plan import Plan
@@ -48,6 +49,8 @@ class PoolContainers:
     """The machines that its service is to survive the loss of."""
     reply_seconds: int
     """The time in which its service finishes the requests in flight."""
+    floor: week.Floor | None
+    """Its replicas through a week, if they vary."""
 
     @property
     def most_on_a_node(self) -> int | None:
@@ -143,13 +146,17 @@ class Stack:
     namespace: str | None
     listen: str | None
     door_image: str
+    schedule: Schedule | None
+    prometheus: str | None
 
     @property
     def pools(self) -> list[PoolContainers]:
         return [pool for service in self.services for pool in service.pools]
 
 
-def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack:
+def stack_of(
+    launch: Launch, servers: Sequence[Server], target: Target, schedule: Schedule | None = None
+) -> Stack:
     """Name and place the containers. No workload's name ends in a number, as a replica's does."""
     sites, nodes, unpaid = _placement(launch.plan, target)
     images, router_images = images_of(servers, target.images)
@@ -160,13 +167,14 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
         for service in dict.fromkeys(server.pool.service for server in servers)
     }
     pools: dict[str, list[PoolContainers]] = {service: [] for service in names}
+    floors = week.floors(schedule) if schedule else []
     for position, server in enumerate(servers):
         service, role = server.pool.service, server.pool.role
         name = unused_name(names[service], taken, "-server" if role == "both" else f"-{role}")
         pool_sites = sites[position]
-        instances = list(
-            dict.fromkeys(nodes[n].instance for site in pool_sites for n in site.nodes)
-        )
+        instances = [nodes[n].instance for site in pool_sites for n in site.nodes]
+        instances += _instances_by_the_hour(schedule, server) if schedule else []
+        floor = floors[position] if floors else None
         pools[service].append(
             PoolContainers(
                 name,
@@ -174,10 +182,11 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
                 server,
                 images[position],
                 pool_sites,
-                instances,
+                list(dict.fromkeys(instances)),
                 target.rdma_resource,
                 redundancy.machines_lost(launch.plan, service),
                 redundancy.reply_seconds([p for p in launch.plan.pools if p.service == service]),
+                floor if floor and floor.least < floor.most else None,
             )
         )
     services = [
@@ -200,7 +209,20 @@ def stack_of(launch: Launch, servers: Sequence[Server], target: Target) -> Stack
         target.namespace,
         target.listen,
         front_door_image(target.images),
+        schedule,
+        target.prometheus,
     )
+
+
+def _instances_by_the_hour(schedule: Schedule, server: Server) -> list[str | None]:
+    """The kinds that any hour rents and that can hold the pool: a night may take smaller ones."""
+    lines = (line for hour in week.hours_of(schedule) for line in hour.instances)
+    pod_gpus = min(server.size, server.gpu.gpus_per_node)
+    return [
+        line.kind
+        for line in lines
+        if (line.gpu, line.cloud) == server.gpu.key and line.is_named and line.gpus >= pod_gpus
+    ]
 
 
 def _placement(plan: Plan, target: Target) -> Placement:
