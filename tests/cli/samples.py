@@ -25,6 +25,7 @@ POINTS = "--points scenarios/roofline-points.csv --gpu ! --batch ! --context !"
 _MTP = "--speculative-config.method mtp --speculative-config.num_speculative_tokens 1"
 _DRAFTING = f"'vllm serve deepseek-ai/DeepSeek-V3 -tp 8 {_MTP}' --gpu b200 --prices !"
 _SMALL = "qwen3-8b --gpu h100 --speed 30 --engine vllm --role both --tp 1 --pp 1 --chunk-tokens 8k"
+_SAVED = " ".join(f"{word} !" for word in f"{_SMALL} --rate".split() if word.startswith("--"))
 
 BASES = {
     "plan": f"{_SMALL} --rate 20",
@@ -122,13 +123,15 @@ SHARED = f"""
 
 OWN = {
     "frontier": "--axis ttft",
-    "launch": """
+    "launch": f"""
         --kernels kernels       --role decode
         --checkpoint team/tuned
         --format compose
         --image team/vllm:v1    --format compose
         --namespace serving     --format kubernetes
         --listen 0.0.0.0
+        --prometheus http://p   day.json {_SAVED} --format kubernetes --namespace serving
+        --hold-peak             day.json {_SAVED} --format kubernetes
         --rdma-resource rdma/a  --format kubernetes --role decode
     """,
     "whatif": """
@@ -411,6 +414,7 @@ def write_files():
     plans = {
         "plan.json": planner.plan("qwen3-8b", rate=20, **small),
         "fleet.json": planner.plan("fleet.toml", **small),
+        "day.json": planner.schedule("qwen3-8b", hourly=DAY, **small),
     }
     for name, plan in plans.items():
         Path(name).write_text(plan.model_dump_json(), encoding="utf-8")
