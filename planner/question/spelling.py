@@ -11,14 +11,11 @@ from planner.spec.catalogue import Reference
 from planner.spec.invocation import Invocation
 from planner.spec.periods import Periodic
 from planner.spec.redaction import without_logins
-from planner.spec.service import ServiceSummary
 from planner.spec.traffic import Distribution
 from planner.spec.units import GIB, typed_time
 
 
-def invocation_of(
-    model: Reference, given: Mapping[str, Any], services: Iterable[ServiceSummary] = ()
-) -> Invocation:
+def invocation_of(model: Reference, given: Mapping[str, Any]) -> Invocation:
     """The options of `plan` that were given, once they are known to be valid."""
     options: dict[str, str | bool] = {}
     for name, row in (PLAN | AIMS).items():
@@ -32,12 +29,10 @@ def invocation_of(
         elif text := storable(spelt(value, row), may_be_url=name == "draft"):
             options[name] = text
     price = given.get("api_price")
-    written = [rate for service in services if (rate := service.targets.written)]
     return Invocation(
         model=storable(os.fspath(model), may_be_url=True),
         options=options,
         api_price=storable(spelt(price), may_be_url=False) if price else None,
-        rates={f"{r.count}/{r.period}": r.per_second for r in written if r.option == "rate"},
     )
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PlainSerializer, WrapValidator
 
-from planner.spec.base import FrozenDict, Map, Spec
+from planner.spec.base import Map, Spec
 from planner.spec.errors import flag, listed
 
 Changes = Mapping[str, str | None]
@@ -52,8 +52,6 @@ class Invocation(Spec):
     options: Map[Annotated[str, Field(pattern=r"^[a-z][a-z_]*$")], str | bool]
     api_price: str | None = None
     """Apart from the options, since `launch` does not take it."""
-    rates: Map[str, float] = Field(default_factory=FrozenDict)
-    """Each rate that an option or the scenario wrote like "2M/day", in requests a second."""
 
     @property
     def arguments(self) -> list[str]:

@@ -12,7 +12,7 @@ SMALL = {"gpu": "h100,l40s", "speed": 50}
 def test_each_scenario_has_a_plan_that_meets_its_targets(name, monkeypatch):
     monkeypatch.setattr("planner.solve.explain.answer.with_alternatives", lambda _, plan: plan)
     plan = planner.plan(catalogue.scenarios()[name])
-    assert plan.status == "optimal"
+    assert plan.tail.replayed.passes if plan.tail else plan.status == "optimal"
     for service in plan.services:
         targets, pools = service.targets, [p for p in plan.pools if p.service == service.name]
         for role in {pool.role for pool in pools}:

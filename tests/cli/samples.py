@@ -144,7 +144,7 @@ OWN = {
     """,
     "schedule": """
         --hourly day.csv
-        --mix                   --gpu h100,h200 --role split --chunk-tokens ! --price h200=4 --no-whole-instances
+        --mix --gpu h100,h200 --role split --chunk-tokens ! --price h200=4 --no-whole-instances
         --spot                  --prices one.csv
         --reserved-price h100=0.5
         --weekend 0.5

@@ -17,7 +17,7 @@ COMMANDS = get_command(app).commands
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_examples_that_parse_and_every_option(cli, name):
     text = cli(f"{name} --help").stdout
-    examples = re.findall(rf"^ +planner {name}\b([^>\n]*)", text, re.MULTILINE)
+    examples = re.findall(rf"^ +planner {name}\b([^>\n]*)", text.replace("\\\n", ""), re.MULTILINE)
     assert examples
     for example in examples:
         with COMMANDS[name].make_context(name, shlex.split(example)) as context:

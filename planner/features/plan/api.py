@@ -85,7 +85,7 @@ def plan_for(
     timing, quote = timing_for(questions[0], options), quote_of(api_price, questions)
     found = _solved(questions, timing, aim, options, progress, export)
     given = {**options, "maximize": maximize, "percentile": percentile, "api_price": api_price}
-    found = found.model_copy(update={"asked": invocation_of(model, given, found.services)})
+    found = found.model_copy(update={"asked": invocation_of(model, given)})
     if quote is None:
         return found
     from planner.solve.evaluate.costing import served_rate
@@ -227,7 +227,7 @@ def frontier(
     needs_replay = has_log or bool(source.keys()["percentile"])
     return found.model_copy(
         update={
-            "asked": invocation_of(model, options, found.services),
+            "asked": invocation_of(model, options),
             "needs_replay": needs_replay,
         }
     )

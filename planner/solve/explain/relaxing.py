@@ -31,11 +31,12 @@ def loosest(limits: Limits, names: Iterable[Constraint]) -> Limits:
 
 
 def soon_finds_plan(solver: Solver, limits: Limits) -> bool:
-    """Whether there is a plan. A fleet gets a short search, and so may have one after all."""
-    if not solver.is_fleet:
-        return solver.has_plan(limits)
+    """Whether a plan is found. One may be missed for a fleet, which gets a short search, and
+    at the very edge of what mixed GPU types reach."""
     try:
-        return solver.short_search(limits, any_plan=True) is not None
+        if solver.is_fleet:
+            return solver.short_search(limits, any_plan=True) is not None
+        return solver.has_plan(limits)
     except OutOfTimeError:
         return False
 
