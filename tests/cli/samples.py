@@ -157,6 +157,13 @@ OWN = {
     "capacity": f"""
         --gpus 1
         --users 9999
+        --people 9999
+        --budget 9
+        --cloud aws             --budget 99
+        --price h100=9          --budget 99
+        --prices one.csv        --budget 99
+        --spot                  --budget 99 --prices cloud.csv
+        --region west           --budget 99 --prices cloud.csv
         --layouts all           qwen3-30b-a3b --role split --chunk-tokens ! --tp ! --engine !
         --image-size 90x90 qwen3.5-397b-a17b --gpu b200 --gpus 4 --tp 4 --weights fp8 --images 2
         --text-only             {VISION} --gpus 1 --kv bf16 --speed 5

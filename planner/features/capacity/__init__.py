@@ -1,1 +1,1 @@
-"""What a given number of GPUs can serve, model by model."""
+"""What given GPUs, or a budget, can serve, model by model."""

@@ -5,20 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack, cast
 
 from planner.features.capacity.answer import Capacity, CapacityRow
-from planner.features.capacity.options import CAPACITY, DEFAULT_SPEED
+from planner.features.capacity.options import CAPACITY, DEFAULT_SPEED, PRICING
 from planner.features.plan.api import timing_for
 from planner.question.models import resolve_model
-from planner.question.options import PLAN, SERVICE, Amount, PlanOptions
+from planner.question.options import ONGOING, PLAN, SERVICE, Amount, PlanOptions
 from planner.question.scenario import Source, without_rivals
 from planner.question.service import length_notes
+from planner.question.spelling import invocation_of
 from planner.question.table import given, refuse_unknown
 from planner.spec import catalogue
 from planner.spec.base import Progress
 from planner.spec.catalogue import Reference
 from planner.spec.choices import Dtype
 from planner.spec.errors import InputError
+from planner.spec.invocation import Invocation
 from planner.spec.model import Model
-from planner.spec.question import Question
+from planner.spec.question import Instance, Offer, Question
+from planner.spec.service import Targets
 
 
 def capacity(
@@ -31,7 +34,10 @@ def capacity(
     """The most users, and the highest rate, that `gpus` GPUs of the type `gpu` serve.
 
     There is a row for each of the `models` (the catalogue by default) in each weight dtype that is
-    published for it. With `users` or `rate`, each row says whether it `meets` that demand.
+    published for it. With a demand, such as `people`, each row says whether it `meets` that.
+
+    With a `budget`, each row is instead the cheapest plan for the demand on rented instances, or
+    with no demand the plan that serves the most.
     """
     asked, typed = _for_plan(gpus, options)
     cases = [
@@ -44,34 +50,62 @@ def capacity(
     if not sound:
         raise cast(InputError, questions[0])
     first = sound[0]
-    if len(first.offers) > 1:
+    has_budget = "budget" in asked
+    if len(first.offers) > 1 and not has_budget:
         raise InputError("takes one GPU type. Run it once for each.", option="gpu")
     timing = timing_for(first, asked)
-    from planner.features.capacity.sizing import figures
+    from planner.features.capacity import affording, sizing
 
+    find = affording.figures if has_budget else sizing.figures
     rows: list[CapacityRow] = []
     for (name, model, dtype), question in zip(cases, questions, strict=True):
         if progress:
             progress(len(rows), len(cases))
         found: dict[str, Any] = {"status": "refused", "reason": str(question)}
         if isinstance(question, Question):
-            found = figures(question, timing)
-        for demand in typed.keys() & {"users", "rate"}:
-            found["meets"] = found.get(demand, 0) >= typed[demand]
+            found = sizing.or_reason(find, question, timing)
+        found |= _against_demand(found, first.service.targets)
         is_published = dtype in _published(model)
         rows.append(CapacityRow(model=name, weight_dtype=dtype, published=is_published, **found))
     if progress:
         progress(len(rows), len(cases))
-    gpu, service = first.offers[0].gpu, first.service
+    titles, service = {offer.gpu.name: offer.gpu.title for offer in first.offers}, first.service
+    gpu, title = (None, None) if first.open_search or len(titles) > 1 else titles.popitem()
     return Capacity(
-        gpu=gpu.name,
-        gpu_title=gpu.title,
-        gpus=service.targets.max_gpus or 0,
+        gpu=gpu,
+        gpu_title=title,
+        gpus=service.targets.max_gpus,
         targets=service.targets,
         workload=service.workload,
         rows=tuple(rows),
-        assumptions=tuple(_assumptions(sound, typed)),
+        assumptions=tuple(_assumptions(sound, typed, rows)),
+        asked=_for_a_row(asked, first),
     )
+
+
+def _against_demand(found: Mapping[str, Any], targets: Targets) -> dict[str, Any]:
+    if not targets.has_traffic:
+        return {}
+    if targets.budget:
+        return {"meets": found["status"] == "serves", "users": None, "rate": None}
+    demand = next(name for name in ("people", "users", "rate") if getattr(targets, name))
+    most = found.get(demand, 0)
+    return {demand: most, "meets": most >= getattr(targets, demand)}
+
+
+def _for_a_row(asked: PlanOptions, question: Question) -> Invocation:
+    targets, options = question.service.targets, {**asked, "weights": "W"}
+    if not (targets.budget and targets.has_traffic):
+        aim = "people" if targets.people else "users"
+        options = {name: value for name, value in options.items() if name not in ONGOING}
+        options["maximize"] = aim
+    if not targets.budget:
+        options["whole_instances"] = False
+    if not targets.budget and targets.spares:
+        gpu = question.offers[0].gpu.name
+        options["owned"] = options["stock"] = f"{gpu}={targets.max_gpus}"
+        options["owned_price"] = f"{gpu}=0"
+    return invocation_of("MODEL", options)
 
 
 def _for_plan(
@@ -80,23 +114,32 @@ def _for_plan(
     """The options that ask `plan` the same, and the parsed values of those for the service."""
     options = {name: value for name, value in options.items() if value is not None}
     for name in (name for name in options if name in PLAN and name not in CAPACITY):
-        raise InputError("has no effect on what given GPUs serve. Leave it out.", option=name)
+        raise InputError("has no effect on what capacity finds. Leave it out.", option=name)
     refuse_unknown(options, CAPACITY)
-    if "gpu" not in options:
-        raise InputError("name the GPU type that you have, such as h100.", option="gpu")
-    if gpus is None:
-        raise InputError("say how many GPUs you have.", option="gpus")
+    if "budget" not in options:
+        _check_given_gpus(gpus, options)
     typed = without_rivals(given(SERVICE, options))
     if typed.get("role") == "prefill":
         cause = "a prefill pool has no users. Ask plan, with --maximize rate."
         raise InputError(cause, option="role")
-    options["max_gpus"] = CAPACITY["gpus"].parse("gpus", gpus)
-    for ways in ("tp", "dp", "ep", "pp"):
+    if gpus is not None:
+        options["max_gpus"] = CAPACITY["gpus"].parse("gpus", gpus)
+    for ways in () if gpus is None else ("tp", "dp", "ep", "pp"):
         if min(typed.get(ways, [1])) > options["max_gpus"]:
             raise InputError(f"takes more GPUs than --gpus {options['max_gpus']}.", option=ways)
     if not typed.keys() & {"speed", "tpot"}:
         options["speed"] = DEFAULT_SPEED
     return cast(PlanOptions, options), typed
+
+
+def _check_given_gpus(gpus: Amount | None, options: Mapping[str, Any]) -> None:
+    for name in filter(options.get, PRICING):
+        raise InputError("has no effect on what given GPUs serve. Add --budget.", option=name)
+    if "gpu" not in options:
+        cause = "name the GPU type that you have, such as h100. Or give --budget."
+        raise InputError(cause, option="gpu")
+    if gpus is None:
+        raise InputError("say how many GPUs you have. Or give --budget.", option="gpus")
 
 
 def _models(named: Reference | Sequence[Reference] | None) -> dict[str, Model]:
@@ -121,26 +164,51 @@ def _published(model: Model) -> list[Dtype]:
 
 def _question(name: str, model: Model, dtype: Dtype, asked: PlanOptions) -> Question | InputError:
     """Return a model's error rather than raise it, so that the other models still get rows."""
-    source = Source(name, asked | {"weights": dtype, "whole_instances": False}, model)
+    options = asked | {"weights": dtype}
+    if "budget" not in asked:
+        options["whole_instances"] = False
     try:
-        return source.questions({}, "rate")[0]
+        question = Source(name, options, model).questions({}, "rate")[0]
     except InputError as error:
         return error
+    targets = question.service.targets
+    if targets.budget or not targets.spares:
+        return question
+    offers = tuple(_owned(offer, targets.max_gpus or 0) for offer in question.offers)
+    return question.model_copy(update={"offers": offers})
 
 
-def _assumptions(questions: Sequence[Question], typed: Mapping[str, Any]) -> Iterator[str]:
-    service = questions[0].service
+def _owned(offer: Offer, gpus: int) -> Offer:
+    """Owned GPUs fill their machines, so a lost one takes as many as it can. Rented ones would
+    each have a machine, so the only order that can be placed is beyond the stock."""
+    beyond = Instance(name="none", gpus=1, usd_per_hour=offer.price or 1, minimum=gpus + 1)
+    return offer.model_copy(update={"owned": gpus, "stock": gpus, "instances": (beyond,)})
+
+
+def _assumptions(
+    questions: Sequence[Question], typed: Mapping[str, Any], rows: Sequence[CapacityRow]
+) -> Iterator[str]:
+    from planner.solve.explain.price_notes import price_notes
+
+    first, service = questions[0], questions[0].service
+    targets = service.targets
+    if targets.budget:
+        rented = {line.gpu_key for row in rows if row.status == "serves" for line in row.rentals}
+        yield from price_notes(first, [offer for offer in first.offers if offer.gpu.key in rented])
+    elif targets.spares:
+        size = first.offers[0].gpu.gpus_per_node
+        yield f"Your GPUs fill machines of {size}, and a lost machine takes all of its own."
     if not typed.keys() & {"speed", "tpot"}:
         yield f"{DEFAULT_SPEED} tok/s for each user. Set yours with --speed."
     lengths = list(length_notes(dict.fromkeys(SERVICE) | dict(typed), service.workload))
     yield from lengths
     if not service.targets.ttft_ms and service.workload.role != "decode":
         yield "No TTFT SLO. Set one with --ttft."
-    yield (
-        "Each row has all the GPUs to itself. Users are concurrent requests, so it serves more "
-        "people who pause between theirs."
-    )
-    yield f"req/s keeps {service.targets.headroom:.0%} headroom, and may need another layout."
+    yield f"Each row has {'the whole budget' if targets.budget else 'all the GPUs'} to itself."
+    if targets.users or not (targets.people or (targets.budget and targets.rate)):
+        yield "Users are concurrent requests. For people who pause between theirs, give --people."
+    if not (targets.budget and targets.has_traffic):
+        yield f"req/s keeps {targets.headroom:.0%} headroom, and may need another layout."
     if not service.targets.confidence:
         yield "Each figure is 50% likely to hold. For a margin, add --confidence 0.9."
     # Only notes that hold for every model are shown.

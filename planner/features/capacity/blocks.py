@@ -1,12 +1,16 @@
 """The report of `capacity`."""
 
+import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from planner.features.capacity.answer import Capacity, CapacityRow, Outcome
 from planner.report import words
 from planner.report.blocks import (
     Bullets,
+    Code,
     Heading,
     Headline,
     Note,
@@ -16,32 +20,35 @@ from planner.report.blocks import (
     Text,
     warnings_and_assumed,
 )
+from planner.spec.invocation import Invocation, as_typed
+from planner.spec.service import Targets
 
 _WITHOUT_FIGURES: dict[Outcome, str] = {
     "misses_target": "fits, but {}",
     "only_untested": "{}",
     "does_not_fit": "does not fit: {}",
-    "no_engine": "no engine runs it on this GPU",
+    "no_engine": "no engine runs it here",
     "refused": "cannot take these options",
     "unknown": "time ran out",
 }
 _MOST_REASONS = 3
 _NAME_WIDTH = 28
+_COMMAND_WIDTH = 74
 
 
 def capacity_page(answer: Capacity) -> Report:
     targets = answer.targets
-    # What serves comes first; otherwise the order is that of the models.
-    rows = sorted(answer.rows, key=lambda row: (not row.meets, not row.users, not row.fits))
+    rows = sorted(answer.rows, key=partial(_order, targets))
     parts = [
-        f"{answer.gpus:,} × {answer.gpu_title} at {words.given(targets.speed or 0)} tok/s per user",
+        f"{_means(answer)} at {words.given(targets.speed or 0)} tok/s per user",
         words.ttft_slo(targets),
         words.demand(targets),
         words.lengths(answer.workload),
     ]
+    columns = _columns(targets)
     table = Table(
-        ["model", "weights", ">users", ">req/s", "layout"],
-        [_cells(row) for row in rows],
+        ["model", "weights", *columns],
+        [_cells(row, columns) for row in rows],
         chosen=[place for place, row in enumerate(rows) if row.meets],
     )
     warnings, assumed = warnings_and_assumed(answer.assumptions)
@@ -50,19 +57,41 @@ def capacity_page(answer: Capacity) -> Report:
         *warnings,
         _headline(answer),
         table,
-        Note("\n".join(_legend(rows)), "faint"),
+        Note("\n".join(_legend(rows, targets)), "faint"),
         Bullets("Not sized", _reasons(rows)),
         assumed,
-        Note(
-            f"For a row's plan, add --speed {targets.speed:g} and your other SLOs to:\n"
-            f"  planner plan MODEL --weights W --gpu {answer.gpu} --max-gpus {answer.gpus} "
-            "--maximize users"
-        ),
+        Note("For a row's plan, with its model and weights:"),
+        Code(_command(answer.asked)),
     ]
 
 
 def serving(answer: Capacity) -> list[CapacityRow]:
-    return [row for row in answer.rows if row.users and row.meets is not False]
+    return [row for row in answer.rows if row.status == "serves" and row.meets is not False]
+
+
+def _order(targets: Targets, row: CapacityRow) -> tuple[object, ...]:
+    """What serves comes first. Then the cheaper, if a row is not the most that the budget buys;
+    otherwise the order is that of the models."""
+    is_most = row.status == "serves" and not targets.has_traffic
+    cost = 0 if is_most else row.cost_per_month or math.inf
+    return not row.meets, row.status != "serves", cost, not row.fits
+
+
+def _command(asked: Invocation) -> str:
+    lines = [f"planner plan {asked.model}"]
+    for typed in (shlex.join(as_typed([option])) for option in asked.options.items()):
+        if len(lines[-1]) + len(typed) < _COMMAND_WIDTH:
+            lines[-1] += f" {typed}"
+        else:
+            lines.append(f"  {typed}")
+    return " \\\n".join(lines)
+
+
+def _means(answer: Capacity) -> str:
+    if not answer.targets.budget:
+        return f"{answer.gpus:,} × {answer.gpu_title}"
+    gpus = f"at most {words.plural(answer.gpus, 'GPU')}" if answer.gpus else None
+    return ", ".join(filter(None, [words.budget(answer.targets), answer.gpu_title, gpus]))
 
 
 def _headline(answer: Capacity) -> Headline:
@@ -73,23 +102,55 @@ def _headline(answer: Capacity) -> Headline:
     return Headline(f"{count} of {models} {what}{marked}", "good" if count else "bad")
 
 
-def _cells(row: CapacityRow) -> list[Text]:
+def _columns(targets: Targets) -> list[str]:
+    most = [">people" if targets.people else ">users", ">req/s"]
+    if not targets.budget:
+        return [*most, "layout"]
+    return [">a month", "rent"] if targets.has_traffic else [*most, ">a month", "rent"]
+
+
+def _cells(row: CapacityRow, columns: Sequence[str]) -> list[Text]:
     # The end of a path or an id is what tells it apart.
     name = row.model if len(row.model) <= _NAME_WIDTH else f"…{row.model[1 - _NAME_WIDTH :]}"
     names = [name, row.weight_dtype if row.published else f"{row.weight_dtype}†"]
-    if not row.users:
+    if row.status not in ("serves", "over_budget"):
         why = _WITHOUT_FIGURES[row.status].format(row.reason)
-        return [*names, "", "", Span(why, "warning" if row.fits else "faint")]
-    doubt = Span(f" * (tested: {row.tested_users:,})" if row.untested else "", "warning")
-    return [*names, f"{row.users:,}", words.given(row.rate), (row.layout or "", doubt)]
+        return [*names, *[""] * len(columns[1:]), Span(why, "warning" if row.fits else "faint")]
+    tested = row.tested_users if row.people is None else row.tested_people
+    doubt = Span(f" * (tested: {tested:,})" if row.untested else "", "warning")
+    rent = (_rented(row), Span(" *" if row.untested else "", "warning"))
+    cells: dict[str, Text] = {
+        ">people": f"{row.people or 0:,}",
+        ">users": f"{row.users or 0:,}",
+        ">req/s": words.given(row.rate or 0),
+        "layout": (row.layout or "", doubt),
+        ">a month": f"${row.cost_per_month or 0:,.0f}",
+        "rent": rent,
+    }
+    if row.status == "over_budget":
+        cells |= {">users": "", ">req/s": Span("over", "warning")}
+        if ">req/s" not in columns:
+            cells["rent"] = (Span("over: ", "warning"), *rent)
+    return [*names, *(cells[column] for column in columns)]
 
 
-def _legend(rows: Sequence[CapacityRow]) -> Iterator[str]:
+def _rented(row: CapacityRow) -> str:
+    """A cloud's instances by name, and otherwise the GPUs that are paid for."""
+    if all(line.is_named for line in row.rentals):
+        return " + ".join(f"{r.count:,} × {r.kind}" if r.count > 1 else r.kind for r in row.rentals)
+    return f"{sum(line.count * line.gpus for line in row.rentals):,} × {row.gpu_title}"
+
+
+def _legend(rows: Sequence[CapacityRow], targets: Targets) -> Iterator[str]:
+    if any(row.status == "over_budget" for row in rows):
+        whom = "that demand" if targets.has_traffic else "one user"
+        yield f"over: the cheapest plan for {whom} is over the budget."
     if any(row.untested for row in rows):
-        yield "* An untested layout. In brackets are the users that tested ones serve."
+        tested = "" if targets.budget else " In brackets is what tested ones serve."
+        yield f"* An untested layout.{tested}"
     if any(row.status == "only_untested" for row in rows):
         yield "Only layouts that nobody has run serve the rows that need --layouts all."
-    if any(row.disaggregated for row in rows):
+    if any(row.disaggregated for row in rows) and not targets.budget:
         yield "A + B is disaggregated: the prefill pool, then the decode pool."
     if not all(row.published for row in rows):
         yield "† No such checkpoint is known: you would have to find or make one."

@@ -19,14 +19,16 @@ _MODELS = argument(
 def capacity(
     models: Annotated[list[str] | None, _MODELS] = None, as_json: Json = False, **options: Any
 ) -> None:
-    """Find what your GPUs can serve, and to how many users.
+    """Find what your GPUs or your budget can serve, and to how many.
 
     For each model, in each weight dtype that is published for it: whether it fits, the layout, and
-    the most users and requests a second. Exits 1 if no model serves the demand.
+    the most users and requests a second. With a budget: the cheapest instances that serve the
+    demand, or with none the most that it serves. Exits 1 if no model serves the demand.
 
     \b
-    Example: what can four L40S serve to 50 people?
-      planner capacity --gpu l40s --gpus 4 --users 50
+    Example: what can four L40S serve to 50 people, or $3,000 a month to 30?
+      planner capacity --gpu l40s --gpus 4 --people 50
+      planner capacity --budget 3000/month --people 30
     """
     from planner.features.capacity.blocks import capacity_page, serving
 
