@@ -69,15 +69,24 @@ def demand(limits: Limits, pools: Columns) -> Inequalities:
 
 
 def stock(limits: Limits, offers: Sequence[Offer]) -> Iterator[Cap]:
-    """GPUs in use ≤ --max-gpus, and GPUs paid for of each type ≤ its stock."""
+    """GPUs in use ≤ --max-gpus. Of each type, those paid for ≤ its stock, and those rented ≤ the
+    part of the stock that is not owned."""
 
-    def of_type(name: str) -> Cap:
+    def of_type(name: str, most: int) -> Iterator[Cap]:
         per_gpu = [float(offer.gpu.name == name) for offer in offers]
-        return Cap(name, limits.stock[name], per_gpu, lambda r: r.gpus if r.gpu == name else 0)
+        yield Cap(name, most, per_gpu, lambda r: r.gpus * (r.gpu == name))
+        if owned := sum(offer.owned for offer in offers if offer.gpu.name == name):
+            yield Cap(
+                f"{name} rented",
+                max(most - owned, 0),
+                [0.0] * len(offers),
+                lambda r: r.gpus if r.gpu == name and r.kind != "owned" else 0,
+            )
 
     if limits.max_gpus:
         yield Cap("", limits.max_gpus, [1] * len(offers))
-    yield from map(of_type, limits.stock)
+    for name, most in limits.stock.items():
+        yield from of_type(name, most)
 
 
 def budget(limits: Limits, offers: Sequence[Offer]) -> Iterator[Cap]:

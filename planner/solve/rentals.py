@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from planner.solve import constraints
 from planner.solve.cpsat import Program, Sum, plus
-from planner.solve.limits import SLACK
+from planner.solve.limits import SLACK, Limits
 from planner.solve.lots import LotKey, lots_of
 from planner.solve.purchases import DisaggregatedGpus, Purchases
 from planner.solve.spares import Slots, SparedPool, choose_slot, slot_sizes
@@ -69,9 +70,9 @@ def cheapest_rentals(
     program.add("in use", {(one := program.variable("in use")): 1}, "==", 1)
     spared = {at: _spared(program, one, offers[u.offer], u) for at, u in enumerate(uses) if u.lost}
     slots = {offer: _buy(purchases, one, offers, offer, uses, spared) for offer in used}
-    for gpu, most in stock.items():
-        paid = {v: lot.rental.gpus for v, lot in purchases.lots.items() if lot.rental.gpu == gpu}
-        program.add("stock", paid, "<=", most)
+    for cap in constraints.stock(Limits(stock=stock), offers):
+        if cap.per_rental:
+            program.add("stock", purchases.total(cap.per_rental), "<=", cap.limit)
     for variable, lot in purchases.lots.items() if among is not None else ():
         program.add("held", {variable: 1}, "<=", (among or {}).get(lot.key, 0))
     if (cheapest := program.solve(purchases.cost, math.inf)) is None:

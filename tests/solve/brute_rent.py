@@ -48,7 +48,7 @@ def _cheapest_machines(instances, stock, owned, owned_price, node, has_nic, serv
             for _ in range(n)
         ]
         machines += [(mine, has_nic)] * bool(mine)
-        if sum(gpus for gpus, _ in machines) <= stock:
+        if sum(gpus for gpus, _ in machines) - mine <= stock - owned:
             bill = sum(own.usd_per_hour * n for own, n in zip(instances, counts, strict=True))
             choices.append((bill + mine * owned_price, tuple(sorted(machines))))
     ways = [sum(way, ()) for way in product(*(_ways_to_place(own, node) for own in services))]

@@ -96,3 +96,10 @@ def test_the_check_refuses_a_spare_beside_the_replica_that_it_stands_in_for():
     for machines in (plan.lead.machines[:1], ()):
         together = plan.lead.model_copy(update={"machines": machines})
         assert check.broken_by_plan(plan.model_copy(update={"pools": (together,)}), limits)
+
+
+def test_one_owned_machine_cannot_survive_where_nothing_may_be_rented():
+    owned = {"gpu": "h100", "owned": "h100=8", "speed": 30, "rate": 1, "spares": 1}
+    assert planner.plan("qwen3-8b", stock="h100=8", **owned).status == "infeasible"
+    kinds = {r.kind: r.count for r in planner.plan("qwen3-8b", stock="h100=9", **owned).rentals}
+    assert (kinds.pop("owned"), sum(kinds.values())) == (1, 1)

@@ -20,7 +20,7 @@ from planner.spec.choices import Dtype
 from planner.spec.errors import InputError
 from planner.spec.invocation import Invocation
 from planner.spec.model import Model
-from planner.spec.question import Instance, Offer, Question
+from planner.spec.question import Offer, Question
 from planner.spec.service import Targets
 
 
@@ -179,10 +179,8 @@ def _question(name: str, model: Model, dtype: Dtype, asked: PlanOptions) -> Ques
 
 
 def _owned(offer: Offer, gpus: int) -> Offer:
-    """Owned GPUs fill their machines, so a lost one takes as many as it can. Rented ones would
-    each have a machine, so the only order that can be placed is beyond the stock."""
-    beyond = Instance(name="none", gpus=1, usd_per_hour=offer.price or 1, minimum=gpus + 1)
-    return offer.model_copy(update={"owned": gpus, "stock": gpus, "instances": (beyond,)})
+    """Owned GPUs fill their machines, so a lost one takes as many as it can."""
+    return offer.model_copy(update={"owned": gpus, "stock": gpus})
 
 
 def _assumptions(

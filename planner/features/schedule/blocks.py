@@ -27,6 +27,10 @@ from planner.spec.errors import listed
 from planner.spec.plan import Plan
 
 _BAR_CELLS = 12
+_NEXT = (
+    "add --json > day.json, then\nplanner launch day.json --format kubernetes\n"
+    "with --prometheus URL --namespace NAME to scale on the queue too"
+)
 _RENTED = "with none reserved, "
 
 
@@ -114,7 +118,7 @@ def _summary(schedule: Schedule, plan: Plan) -> Iterator[tuple[str, Value | None
     yield "how sure", f"80% likely {dollars(low)} to {dollars(high)} a month for this traffic"
     yield from caveats(plan)
     if plan.can_launch:
-        yield "next", "add --json > day.json, then\nplanner launch day.json --format kubernetes"
+        yield "next", _NEXT
 
 
 def _pool_rows(plan: Plan) -> Iterator[dict[str, str]]:

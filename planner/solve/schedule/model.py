@@ -134,14 +134,14 @@ class ScheduleModel:
         ends = [(step.before, n) for step, n in zip(week.steps, self._starting, strict=True)]
         for period, starting in ends or [(0, {})]:
             rented = self._rented[period]
-            for gpu, stock in limits.stock.items():
-                paid = {
-                    count: self._lots[key].rental.gpus
-                    for counts in (self._reserved, rented, starting)
-                    for key, count in counts.items()
-                    if key.gpu == gpu
-                }
-                self.program.add(f"stock {gpu}", paid, "<=", stock)
+            for name, cap in self._problem.caps:
+                if name == "stock" and cap.per_rental:
+                    paid = {
+                        count: cap.per_rental(self._lots[key].rental)
+                        for counts in (self._reserved, rented, starting)
+                        for key, count in counts.items()
+                    }
+                    self.program.add(f"stock {cap.label}", paid, "<=", cap.limit)
             if limits.budget:
                 bill = plus(
                     self._reserved_bill(),
