@@ -2,13 +2,12 @@
 to `whatif` and its line in the docs. `table` says how to read a row."""
 
 import math
-import os
-import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Generic, Literal, Never, TypedDict, TypeVar, cast, get_args
+from typing import Annotated, Generic, Literal, Never, TypedDict, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from planner.question import parsers
 from planner.question.table import ByGpu, Files, Number, Option, Several, Spread, Text, rows
 from planner.spec import catalogue
 from planner.spec.base import Name, one_of, one_or_more, split_commas
@@ -16,12 +15,10 @@ from planner.spec.catalogue import Reference
 from planner.spec.choices import BASES, Aim, Arrangement, Dtype, Engine, KvDtype, Overlap, Space
 from planner.spec.days import Shape
 from planner.spec.deployment import MAX_DRAFT_TOKENS, ChunkTokens, Ways
-from planner.spec.errors import unknown
-from planner.spec.model import Source, is_usable
+from planner.spec.model import Source
 from planner.spec.periods import dollars_an_hour, per_second
 from planner.spec.replay import Percentile
 from planner.spec.scenario import (
-    HOURS,
     MAX_RATE,
     MAX_REQUESTS,
     MAX_SPARES,
@@ -41,7 +38,6 @@ from planner.spec.units import (
     Price,
     Share,
     Tokens,
-    dollars,
     duration,
     kilowatts,
     number,
@@ -86,61 +82,6 @@ ONGOING = (*RATES, "people", "users")
 """The demands of a service that keeps running."""
 DEMANDS = (*ONGOING, "requests")
 """These exclude each other."""
-
-
-def _day(value: object) -> tuple[float, ...] | Shape:
-    if isinstance(value, str) and value.strip().lower() in get_args(Shape):
-        return cast(Shape, value.strip().lower())
-    figures = split_commas(value)
-    if not isinstance(figures, list | tuple) or len(figures) != HOURS:
-        count = len(figures) if isinstance(figures, list | tuple) else 1
-        raise ValueError(f"needs {HOURS} rates, one for each hour from midnight, not {count}.")
-    rates: list[float] = []
-    for hour, figure in enumerate(figures):
-        try:
-            rates.append(number(0, MAX_RATE).func(figure))  # type: ignore[call-arg]
-        except ValueError as error:
-            raise ValueError(f"hour {hour}: {error}") from None
-    if max(rates) < MIN_RATE:
-        raise ValueError("has no demand in any hour.")
-    return tuple(rates)
-
-
-def _timezone(value: object) -> str:
-    from zoneinfo import available_timezones
-
-    zones = {zone.casefold(): zone for zone in available_timezones()}
-    if (name := str(value).strip().casefold()) not in zones:
-        see = "Give an IANA name, such as America/New_York."
-        raise ValueError(unknown("time zone", value, zones.values(), see=see))
-    return zones[name]
-
-
-def _price_or_free(value: object) -> float:
-    is_zero = re.fullmatch(r"\$?0(\.0*)?", str(value).strip())
-    return 0.0 if is_zero else dollars(100_000).func(value)  # type: ignore[call-arg]
-
-
-def _paths(value: object) -> object:
-    given = [value] if isinstance(value, os.PathLike) else split_commas(value)
-    if not isinstance(given, list | tuple) or not all(
-        isinstance(path, str | os.PathLike) and "\0" not in str(path) for path in given
-    ):
-        raise ValueError("must be a price basis or the names of CSV files.")
-    return [os.fspath(path) for path in given]
-
-
-def _pixels(value: object) -> str:
-    sides = re.fullmatch(r"\s*([1-9]\d{0,4})\s*(?:[x×*]\s*([1-9]\d{0,4})\s*)?", str(value).lower())
-    if not sides:
-        raise ValueError("must be a width and a height in pixels, such as 1024x768.")
-    return f"{sides[1]}x{sides[2] or sides[1]}"
-
-
-def _reference(value: object) -> str:
-    if not (isinstance(value, str | os.PathLike) and is_usable(text := str(os.fspath(value)))):
-        raise ValueError("must be a Hugging Face id, a config.json or its folder.")
-    return text
 
 
 _CloudName = Annotated[str, AfterValidator(lambda name: catalogue.find_cloud(name).name)]
@@ -263,7 +204,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     ]
     image_size: Annotated[
         str | Text | None,
-        BeforeValidator(_pixels),
+        BeforeValidator(parsers.pixels),
         Option("WxH", "In pixels.", TRAFFIC, unset=DEFAULT_IMAGE_SIZE),
     ]
     text_only: Annotated[
@@ -300,7 +241,7 @@ class _OfService(TypedDict, Generic[Number, Text, Several, Spread, Files], total
     ]
     draft: Annotated[
         str | Files | None,
-        BeforeValidator(_reference),
+        BeforeValidator(parsers.reference),
         Option("MODEL", "An EAGLE-3 draft's config or id.", DEPLOYMENT, unset="the model's own"),
     ]
     draft_tokens: Annotated[
@@ -355,7 +296,7 @@ class _OfSettings(TypedDict, Generic[Number, Text, Several, Files], total=False)
     prices: Annotated[
         tuple[str, ...] | Files,
         _SOME,
-        BeforeValidator(_paths),
+        BeforeValidator(parsers.paths),
         Option(
             "BASIS",
             "on-demand, on-demand-low, reserved, owned, or CSV files.",
@@ -444,7 +385,7 @@ class _OfGpu(TypedDict, Generic[ByGpu], total=False):
     ]
     owned_price: Annotated[
         float | ByGpu | None,
-        BeforeValidator(_price_or_free),
+        BeforeValidator(parsers.price_or_free),
         Option("GPU=USD", "An owned GPU's cost per hour.", PRICES, unset="the catalogue's"),
     ]
 
@@ -505,7 +446,7 @@ class Service(_OfService[Never, Never, Never, Never, Never]):
     ]
     hourly: Annotated[
         tuple[float, ...] | Shape | None,
-        BeforeValidator(_day),
+        BeforeValidator(parsers.day),
         Option(
             "DAY",
             "office, to shape a daily total; 24 req/s from midnight; or a CSV of hour and rate.",
@@ -520,7 +461,7 @@ class Service(_OfService[Never, Never, Never, Never, Never]):
     ]
     timezone: Annotated[
         str | None,
-        BeforeValidator(_timezone),
+        BeforeValidator(parsers.timezone),
         Option("ZONE", "That of the hours: Europe/Paris.", unset="this machine's; UTC for a log"),
     ]
 

@@ -1,7 +1,7 @@
 """A service's rate, from a number of conversations or from the hours of its day."""
 
 from planner.question.options import DEMANDS, Service
-from planner.spec.days import shaped
+from planner.spec.days import DAYS, WEEKDAYS, shaped
 from planner.spec.errors import InputError
 from planner.spec.periods import Periodic
 from planner.spec.scenario import MAX_RATE
@@ -28,14 +28,18 @@ def _in_requests(service: Service) -> Service:
 
 def _at_peak(service: Service) -> Service:
     """Use the busiest hour as the service's rate, unless an option gives another demand."""
+    weekend = 1.0 if service["weekend"] is None else service["weekend"]
     if isinstance(shape := service["hourly"], str):
         if not service["rate"] or service["trace"]:
             return service | {"hourly": None}
-        rates = shaped(shape, service["rate"])
-        return service | {"hourly": rates, "rate": max(rates)}
-    if any(service.get(key) for key in (*DEMANDS, "trace")) or not shape:
+        # A total for a day or less is a weekday's. A month's includes its weekends.
+        total = service["conversations"] or service["rate"]
+        is_monthly = isinstance(total, Periodic) and total.period == "month"
+        mean_day = (WEEKDAYS + (DAYS - WEEKDAYS) * weekend) / DAYS if is_monthly else 1
+        shape = shaped(shape, service["rate"] / mean_day)
+    elif any(service.get(key) for key in (*DEMANDS, "trace")) or not shape:
         return service | {"hourly": None}
-    return service | {"rate": max(shape)}
+    return service | {"hourly": shape, "rate": max(shape) * max(weekend, 1)}
 
 
 def written_rate(given: Service, rate: float | None) -> WrittenRate | None:

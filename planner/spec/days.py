@@ -4,6 +4,7 @@ from statistics import fmean
 from typing import Literal
 
 Shape = Literal["office"]
+DAYS, WEEKDAYS = 7, 5
 
 # An assumption, not a measurement. Each is a share of the busiest hour's rate, from midnight.
 _SHARES: dict[Shape, tuple[float, ...]] = {

@@ -1,5 +1,6 @@
 from collections import Counter
 from datetime import datetime, timedelta
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -122,7 +123,7 @@ def test_a_bad_scenario_is_named(edited, old, new, message):
     ("options", "message"),
     [
         ({"rate": 5}, "these hours or --rate"),
-        ({"users": 5}, "by the hour"),
+        ({"users": 5}, "not for a schedule"),
         ({"gpu": "h800"}, "needs an hourly price"),
     ],
 )
@@ -149,6 +150,26 @@ def test_office_hours_keep_the_days_total_and_the_weekend_is_a_share_of_it(cli):
     assert found["cost_per_month"] == pytest.approx((5 * days[0] + 2 * days[1]) / 168 * 730)
     assert found["timezone"] == "Europe/Paris"
     assert "from 09:00 to 17:00" in " ".join(cli(ask).stdout.split())
+
+
+def test_a_months_total_includes_its_weekends():
+    found = planner.schedule("qwen3-8b", gpu="h100", rate="9M/month", hourly="office", weekend=0.2)
+    week = (5 * sum(found.rates) + 2 * sum(found.weekend_rates)) * 3600
+    assert week / 168 * 730 == pytest.approx(9e6)
+
+
+def test_the_demand_that_the_diagnosis_advises_gives_a_schedule():
+    asked = {"gpu": "h100", "max_gpus": 2, "rate": "1M/day", "hourly": "office", "weekend": 3}
+    relaxations = planner.schedule("qwen3-8b", **asked).no_plan.relaxations
+    (advice,) = (own.advice for own in relaxations if own.constraint == "demand")
+    assert planner.schedule("qwen3-8b", **asked | advice.changes).status == "optimal"
+
+
+def test_no_machine_is_given_back_as_the_load_rises():
+    asked = {"cloud": "lambda", "gpu": "h100", "rate": "2M/day", "hourly": "office", "speed": 30}
+    hours = sorted(planner.schedule("llama-3.1-8b", **asked).hours, key=lambda hour: hour.rate)
+    held = [Counter({line.kind: line.rented for line in hour.instances}) for hour in hours]
+    assert held[0] < held[-1] and all(less <= more for less, more in pairwise(held))
 
 
 def test_the_support_desks_busiest_hour_passes_replay_with_a_machine_lost(cli, tmp_path):
@@ -192,6 +213,11 @@ def test_a_logs_weekend_is_counted_apart_on_its_own_clock(tmp_path):
     assert (found.rates, found.weekend_rates) == ((2,) * 24, (0.5,) * 24)
     assert ZoneInfo(found.timezone).utcoffset(datetime(2026, 3, 6)) == timedelta(hours=2)
     assert planner.schedule("qwen3-8b", gpu="h100", trace=path, weekend=1).weekend_rates == ()
+
+
+def test_an_hour_that_was_silent_in_the_log_keeps_a_replica(tmp_path):
+    path = log(tmp_path, datetime(2026, 3, 2), [36] * 3 + [0] + [36] * 20)
+    assert planner.schedule("qwen3-8b", gpu="h100", trace=path).hours[3].pools[0].replicas == 1
 
 
 def test_a_burst_in_a_traces_first_seconds_is_not_that_hours_rate(tmp_path):

@@ -164,7 +164,7 @@ WITHOUT_EFFECT = [
     for sample in samples_in(command, text)
 ]
 # Each of these has a test of its own below.
-REFUSED = [("schedule", "--requests"), ("schedule", "--deadline")]
+REFUSED = [("schedule", flag) for flag in ("--requests", "--deadline", "--users", "--people")]
 APART = {*REFUSED, ("fit", "--out"), ("measure", "--overwrite")}
 NEVER_USED = {("schedule", flag) for flag in ("--within",)}
 # These commands make their question as `plan` does, where each option that they share is tested.

@@ -172,6 +172,14 @@ def test_the_query_counts_the_running_and_waiting_requests_of_a_real_page(engine
     assert spec["fallback"]["replicas"] == spec["minReplicaCount"] == 2
 
 
+def test_the_queue_is_a_trigger_unless_that_is_turned_off():
+    kinds = [
+        {trigger["type"] for trigger in scalers(schedule_of(), **options)[0]["triggers"]}
+        for options in ({}, {"prometheus": "none"})
+    ]
+    assert kinds == [{"cron", "prometheus"}, {"cron"}]
+
+
 def test_a_prefill_pool_scales_once_its_queue_outlasts_the_ttft():
     figures = {"requests_per_s_per_replica": 10.0, "ttft_ms": 2000.0}
     prefill = wide(role="prefill", replicas=6, batch_limit=32).model_copy(update=figures)
@@ -251,7 +259,6 @@ def test_a_saved_schedule_is_launched_and_audit_counts_its_busiest_hour(cli, tmp
     [
         ({"prometheus": "http://me:sesame@host"}, "no login"),
         ({"prometheus": "prometheus:9090"}, "takes a URL"),
-        ({"namespace": None}, "needs --namespace"),
         ({"format": "kserve"}, "needs --format kubernetes"),
         ({"hold_peak": True}, "nothing scales"),
     ],
@@ -260,3 +267,18 @@ def test_a_prometheus_that_cannot_work_is_refused(options, said):
     with pytest.raises(planner.InputError, match=said) as error:
         planner.launch(schedule_of(), **{"format": "kubernetes"} | PROMETHEUS | options)
     assert "sesame" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda day: day["hours"][3]["pools"][0].update(replicas=30), "hour 3: its replicas need"),
+        (lambda day: day["hours"][3]["pools"][0].update(replicas=1), "than its spare ones"),
+        (lambda day: day.update(timezone=None), "timezone: unknown time zone"),
+    ],
+)
+def test_an_edit_that_the_bill_does_not_cover_is_refused(change, said, tmp_path):
+    change(day := solved().model_dump(mode="json"))
+    (saved := tmp_path / "day.json").write_text(json.dumps(day))
+    with pytest.raises(planner.InputError, match=said):
+        planner.launch(saved, format="kubernetes")

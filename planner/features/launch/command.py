@@ -41,9 +41,9 @@ _TARGET = {
     ),
     "prometheus": Option(
         "URL",
-        "Scale a schedule on its queue too, as this Prometheus reports it.",
+        "The Prometheus that reports a schedule's queue to KEDA; or none.",
         OUTPUT,
-        unset="by the hour alone",
+        unset="prometheus-operated in the namespace monitoring",
     ),
     "hold_peak": Option(
         "", "Run a schedule's busiest hour all day, in any format.", OUTPUT, kind=bool

@@ -12,7 +12,7 @@ from planner.features.launch.manifests import compose, kserve, kubernetes, nodes
 from planner.features.launch.manifests.images import check_images
 from planner.features.launch.manifests.stack import Document, Stack, check, stack_of
 from planner.features.launch.servers import servers_of
-from planner.features.launch.target import Target
+from planner.features.launch.target import NO_PROMETHEUS, USUAL_PROMETHEUS, Target
 from planner.features.schedule.answer import Schedule
 from planner.question.effects import no_effect
 from planner.spec.choices import Format
@@ -57,7 +57,9 @@ def launch_as(
     `schedule`, the plan is its peak, and the format must be one that scales."""
     variables = Variables()
     servers = servers_of(plan, checkpoints, variables)
-    if schedule and target.prometheus:
+    url = (target.prometheus or USUAL_PROMETHEUS) if schedule else NO_PROMETHEUS
+    target = replace(target, prometheus=None if url == NO_PROMETHEUS else url)
+    if target.prometheus:
         servers = [replace(server, is_scraped=True) for server in servers]
     unknown_weights = list(variables.meanings.values())
     launch = launch_of(plan, servers, checkpoints, variables, target.listen)
@@ -94,7 +96,7 @@ def _with_manifest(
         if schedule:
             way_out += " That cannot scale, so add --hold-peak."
         raise InputError(f"{cause} {way_out}", option="format")
-    check_images(servers, target.images)
+    check_images(servers, target.images, can_be_script=not stack.schedule)
     documents = list(manifest.documents(stack))
     images = set(_images_in(documents))
     idle = (image for image in target.images.values() if image not in images)

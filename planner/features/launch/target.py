@@ -23,6 +23,10 @@ _RESOURCE = re.compile(
     r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII
 )
 
+USUAL_PROMETHEUS = "http://prometheus-operated.monitoring.svc:9090"
+"""The Service that the Prometheus Operator makes, in the namespace that kube-prometheus uses."""
+NO_PROMETHEUS = "none"
+
 
 @dataclass(frozen=True)
 class Target:
@@ -66,18 +70,16 @@ class Target:
             raise InputError(cause, option="rdma_resource")
         address = None if listen is None else _address(listen, chosen)
         if prometheus is not None:
-            _check_prometheus(prometheus, chosen, namespace)
+            _check_prometheus(prometheus, chosen)
         return cls(chosen, images, namespace, rdma_resource, address, prometheus)
 
 
-def _check_prometheus(url: str, format: Format, namespace: str | None) -> None:
+def _check_prometheus(url: str, format: Format) -> None:
     # The URL is not shown, since one that is refused may hold a login.
-    if not _is_a(_URL, url):
+    if url != NO_PROMETHEUS and not _is_a(_URL, url):
         cause = "takes a URL with no login or query, such as http://prometheus.monitoring:9090."
     elif format != "kubernetes":
         cause = "needs --format kubernetes."
-    elif namespace is None:
-        cause = "needs --namespace, by which its query tells these pods from others."
     else:
         return
     raise InputError(cause, option="prometheus")

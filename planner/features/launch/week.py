@@ -8,12 +8,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from planner.features.schedule.answer import Hour, Schedule
+from planner.spec.days import DAYS, WEEKDAYS
 from planner.spec.errors import InputError
 from planner.spec.scenario import HOURS
 
 HOUR_MINUTES = 60
 DAY_MINUTES = HOURS * HOUR_MINUTES
-DAYS = 7
 _WEEK_MINUTES = DAYS * DAY_MINUTES
 # A HorizontalPodAutoscaler makes no change of a tenth or less.
 _TOLERANCE_DIVISOR = 10
@@ -76,7 +76,7 @@ class Floor:
 def hours_of(schedule: Schedule) -> list[Hour]:
     """The week's hours, from Sunday's start."""
     weekend = schedule.weekend_hours or schedule.hours
-    return [*weekend, *schedule.hours * (DAYS - 2), *weekend]
+    return [*weekend, *schedule.hours * WEEKDAYS, *weekend]
 
 
 def varies(schedule: Schedule) -> bool:

@@ -27,8 +27,10 @@ def replay_page(replay: Replay) -> Report:
     subject = f"{replay.service.model_title} on {words.gpus(replay.deployment)}"
     warnings, assumed = warnings_and_assumed(replay.assumptions)
     done = f"{replay.completed:,} of {replay.requests:,} completed; {_meeting(replay)}"
+    spares = sum(pool.spare_replicas for pool in replay.deployment.pools)
+    down = [f"with {words.plural(spares, 'spare replica')} down"] if spares else []
     return [
-        Heading([subject, replay.source, f"{figure(replay.rate)} req/s"]),
+        Heading([subject, replay.source, f"{figure(replay.rate)} req/s", *down]),
         *warnings,
         Headline(_verdict(replay), "good" if replay.passes else "bad"),
         latency_table(replay, replay.service.targets),

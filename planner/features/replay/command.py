@@ -12,7 +12,9 @@ from planner.question.table import rows
 
 @takes(rows(ReplayOptions) | {"html": FILES["html"]})
 def replay(
-    plan: Annotated[str, argument("PLAN.json", "From plan --json.")],
+    plan: Annotated[
+        str, argument("PLAN.json", "From plan --json; or from schedule, for its peak.")
+    ],
     as_json: Json = False,
     **options: Any,
 ) -> None:

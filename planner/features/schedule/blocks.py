@@ -27,10 +27,7 @@ from planner.spec.errors import listed
 from planner.spec.plan import Plan
 
 _BAR_CELLS = 12
-_NEXT = (
-    "add --json > day.json, then\nplanner launch day.json --format kubernetes\n"
-    "with --prometheus URL --namespace NAME to scale on the queue too"
-)
+_NEXT = "add --json > day.json, then\nplanner launch day.json --format kubernetes"
 _RENTED = "with none reserved, "
 
 

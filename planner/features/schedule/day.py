@@ -128,8 +128,9 @@ def _over_budget(question: Question, least: float) -> Plan:
 
 def _none(question: Question, week: Week, plan: Plan) -> Schedule:
     notes = list(_one_type(question))
-    if "demand" in plan.conflict:
-        notes.insert(0, "A rate above is that of the busiest hour. Set it in the day's demand.")
+    if not question.service.targets.as_written:
+        fields = ("relaxations", "combined_relaxation")
+        plan = plan.model_copy(update={f: tuple(map(_by_hour, getattr(plan, f))) for f in fields})
     return Schedule(
         status="unknown" if plan.status == "unknown" else "infeasible",
         service=question.service,
@@ -138,6 +139,14 @@ def _none(question: Question, week: Week, plan: Plan) -> Schedule:
         no_plan=plan,
         assumptions=(*notes, *(plan.assumptions or question.notes)),
     )
+
+
+def _by_hour(change: Relaxation) -> Relaxation:
+    """A day that was given hour by hour has no --rate to lower."""
+    if change.option != "rate" or not change.advice:
+        return change
+    advice = f"no hour above {change.value:.15g} req/s"
+    return change.model_copy(update={"option": None, "advice": advice})
 
 
 def _notes(question: Question, week: Week, day: Checked) -> Iterator[str]:

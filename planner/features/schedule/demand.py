@@ -18,7 +18,7 @@ from planner.readers.table import read_rows
 from planner.readers.traces.totals import Totals
 from planner.spec.base import Spec
 from planner.spec.catalogue import Reference
-from planner.spec.days import Shape, shape_note, shaped
+from planner.spec.days import DAYS, WEEKDAYS, Shape, shape_note, shaped
 from planner.spec.errors import InputError, listed, shortened, unknown
 from planner.spec.files import user_path
 from planner.spec.notes import is_about
@@ -27,7 +27,6 @@ from planner.spec.scenario import HOURS, MAX_RATE, MIN_RATE
 from planner.spec.units import HOUR, number
 
 Rates = tuple[float, ...]
-_SATURDAY, _WEEK = 5, 7
 
 # A spreadsheet may put a date before the time.
 _HOUR = re.compile(
@@ -100,11 +99,13 @@ def _rates_of_log(log: Log) -> tuple[Rates, Rates]:
     if not requests[counted].any():
         raise InputError("has requests only at its very start and end.", place=log.name)
     days, hour = np.divmod(hours[:-1][counted], HOURS)
-    is_weekend = (days + (log.weekday or 0)) % _WEEK >= _SATURDAY
+    is_weekend = (days + (log.weekday or 0)) % DAYS >= WEEKDAYS
     rates = np.full((2, HOURS), -1.0)
     np.maximum.at(rates, (is_weekend.astype(int), hour), requests[counted] / seen[counted])
+    # An hour that was silent in the log may not be next time, so it keeps a replica.
+    rates[rates == 0] = min(1 / HOUR, rates[rates > 0].min())
     if log.weekday is None or (rates < 0).any():
-        return _rounded(rates.max(axis=0).clip(0)), ()
+        return _rounded(rates.max(axis=0).clip(rates[rates > 0].min())), ()
     return _rounded(rates[0]), _rounded(rates[1])
 
 

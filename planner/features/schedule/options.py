@@ -23,4 +23,6 @@ _OWN = OF_DAY | {
     "budget": PLAN["budget"].but(help="The most dollars in any hour; or in all, as 9000/month."),
     "api_price": API_PRICE,
 }
-SCHEDULE = _OWN | {n: row for n, row in PLAN.items() if n not in (*_OWN, "users", "people")}
+# These are refused by name, which says more than "no such option".
+_OWN |= {name: PLAN[name].but(help="Not for a schedule.", unset=None) for name in NOT_BY_THE_HOUR}
+SCHEDULE = _OWN | {name: row for name, row in PLAN.items() if name not in _OWN}

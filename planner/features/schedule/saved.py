@@ -33,11 +33,19 @@ def schedule_from(content: object, place: str) -> Schedule:
         if [hour.hour for hour in hours] != list(range(HOURS)):
             raise InputError("needs the hours from 0 to 23, in order.", place=f"{place}, {key}")
         for hour in hours:
+            pairs = zip(hour.pools, schedule.peak.pools, strict=False)
+            paid = sum((line.reserved + line.rented) * line.gpus for line in hour.instances)
             if [pool.role for pool in hour.pools] not in ([], roles):
                 cause = "its pools are not those of the peak."
-                raise InputError(cause, place=f"{place}, {key}, hour {hour.hour}")
+            elif any(pool.replicas <= pool.spare_replicas for pool in hour.pools):
+                cause = "a pool needs more replicas than its spare ones."
+            elif sum(pool.replicas * peak.gpus_per_replica for pool, peak in pairs) > paid:
+                cause = f"its replicas need more than the {paid:,} GPUs that it pays for."
+            else:
+                continue
+            raise InputError(cause, place=f"{place}, {key}, hour {hour.hour}")
     try:
-        rows(Service)["timezone"].parse("timezone", schedule.timezone)
+        rows(Service)["timezone"].parse("timezone", schedule.timezone or "")
     except InputError as error:
         raise InputError(error.cause, place=f"{place}, timezone") from None
     return schedule

@@ -70,7 +70,11 @@ class ByReplay:
         self.no_plan = None if for_peak.pools else for_peak
         self._replays += for_peak.tail.replays if for_peak.tail else 0
         proposed = {tuple(counts): counts for counts in self._proposals(for_peak)}
-        self._sized = [sized for counts in proposed.values() if (sized := self._size(counts))]
+        parts = pairwise(np.linspace(0.5, 1, len(proposed) + 1).tolist())
+        each = (
+            self._size(c, self._share(*p)) for c, p in zip(proposed.values(), parts, strict=True)
+        )
+        self._sized = [sized for sized in each if sized]
         self.designs = len(self._sized)
 
     def _proposals(self, for_peak: Plan) -> Iterator[Counts]:
@@ -87,7 +91,7 @@ class ByReplay:
                 for p in pools
             }
 
-    def _size(self, guess: Counts) -> dict[float, Counts] | None:
+    def _size(self, guess: Counts, progress: Progress | None) -> dict[float, Counts] | None:
         """Each level's replicas. Levels between two with the same counts are not replayed."""
         levels, sized = self._week.levels, dict[float, Counts]()
 
@@ -95,6 +99,8 @@ class ByReplay:
             scaled = {pool: math.ceil(replicas * share) for pool, replicas in near.items()}
             if counts := recounted(scaled, self._trials(rate)):
                 sized[rate] = counts
+            if progress:
+                progress(len(sized), len(levels))
             return bool(counts)
 
         def fill(low: int, high: int) -> bool:
@@ -124,8 +130,6 @@ class ByReplay:
 
     def _next_replay(self) -> None:
         self._replays += 1
-        if progress := self._share(0.5, 1):
-            progress(self._replays, self._replays + 10)
 
     def _share(self, start: float, end: float) -> Progress | None:
         """Progress within a part of the whole."""

@@ -22,7 +22,7 @@ from planner.spec.deployment import Deployment, Replica
 from planner.spec.errors import listed
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
-from planner.spec.notes import prefixed
+from planner.spec.notes import prefixed, warning
 from planner.spec.pool import Pool
 from planner.spec.question import Question
 from planner.spec.units import GIB, GIGA, MAX_GPUS
@@ -64,10 +64,10 @@ def _notes(questions: Sequence[Question]) -> Iterator[str]:
 
 def _load(question: Question, pools: Sequence[Pool]) -> Iterator[str]:
     targets, may_split = question.service.targets, "split" in question.arrangements
-    if question.hourly and targets.rate == max(question.hourly):
-        yield (
-            f"Sized for the day's peak, {targets.rate:,g} req/s. "
-            "planner schedule follows the demand by the hour."
+    if question.hourly and (targets.rate or 0) >= max(question.hourly):
+        yield warning(
+            f"this holds the day's peak, {targets.rate:,.4g} req/s, in every hour. "
+            "For a bill that follows the demand, run planner schedule."
         )
     if question.service.peak > 1:
         yield (

@@ -154,7 +154,7 @@ class LeastDays:
                 per_gpu[p["gpu"][:, 0]] * n[:, -1] for p, n in zip(points, gpus, strict=True)
             )
             fits &= name == "budget" or taken <= cap.limit * SLACK
-        # A bound for a higher rate holds for the lower ones' sake only where it is no lower.
+        # The steps must not be negative, so a bound above that of a higher rate is lowered to it.
         rising = np.minimum.accumulate(np.where(fits[:, None], hourly, 0)[:, ::-1], axis=1)[:, ::-1]
         hours = np.minimum(self._week.rented_hours, discount * HOURS)
         return np.where(fits, (np.diff(rising, prepend=0) * hours).sum(axis=1), np.inf)

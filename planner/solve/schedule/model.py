@@ -1,11 +1,11 @@
-"""The problem statement of a schedule. Each hour has the rows of `solve/model.py`, and these join
+"""The problem statement of a schedule. Each rate has the rows of `solve/model.py`, and these join
 them: one layout, reservations that last all day, and machines that start before their hour."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -51,14 +51,11 @@ class ScheduleModel:
             for gpu, offer in enumerate(problem.offers)
         ]
         hourly = replace(hourly, offers=offers)
-        self._hours: dict[int, Model] = {}
-        for period, rate in enumerate(week.rates):
-            # Nothing is gained by a change between two hours of a day that have one rate.
-            if rate and period % HOURS and rate == week.rates[period - 1]:
-                self._hours[period] = self._hours[period - 1]
-            elif rate:
-                self._hours[period] = Model(hourly, pools[rate], program=self.program)
+        self._levels = [Model(hourly, pools[rate], program=self.program) for rate in week.levels]
+        by_rate = dict(zip(week.levels, self._levels, strict=True))
+        self._hours = {period: by_rate[rate] for period, rate in enumerate(week.rates) if rate}
         self._keep_one_layout()
+        self._keep_machines_as_load_rises()
         self._lots, self._reserved, self._rented = self._reserve_or_rent()
         self._starting = self._start_early()
         self._stay_within_caps()
@@ -72,11 +69,19 @@ class ScheduleModel:
 
     def _keep_one_layout(self) -> None:
         """Each phase has one layout, one batch and one size of slot in every hour."""
-        choices = [model.choices() for model in dict.fromkeys(self._hours.values())]
+        choices = [model.choices() for model in self._levels]
         for key in dict.fromkeys(key for of_hour in choices for key in of_hour):
             first, *others = (of_hour.get(key, {}) for of_hour in choices)
             for other in others:
                 self.program.add("one layout", plus(first, other, times=(1, -1)), "==", 0)
+
+    def _keep_machines_as_load_rises(self) -> None:
+        """An autoscaler adds and removes machines. It does not swap one size for another."""
+        counts = ({lot.key: n for n, lot in m.purchases.lots.items()} for m in self._levels)
+        for quieter, busier in pairwise(counts):
+            for key, count in quieter.items():
+                more = {busier[key]: -1} if key in busier else {}
+                self.program.add(f"kept {key}", {count: 1} | more, "<=", 0)
 
     def _reserve_or_rent(
         self,
@@ -99,18 +104,15 @@ class ScheduleModel:
             if reserved_price:
                 most = max(program.most[variable] for variable in by_period.values())
                 reserved[key] = program.variable(f"reserved {key}", most)
-            for period, variable in by_period.items():
-                if variable == by_period.get(period - 1):
-                    rented[period] |= {k: n for k, n in rented[period - 1].items() if k == key}
-                    continue
-                if not reserved_price:
-                    rented[period][key] = variable
-                    continue
-                held = {variable: -1, reserved[key]: 1}
+            by_the_hour = {} if reserved_price else {n: n for n in by_period.values()}
+            for in_use in dict.fromkeys(by_period.values()) if reserved_price else ():
+                held = {in_use: -1, reserved[key]: 1}
                 if on_demand:
-                    rented[period][key] = program.variable(f"rented {key}", program.most[variable])
-                    held[rented[period][key]] = 1
+                    by_the_hour[in_use] = program.variable(f"rented {key}", program.most[in_use])
+                    held[by_the_hour[in_use]] = 1
                 program.add(f"reserved or rented {key}", held, ">=", 0)
+            for period, in_use in by_period.items():
+                rented[period] |= {key: by_the_hour[in_use]} if in_use in by_the_hour else {}
         return lots, reserved, rented
 
     def _start_early(self) -> list[dict[LotKey, int]]:

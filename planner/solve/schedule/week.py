@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.physics.arrays import FloatArray
+from planner.spec.days import DAYS, WEEKDAYS
 from planner.spec.scenario import HOURS
 from planner.spec.units import HOUR
-
-_DAYS, _WEEKEND_DAYS = 7, 2
 
 
 class Step(NamedTuple):
@@ -54,7 +53,7 @@ class Week:
     @cached_property
     def hours(self) -> list[float]:
         """How long each period lasts on a mean day."""
-        each, share = HOURS / len(self.weekday), _WEEKEND_DAYS / _DAYS * bool(self.weekend)
+        each, share = HOURS / len(self.weekday), (1 - WEEKDAYS / DAYS) * bool(self.weekend)
         return [each * (1 - share)] * len(self.weekday) + [each * share] * len(self.weekend)
 
     @cached_property
@@ -67,7 +66,7 @@ class Week:
         # Of the week's seven midnights, four lie between weekdays.
         end, saturday = len(self.rates) - 1, last + 1
         midnights = [(last, 0, 4), (last, saturday, 1), (end, saturday, 1), (end, 0, 1)]
-        return [*steps, *(Step(before, after, n / _DAYS) for before, after, n in midnights)]
+        return [*steps, *(Step(before, after, n / DAYS) for before, after, n in midnights)]
 
     @cached_property
     def rented_hours(self) -> FloatArray:

@@ -39,11 +39,13 @@ def front_door_image(given: Mapping[str | None, str]) -> str:
     return given.get(_FRONT_DOOR) or containers().front_door_image
 
 
-def check_images(servers: Sequence[Server], given: Mapping[str | None, str]) -> None:
+def check_images(
+    servers: Sequence[Server], given: Mapping[str | None, str], *, can_be_script: bool
+) -> None:
     """Refuse to name a published image that cannot run a server's command."""
     for server in (server for server in servers if not _given(server, given)):
         engine, published = server.pool.engine, _published(server)
-        way_out = f"as --image {engine}=IMAGE, or use --format script."
+        way_out = f"as --image {engine}=IMAGE{', or use --format script' if can_be_script else ''}."
         if published is None:
             cause = f"no published image is known to run {TITLES[engine]} on {server.gpu.title}"
             raise InputError(f"{cause} with these flags. Give your own {way_out}", option="image")

@@ -8,8 +8,9 @@ from itertools import groupby
 from planner.engines.launching.parts import FIRST_PORT
 from planner.features.launch.manifests.pods import SHARED_MEMORY, resource
 from planner.features.launch.manifests.stack import Document, PoolContainers, Stack
-from planner.features.launch.week import DAY_MINUTES, DAYS, HOUR_MINUTES, Floor
+from planner.features.launch.week import DAY_MINUTES, HOUR_MINUTES, Floor
 from planner.report import words
+from planner.spec.days import DAYS
 from planner.spec.units import HOURS_A_MONTH, MILLISECOND
 
 _SYNC_SECONDS = 15
@@ -79,8 +80,9 @@ def _load_trigger(stack: Stack, pool: PoolContainers) -> Document:
     there are enough replicas, and they would be taken away again."""
     metrics = pool.packaging.metrics
     gauges = [*metrics.requests, *(metrics.of_decode if pool.server.pool.role == "decode" else ())]
+    namespace = f'namespace="{stack.namespace}", ' if stack.namespace else ""
     series = (
-        f'__name__=~"{metrics.prefix}[:_]({"|".join(gauges)})", namespace="{stack.namespace}", '
+        f'__name__=~"{metrics.prefix}[:_]({"|".join(gauges)})", {namespace}'
         f'pod=~"{pool.name}-[a-z0-9]+(-[a-z0-9]+)?"'
     )
     # A minute's mean ignores a burst. Its highest of five keeps replicas through a lull.
@@ -113,7 +115,7 @@ def notes(stack: Stack) -> Iterator[tuple[str, str]]:
         return
     yield name, _needs(schedule.cost_per_month)
     if not stack.prometheus:
-        yield name, "it scales by the clock alone. To scale on its queue too, add --prometheus URL."
+        yield name, "it scales by the clock alone."
     elif peak.cost_per_hour:
         most = words.dollars(peak.cost_per_hour * HOURS_A_MONTH)
         budget = peak.services[0].targets.budget
@@ -149,6 +151,6 @@ def _pool_notes(stack: Stack, pool: PoolContainers, floor: Floor) -> Iterator[st
     if stack.prometheus:
         yield (
             f"KEDA also keeps a replica for every {_full_load(stack, pool):,} requests that run or "
-            "wait. Prometheus must scrape these pods, and label them namespace and pod. If it does "
-            "not, or is down, the hours still hold."
+            f"wait. The Prometheus at {stack.prometheus} (set yours with --prometheus) must scrape "
+            "these pods, and label them namespace and pod. If it does not, the hours still hold."
         )
