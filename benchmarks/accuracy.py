@@ -1,4 +1,4 @@
-"""The figures of docs/how-it-works/accuracy.md that `planner validate` does not print.
+"""The accuracy figures of benchmarks/README.md that `planner validate` does not print.
 
 python benchmarks/accuracy.py DATA
 """

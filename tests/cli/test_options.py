@@ -112,7 +112,7 @@ def with_sample(name):
 def test_the_manual_has_the_rows_of_the_code():
     page = PAGE.read_text("utf-8")
     assert page == rewritten(page), "Run: python -m tests.cli.option_tables"
-    assert "| `--link-load SHARE` | 0.8 |" in page
+    assert page.count("`--link-load SHARE` | The highest utilisation of a link. Default: 0.8") == 1
     assert [name for name in COMMANDS if f"<!-- {name} -->" not in page] == []
 
 

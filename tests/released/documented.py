@@ -50,10 +50,9 @@ def names_in(text):
 
 
 def pages():
-    user_pages = (page for page in manual.PAGES if page.name != "contributing.md")
     return {
         page.relative_to(manual.ROOT).as_posix(): manual.without_output(blocks)
-        for page in user_pages
+        for page in manual.USER_PAGES
         if (blocks := manual.blocks_of(page))
     }
 
@@ -62,12 +61,14 @@ def flags():
     def matched(pattern, text):
         return set(FLAG.findall(" ".join(re.findall(pattern, text, re.MULTILINE))))
 
-    found = {}
+    in_table, found = r"^\| `(.*?)`", {}
+    before_commands = (REFERENCE / "commands.md").read_text("utf-8").partition("\n## `")[0]
+    shared = matched(in_table, before_commands)
     for command, text in sections("commands.md").items():
-        found[command] = matched(r"^\| `(.*?)`", text) | matched(r"options it has (.*)", text)
-        if "It has the options of [`plan`]" in text:
-            less = matched(r"\(#plan\), less (.*)", text)
-            found[command] |= {f for f in found["plan"] if f.replace("--no-", "--") not in less}
+        found[command] = matched(in_table, text) | matched(r"^(?:Shared options|As for)(.*)", text)
+        if "It takes every shared option" in text:
+            less = matched(r"every shared option except (.*)", text)
+            found[command] |= {f for f in shared if not {f, f.replace("--no-", "--")} & less}
     return {command: " ".join(sorted(names)) for command, names in found.items()}
 
 

@@ -26,9 +26,9 @@ UPGRADES = {
 }
 
 
-def not_run_today(page, blocks):
-    """Drop the commands that today's page runs too, unless they read or write a file."""
-    today = {line for _, block in TODAY.get(page, []) for line in block.splitlines()}
+def not_run_today(blocks):
+    """Drop the commands that today's manual runs too, unless they read or write a file."""
+    today = {line for page in TODAY.values() for _, block in page for line in block.splitlines()}
     repeats = {line for line in today if re.fullmatch(r"planner (?:(?!\.[a-z]|>|--out).)*", line)}
     for language, block in blocks:
         yield language, "".join(f"{line}\n" for line in block.splitlines() if line not in repeats)
@@ -42,7 +42,7 @@ def test_a_released_page_can_be_followed(follow, root, page, blocks):
         old, new, step = UPGRADES[page]
         assert step in (root / "CHANGELOG.md").read_text("utf-8")
         blocks = [(kind, block.replace(old, new)) for kind, block in blocks]
-    follow(not_run_today(page, blocks))
+    follow(not_run_today(blocks))
 
 
 def test_printed_output_may_change_but_the_exit_status_may_not(follow):

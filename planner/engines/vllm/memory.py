@@ -1,4 +1,9 @@
-"""vLLM's memory model. All types of layer draw KV cache blocks from one pool."""
+"""vLLM's memory model. All types of layer draw KV cache blocks from one pool.
+
+The "maximum concurrency" that vLLM logs charges every request its prefill peak
+(`get_max_concurrency_for_kv_cache_config`). Its scheduler asks that only of the request that it
+admits (`allocate_slots`), and frees the rest behind each window, so a batch has one such peak.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,6 +1,7 @@
 """The calls to time: PyTorch's own, DeepGEMM 2's and FlashMLA's.
 
-Weights are made once for a curve, and only when it is timed.
+DeepGEMM's follow the source of 2.8.0 (0274ad7), and FlashMLA's that of 48c6dc4 and 1aeef78; neither
+has been run. Weights are made once for a curve, and only when it is timed.
 """
 
 import math
