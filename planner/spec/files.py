@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import json
 import os
+import re
 import select
 import stat
 import sys
@@ -26,11 +28,15 @@ from planner.spec.units import FROM_FILE, MIB
 MAX_FILE_BYTES = 4 * MIB
 MAX_TOML_BYTES = MIB
 MAX_LINE_CHARACTERS = 16 * MIB
-_ENCODING_BYTES = 64 * MIB
 MAX_EXPANSION = 250
 """The highest compression ratio of a gzipped file that unpacks to over `MAX_FILE_BYTES`."""
 SECONDS_FOR_WRITER = 2.0
 """How long to wait for a named pipe to be written to."""
+
+# A line with a byte that is not UTF-8, and the lines after it that have nothing else but ASCII.
+_UNDECODED_LINES = re.compile(
+    r"^[^\n\udc80-\udcff]*+[\udc80-\udcff].*([\0-\x7f\udc80-\udcff]*$)?", re.MULTILINE
+)
 
 S = TypeVar("S", bound=Spec)
 T = TypeVar("T")
@@ -99,19 +105,20 @@ def read_lines(path: Path, *, limit: int = MAX_FILE_BYTES) -> Iterator[str]:
         yield from block[:-1].split("\n")
 
 
-def _as_text(raw: io.BufferedIOBase, size: int) -> "io.TextIOWrapper[io.BufferedReader[Any]]":
-    """ftfy names the encoding from the first bytes. `size` is 0 where it is not known."""
-    from ftfy import guess_bytes  # Slow to import, and the shipped files do without it.
+def _decoded(piece: str, end: str) -> str:
+    """ftfy gets only the lines that are not UTF-8, so that a stray byte changes no other line.
+    It tells Windows-1252 from MacRoman by the file's line `end`."""
 
-    ahead = min(max(size + 1, MAX_FILE_BYTES), _ENCODING_BYTES)
-    buffered = io.BufferedReader(raw, ahead)
-    head = buffered.peek()
-    if len(head) == ahead and (end := head.rfind(b"\n")) > 0:
-        # A line's end at an even offset cuts no character in two, in UTF-8 or UTF-16.
-        head = head[: end + end % 2]
-    # ASCII says nothing of the encoding, and ftfy takes half a second to scan so much of it.
-    sample = b"" if head.isascii() else head
-    return io.TextIOWrapper(buffered, guess_bytes(sample)[1], errors="replace")
+    def by_ftfy(lines: re.Match[str]) -> str:
+        import ftfy  # Slow to import, and most files do without it.
+
+        saved = f"\n{lines[0]}".replace("\n", end).encode(errors="surrogateescape")
+        _, first, *others = ftfy.guess_bytes(saved)[0].split(end)
+        if not lines[0].encode(errors="ignore").isascii():  # The first line has UTF-8 too.
+            first = ftfy.fixes.decode_inconsistent_utf8(first)
+        return "\n".join([first, *others])
+
+    return piece if piece.isascii() else _UNDECODED_LINES.sub(by_ftfy, piece)
 
 
 def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
@@ -124,7 +131,9 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
             if status.st_size > limit:
                 raise InputError(too_large, place=str(path))
             raw = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            text = _as_text(raw, status.st_size if raw is file else 0)
+            # UTF-8, or what a byte-order mark says. With NULs, binary would pass for UTF-16.
+            encoding = json.detect_encoding(raw.peek(3).partition(b"\0")[0])
+            text = io.TextIOWrapper(raw, encoding, errors="surrogateescape")
             while piece := text.read(MIB) + text.readline(MAX_LINE_CHARACTERS):
                 if (length := length + len(piece)) > limit:
                     raise InputError(too_large, place=str(path))
@@ -134,8 +143,8 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
                 if "\0" in piece:
                     raise InputError("is not a text file. Save it as UTF-8.", place=str(path))
                 if progress and status.st_size:
-                    progress((text.buffer if raw is file else file).tell(), status.st_size)
-                yield piece.removeprefix("\ufeff") if length == len(piece) else piece
+                    progress(file.tell(), status.st_size)
+                yield _decoded(piece, "".join(text.newlines or "\n"))
     except UnicodeError:
         raise InputError("is cut off or damaged. Save it as UTF-8.", place=str(path)) from None
     except (gzip.BadGzipFile, EOFError, zlib.error):

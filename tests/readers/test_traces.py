@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import planner
 from planner.question.demand import load_trace
 from planner.readers import traces
-from planner.readers.traces import objects, read_log
+from planner.readers.traces import keyed, read_log
 from planner.spec import files
 from planner.spec.errors import InputError
 
@@ -240,7 +240,7 @@ def test_short_rows_at_the_start_do_not_make_a_file_too_long(read, monkeypatch):
 
 
 def test_keys_and_spellings_may_change_between_batches(read, monkeypatch):
-    monkeypatch.setattr(objects, "_BATCH", 1)
+    monkeypatch.setattr(keyed, "_BATCH", 1)
     first = {"time": "2024-01-31T23:59:00+01:00", "in": 90, "out": 1}
     trace = read(lines(first, first | {"time": "31 Jan 2024 23:00 GMT", "cached_tokens": 64}))
     assert (list(trace.arrival), list(trace.cached), trace.starts_at) == ([0, 60], [0, 64], 86340)

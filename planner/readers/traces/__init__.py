@@ -35,6 +35,8 @@ def is_trace(path: Path) -> bool:
         return False
     with suppress(InputError):
         records.find_titles()
+    if records.product:
+        return True
     # A usage report may open with idle periods, and a model's config may have keys for lengths.
     lengths = {"time", "input", "output"} if records.row == "entry" else {"input", "output"}
     return records.titles.keys() >= lengths or records.titles.keys() >= {"time", "end"}
@@ -69,6 +71,7 @@ def read_log(
 
 
 def _records(path: Path, progress: Progress | None = None) -> "Records":
+    from planner.readers.traces.keyed import PackedTable
     from planner.readers.traces.objects import Objects, first_line
     from planner.readers.traces.records import Delimited
 
@@ -77,4 +80,4 @@ def _records(path: Path, progress: Progress | None = None) -> "Records":
     if first.startswith("{") or first.replace(" ", "")[:2] in ("[", "[{"):
         is_document = first.startswith("[") or first.endswith(("{", "[", ","))
         return Objects(path, chain([head], blocks), is_document=is_document)
-    return Delimited(path, chain([head], blocks))
+    return PackedTable.find(path, head, blocks) or Delimited(path, chain([head], blocks))

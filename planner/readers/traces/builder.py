@@ -11,7 +11,9 @@ from pandas import DataFrame
 from planner.physics.arrays import BoolArray, FloatArray, IntArray
 from planner.readers.delimited import unread_notes
 from planner.readers.traces import checks, periods, selection, unserved
-from planner.readers.traces.columns import BESIDE_INPUT, is_uncached, unit_in
+from planner.readers.traces.columns import is_uncached, unit_in
+from planner.readers.traces.lengths import Lengths
+from planner.readers.traces.nesting import Nesting, span_keys
 from planner.readers.traces.prefixes import Blocks, cached_tokens
 from planner.readers.traces.records import Records
 from planner.readers.traces.times import Clock, Times
@@ -23,6 +25,7 @@ from planner.spec.units import DAY, MAX_TOKENS
 MAX_YEARS = 10
 
 _MAX_TOTAL = 10**14
+_NO_TEXT = "that are no calls to generate text"
 
 
 class LogBuilder:
@@ -32,6 +35,7 @@ class LogBuilder:
         self.records, self.titles, self.skipped = records, records.titles, records.skipped
         self.place, self.times = str(records.path), Times(records)
         self.selection, self.blocks = selection.Selection(self.place, model), Blocks(self.place)
+        self.lengths, self.nesting = Lengths(self.titles, self.place), Nesting()
         self.columns: dict[str, array[int]] = {}
         self.rows = 0
         self.has_periods: bool | None = None
@@ -55,6 +59,11 @@ class LogBuilder:
 
     def add(self, batch: DataFrame) -> None:
         batch = self.times.timed(batch)
+        if product := self.records.product:
+            self.nesting.add(batch)
+            is_other = selection.are_other_kinds(batch, product)
+            self.skipped[_NO_TEXT] += int(is_other.sum())
+            batch = batch[~is_other]
         if len(batch) and self.has_periods is None:
             self.has_periods = self._are_periods(batch)
         kept = self.selection.select(batch, self.skipped)
@@ -76,7 +85,11 @@ class LogBuilder:
         for field, column in counts.items():
             self._append(field, np.nan_to_num(column).astype(np.int64))
         if "id" in self.titles:
-            self._append("response", selection.response_keys(batch))
+            self._append("response", selection.response_keys(batch, product))
+        if product and "parent" in product.columns:
+            self._append("span", span_keys(batch))
+            has_kind = batch["kind"] != "" if "kind" in batch else np.zeros(len(batch))
+            self._append("is_call", np.asarray(has_kind, np.int64))
         if "blocks" in self.titles:
             self.blocks.add(batch["blocks"], self.rows)
         self.rows += len(batch)
@@ -95,17 +108,12 @@ class LogBuilder:
         self.records.settle_mark(batch, with_times=not self.times.is_dated)
         optional = [field for field in ("cached", "failed") if field in self.titles]
         counts = {f: self._count(batch, f) for f in ("input", "output", "requests", *optional)}
-        if self.titles.keys() & BESIDE_INPUT:
-            read, write, *parts = (np.nan_to_num(self._count(batch, f)) for f in BESIDE_INPUT)
-            counts["input"] += read + np.maximum(write, sum(parts))
-            if "cache_read" in self.titles:
-                counts["cached"] = np.fmax(counts.get("cached", 0), read)
-        if "reasoning" in self.titles:
-            counts["output"] += np.nan_to_num(self._count(batch, "reasoning"))
+        has_failed = selection.have_failed(batch, self.records.product)
+        self.lengths.complete(counts, lambda field: self._count(batch, field), ~has_failed)
         if "requests" not in self.titles:
             counts["requests"][:] = 1
         # A failed request's output is not the length that it asked for.
-        counts["output"][selection.have_failed(batch)] = 0
+        counts["output"][has_failed] = 0
         return counts
 
     def _count(self, batch: DataFrame, field: str) -> FloatArray:
@@ -123,15 +131,20 @@ class LogBuilder:
             cause = "is no count of requests, and the row has tokens. Fill it in."
             raise self.records.error(batch, int(row), "requests", cause)
         is_demand = (counts["requests"] > 0) | (counts.get("failed", 0) > 0)
-        if not self.records.delimiter and "requests" not in self.titles:
+        if not (self.records.delimiter or self.records.product) and "requests" not in self.titles:
             has_no_length = np.isnan(counts["input"]) & np.isnan(counts["output"])
             is_demand &= ~selection.are_other_events(batch, has_no_length)
         self.skipped["with no requests"] += int((~is_demand).sum())
+        if self.records.product:
+            is_embedding = is_demand & selection.are_embeddings(batch, self.records.product, counts)
+            self.skipped[_NO_TEXT] += int(is_embedding.sum())
+            is_demand &= ~is_embedding
         return np.asarray(is_demand)
 
     def build(self) -> Trace | Totals:
         """Call it once: columns are replaced one at a time, to keep the peak of memory low."""
         self.selection.check()
+        self.lengths.check()
         columns = {field: np.asarray(self.columns.pop(field)) for field in list(self.columns)}
         if not self.rows:
             self._too_few()
@@ -147,6 +160,11 @@ class LogBuilder:
             self.skipped["repeating a request"] = len(again)
             counted[again] = False
         columns.pop("response", None)
+        if "span" in columns:
+            spans, is_call = columns.pop("span") * counted, columns.pop("is_call") > 0
+            again = self.nesting.repeats(spans, columns["output"], is_call)
+            self.skipped["repeating a request"] += len(again)
+            counted[again] = False
         if not (counted & unserved.is_served(columns)).any():
             cause = "has no served request with both its lengths, from which to take the others'."
             raise InputError(cause, place=self.place)
@@ -166,6 +184,8 @@ class LogBuilder:
         if self.may_be_totals:
             is_report = clock.ends is not None or "requests" not in self.titles
             return is_report and bool(periods.whole_period(clock.starts, None))
+        if self.records.product:
+            return False
         input, output = columns["input"], columns["output"]
         if periods.whole_period(clock.starts, clock.offset) and periods.are_sums(input, output):
             return True

@@ -11,7 +11,7 @@ from planner.spec.errors import InputError
 
 _OF_ONE_REQUEST = re.compile(r".*(len|length)|isl|osl")
 # Up to this share of odd rows is tolerated: it changes no plan.
-_STRAY_SHARE = 0.02
+STRAY_SHARE = 0.02
 
 ADD_COUNT = 'If the rows are totals, give their count of requests in a column "requests".'
 
@@ -21,7 +21,7 @@ def check_cached(columns: Mapping[str, IntArray], titles: Mapping[str, str], pla
         return
     input, cached = columns["input"], columns["cached"]
     rows = np.count_nonzero((cached > input) & (input > 0))
-    if rows > _STRAY_SHARE * np.count_nonzero(cached):
+    if rows > STRAY_SHARE * np.count_nonzero(cached):
         cause = (
             f'has more cached tokens than "{titles["input"]}" in {rows:,} of its rows. If that '
             'column leaves out the cache, call it "uncached_input_tokens".'
@@ -42,7 +42,7 @@ def check_sums(rows: Mapping[str, FloatArray], titles: Mapping[str, str], place:
 
 def check_repeats(starts: FloatArray, rows: Mapping[str, FloatArray], place: str) -> None:
     _, distinct = np.unique(np.column_stack([starts, *rows.values()]), axis=0, return_index=True)
-    if rows["output"][distinct].sum() < (1 - _STRAY_SHARE) * rows["output"].sum():
+    if rows["output"][distinct].sum() < (1 - STRAY_SHARE) * rows["output"].sum():
         cause = (
             f"repeats a period and its totals in {len(starts) - len(distinct):,} of its rows. "
             "If exports that overlap were joined, delete the repeats. If not, add those rows up."

@@ -1,10 +1,12 @@
 """What each of a log's columns holds, and the unit of its times."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
 from planner.physics.arrays import FloatArray
+from planner.readers.traces.dialects import CONVENTIONS, COUNT, GENERAL, PRODUCTS, UNCACHED, Dialect
 from planner.spec.errors import InputError
 from planner.spec.units import DAY
 
@@ -24,9 +26,6 @@ _ANY_UNIT = "|".join(_UNITS.values())
 _ZONE = "(utc|gmt|local|iso|unix|epoch)?"
 _TOKENS = "(tokens?|toks?|len|length|size)+(count)?"
 _SAYS_TOKENS = "(tokens?|toks?)(len|length|size)?(count)?"
-_COUNT = "(usage|genaiusage)?(n|num|numberof|total)?"
-
-_UNCACHED = f"{_COUNT}(uncachedinputtokens|inputuncachedtokens|inputtokensnocache)"
 _REPLY = "(output|completion|generated|generation|gen|response|reply|decode|out)"
 _WRITE = "(cache(creation|write))"
 
@@ -40,7 +39,7 @@ def _time(stem: str) -> str:
 
 
 def _write(life: str) -> str:
-    return f"{_WRITE}?(ephemeral)?{life}inputtokens|{_COUNT}inputtokens{_WRITE}{life}"
+    return f"{_WRITE}?(ephemeral)?{life}inputtokens|{COUNT}inputtokens{_WRITE}{life}"
 
 
 # By preference: a bare "time" may be a latency, and a bare "prompt" its text, a "response_size"
@@ -58,46 +57,48 @@ _PATTERNS = {
     "date": ["date|day", f"usagedate{_ZONE}"],
     "end": [_time("(end|ending)(at|time)?")],
     "input": [
-        f"{_COUNT}(input|prompt){_SAYS_TOKENS}",
-        f"{_COUNT}((context|request|prefill|in){_SAYS_TOKENS}|(input|prompt)len(gth)?)",
+        f"{COUNT}(input|prompt){_SAYS_TOKENS}",
+        f"{COUNT}((context|request|prefill|in){_SAYS_TOKENS}|(input|prompt)len(gth)?)",
         "tokens?(in|input|prompt)|isl",
-        f"{_COUNT}(input|prompt|context|request|prefill|in){_TOKENS}",
+        f"{COUNT}(input|prompt|context|request|prefill|in){_TOKENS}",
         "input(sequence|seq)len(gth)?|promptevalcount",
-        _UNCACHED,
+        UNCACHED,
         "input|in",
         "prompt|context|prefill",
     ],
     "output": [
-        f"{_COUNT}{_REPLY}{_SAYS_TOKENS}",
-        f"{_COUNT}(output|completion)len(gth)?|tokens?(out|output|completion|generated)|osl",
-        f"{_COUNT}{_REPLY}{_TOKENS}",
+        f"{COUNT}{_REPLY}{_SAYS_TOKENS}",
+        f"{COUNT}(output|completion)len(gth)?|tokens?(out|output|completion|generated)|osl",
+        f"{COUNT}{_REPLY}{_TOKENS}",
         "output(sequence|seq)len(gth)?|evalcount",
         "output|out",
         "completion|generated|response|reply|decode",
     ],
     "cached": [
-        f"{_COUNT}(input|prompt)?cached(input|prompt|content)?({_TOKENS})?|promptcachehittokens"
+        f"{COUNT}(input|prompt)?cached(input|prompt|content)?({_TOKENS})?|promptcachehittokens"
     ],
-    "cache_read": [f"{_COUNT}(cacheread(input)?{_TOKENS}|inputtokenscacheread)"],
-    "cache_write": [f"{_COUNT}({_WRITE}(input)?{_TOKENS}|inputtokens{_WRITE})"],
+    "cache_read": [f"{COUNT}(cacheread(input)?{_TOKENS}|inputtokenscacheread)"],
+    "cache_write": [f"{COUNT}({_WRITE}(input)?{_TOKENS}|inputtokens{_WRITE})"],
     "write_5m": [_write("5m")],
     "write_1h": [_write("1h")],
     "requests": [
-        f"{_COUNT}successfulrequests",
-        f"{_COUNT}(model|api)?(requests|calls)|(request|call)s?count",
+        f"{COUNT}successfulrequests",
+        f"{COUNT}(model|api)?(requests|calls)|(request|call)s?count",
     ],
-    "failed": [f"{_COUNT}failedrequests"],
+    "failed": [f"{COUNT}failedrequests"],
     "reasoning": ["outputreasoning(tokens)?"],
     "model": ["model(name)?", "model(version|id|group)"],
     "status": ["(http|response)?status(code)?"],
     "id": ["(message|response)id", "requestid", "id"],
     "blocks": ["hashids"],
 }
-FIELDS = tuple(_PATTERNS)
-BESIDE_INPUT = ("cache_read", "cache_write", "write_5m", "write_1h")
-"""Tokens that Anthropic's input leaves out."""
-COUNTS = ("input", "output", "cached", "requests", "failed", *BESIDE_INPUT)
-NUMERIC = ("time", "end", "reasoning", *COUNTS)
+_BESIDE_INPUT = ("cache_read", "cache_write", "write_5m", "write_1h", "other_input")
+_BESIDE_OUTPUT = ("reasoning", "other_output")
+PARTS = (*_BESIDE_INPUT, *_BESIDE_OUTPUT, "write_within", "reasoning_within", "total")
+"""Tokens that the input or the output leaves out, and counts that check the two."""
+COUNTS = ("input", "output", "cached", "requests", "failed", *PARTS)
+NUMERIC = ("time", "end", *COUNTS)
+FIELDS = tuple(dict.fromkeys([*_PATTERNS, *PARTS, *(f for p in PRODUCTS for f in p.columns)]))
 
 
 def squashed(title: str) -> str:
@@ -105,37 +106,54 @@ def squashed(title: str) -> str:
     return re.sub(r"[\W_]+", "", title.casefold())
 
 
-def named(titles: list[str]) -> list[str]:
+def product_of(titles: Iterable[str]) -> Dialect | None:
+    """The product whose export has these titles."""
+    plain = list(map(squashed, titles))
+    for product in PRODUCTS:
+        if all(any(re.fullmatch(mark, title) for title in plain) for mark in product.marks):
+            return product
+    return None
+
+
+def named(titles: list[str], product: Dialect | None) -> list[str]:
     """The field that each column holds, or "" for none."""
     names, plain = [""] * len(titles), list(map(squashed, titles))
-    for field, patterns in _PATTERNS.items():
+    for field, listed in (product.columns if product else _PATTERNS).items():
+        patterns = (p for each in listed for p in (_PATTERNS[field] if each == GENERAL else [each]))
         found = (t for pattern in patterns for t in plain if re.fullmatch(pattern, t))
         if best := next((t for t in found if not names[plain.index(t)]), None):
             names = [field if t == best else name for t, name in zip(plain, names, strict=True)]
-    titled = dict(zip(names, plain, strict=True))
-    input = titled.get("input", "")
-    # Failures are among the requests, and reasoning in the output, except in LiteLLM and Langfuse.
-    is_apart = {
-        "failed": "successful" in titled.get("requests", ""),
-        "reasoning": titled.get("output") == "output",
-    }
-    names = [name if is_apart.get(name, True) else "" for name in names]
-    has_cached_alone = "cached" in names and "cache_read" not in names
-    if is_uncached(input) or (input == "input" and titled.get("cached", "").startswith("input")):
-        names = ["cache_read" if n == "cached" and has_cached_alone else n for n in names]
-    elif "prompt" in input or input.startswith("genai") or has_cached_alone:
-        # OpenAI's input includes the cache, and gateways keep Anthropic's names beside such a one.
-        read = "" if "cached" in names else "cached"
-        within = dict.fromkeys(BESIDE_INPUT, "") | {"cache_read": read}
-        names = [within.get(name, name) for name in names]
-    if "time" not in names:
-        return ["time" if name == "date" else name for name in names]
-    return names
+    meanings = _meanings(dict(zip(names, plain, strict=True)), product)
+    return [meanings.get(name, name) for name in names]
+
+
+def _meanings(titled: dict[str, str], product: Dialect | None) -> dict[str, str]:
+    """The fields that this log's dialect makes into others, or into "" for none."""
+    input_has_cache = next(
+        dialect.input_has_cache
+        for dialect in ([product] if product else []) + list(CONVENTIONS)
+        if dialect.input_has_cache is not None
+        and all(re.fullmatch(title, titled.get(f, "")) for f, title in dialect.titled.items())
+    )
+    meanings = {} if "time" in titled else {"date": "time"}
+    if input_has_cache:
+        meanings |= dict.fromkeys(_BESIDE_INPUT, "")
+        meanings["cache_read"] = "" if "cached" in titled else "cached"
+        meanings["cache_write"] = "write_within" if product else ""
+    elif "cache_read" not in titled:
+        meanings["cached"] = "cache_read"
+    if product and product.output_has_reasoning:
+        meanings["reasoning"] = "reasoning_within"
+    elif not product and titled.get("output") != "output":
+        meanings["reasoning"] = ""
+    if "successful" not in titled.get("requests", ""):
+        meanings["failed"] = ""  # They are among the requests.
+    return meanings
 
 
 def is_uncached(title: str) -> bool:
     """Whether an input column says that it leaves out cached tokens, as Anthropic's reports do."""
-    return re.fullmatch(_UNCACHED, squashed(title)) is not None
+    return re.fullmatch(UNCACHED, squashed(title)) is not None
 
 
 def refuse_rounded(times: FloatArray, title: str, place: str) -> None:

@@ -17,7 +17,8 @@ import numpy as np
 from planner.physics.arrays import FloatArray
 from planner.readers.decimals import decimal_mark, mark_of_counts, to_numbers
 from planner.readers.delimited import Table, as_text, matching
-from planner.readers.traces.columns import COUNTS, FIELDS, HINT, NEEDED, NUMERIC, named
+from planner.readers.traces.columns import COUNTS, FIELDS, HINT, NEEDED, NUMERIC, named, product_of
+from planner.readers.traces.dialects import Dialect
 from planner.spec.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Records(ABC):
     """The decimal mark, once it is known."""
     row = "line"
     """What a batch's index counts."""
+    product: Dialect | None = None
+    """Whose export it is. In JSON, it is known once a row has been read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -52,6 +55,11 @@ class Records(ABC):
 
     def notes(self) -> Iterable[str]:
         return ()
+
+    def check_product(self) -> None:
+        if self.product and self.product.refusal:
+            cause = f"has {self.product.name}. {self.product.refusal}"
+            raise InputError(cause, place=str(self.path))
 
     def place(self, line: int, field: str | None = None) -> str:
         row = f"{self.path}, {self.row} {line}"
@@ -92,9 +100,10 @@ class Delimited(Records):
     def __init__(self, path: Path, blocks: Iterator[str]) -> None:
         super().__init__(path)
         try:
-            self._table = table = Table(path, blocks, NEEDED, named)
+            self._table = table = Table(path, blocks, NEEDED, lambda t: named(t, product_of(t)))
         except InputError as error:
             raise InputError(f"{error.cause} {HINT}", place=error.place) from None
+        self.product = product_of(table.titles)
         titles = dict(zip(table.names, table.titles, strict=True))
         self.titles = {field: titles[field] for field in FIELDS if field in titles}
         self.delimiter, self.unread = table.delimiter, dict.fromkeys(table.unread(FIELDS))

@@ -1,4 +1,4 @@
-"""Which of a log's rows count as requests, by their model, their HTTP status and their id."""
+"""Which of a log's rows count as requests, by their kind, model, HTTP status and id."""
 
 import re
 from collections import Counter
@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from pandas import DataFrame
 
-from planner.physics.arrays import BoolArray, IntArray
+from planner.physics.arrays import BoolArray, FloatArray, IntArray
 from planner.readers.delimited import matching
+from planner.readers.traces.dialects import Dialect
+from planner.readers.traces.records import MISSING
 from planner.spec.errors import InputError, listed, shortened
 from planner.spec.notes import warning
 
-_FAILED = re.compile(
-    r"[45]\d\d\b.*|.*(fail|error|reject|denied|time[d _]*out|rate.?limit|throttl).*", re.I
-)
+_FAILED = r"[45]\d\d\b.*|.*(fail|error|reject|denied|time[d _]*out|rate.?limit|throttl).*"
+_CHAT = re.compile("chat|completion|generate.?content|messages|responses", re.I)
+_FALSE = ("false", "falsch", "faux", "falso", "onwaar", "no", "0", "0.0")
 # No server would take these, whatever its size. 408, 429 and 499 are caused by load.
 _INVALID = re.compile(r"(?!408|429|499)4\d\d\b")
 # Other ids may name a user or a conversation, or start again in files that were joined.
@@ -22,6 +24,7 @@ _INVALID = re.compile(r"(?!408|429|499)4\d\d\b")
 _RESPONSE_ID = re.compile(r"(msg_|req_|resp_|chatcmpl-)(?!\d{1,3}$)")
 _FROM_CACHE = "_cache_hit"
 """LiteLLM's mark on the id of a request that it answered itself, with no model."""
+_CACHE_HIT = "answered from the gateway's cache"
 _MOST_NAMED = 8
 
 
@@ -56,7 +59,8 @@ class Selection:
         yield "rejected as invalid", _where(batch, "status", _INVALID.match)
         if "id" in batch:
             is_cached = np.array([_FROM_CACHE in id for id in batch["id"].tolist()], bool)
-            yield "answered from the gateway's cache", is_cached
+            yield _CACHE_HIT, is_cached
+        yield _CACHE_HIT, _where(batch, "answered_by", lambda id: _says(id.strip("0-")))
 
     def check(self) -> None:
         """Refuse a model that no row has."""
@@ -84,8 +88,29 @@ def _named(rows: Counter[str]) -> str:
     return listed([*names, f"{more:,} more"] if more else names)
 
 
-def have_failed(batch: DataFrame) -> BoolArray:
-    return _where(batch, "status", lambda status: _FAILED.fullmatch(status[:100]))
+def _says(cell: str) -> bool:
+    return cell.casefold() not in MISSING and cell.casefold() not in _FALSE
+
+
+def have_failed(batch: DataFrame, product: Dialect | None) -> BoolArray:
+    pattern = re.compile(f"{_FAILED}|{product.failure}" if product else _FAILED, re.I)
+    return _where(batch, "status", lambda status: pattern.fullmatch(status[:100]))
+
+
+def are_other_kinds(batch: DataFrame, product: Dialect) -> BoolArray:
+    """The rows of a product's export that are tools, agents, embeddings or other spans."""
+    is_other = _where(batch, "kind", re.compile(product.not_requests, re.I).fullmatch)
+    if "parent" in product.columns:
+        signs = batch.filter(["kind", "model", "input", "output"])
+        is_other |= (signs.isna() | (signs == "")).all(axis=1).to_numpy()
+    return is_other
+
+
+def are_embeddings(batch: DataFrame, product: Dialect, counts: dict[str, FloatArray]) -> BoolArray:
+    """Calls that ended well, with an input and no output, in a product that logs every failure."""
+    ended_well = ~have_failed(batch, product) & ~_where(batch, "interrupted", _says)
+    is_chat = _where(batch, "kind", _CHAT.search)
+    return (counts["input"] > 0) & ~(counts["output"] > 0) & ended_well & ~is_chat
 
 
 def are_other_events(batch: DataFrame, has_no_length: BoolArray) -> BoolArray:
@@ -98,8 +123,12 @@ def are_other_events(batch: DataFrame, has_no_length: BoolArray) -> BoolArray:
     return is_other
 
 
-def response_keys(batch: DataFrame) -> IntArray:
+def response_keys(batch: DataFrame, product: Dialect | None) -> IntArray:
     """A number that the lines of one response share, or 0 where the id does not say."""
+    if product:
+        # Exports that overlap repeat whole rows.
+        rows = batch.filter(["id", "time", "trace"]).to_numpy().tolist()
+        return np.array([hash(tuple(row)) if row[0] else 0 for row in rows])
     return np.array([hash(id) if _RESPONSE_ID.match(id) else 0 for id in batch["id"].tolist()])
 
 
