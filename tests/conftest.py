@@ -64,10 +64,21 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
-def config_of(shared_data):
+def config_of(shared_data, tmp_path_factory):
     """The folder with a catalogue model's config, or that of a checkpoint of the same shape."""
 
+    alike = {
+        "qwen3.6-27b": "Qwen--Qwen3.5-27B",
+        "qwen3.6-35b-a3b": "nvidia--Qwen3.6-35B-A3B-NVFP4",
+    }
+
     def find(model):
+        if model.name in alike:
+            path = shared_data / "configs" / alike[model.name] / "config.json"
+            config = json.loads(path.read_text(encoding="utf-8")) | {"quantization_config": None}
+            folder = tmp_path_factory.mktemp("config")
+            (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+            return folder
         sources = [model.source, *(sibling.source for sibling in model.siblings)]
         folders = (shared_data / "configs" / source.replace("/", "--") for source in sources)
         return next(folder for folder in folders if folder.is_dir())

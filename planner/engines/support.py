@@ -50,6 +50,7 @@ _WITH_OR_WITHOUT = {
     "scale_up": "a scale-up link",
     "experts": "experts",
     "wide_keys": "keys wider than values",
+    "shared_cache": "layers that share a KV cache",
     "weight_only": "weights that are multiplied in 16 bits",
     "multimodal": "a multimodal model",
     "one_domain": "the replica in one scale-up domain",

@@ -17,6 +17,7 @@ from planner.spec.layers import (
     KeyValue,
     Latent,
     Linear,
+    ShortConv,
     Sliding,
     SparseLatent,
 )
@@ -138,6 +139,8 @@ def _of_kind(attention: Attention, hidden: int, tp: Number) -> AttentionShard:
             return _sparse_latent(attention, hidden, tp)
         case Linear():
             return _linear(attention, hidden, tp)
+        case ShortConv():
+            return _short_conv(attention, hidden, tp)
     assert_never(attention)
 
 
@@ -146,7 +149,7 @@ def _grouped_query(a: KeyValue, hidden: int, tp: Number) -> AttentionShard:
     # A KV head is never cut: past one head per GPU, heads are copied.
     kv_heads = np.maximum(a.kv_heads / tp, 1)
     cache_values = kv_heads * (a.head_dim + value_dim)
-    projected = cache_values / (1 + a.keys_as_values)
+    projected = 0 if a.shares_cache else cache_values / (1 + a.keys_as_values)
     gates = heads * (value_dim * a.output_gate + a.head_gate)
     flops = 2 * heads * (a.head_dim + value_dim)
     return AttentionShard(
@@ -289,5 +292,18 @@ def _linear(a: Linear, hidden: int, tp: Number) -> AttentionShard:
         heads=heads,
         state_bytes=state * _STATE_BYTES + convolved * (a.conv_width - 1) * ACTIVATION_BYTES,
         state_flops_per_token=2 * (1 + gates) * state,
+        host_costs=("host_attention",),
+    )
+
+
+def _short_conv(a: ShortConv, hidden: int, tp: Number) -> AttentionShard:
+    """One product makes the input and two gates, which apply before and after the convolution."""
+    channels = a.channels / tp
+    return AttentionShard(
+        inputs=(Matrix("attention", 3 * channels, hidden),),
+        outputs=(Matrix("attention", hidden, channels),),
+        heads=channels,
+        state_bytes=channels * (a.conv_width - 1) * ACTIVATION_BYTES,
+        state_flops_per_token=2 * (a.conv_width + 1) * channels,
         host_costs=("host_attention",),
     )

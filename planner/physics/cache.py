@@ -9,11 +9,11 @@ import numpy as np
 
 from planner.physics.arrays import BoolArray, FloatArray, Number
 from planner.physics.attention import AttentionShard, attention_shard
-from planner.physics.layouts import Layouts, of_first_row
+from planner.physics.layouts import Layouts, has_no_table, of_first_row, suiting
 from planner.physics.matrices import stored_bytes
 from planner.physics.weights import draft_layers
 from planner.spec.choices import KV_DTYPES
-from planner.spec.layers import Absent, Attention, Linear
+from planner.spec.layers import Absent, Attention, Recurrent, shares_cache
 from planner.spec.model import Model
 
 # Bytes a sequence of a flat line, which then holds any batch or none.
@@ -76,8 +76,14 @@ def layer_caches(layouts: Layouts) -> list[LayerCache]:
     caches: list[LayerCache] = []
     for kind, layers in counts.items():
         shard = attention_shard(kind, model.hidden, layouts.tp)
-        caches += _caches(kind, shard, layers, entry_bytes(layouts, shard), value_bytes)
+        held = layers * ignores_sharing(layouts) if shares_cache(kind) else layers
+        caches += _caches(kind, shard, held, entry_bytes(layouts, shard), value_bytes)
     return caches
+
+
+def ignores_sharing(layouts: Layouts) -> BoolArray:
+    """Whether the engine allocates a cache even for the layers that read another layer's."""
+    return np.asarray((suiting(layouts, "shared_cache") == 0) & ~has_no_table(layouts))
 
 
 def entry_bytes(layouts: Layouts, shard: AttentionShard) -> Number:
@@ -107,7 +113,7 @@ def _caches(
             np.asarray(entry / shard.tokens_per_entry + shard.indexed_bytes(value_bytes)),
             shard.state_bytes + shard.pending_bytes * shard.pending_tokens,
             shard.kept_tokens,
-            isinstance(attention, Linear),
+            isinstance(attention, Recurrent),
             shard.pending_bytes,
             shard.indexed_bytes(value_bytes),
         )
@@ -155,5 +161,6 @@ def unsharded_sequence_bytes(model: Model, tokens: float, value_bytes: float = 2
     for kind, count in model.attentions.items():
         shard = attention_shard(kind, model.hidden, 1)
         entry = shard.entry_bytes(value_bytes)
-        caches += _caches(kind, shard, np.asarray(count), entry, value_bytes)
+        if not shares_cache(kind):
+            caches += _caches(kind, shard, np.asarray(count), entry, value_bytes)
     return sum(float(cache.of_sequence(tokens)) for cache in caches)

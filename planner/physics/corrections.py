@@ -137,7 +137,10 @@ def is_calibrated(calibration: Calibration, layouts: Layouts) -> BoolArray:
     """The layouts of the model, the GPU and the engines that were benchmarked."""
     on_gpu = layouts.per_gpu(lambda gpu: gpu.name.casefold() == calibration.gpu.casefold())
     on_engine = np.any([layouts.runs(engine) for engine in calibration.engines], axis=0)
-    return np.asarray(on_gpu & on_engine & (layouts.model.name == calibration.model))
+    model = layouts.model
+    # A config went by its title until the catalogue gained a model of its shape.
+    was_named = model.title.casefold() == calibration.model and model.name == known_name(model)
+    return np.asarray(on_gpu & on_engine & (model.name == calibration.model or was_named))
 
 
 @cache

@@ -21,7 +21,7 @@ from planner.physics.uncertainty import Uncertainty, default_uncertainty
 from planner.physics.weights import eagle_ends, feed_forward_on
 from planner.spec.calibration import Calibration
 from planner.spec.errors import listed
-from planner.spec.layers import Absent, Attention, Experts, FeedForward, LayerGroup, Linear
+from planner.spec.layers import Absent, Attention, Experts, FeedForward, LayerGroup, Recurrent
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class DatasheetOperators:
         intricate = sum(
             count
             for attention, count in model.attentions.items()
-            if self._shards[attention].has_indexer or isinstance(attention, Linear)
+            if self._shards[attention].has_indexer or isinstance(attention, Recurrent)
         )
         added = self._c["eager_experts"] * routed + self._c["eager_attention"] * intricate
         return (model.layer_count + added) * self._rates.engine("eager")

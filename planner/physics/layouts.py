@@ -17,7 +17,7 @@ from planner.physics.arrays import BoolArray, FloatArray, IntArray
 from planner.spec.choices import DTYPES, ENGINES, KV_DTYPES, OVERLAPS, Dtype, Engine, Overlap, Role
 from planner.spec.deployment import Deployment
 from planner.spec.gpu import Gpu
-from planner.spec.layers import KeyValue
+from planner.spec.layers import KeyValue, shares_cache
 from planner.spec.model import MXFP4_GROUP, Model, Stored, WeightFormat
 from planner.spec.support import (
     UNNAMED,
@@ -258,6 +258,7 @@ FACTS: dict[str, Callable[[Layouts], Fact]] = {
     "wide_keys": lambda layouts: Fact(
         (any(isinstance(a, KeyValue) and a.value_dim for a in layouts.model.attentions),)
     ),
+    "shared_cache": lambda layouts: Fact((any(map(shares_cache, layouts.model.attentions)),)),
     "weight_only": _weight_only,
     "hidden": lambda layouts: Fact((layouts.model.routed_width,)),
     "weights": lambda layouts: stored_forms(layouts, lambda form: form.format),

@@ -8,6 +8,7 @@ import numpy as np
 from planner.physics.arrays import FloatArray, Number
 from planner.physics.layouts import Layouts
 from planner.spec.choices import Dtype
+from planner.spec.layers import Dense
 from planner.spec.model import Model, Part, PartOrHead
 
 ACTIVATION_BYTES = 2.0
@@ -44,6 +45,13 @@ def in_16_bits(matrices: tuple[Matrix, ...], where: bool = True) -> tuple[Matrix
 def vocabulary_matrix(model: Model, tp: Number) -> Matrix:
     """The embedding table."""
     return Matrix(None, model.vocabulary / tp, model.hidden)
+
+
+def layer_tables(model: Model, tp: Number) -> Matrix:
+    """The per-layer embeddings, which engines keep as one table."""
+    dense = ((group.count, group.feed_forward) for group in model.layers)
+    width = sum(count * half.embedding_width for count, half in dense if isinstance(half, Dense))
+    return Matrix(None, (model.layer_vocabulary or model.vocabulary) / tp, width)
 
 
 def head_matrix(model: Model, tp: Number) -> Matrix:

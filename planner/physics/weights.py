@@ -14,12 +14,13 @@ from planner.physics.matrices import (
     bytes_per_parameter,
     head_matrix,
     in_16_bits,
+    layer_tables,
     matrix_bytes,
     up_and_down,
     vocabulary_matrix,
 )
 from planner.spec.choices import DTYPES, Dtype
-from planner.spec.layers import Absent, Dense, Experts, FeedForward, LayerGroup
+from planner.spec.layers import Absent, Dense, Experts, FeedForward, LayerGroup, shares_cache
 from planner.spec.model import Model
 
 # FP4 experts are padded to whole tiles as they load: in the hidden size, and in a shard's width.
@@ -32,7 +33,7 @@ class FeedForwardShard:
 
     unrouted: tuple[Matrix, ...]
     router: tuple[Matrix, ...] = ()
-    """With the projections to and from latent experts, which are whole on each GPU too."""
+    """With the other small matrices that are whole on each GPU, such as latent experts' two."""
     expert: tuple[Matrix, ...] = ()
     slots: Number = 0
 
@@ -52,7 +53,8 @@ def feed_forward_shard(
     if isinstance(feed_forward, Dense):
         up, down = up_and_down("dense", hidden, feed_forward.width / tp, gated)
         return FeedForwardShard(
-            in_16_bits((up,), "up" in kept) + in_16_bits((down,), "down" in kept)
+            unrouted=in_16_bits((up,), "up" in kept) + in_16_bits((down,), "down" in kept),
+            router=tuple(_side_branches(feed_forward, hidden)),
         )
     shared = up_and_down("shared", hidden, feed_forward.shared_width / tp, gated)
     latent = feed_forward.latent_width
@@ -66,14 +68,29 @@ def feed_forward_shard(
     )
 
 
+def _side_branches(dense: Dense, hidden: int) -> Iterator[Matrix]:
+    """A layer's embedding is added to a projection of the token's, gated, and projected back."""
+    if width := dense.embedding_width:
+        yield from (Matrix(None, 2 * width, hidden), Matrix(None, hidden, width))
+    if rank := dense.residual_rank:
+        yield from (Matrix(None, rank, hidden), Matrix(None, hidden, rank))
+
+
 def parameters(model: Model) -> int:
     """All parameters but norms, biases and draft layers."""
     return _count(_whole_model(model))
 
 
 def active_parameters(model: Model) -> int:
-    """The parameters that one token passes, with the embedding table and the head."""
+    """The parameters that one token passes, with the head and the main embedding table."""
     return _count(_whole_model(model, routed_only=True))
+
+
+def draft_parameters(model: Model) -> int:
+    """Those of its MTP layers, each with the matrix that joins a token to the hidden state."""
+    return model.draft_layers * (
+        _count(_whole_layer(model, model.draft_layer)) + 2 * model.hidden**2
+    )
 
 
 def checkpoint_bytes(model: Model, weights: Dtype) -> float:
@@ -106,6 +123,7 @@ def weight_bytes(layouts: Layouts) -> FloatArray:
         matrix_bytes(layouts, end(model, layouts.tp)) for end in (vocabulary_matrix, head_matrix)
     )
     total = table + head * ((layouts.pp == 1) & (not model.tied_embeddings))
+    total = total + matrix_bytes(layouts, layer_tables(model, layouts.tp))
     places = np.ceil(model.layer_count / layouts.pp)
     for group in sorted(model.layers, key=lambda group: -_count(_whole_layer(model, group))):
         held = np.minimum(group.count, places)
@@ -146,6 +164,16 @@ def eagle_ends(model: Model, tp: Number) -> tuple[Matrix, ...]:
 def encoder_bytes(model: Model) -> float:
     """The vision and audio towers, which checkpoints leave in 16 bits."""
     return model.encoder_parameters * VALUE_BYTES["bf16"]
+
+
+def unused_projection_bytes(layouts: Layouts) -> Number:
+    """The key and value matrices of layers that share a cache, if an engine builds them anyway."""
+    model, added = layouts.model, np.zeros(len(layouts))
+    for group in (group for group in model.layers if shares_cache(group.attention)):
+        unshared = group.attention.model_copy(update={"shares_cache": False})
+        whole = _layer_bytes(layouts, group.model_copy(update={"attention": unshared}))
+        added += group.count * (whole - _layer_bytes(layouts, group))
+    return added
 
 
 def largest_layer_bytes(layouts: Layouts) -> FloatArray:
@@ -219,6 +247,7 @@ def _whole_layer(
 def _whole_model(model: Model, routed_only: bool = False) -> Iterator[tuple[Matrix, float]]:
     yield vocabulary_matrix(model, 1), 1
     yield head_matrix(model, 1), not model.tied_embeddings
+    yield layer_tables(model, 1), not routed_only
     for group in model.layers:
         for matrix, copies in _whole_layer(model, group, routed_only):
             yield matrix, float(copies * group.count)

@@ -24,10 +24,13 @@ def resolve_model(reference: Reference, folder: Path = Path()) -> Model:
 
     Paths start from `folder`. A name comes before a path, and a path before an id.
     """
-    if catalogue.name_of(reference) in catalogue.model_names() or catalogue.is_toml(reference):
+    if catalogue.name_of(reference) in catalogue.model_names():
         return catalogue.find_model(reference, folder)
     text = os.fspath(reference)
     path, repository = folder / os.path.expanduser(text), configs.hub_id(text)  # noqa: PTH111
+    configs.refuse_gguf(text, path)
+    if catalogue.is_toml(reference):
+        return catalogue.find_model(reference, folder)
     if catalogue.is_path(reference) or _is_config(text, path, repository):
         return _recognised(configs.read_model(path))
     if repository:

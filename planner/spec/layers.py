@@ -34,6 +34,8 @@ class _KeyValueHeads(_Projected):
     """One gate for each head, where `output_gate` has one for each value."""
     keys_as_values: bool = False
     """One matrix makes both. They are normed and rotated apart, so the cache still holds two."""
+    shares_cache: bool = False
+    """It attends to an earlier layer's keys and values, and makes none of its own."""
 
     @model_validator(mode="after")
     def _heads_form_groups(self) -> Self:
@@ -134,12 +136,31 @@ class Linear(_Projected):
     """Where the output's gate is of low rank."""
 
 
+class ShortConv(_Projected):
+    """A gated convolution over the last `conv_width` tokens, as in LFM2. Its inputs are all that a
+    sequence keeps."""
+
+    kind: Literal["conv"] = "conv"
+    channels: Dimension
+    conv_width: Annotated[int, whole(1, 1024)] = 3
+    value_dim: ClassVar[int] = 1
+
+    @property
+    def heads(self) -> int:
+        """Each channel is convolved alone, so TP shards channels as it does heads."""
+        return self.channels
+
+
 class Dense(Spec):
     """Up and down matrices of `width`, and a gate beside the first if `gated`."""
 
     kind: Literal["dense"] = "dense"
     width: Dimension
     gated: bool = True
+    embedding_width: OptionalWidth = 0
+    """Where the layer has an embedding table of its own, as in Gemma's per-layer embeddings."""
+    residual_rank: OptionalWidth = 0
+    """Where a low-rank branch runs beside the layer, as in Gemma 3n's LAuReL."""
     unquantized: tuple[Literal["up", "down"], ...] = ()
 
 
@@ -164,8 +185,13 @@ class Experts(Spec):
 
 
 KeyValue = GroupedQuery | Sliding | BlockSparse
-Attention = KeyValue | Latent | SparseLatent | Compressed | Linear
+Recurrent = Linear | ShortConv
+Attention = KeyValue | Latent | SparseLatent | Compressed | Recurrent
 FeedForward = Dense | Experts | Absent
+
+
+def shares_cache(attention: Attention | Absent) -> bool:
+    return isinstance(attention, KeyValue) and attention.shares_cache
 
 
 def _plain_kind(part: Any) -> Any:
@@ -207,6 +233,8 @@ class LayerGroup(Spec):
             "a decay for each channel": isinstance(first, Linear) and first.decay_rank,
             "keys wider than values": isinstance(first, KeyValue) and first.value_dim,
             "a gate for each head": isinstance(first, KeyValue) and first.head_gate,
+            "a shared cache": shares_cache(first),
+            "per-layer embeddings": isinstance(rest, Dense) and rest.embedding_width,
             "latent experts": isinstance(rest, Experts) and rest.latent_width,
         }
         return {f"{first.kind} with {rest.kind}", *(name for name in has if has[name])}

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from planner.spec.base import FormatVersion, Keyword, Name, Spec, one_of
 from planner.spec.choices import Dtype
 from planner.spec.errors import shortened
-from planner.spec.layers import Absent, Attention, Experts, LayerGroup, SparseLatent
+from planner.spec.layers import Absent, Attention, Experts, LayerGroup, SparseLatent, shares_cache
 from planner.spec.notes import NoteText
 from planner.spec.redaction import without_logins
 from planner.spec.units import Dimension, Tokens, number, whole
@@ -212,6 +212,8 @@ class Model(Spec):
     hidden: Dimension
     residual_streams: Annotated[int, whole(1, 64)] = 1
     vocabulary: Dimension
+    layer_vocabulary: Dimension | None = None
+    """The rows of its per-layer embedding tables, if not as many as the vocabulary."""
     max_context: Tokens
     tied_embeddings: bool = False
     draft_layers: Annotated[int, whole(0, 16)] = 0
@@ -225,6 +227,8 @@ class Model(Spec):
     def _attends(self) -> Self:
         if not self.attentions:
             raise ValueError("at least one layer must have attention.")
+        if all(map(shares_cache, self.attentions)):
+            raise ValueError("at least one layer must keep the cache that the others share.")
         return self
 
     @model_validator(mode="after")

@@ -26,6 +26,7 @@ Feature = Literal[
     "drafts",
     "eagle",
     "text_only",
+    "shared_cache",
     "offload",
     "prefix_routing",
     "kv_transfer",

@@ -5,6 +5,7 @@ a pretended GPU ("dry run"), or worked by hand from the engine's rule.
 """
 
 import json
+import re
 
 import pytest
 
@@ -253,6 +254,13 @@ def test_the_reported_configs_themselves(shared_data, monkeypatch, name, options
 def test_a_sparse_latent_entry_is_packed_as_the_engines_kernels_read_it(engine, gpu, kv, entry):
     held = planner.estimate("glm-5.2", gpu=gpu, tp=8, kv=kv, engine=engine).memory
     assert held.kv_bytes_per_token == 78 * entry + 21 * 132
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_the_launched_limit_of_a_packed_cache_fits_its_room(engine):
+    launch = planner.launch("glm-5.2", gpu="h200", engine=engine, speed=20, max_gpus=8, kv="fp8")
+    limit = int(re.search(r"--(?:max-model-len|context-length)\s+(\d+)", launch.text)[1])
+    assert 100_000 < limit <= launch.plan.lead.memory.kv_room_gib * GIB / 53_940
 
 
 def test_a_dense_latent_entry_is_not_packed():

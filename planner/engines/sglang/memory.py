@@ -12,11 +12,17 @@ from planner.physics.budget import Budget, CacheLoad, growth_lines, most_fractio
 from planner.physics.cache import CacheLine, index_share, layer_caches
 from planner.physics.footprint import ALL_TO_ALL_BYTES, Footprint, footprint
 from planner.physics.layouts import LARGE_GPU_BYTES, Layouts
-from planner.physics.matrices import ACTIVATION_BYTES, matrix_bytes, vocabulary_matrix
-from planner.physics.weights import in_bf16, largest_layer_bytes, unsharding_bytes, weight_bytes
+from planner.physics.matrices import layer_tables, matrix_bytes, vocabulary_matrix
+from planner.physics.weights import (
+    in_bf16,
+    largest_layer_bytes,
+    unsharding_bytes,
+    unused_projection_bytes,
+    weight_bytes,
+)
 from planner.spec.choices import Role
 from planner.spec.gpu import Gpu
-from planner.spec.layers import Compressed, KeyValue, Linear, Sliding
+from planner.spec.layers import Compressed, KeyValue, Recurrent, Sliding
 from planner.spec.model import Model
 from planner.spec.units import GIGA, MIB
 
@@ -41,7 +47,7 @@ _EMBEDDING_CACHE_BYTES = 100 * MIB
 _TOKEN_INDEX_BYTES = 4
 _AITER_PARTITION_TOKENS = 256
 # Architectures whose embedding table is not sharded by TP.
-_WHOLE_EMBEDDING_ARCHITECTURES = ("gemma3_text", "gemma4_text")
+_WHOLE_EMBEDDING_ARCHITECTURES = ("gemma3_text", "gemma3n_text", "gemma4_text")
 
 
 class Pools:
@@ -136,14 +142,14 @@ class Pools:
 
 def has_several_pools(model: Model) -> bool:
     return any(
-        isinstance(attention, Linear | Sliding | Compressed) for attention in model.attentions
+        isinstance(attention, Recurrent | Sliding | Compressed) for attention in model.attentions
     )
 
 
 def _has_sliding_pool(layouts: Layouts) -> BoolArray:
     """Whether sliding-window layers get their own pool. The model must have full attention too."""
     model = layouts.model
-    is_mixed = any(not isinstance(attention, Linear | Sliding) for attention in model.attentions)
+    is_mixed = any(not isinstance(attention, Recurrent | Sliding) for attention in model.attentions)
     lacking = (
         np.full(len(layouts), not is_mixed or model.architecture in _NO_SLIDING_POOL),
         layouts.built_on(["hopper"]) & (model.architecture in _NO_SLIDING_POOL_ON_HOPPER),
@@ -155,7 +161,9 @@ def _has_sliding_pool(layouts: Layouts) -> BoolArray:
 
 def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
     held, pools = footprint(layouts, load.role), Pools(layouts, load)
-    held = replace(held, weights=held.weights + _unsharded_bytes(layouts))
+    held = replace(
+        held, weights=held.weights + _unsharded_bytes(layouts) + unused_projection_bytes(layouts)
+    )
     room = _room(layouts, held, load.role, fraction)
     kept = held.total - held.resident - room
     return Budget(
@@ -226,10 +234,11 @@ def _unsharded_bytes(layouts: Layouts) -> Number:
     rotated = {
         attention.head_dim if isinstance(attention, KeyValue) else attention.rope_dim
         for attention in model.attentions
-        if not isinstance(attention, Linear)
+        if not isinstance(attention, Recurrent)
     }
     is_whole = model.architecture in _WHOLE_EMBEDDING_ARCHITECTURES
-    embeddings = is_whole * model.vocabulary * model.hidden * ACTIVATION_BYTES
+    ends = (vocabulary_matrix(model, 1), layer_tables(model, 1))
+    embeddings = is_whole * sum(matrix_bytes(layouts, table) for table in ends)
     tables = 4 * model.max_context * sum(rotated) + embeddings * (1 - 1 / layouts.tp)
     return np.asarray(tables + unsharding_bytes(layouts, dense=layouts.dp > 1))
 

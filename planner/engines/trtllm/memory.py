@@ -8,7 +8,7 @@ from planner.physics.cache import CacheLine, LayerCache, layer_caches
 from planner.physics.footprint import footprint
 from planner.physics.layouts import Layouts
 from planner.physics.weights import encoder_bytes
-from planner.spec.layers import Linear
+from planner.spec.layers import Recurrent
 from planner.spec.model import Model
 
 _DEFAULT_FRACTION = 0.9
@@ -62,7 +62,7 @@ def budget(layouts: Layouts, load: CacheLoad, fraction: float | None) -> Budget:
 
 def cache_config(model: Model, load: CacheLoad) -> dict[str, object]:
     """Set avg_seq_len, without which the cache pools are split for an unrelated length."""
-    has_states = any(isinstance(attention, Linear) for attention in model.attentions)
+    has_states = any(isinstance(attention, Recurrent) for attention in model.attentions)
     if has_states or model.architecture in _SLIDING_POOL_ARCHITECTURES:
         return {"avg_seq_len": round(float(load.ending))}
     return {}

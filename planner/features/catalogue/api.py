@@ -1,5 +1,7 @@
 """`list` and `show`."""
 
+import os
+
 from planner.features.catalogue.answer import Catalogue, ModelFacts, TokenFacts, TraceFacts
 from planner.features.catalogue.logs import log_facts
 from planner.physics.cache import unsharded_sequence_bytes
@@ -8,6 +10,7 @@ from planner.question.demand import load_log, scale_of
 from planner.question.models import SEE_MODELS, resolve_model
 from planner.question.options import PLAN
 from planner.question.table import given
+from planner.readers.configs import refuse_gguf
 from planner.readers.traces import is_trace
 from planner.spec import catalogue as shipped
 from planner.spec.base import Progress
@@ -47,6 +50,8 @@ def show(
     """
     cloud = _cloud(name)
     is_listed = cloud or shipped.name_of(name) in (*shipped.model_names(), *shipped.gpus())
+    if not is_listed:
+        refuse_gguf(os.fspath(name), shipped.find_file(name))
     if not is_listed and is_trace(shipped.find_file(name)):
         times, lengths = scale_of(scale), given(PLAN, {"input": input, "output": output})
         return log_facts(load_log(name, model=trace_model, progress=progress), times, lengths)

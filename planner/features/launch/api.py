@@ -17,6 +17,7 @@ from planner.features.schedule.saved import is_schedule, schedule_from
 from planner.question.effects import must_be_said, no_effect
 from planner.question.options import PLAN, Amount, PlanOptions
 from planner.question.saved import MAX_PLAN_BYTES, in_plan
+from planner.readers.configs import refuse_gguf
 from planner.report.words import dollars
 from planner.spec.base import key_name
 from planner.spec.catalogue import Reference
@@ -127,6 +128,7 @@ def _unless_scaled(schedule: Schedule, peak: Plan, target: Target, *, hold_peak:
 def _is_saved(source: Reference) -> bool:
     """True for a saved plan: a pipe, JSON that is no model config, or any file with "pools"."""
     path = user_path(source)
+    refuse_gguf(os.fspath(source), path)
     # A pipe can be read only once.
     if os.path.exists(path) and path.is_fifo():  # noqa: PTH110 (pathlib raises on a long name)
         return True

@@ -4,9 +4,18 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from planner.readers.configs.config import MAX_HEADS, Config, refuse_any_unread, shown
+from planner.readers.configs.config import MAX_HEADS, Config, shown
 from planner.readers.configs.sparse import compressed, with_indexers
-from planner.spec.layers import Attention, GroupedQuery, Latent, Linear, Sliding, SparseLatent
+from planner.readers.configs.unknown import refuse_any_unread
+from planner.spec.layers import (
+    Attention,
+    GroupedQuery,
+    Latent,
+    Linear,
+    ShortConv,
+    Sliding,
+    SparseLatent,
+)
 from planner.spec.units import MAX_TOKENS
 
 HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
@@ -28,6 +37,8 @@ KINDS = {
     "chunked_attention": "chunked",
     "linear_attention": "recurrent",
     "mamba": "recurrent",
+    "conv": "conv",
+    "short_conv": "conv",
     "minimax_m3_sparse": "full",
 }
 # Llama 4 is the origin of `attention_chunk_size`, and attends globally in every fourth layer.
@@ -49,6 +60,23 @@ def attentions(config: Config, layers: int, hidden: int, context: int) -> list[A
             if not (key.isascii() and key.isdigit() and len(key) < 5 and int(key) < layers):
                 raise config.error("per_layer_config", f"{shown(key)} is no layer's number.")
             found[int(key)] = _overridden(found[int(key)], table.needed_child(key))
+    return _with_shared_caches(config, found, kinds, layers)
+
+
+def _with_shared_caches(
+    config: Config, found: list[Attention], kinds: list[str], layers: int
+) -> list[Attention]:
+    """Each of the last layers reads the cache of the last layer of its kind before them."""
+    key = "num_kv_shared_layers"
+    first = layers - config.count(key, most=layers)
+    for i in range(first, layers):
+        if not isinstance(found[i], GroupedQuery | Sliding):
+            raise config.refusal(key, f"a shared cache in {found[i].kind} attention")
+        if kinds[i] not in kinds[:first]:
+            raise config.refusal(
+                key, f"a {kinds[i]} layer with no earlier one to share a cache with"
+            )
+        found[i] = found[i].model_copy(update={"shares_cache": True})
     return found
 
 
@@ -110,6 +138,8 @@ def _kinds_by_rule(config: Config, layers: int) -> list[str]:
         return every(interval, "recurrent")
     if full := config.numbers("attn_layer_indices"):
         return ["full" if i in full else "recurrent" for i in range(layers)]
+    if full := config.numbers("full_attn_idxs"):
+        return ["full" if i in full else "conv" for i in range(layers)]
     if config.optional("attention_chunk_size", most=MAX_TOKENS):
         if not with_rope:
             return every(rope_period, "chunked")
@@ -126,10 +156,12 @@ def _sliding_period(config: Config) -> int | None:
     pattern = config.find("sliding_window_pattern")[1]
     if isinstance(pattern, str) and pattern.lstrip("L") == "G":
         return len(pattern)
-    return config.optional("sliding_window_pattern")
+    return config.optional("sliding_window_pattern", "global_attn_every_n_layers")
 
 
 def _attention(config: Config, hidden: int, context: int, kind: str) -> Attention:
+    if kind == "conv":
+        return _short_conv(config, hidden)
     if kind == "recurrent" and config.has("linear_attn_config", "linear_num_heads"):
         return _delta(config)
     if kind == "recurrent":
@@ -262,6 +294,17 @@ def _linear(config: Config) -> Attention:
         key_dim=config.size("linear_key_head_dim"),
         value_dim=config.size("linear_value_head_dim"),
         conv_width=config.size("linear_conv_kernel_dim", most=1024),
+    )
+
+
+def _short_conv(config: Config, hidden: int) -> Attention:
+    if not config.has("conv_L_cache"):
+        raise config.refusal("layer_types", "a convolution with no conv_L_cache")
+    for key in ("conv_dim", "conv_dim_out", "block_dim"):
+        if config.optional(key) not in (None, hidden):
+            raise config.refusal(key, "a convolution that is not as wide as the hidden size")
+    return config.build(
+        ShortConv, channels=hidden, conv_width=config.size("conv_L_cache", most=1024)
     )
 
 

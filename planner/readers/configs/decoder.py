@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from planner.readers.configs.config import Config, shown
+from planner.spec.errors import UnmodelledError
 from planner.spec.files import read_shipped
 
 TOWERS = ("vision_config", "audio_config")
@@ -14,16 +15,24 @@ _NESTS = ("thinker_config", "text_config", "language_config", "llm_config")
 _INHERITED = (
     ("dtype", "torch_dtype"),
     ("quantization_config", "compression_config", "quantization"),
-    ("tie_word_embeddings",),
+    ("tie_word_embeddings", "tie_embedding"),
     ("vocab_size",),
 )
-_GENERATES = re.compile("CausalLM|LMHead|ConditionalGeneration")
-_ONLY_DECODERS = "The planner serves decoders that generate text."
+_GENERATES = re.compile("CausalLM|LMHead|ConditionalGeneration|ChatModel")
+# What a class with no head for tokens is, by the first of these that its name has.
+_POOLERS = {
+    "a classifier or a reranker": re.compile("Classif|Rank|Rerank"),
+    "a reward model": re.compile("Reward"),
+    "an embedding model": re.compile("Embed|Retriev|^Col[A-Z]|Model$"),
+}
+ONLY_DECODERS = "The planner serves decoders that generate text."
+_ENCODERS = f"It is an embedding model, a reranker or a classifier. {ONLY_DECODERS}"
 
 
 def decoder_of(whole: Config) -> Config:
     config = whole
     _refuse_encoders(config)
+    classes = whole.texts("architectures")
     for key in _NESTS:
         if inner := config.child(key):
             for keys in _INHERITED:
@@ -31,12 +40,12 @@ def decoder_of(whole: Config) -> Config:
                     inner.values |= {k: config.values[k] for k in keys if k in config.values}
             config = inner
             _refuse_encoders(config)
-    # The class around a nested decoder can have any name.
-    classes = config.texts("architectures")
+            classes += config.texts("architectures")
     defaults = _defaults().get(config.text("model_type") or "", {})
-    if classes and not any(_GENERATES.search(c) or c == defaults.get("decoder") for c in classes):
-        what = f"{shown(classes[0])}, which has no head that predicts the next token,"
-        raise config.refusal("architectures", what, _ONLY_DECODERS)
+    if classes and defaults.get("decoder") not in classes:
+        _refuse_poolers(whole, classes, is_nested=config is not whole)
+    if config.values.get("tie_embedding") is not None:
+        config.values["tie_word_embeddings"] = config.flag("tie_embedding")
     for key, value in defaults.items():
         if config.values.get(key) is None:
             config.values[key] = value
@@ -48,15 +57,31 @@ def is_multimodal(whole: Config) -> bool:
     return whole.has(*_NESTS, *TOWERS)
 
 
+def _refuse_poolers(whole: Config, classes: list[str], *, is_nested: bool) -> None:
+    """`classes` are from the outermost in. That around a nested decoder can have any name."""
+    served = classes[0]
+    what = next((what for what, name in _POOLERS.items() if name.search(served)), None)
+    # "Model" ends the names of bare decoders, and also of some wrappers around one that generates.
+    is_wrapper = what is None or served.endswith("Model")
+    generates = _GENERATES.search(served) or (is_wrapper and any(map(_GENERATES.search, classes)))
+    if generates or (is_nested and what is None and len(classes) == 1):
+        return
+    cause = f"{shown(served)} has no head that predicts the next token"
+    cause += f": it is {what}." if what else "."
+    raise UnmodelledError(f"{cause} {ONLY_DECODERS}", place=f"{whole.place}, architectures")
+
+
 def _refuse_encoders(config: Config) -> None:
     if config.flag("is_encoder_decoder"):
-        raise config.refusal("is_encoder_decoder", "an encoder-decoder", _ONLY_DECODERS)
+        raise config.refusal("is_encoder_decoder", "an encoder-decoder", ONLY_DECODERS)
     if config.has("type_vocab_size"):
-        raise config.refusal("type_vocab_size", "an encoder", _ONLY_DECODERS)
+        raise config.refusal("type_vocab_size", "an encoder", _ENCODERS)
+    if not config.flag("is_causal", default=True):
+        raise config.refusal("is_causal", "an encoder", _ENCODERS)
     # Only an image's tokens see each other where this is "vision".
     key, both_ways = config.find("use_bidirectional_attention")
     if both_ways and both_ways != "vision":
-        raise config.refusal(key, "an encoder", _ONLY_DECODERS)
+        raise config.refusal(key, "an encoder", _ENCODERS)
 
 
 @cache

@@ -1,5 +1,6 @@
 """The feed-forward of each layer."""
 
+import math
 import re
 
 from planner.readers.configs.config import DRAFTS, MAX_HEADS, Config, shown
@@ -23,7 +24,12 @@ _SHARED_WIDTH = (
     "share_expert_dim",
     "share_expert_dims",
 )
-_SHARED_COUNT = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+_SHARED_COUNT = (
+    "n_shared_experts",
+    "num_shared_experts",
+    "num_shared_expert",
+    "moe_num_shared_experts",
+)
 _ACTIVATION = (
     "mlp_hidden_act",
     "hidden_activation",
@@ -37,16 +43,38 @@ _CLASSIC_EXPANSION = 4
 
 
 def feed_forwards(config: Config, layers: int, hidden: int) -> list[FeedForward]:
+    # Hunyuan repeats these for each layer.
+    for key in (*_EXPERTS, *_TOP_K, *_SHARED_COUNT, "moe_intermediate_size"):
+        if isinstance(each := config.values.get(key), list) and each == each[:1] * layers and each:
+            config.values[key] = each[0]
     if config.count(*_EXPERTS, most=_MAX_EXPERTS) <= 1:
         if config.count(*_TOP_K) > 1:
             raise config.missing(*_EXPERTS)
-        return [dense(config, hidden)] * layers
+        return _dense_layers(config, layers, hidden)
     routed, sparse = _routed_layers(config, layers), experts(config)
     config.skip("intermediate_size", "intermediate_size_mlp", "dense_intermediate_size")
     if all(routed):
         config.skip("mlp_intermediate_size")
     others = sparse if all(routed) else dense(config, hidden)
     return [sparse if is_routed else others for is_routed in routed]
+
+
+def _dense_layers(config: Config, layers: int, hidden: int) -> list[FeedForward]:
+    if isinstance(config.values.get(_WIDTH[0]), list):
+        widths = config.each_layer(_WIDTH[0], config.numbers(_WIDTH[0]), layers)
+    else:
+        widths = [dense(config, hidden).width] * layers
+    if config.flag("use_double_wide_mlp"):
+        # Only the layers that share a cache are doubled.
+        first = layers - config.count("num_kv_shared_layers", most=layers)
+        widths[first:] = [2 * width for width in widths[first:]]
+    rest = {
+        "gated": is_gated(config),
+        "embedding_width": config.count("hidden_size_per_layer_input"),
+        "residual_rank": config.count("laurel_rank"),
+    }
+    built = {width: config.build(Dense, width=width, **rest) for width in set(widths)}
+    return [built[width] for width in widths]
 
 
 def of_draft(config: Config, last: FeedForward, layers: int, hidden: int) -> FeedForward:
@@ -66,9 +94,22 @@ def dense(config: Config, hidden: int) -> Dense:
     # With no experts beside it, the shared expert is the feed-forward.
     if not config.has(*_EXPERTS):
         width = config.count("shared_intermediate_size") or width
+    width = config.optional("block_ff_dim") or width
     if width is None and gated:
         raise config.missing(_WIDTH[0])
+    if width and config.flag("block_auto_adjust_ff_dim"):
+        width = _adjusted(config, width)
+    config.skip("block_multiple_of", "block_use_swiglu")
     return config.build(Dense, width=width or _CLASSIC_EXPANSION * hidden, gated=gated)
+
+
+def _adjusted(config: Config, width: int) -> int:
+    """LFM2 gives the width of an ungated feed-forward with as many parameters."""
+    width, key = 2 * width // 3, "block_ffn_dim_multiplier"
+    if not config.has(key):
+        return width
+    multiple = config.size("block_multiple_of")
+    return math.ceil(int(width * config.number(key, most=1000)) / multiple) * multiple
 
 
 def experts(config: Config) -> Experts:

@@ -4,14 +4,22 @@ import logging
 import os
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from threading import Thread, current_thread
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from planner.readers.configs.checkpoint import (
+    INDEX,
+    MODULES,
+    Contents,
+    contents_of,
+    refuse_other_kinds,
+)
 from planner.readers.configs.config import Config, read_config
 from planner.readers.configs.reading import (
     CONFIG,
@@ -23,6 +31,8 @@ from planner.readers.configs.reading import (
 )
 from planner.spec.errors import InputError
 from planner.spec.model import Model
+
+T = TypeVar("T")
 
 TIMEOUT = 15.0
 """Seconds for one file. The library alone would try again for minutes."""
@@ -54,11 +64,12 @@ def fetch_model(repository: str) -> Model:
     from huggingface_hub import try_to_load_from_cache
 
     notes: list[str] = []
-    config = None
+    config, is_reached = None, True
     try:
         config = _download(repository, CONFIG)
         quantization = config and _download(repository, QUANTIZATION)
     except _NoAnswerError:
+        is_reached = False
         cached, beside = (try_to_load_from_cache(repository, n) for n in (CONFIG, QUANTIZATION))
         # With the Hub down, the library gives a cached file but fails on one known to be absent.
         if not isinstance(cached, str) or (config and beside is None):
@@ -66,21 +77,30 @@ def fetch_model(repository: str) -> Model:
         config, quantization = Path(cached), Path(beside) if isinstance(beside, str) else None
         # A cache that another program filled has no record of the files that do not exist.
         notes += [_UNCHECKED] if beside is None else []
+    contents = _contents(repository) if is_reached else Contents()
+    refuse_other_kinds(contents, repository)
     if config is None:
         cause = (
             f"has no {CONFIG} on Hugging Face. Check its spelling. "
-            "For a GGUF file or an adapter, give the model that it was made from."
+            "For an adapter or a GGUF file, give the model that it was made from."
         )
         raise InputError(cause, place=repository)
+    # What the cache holds beside the config tells the same with no network.
+    cached_files = contents_of(config.parent)
+    refuse_other_kinds(
+        cached_files._replace(files={*cached_files.files, *contents.files}), repository
+    )
     whole = read_config(config, f"{repository}, {CONFIG}")
     model = model_of(
         whole,
         read_config(quantization, f"{repository}, {QUANTIZATION}") if quantization else None,
         title=repository.split("/")[1],
+        index=partial(_optional, repository, INDEX),
+        hub_count=contents.parameters,
     )
     model = with_remote_code(model, whole, None)
     if names_code(whole) and not model.remote_code:
-        model = with_remote_code(model, whole, _tokenizer(repository))
+        model = with_remote_code(model, whole, _optional(repository, TOKENIZER))
     return model.model_copy(update={"source": repository, "notes": (*model.notes, *notes)})
 
 
@@ -90,10 +110,30 @@ def fetch_config(repository: str) -> Config:
     return read_config(path, f"{repository}, {CONFIG}")
 
 
-def _tokenizer(repository: str) -> Path | None:
-    """No figure depends on it, so a Hub that fails here stops no plan."""
+def _contents(repository: str) -> Contents:
+    """The Hub's listing. A mirror may have none, and is then asked for the one telling file."""
+    contents = None
+    with suppress(Exception):  # The library lets its HTTP client's own errors through.
+        contents = _Request(partial(_listing, repository)).result()
+    if contents is None or MODULES in contents.files:
+        _download_or_cached(repository, MODULES)
+    return contents or Contents()
+
+
+def _listing(repository: str) -> Contents:
+    from huggingface_hub import HfApi
+
+    info = HfApi().model_info(repository, timeout=2 * TIMEOUT)
+    # Where the card states no task, the Hub guesses one, and takes some chat models for encoders.
+    task = info.card_data.get("pipeline_tag") if info.card_data else None
+    files = {file.rfilename for file in info.siblings or ()}
+    return Contents(files, task, info.safetensors.total if info.safetensors else None)
+
+
+def _optional(repository: str, name: str) -> Path | None:
+    """For a file that a plan can do without, so that a Hub that fails here is not the error."""
     try:
-        return _download_or_cached(repository, TOKENIZER)
+        return _download_or_cached(repository, name)
     except InputError:
         return None
 
@@ -104,9 +144,9 @@ def _download_or_cached(repository: str, name: str) -> Path | None:
     try:
         return _download(repository, name)
     except InputError:
-        if not isinstance(cached := try_to_load_from_cache(repository, name), str):
+        if (cached := try_to_load_from_cache(repository, name)) is None:
             raise
-        return Path(cached)
+        return Path(cached) if isinstance(cached, str) else None
 
 
 def _download(repository: str, name: str) -> Path | None:
@@ -118,7 +158,7 @@ def _download(repository: str, name: str) -> Path | None:
         variable = "TRANSFORMERS_OFFLINE" if by_transformers else "HF_HUB_OFFLINE"
         cause = f"is not in the cache, and {variable} is set. Unset it, {_OR_A_FILE}"
         raise _NoAnswerError(cause, place=repository)
-    download = _Download(repository, name)
+    download = _Request(partial(_fetched, repository, name))
     try:
         return download.result()
     except errors.GatedRepoError:
@@ -165,17 +205,27 @@ def _reason(error: BaseException, status: int | None) -> str:
     return "it cannot be reached. Check the connection"
 
 
-class _Download(Thread):
-    """A daemon thread, so that a download that hangs does not hold up the exit."""
+def _fetched(repository: str, name: str) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import HfHubHTTPError
 
-    def __init__(self, repository: str, name: str) -> None:
+    # A download would try a failed connection again until our time is up. This does not.
+    with suppress(HfHubHTTPError):
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, name), timeout=2 * TIMEOUT)
+    return Path(hub.hf_hub_download(repository, name))
+
+
+class _Request(Thread, Generic[T]):
+    """A daemon thread, so that a request that hangs does not hold up the exit."""
+
+    def __init__(self, ask: Callable[[], T]) -> None:
         super().__init__(name=_THREAD, daemon=True)
-        self._file = repository, name
-        self._outcome: Future[Path] = Future()
+        self._ask = ask
+        self._outcome: Future[T] = Future()
         self.refusal: int | None = None
         """The status of the last answer, if it was an error."""
 
-    def result(self) -> Path:
+    def result(self) -> T:
         for handler in logging.getLogger("huggingface_hub").handlers:
             handler.addFilter(_is_not_ours)
         self.start()
@@ -184,14 +234,10 @@ class _Download(Thread):
     def run(self) -> None:
         try:
             import huggingface_hub as hub
-            from huggingface_hub.errors import HfHubHTTPError
 
             if _note_refusal not in (hooks := hub.get_session().event_hooks["response"]):
                 hooks.append(_note_refusal)
-            # A download would try a failed connection again until our time is up. This does not.
-            with suppress(HfHubHTTPError):
-                hub.get_hf_file_metadata(hub.hf_hub_url(*self._file), timeout=2 * TIMEOUT)
-            self._outcome.set_result(Path(hub.hf_hub_download(*self._file)))
+            self._outcome.set_result(self._ask())
         except Exception as error:
             self._outcome.set_exception(error)
 
@@ -201,7 +247,7 @@ def _note_refusal(response: Any) -> None:
 
     A 5xx may pass in a second. A 429 lasts for minutes, so it ends the download.
     """
-    if isinstance(thread := current_thread(), _Download):
+    if isinstance(thread := current_thread(), _Request):
         thread.refusal = response.status_code if response.is_error else None
         if thread.refusal == HTTPStatus.TOO_MANY_REQUESTS:
             raise _TooManyRequestsError

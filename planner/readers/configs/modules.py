@@ -23,7 +23,7 @@ _DRAFT_STACKS = ("mtp.layers.0", "model.mtp.layers.0")
 # This one also holds some models' main stack, so it is a draft only with a block right inside it.
 _BARE_DRAFT = "model.decoder"
 _ATTENTIONS = ("self_attn", "mixer", "attn")
-_RECURRENT = ("linear_attn", "mamba", "mixer", "self_attn")
+_RECURRENT = ("linear_attn", "mamba", "mixer", "self_attn", "conv", "short_conv")
 _FEED_FORWARDS = ("mlp", "feed_forward", "block_sparse_moe", "mixer", "ffn", "moe")
 _SHARED = ("shared_experts", "shared_expert")
 _UP = ("gate_proj", "up_proj", "gate_up_proj", "w1", "w3")
@@ -33,6 +33,8 @@ _QKV = (
     *("q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"),
     *("wq_a", "wq_b", "wkv", "g_proj"),
 )
+# LFM2's attention has the name that is otherwise a recurrent layer's.
+_LFM_OUTPUT = ("self_attn", "out_proj")
 _RECURRENT_INPUTS = ("in_proj", "in_proj_qkv", "in_proj_z", "in_proj_qkvz", "q_proj")
 
 # Modules that are 16-bit in any case, too small to matter, or no part of the language model.
@@ -40,6 +42,7 @@ _IGNORED = re.compile(
     r"norm|embed|lm_head|output_layer|router|gate(?!_)|bias|conv1d|index|in_proj_(a|b|ba)\b|A_log"
     r"|vis|audio|talker|code2wav|project|merger|mlp1|mtp|eh_proj|shared_head|\.D$"
     r"|latent|routed_expert_(up|down)|compressor|hc_|attn_sink|_res_|^head$|\.[fg]_[ab]_proj|\.b_proj"
+    r"|per_layer|altup|laurel|conv\.conv\b"
 )
 _ONE_LAYER = re.compile(r"(?![\w.]*mtp)[\w.]*layers\.(\d{1,4})(?:\.|$)")
 _ONE_EXPERT = re.compile(r"\.experts\.\d+(?=\.|$)")
@@ -137,9 +140,9 @@ def _names(mentioned: str, layers: int, experts_beside: bool) -> Iterator[tuple[
     blocks = [block for block in blocks if block != "moe"]
     paths = {
         ("qkv", False): product(attentions, _QKV),
-        ("output", False): product(attentions, ["o_proj", "wo_a", "wo_b"]),
+        ("output", False): [*product(attentions, ["o_proj", "wo_a", "wo_b"]), _LFM_OUTPUT],
         ("qkv", True): product(recurrent, _RECURRENT_INPUTS),
-        ("output", True): product(recurrent, ["out_proj", "o_proj"]),
+        ("output", True): set(product(recurrent, ["out_proj", "o_proj"])) - {_LFM_OUTPUT},
         ("up", False): product(blocks, _UP),
         ("down", False): product(blocks, _DOWN),
         ("routed", False): product([*experts, *(f"{e}.0" for e in experts)], _UP + _DOWN),

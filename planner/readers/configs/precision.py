@@ -9,7 +9,7 @@ from planner.readers.configs.config import Config
 from planner.readers.configs.modules import HEAD, Module, selected
 from planner.readers.configs.quantization import Format, Scheme
 from planner.readers.configs.stack import Layer
-from planner.spec.layers import Absent, Attention, Dense, Experts, FeedForward, Linear
+from planner.spec.layers import Absent, Attention, Dense, Experts, FeedForward, Recurrent
 from planner.spec.model import PARTS, Checkpoint, PartOrHead, Precision
 
 Half = TypeVar("Half", bound=Attention | FeedForward)
@@ -110,7 +110,7 @@ def _modules(half: Attention | FeedForward, layer: int) -> list[Module]:
         roles = ("up", "down")
     elif not isinstance(half, Absent):
         roles = ("qkv", "output")
-    return [Module(layer, role, isinstance(half, Linear)) for role in roles]
+    return [Module(layer, role, isinstance(half, Recurrent)) for role in roles]
 
 
 def _marked(half: Half, layer: int, kept: set[Module]) -> Half:

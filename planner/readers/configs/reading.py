@@ -1,16 +1,22 @@
 """A config.json, and the files beside it, as a model."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+from planner.readers.configs.checkpoint import (
+    INDEX,
+    Contents,
+    contents_of,
+    counts_in,
+    refuse_other_kinds,
+)
 from planner.readers.configs.config import (
     DRAFTS,
     MAX_DRAFTS,
     Config,
     read_config,
-    refuse_unknown_mechanisms,
 )
 from planner.readers.configs.decoder import decoder_of, is_multimodal
 from planner.readers.configs.drafts import is_draft
@@ -18,6 +24,7 @@ from planner.readers.configs.precision import with_precision
 from planner.readers.configs.quantization import scheme_of
 from planner.readers.configs.stack import groups_of, stack_of
 from planner.readers.configs.towers import tower_parameters, vision_of
+from planner.readers.configs.unknown import excuses, refuse_uncountable
 from planner.spec.errors import InputError
 from planner.spec.files import read_shipped
 from planner.spec.model import SERVER_ENGINES, Draft, Model
@@ -35,8 +42,6 @@ _CONTEXT = (
     "model_max_length",
 )
 
-_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
-
 TOKENIZER = "tokenizer_config.json"
 
 
@@ -44,6 +49,7 @@ def config_in(path: Path) -> Path:
     """`path` is a config or its folder."""
     if os.path.isdir(path):  # noqa: PTH112 (pathlib raises on a name that is too long)
         if not os.path.exists(path / CONFIG):  # noqa: PTH110
+            refuse_other_kinds(contents_of(path), str(path))
             raise InputError(f"is a folder with no {CONFIG}.", place=str(path))
         path /= CONFIG
     return path.with_name(CONFIG) if path.name == QUANTIZATION else path
@@ -53,13 +59,23 @@ def read_model(path: Path) -> Model:
     path = config_in(path)
     config = read_config(path, str(path))
     # A config under another name may lie among the files of other checkpoints.
+    contents = contents_of(path.parent) if path.name == CONFIG else Contents()
+    refuse_other_kinds(contents, str(path))
     beside = path.with_name(QUANTIZATION)
-    is_quantized = path.name == CONFIG and os.path.exists(beside)  # noqa: PTH110
-    quantization = read_config(beside, str(beside)) if is_quantized else None
-    return _as_checkpoint(model_of(config, quantization, _title(path)), config, path)
+    quantization = read_config(beside, str(beside)) if QUANTIZATION in contents.files else None
+    index = path.with_name(INDEX) if INDEX in contents.files else None
+    model = model_of(config, quantization, _title(path), lambda: index)
+    return _as_checkpoint(model, config, path, contents)
 
 
-def model_of(whole: Config, quantization: Config | None, title: str) -> Model:
+def model_of(
+    whole: Config,
+    quantization: Config | None,
+    title: str,
+    index: Callable[[], Path | None],
+    hub_count: int | None = None,
+) -> Model:
+    """The checkpoint's `index` is asked for only if an unknown key needs its count."""
     if whole.has("peft_type"):
         raise whole.refusal("peft_type", "an adapter", "Give the model that it was trained on.")
     if is_draft(whole):
@@ -80,14 +96,16 @@ def model_of(whole: Config, quantization: Config | None, title: str) -> Model:
         "encoder_parameters": towers,
         "vision": vision_of(whole, hidden),
         "hidden": hidden,
-        "residual_streams": config.optional("hc_mult", most=64) or 1,
+        "residual_streams": config.optional("hc_mult", "altup_num_inputs", most=64) or 1,
         "vocabulary": config.optional("padded_vocab_size") or config.size("vocab_size"),
         "max_context": context,
         "tied_embeddings": config.flag("tie_word_embeddings"),
         "draft_layers": drafts,
     }
+    if config.has("hidden_size_per_layer_input"):
+        fields["layer_vocabulary"] = config.optional("vocab_size_per_layer_input")
     config.skip("vocab_size")
-    refuse_unknown_mechanisms(config)
+    refuse_uncountable(config, can_count=context is not None)
     # Checked last, because an unknown mechanism is the more useful error.
     if context is None:
         raise config.missing(_CONTEXT[0])
@@ -97,7 +115,13 @@ def model_of(whole: Config, quantization: Config | None, title: str) -> Model:
     weights, stack, remarks = with_precision(config, stack, scheme, draft if drafts else None)
     groups = groups_of(stack)
     notes = (*(_tower_notes(towers, all_read) if is_multimodal(whole) else ()), *remarks)
-    return config.build(Model, weights=weights, layers=groups, notes=notes, **fields)
+    model = config.build(Model, weights=weights, layers=groups, notes=notes, **fields)
+
+    def counts() -> Iterator[int]:
+        yield from [hub_count] if hub_count else []
+        yield from counts_in(index(), config, is_quantized=bool(scheme.formats))
+
+    return model.model_copy(update={"notes": (*notes, *excuses(config, model, counts()))})
 
 
 def _context(config: Config) -> int | None:
@@ -145,13 +169,12 @@ def _title(path: Path) -> str:
     return "".join(filter(str.isprintable, name)) or "model"
 
 
-def _as_checkpoint(model: Model, config: Config, path: Path) -> Model:
+def _as_checkpoint(model: Model, config: Config, path: Path, contents: Contents) -> Model:
     """A folder that holds weights is the source. An engine reads no config of another name."""
     if path.name != "config.json":
         return with_remote_code(model, config, None)
     folder = Path(os.path.normpath(path.absolute())).parent
-    has_weights = any(any(folder.glob(pattern)) for pattern in _WEIGHTS)
-    if has_weights and str(folder).isprintable():
+    if contents.has_weights and str(folder).isprintable():
         model = model.model_copy(update={"source": str(folder)})
     return with_remote_code(model, config, path.with_name(TOKENIZER))
 

@@ -1,6 +1,7 @@
 """The layers that attend to part of their context: by an indexer, or to compressed entries."""
 
-from planner.readers.configs.config import MAX_HEADS, Config, refuse_any_unread, shown
+from planner.readers.configs.config import MAX_HEADS, Config, shown
+from planner.readers.configs.unknown import refuse_any_unread
 from planner.spec.layers import Attention, BlockSparse, Compressed, GroupedQuery, SparseLatent
 from planner.spec.units import MAX_TOKENS
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from planner.readers.configs import attention, feed_forward
-from planner.readers.configs.config import DRAFTS, MAX_HEADS, Config, refuse_any_unread, shown
+from planner.readers.configs.config import DRAFTS, MAX_HEADS, Config, shown
+from planner.readers.configs.unknown import refuse_any_unread
 from planner.spec.layers import Absent, Attention, Dense, FeedForward, GroupedQuery, LayerGroup
 
 _LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")

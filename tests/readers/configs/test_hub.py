@@ -83,7 +83,56 @@ def test_only_the_config_files_are_fetched(server, plain):
     server.files = {CONFIG: plain, QUANTIZATION: {"quantization": {"quant_algo": "FP8"}}}
     facts = planner.show("acme/Mine-8B")
     assert (facts.title, facts.source, facts.weights.dtype) == ("Mine-8B", "acme/Mine-8B", "fp8")
-    assert server.asked == {CONFIG, QUANTIZATION}
+    # The last is the Hub's listing. This server has none, so it is asked for modules.json.
+    assert server.asked == {CONFIG, QUANTIZATION, "modules.json", "Mine-8B"}
+
+
+def listing(*files, **more):
+    return {"id": "acme/mine", "siblings": [{"rfilename": name} for name in files], **more}
+
+
+@pytest.mark.parametrize(
+    ("files", "told"),
+    [
+        ({"mine": listing(CONFIG, "Q4/mine-Q4_K_M.gguf")}, "GGUF is not read"),
+        ({"mine": listing("mine.gguf"), CONFIG: NO_FILE}, "GGUF is not read"),
+        ({"mine": listing(CONFIG, cardData={"pipeline_tag": "text-ranking"})}, "is a reranker"),
+        ({"modules.json": {}}, "is an embedding model"),
+    ],
+)
+def test_a_repository_is_told_what_it_holds(server, plain, files, told):
+    server.files = {CONFIG: plain} | files
+    with pytest.raises(planner.InputError, match=told):
+        planner.show("acme/mine")
+
+
+def test_a_gguf_file_or_a_guessed_task_beside_the_weights_refuses_nothing(server, plain):
+    files = listing(CONFIG, "model.safetensors", "mine.gguf", pipeline_tag="feature-extraction")
+    server.files = {CONFIG: plain, "mine": files}
+    assert planner.show("acme/mine").notes == ()
+
+
+def test_an_embedding_model_is_still_one_offline(server, plain, monkeypatch):
+    server.files = {CONFIG: plain, "mine": listing(CONFIG, "modules.json"), "modules.json": {}}
+    for is_offline in (False, True):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", is_offline)
+        with pytest.raises(planner.InputError, match="is an embedding model"):
+            planner.show("acme/mine")
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        {"mine": listing(safetensors={"parameters": {}, "total": 8_030_261_248})},
+        {"model.safetensors.index.json": {"metadata": {"total_size": 16_060_522_496}}},
+    ],
+)
+def test_the_hubs_count_excuses_an_unknown_key(server, plain, count):
+    server.files = {CONFIG: plain | {"mlp_groups": 2}}
+    with pytest.raises(planner.InputError, match='"mlp_groups"'):
+        planner.show("acme/other")
+    server.files |= count
+    assert "8,030,261,248 parameters confirms" in planner.show("acme/mine").notes[0]
 
 
 @pytest.mark.parametrize("answer", [NO_FILE, (404, None)], ids=["hub", "mirror"])

@@ -5,7 +5,11 @@ import json
 import pytest
 
 import planner
+from planner.physics.corrections import is_calibrated
+from planner.physics.layouts import Layouts
 from planner.spec import catalogue
+from planner.spec.calibration import Calibration
+from planner.spec.deployment import Deployment
 
 # Billions of parameters, from each publisher's model card or report.
 PUBLISHED = {
@@ -128,3 +132,14 @@ def test_an_fp4_checkpoint_keeps_only_part_of_attention_in_16_bits(configs):
     wide = projections + 2 * 129_280 * 7168 + 58 * 256 * 7168
     size = 2 * wide + (0.5 + 1 / 16) * (facts.parameters - wide)
     assert facts.weights_gib == pytest.approx(size / 2**30)
+
+
+def test_a_calibration_by_a_configs_title_outlasts_its_shape_joining_the_catalogue(configs):
+    model, gpu = planner.show(configs / "Qwen--Qwen3.5-27B"), catalogue.find_gpu("h100")
+    layouts = Layouts.of(
+        model, [gpu], [Deployment(gpu="h100", engine="vllm", weight_dtype="bf16", batch=1)]
+    )
+    assert model.name == "qwen3.6-27b"
+    for name, applies in {"qwen3.5-27b": True, "qwen3-32b": False}.items():
+        fitted = Calibration.model_construct(model=name, gpu="h100", engines=("vllm",))
+        assert is_calibrated(fitted, layouts).all() == applies

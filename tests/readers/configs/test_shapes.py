@@ -236,7 +236,9 @@ def test_yarn_stretches_the_context(read):
         ({"layer_types": ["linear_attention"] * 32}, "neither a gated delta rule nor Mamba-2"),
         ({"attention_type": "retention"}, '"attention_type"'),
         ({"attn_layer_period": 8, "mamba_d_state": 16}, '"attn_layer_period" and "mamba_d_state"'),
-        ({"num_kv_shared_layers": 10}, '"num_kv_shared_layers"'),
+        ({"num_kv_shared_layers": 10, **LATENT}, "a shared cache in latent attention"),
+        ({"num_kv_shared_layers": 32}, "no earlier one to share a cache with"),
+        ({"layer_types": ["conv"] * 32}, "a convolution with no conv_L_cache"),
         ({"cross_attention_layers": [3, 8]}, '"cross_attention_layers"'),
         ({"total_ut_steps": 4}, '"total_ut_steps"'),
         ({"moe_router_layers": 2, **EXPERTS}, '"moe_router_layers"'),
@@ -274,3 +276,15 @@ def test_heads_that_are_left_out_are_those_of_the_class(read, model_type, kv_hea
     sizes = {"hidden_size": 1024, "num_attention_heads": 16, "num_key_value_heads": None}
     attention = read(model_type=model_type, **sizes).layers[0].attention
     assert (attention.kv_heads, attention.head_dim) == (kv_heads, head_dim)
+
+
+def test_expert_sizes_may_be_repeated_for_each_layer(read):
+    each = {
+        "moe_topk": [2] * 32,
+        "moe_intermediate_size": [512] * 32,
+        "num_shared_expert": [1] * 32,
+    }
+    (group,) = read(num_experts=8, **each).layers
+    assert (group.feed_forward.top_k, group.feed_forward.shared_width) == (2, 512)
+    with pytest.raises(planner.InputError, match="moe_topk: must be a whole number"):
+        read(num_experts=8, **each | {"moe_topk": [2, 4] * 16})
