@@ -19,6 +19,7 @@ COMMANDS = [
     "plan deepseek-v3 --speed 20",
     "frontier deepseek-v3",
     "plan deepseek-v3 --speed 500 --max-gpus 2",
+    "schedule office-hours",
 ]
 LOG_ROWS = 1_000_000
 

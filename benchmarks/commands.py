@@ -30,6 +30,8 @@ CASES = [
     "plan deepseek-v3 --speed 500 --max-gpus 2",
     "capacity --gpu l40s --gpus 4",
     "capacity --gpu h100 --gpus 8",
+    "schedule office-hours",
+    "schedule support-desk",
     "frontier deepseek-v3",
     "frontier deepseek-chat",
     f"whatif deepseek-chat --vary rate={TEN_RATES} --vary price.h200={TEN_PRICES}",

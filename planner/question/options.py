@@ -462,7 +462,7 @@ class Service(_OfService[Never, Never, Never, Never, Never]):
     timezone: Annotated[
         str | None,
         BeforeValidator(parsers.timezone),
-        Option("ZONE", "That of the hours: Europe/Paris.", unset="this machine's; UTC for a log"),
+        Option("ZONE", "That of the hours: Europe/Paris.", unset="this machine's, or the log's"),
     ]
 
 

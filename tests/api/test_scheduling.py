@@ -220,6 +220,14 @@ def test_an_hour_that_was_silent_in_the_log_keeps_a_replica(tmp_path):
     assert planner.schedule("qwen3-8b", gpu="h100", trace=path).hours[3].pools[0].replicas == 1
 
 
+@pytest.mark.parametrize(("mark", "busiest"), [("Z", 9), ("+01:00", 8), ("", 14)])
+def test_a_logs_hours_are_converted_to_the_zone_if_it_names_its_own(tmp_path, mark, busiest):
+    path = log(tmp_path, datetime(2026, 1, 5), [36] * 14 + [360] + [36] * 9)
+    path.write_text(path.read_text().replace(",900,", f"{mark},900,"))
+    found = planner.schedule("qwen3-8b", gpu="h100", trace=path, timezone="America/New_York")
+    assert found.rates.index(max(found.rates)) == busiest
+
+
 def test_a_burst_in_a_traces_first_seconds_is_not_that_hours_rate(tmp_path):
     path = log(tmp_path, datetime(2026, 3, 2, 5, 59, 59), [36] * 25)
     found = planner.schedule("qwen3-8b", gpu="h100", trace=path)

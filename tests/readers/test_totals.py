@@ -92,7 +92,8 @@ def test_totals_give_the_days_curve_with_its_idle_ends(usage, name, step):
     rates = [0] * 8 + [1, 2, 3] * 4 + [0] * 4
     path = usage(name, step, np.repeat(rates, 3600 // step).dot(step).tolist())
     day = planner.schedule("qwen3-8b", trace=path, **length_for(name), **SMALL)
-    assert day.rates == tuple(rates)
+    # An idle hour is sized for one request.
+    assert day.rates == pytest.approx([rate or 1 / 3600 for rate in rates])
     assert not any("flat" in note for note in day.assumptions)
 
 

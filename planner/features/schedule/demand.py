@@ -4,8 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, cast, get_args
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import tzlocal
@@ -99,12 +101,12 @@ def _rates_of_log(log: Log) -> tuple[Rates, Rates]:
     if not requests[counted].any():
         raise InputError("has requests only at its very start and end.", place=log.name)
     days, hour = np.divmod(hours[:-1][counted], HOURS)
-    is_weekend = (days + (log.weekday or 0)) % DAYS >= WEEKDAYS
+    is_weekend = (days + (log.first_date.weekday() if log.first_date else 0)) % DAYS >= WEEKDAYS
     rates = np.full((2, HOURS), -1.0)
     np.maximum.at(rates, (is_weekend.astype(int), hour), requests[counted] / seen[counted])
     # An hour that was silent in the log may not be next time, so it keeps a replica.
     rates[rates == 0] = min(1 / HOUR, rates[rates > 0].min())
-    if log.weekday is None or (rates < 0).any():
+    if log.first_date is None or (rates < 0).any():
         return _rounded(rates.max(axis=0).clip(rates[rates > 0].min())), ()
     return _rounded(rates[0]), _rounded(rates[1])
 
@@ -138,6 +140,7 @@ def days_of(question: Question, keys: Mapping[str, Any]) -> Days:
             how = "drawn from" if keys["percentile"] else "the means of"
             notes.append(f"Lengths are {how} {log.name}, in every hour.")
         if not weekday:
+            log = _in_zone(log, zone) if zone else log
             # The scale is applied to the rates, as scaling the trace would shorten its day.
             weekday, weekend = (_times(rates, keys["scale"] or 1) for rates in _rates_of_log(log))
             notes += _log_notes(log, keys["scale"] or 1, has_weekend=bool(weekend))
@@ -161,12 +164,25 @@ def _log_notes(log: Log, scale: float, *, has_weekend: bool) -> Iterator[str]:
     yield f"Each hour has its busiest day's mean rate in the trace{times}.{apart}"
     if log.starts_at is None:
         yield "The trace has no time of day, so hour 0 starts at its first request."
-    else:
-        yield "Hours are those of the log's clock. Providers' exports keep UTC."
+    elif not (log.first_date and log.first_date.tzinfo):
+        yield (
+            "The log's times name no zone, so they are taken to be in that of the hours. "
+            "Providers' exports keep UTC."
+        )
+
+
+def _in_zone(log: Log, zone: str) -> Log:
+    """On that zone's clock, if the log says what its own is."""
+    if not (log.first_date and log.first_date.tzinfo):
+        return log
+    date = log.first_date.astimezone(ZoneInfo(zone))
+    midnight = date.replace(hour=0, minute=0, second=0, microsecond=0)
+    return replace(log, first_date=date, starts_at=(date - midnight).total_seconds())
 
 
 def _zone_of(log: Log) -> str:
-    hours, rest = divmod(log.utc_offset or 0, HOUR)
+    offset = log.first_date and log.first_date.utcoffset()
+    hours, rest = divmod(offset.total_seconds() if offset else 0, HOUR)
     if rest:
         raise InputError(f"is needed: that of the clock of {log.name}.", option="timezone")
     # These zones are named by the hours that they are behind UTC.

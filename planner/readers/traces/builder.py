@@ -52,7 +52,7 @@ class LogBuilder:
         if self.titles.keys() >= {"end", "input"}:
             with suppress(InputError):
                 (times := Times(self.records)).add(batch, with_ends=True)
-                starts, ends, offset, _ = times.clock(None)
+                starts, ends, offset, *_ = times.clock(None)
                 if ends is not None and offset is not None and (ends > starts).all():
                     return bool(periods.whole_period(np.concatenate([starts, ends]), offset))
         return False
@@ -288,9 +288,7 @@ class LogBuilder:
         return {
             "skipped": dict(+self.skipped),
             "starts_at": None if clock.offset is None else (first + clock.offset) % DAY,
-            "utc_offset": clock.offset,
-            # The first of January 1970 was a Thursday.
-            "weekday": None if clock.offset is None else int((first + clock.offset) // DAY + 3) % 7,
+            "first_date": clock.date_of(first),
             "doubt": clock.doubt,
             "warnings": (*self.records.notes(), *self.selection.notes(), *notes, *unread),
         }

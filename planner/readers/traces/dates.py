@@ -41,6 +41,7 @@ class Dates:
     def __init__(self, records: Records) -> None:
         self.offset = 0.0
         """Seconds by which the first cell's zone is ahead of UTC."""
+        self.has_zone = False
         self._records = records
         self._readings = array("d"), array("d")
         """Each cell's seconds if the month is first, and if the day is."""
@@ -117,8 +118,8 @@ class Dates:
         try:
             month_first = _parsed(hour, day_first=False)
             day_first = _parsed(hour, day_first=True) if numeric else month_first
-            if not self._hours and (offset := month_first.utcoffset()):
-                self.offset = offset.total_seconds()
+            if not self._hours and (offset := month_first.utcoffset()) is not None:
+                self.offset, self.has_zone = offset.total_seconds(), True
             return month_first.timestamp(), day_first.timestamp()
         except (ValueError, ArithmeticError, Warning):
             cause = f'"{cell[:60]}" is not a time. Write seconds, or a date as 2024-02-01 13:05:09.'

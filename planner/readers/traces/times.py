@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ from planner.spec.units import MILLISECOND
 _NUMERIC = re.compile(r"[+-]?\d*([.,'\u2019\s]\d{3})*([.,]\d*)?(e[+-]?\d+)?", re.I)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b", re.I)
 _FEWEST_TO_JUDGE, _TRICKLE_SECONDS = 200, 5
+# The start of 2001. A date that lacks its year is read as one of 2000.
+_FIRST_REAL_DATE = 978_307_200
 
 
 class Clock(NamedTuple):
@@ -37,6 +40,15 @@ class Clock(NamedTuple):
     """Added to a time, it gives seconds from a local midnight. None if that is not known."""
     doubt: str | None = None
     """A note, if the unit was guessed."""
+    has_zone: bool = False
+    """Whether the times are instants, and not readings of some local clock."""
+
+    def date_of(self, time: float) -> datetime | None:
+        """On the log's clock. None for times that count from no real date."""
+        if self.offset is None or not _FIRST_REAL_DATE <= time <= EPOCH_SECONDS[1]:
+            return None
+        date = datetime.fromtimestamp(time, timezone(timedelta(seconds=self.offset)))
+        return date if self.has_zone else date.replace(tzinfo=None)
 
 
 class Times:
@@ -106,10 +118,11 @@ class Times:
             times, offset, doubt = self._dates.seconds(), self._dates.offset, None
         else:
             times, offset, doubt = self._seconds(block)
+        has_zone = self._dates.has_zone or not self.is_dated
         del self._dates, self._values
         if "end" in self.fields:
-            return Clock(times[::2], times[1::2], offset, doubt)
-        return Clock(times, None, offset, doubt)
+            return Clock(times[::2], times[1::2], offset, doubt, has_zone)
+        return Clock(times, None, offset, doubt, has_zone)
 
     def _seconds(self, block: int | None) -> tuple[FloatArray, float | None, str | None]:
         records, times = self._records, np.asarray(self._values)

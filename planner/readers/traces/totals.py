@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Self
 
@@ -40,8 +41,7 @@ class Totals:
     cached: FloatArray | None = None
     skipped: dict[str, int] = field(default_factory=dict)
     starts_at: float | None = None
-    weekday: int | None = None
-    utc_offset: float | None = None
+    first_date: datetime | None = None
     doubt: str | None = None
     warnings: tuple[str, ...] = ()
 

@@ -1,6 +1,7 @@
 """Requests as columns, in the order of their arrival, and their lengths as a plan takes them."""
 
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Self
 
 import numpy as np
@@ -46,10 +47,8 @@ class Trace:
     """Rows of the file that are no request, by the reason."""
     starts_at: float | None = None
     """Seconds from midnight to the first request, if that is known."""
-    weekday: int | None = None
-    """Of the first request, from 0 for Monday."""
-    utc_offset: float | None = None
-    """The seconds by which the log's clock is ahead of UTC."""
+    first_date: datetime | None = None
+    """Of the first request, if the log has dates. It has a zone if they do."""
     doubt: str | None = None
     """What was guessed in reading it."""
     prefixes: Prefixes | None = None
