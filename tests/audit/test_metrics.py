@@ -158,3 +158,11 @@ def test_load_is_of_what_it_carries_at_the_speed_asked_for(cli):
     assert slow.load < 1 < fast.load
     assert not any(finding.saving_per_month for finding in fast.findings)
     assert "Too small" in cli(f"audit '{COMMAND}' --gpu h100 --rate 2.5 --speed 60").stdout
+
+
+@pytest.mark.parametrize("prefix", ["ray_vllm_", "ray_vllm:"])
+def test_rays_page_gives_its_busiest_replica(tmp_path, prefix):
+    text = "".join(page(n).replace("{", f'{{ReplicaId="{n}",') for n in (100, 40))
+    (path := tmp_path / "page.txt").write_text(text.replace("vllm:", prefix))
+    seen = planner.audit("vllm serve Qwen/Qwen3-8B", gpu="h100", metrics=path).observed
+    assert (seen.engine, seen.requests, seen.input_tokens) == ("vllm", 100, 2000)

@@ -7,6 +7,7 @@ import pytest
 
 import planner
 from planner.features.audit.sources import servers_in
+from tests.audit.test_deployment_files import READ
 from tests.audit.test_sources import COMMAND, COMPOSE, DEPLOYMENT, DYNAMO, SOURCES, saved
 
 SCRIPT = 'vllm serve "Qwen/Qwen3-32B" \\\n  --max-num-seqs 32 \\\n  -tp 2\n'
@@ -47,7 +48,7 @@ MANIFESTS = {
 def read(tmp_path):
     def of(text, encoding="utf-8"):
         found, _ = servers_in(saved(tmp_path, text, encoding))
-        return [(own.count, own.gpus, own.arguments()[0].values, own.doubts) for own in found]
+        return [(own.count, own.idle_gpus, own.arguments.values, own.doubts) for own in found]
 
     return of
 
@@ -64,25 +65,12 @@ def test_a_source_from_a_terminal_gives_the_clean_result(read, name):
     assert read((SCRIPTS | MANIFESTS)[name]) == read(SCRIPT if name in SCRIPTS else DEPLOYMENT)
 
 
-RAY = "apiVersion: ray.io/v1\nkind: RayService\nmetadata: {name: r}\nspec: {a: {image: vllm}}\n"
-SCALER = "apiVersion: v2\nkind: HorizontalPodAutoscaler\nspec: {scaleTargetRef: {name: llama}}\n"
+OTHER_KIND = "apiVersion: a.io/v1\nkind: Engine\nmetadata: {name: r}\nspec: {a: {image: vllm}}\n"
 STOPPED = DEPLOYMENT.replace("replicas: 3", "replicas: 0")
-AFFINITY = """affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {
-        nodeSelectorTerms: [{matchExpressions: [{key: gpu, operator: In, values: [a, b]}]}]}}}
-      containers"""
+SPEECH = "  speech: {image: team/speech, gpus: all}\n"
 WARNED = {
-    "Line 1 of its script": COMMAND + " --served-model-name 'a --max-num-seqs 4",
-    "is cut off": COMMAND + " \\",
-    "--max-num-seqs is in one word": COMMAND + " '--max-num-seqs 4'",
-    "RayService r may start": f"{DEPLOYMENT}---\n{RAY}",
-    "autoscaled": f"{DEPLOYMENT}---\n{SCALER}",
-    "0 replicas": f"{DEPLOYMENT}---{STOPPED}",
-    "DaemonSet is counted as one": DEPLOYMENT.replace("Deployment", "DaemonSet"),
-    "mig-3g.40gb": DEPLOYMENT.replace("com/gpu", "com/mig-3g.40gb"),
-    "choices of gpu": DEPLOYMENT.replace("containers", AFFINITY),
-    "profiles": COMPOSE + "    profiles: [big]\n",
-    "extends": COMPOSE + "    extends: {service: base}\n",
-    "includes": COMPOSE + "include: [more.yaml]\n",
+    "0 replicas": f"{DEPLOYMENT}---{STOPPED.replace('{name: llama}', '{name: old}')}",
+    "GPUs of service speech are left out": COMPOSE + SPEECH,
 }
 
 
@@ -96,7 +84,10 @@ REFUSED = [
     (SCRIPT.replace("\\", ""), "line 2 of its script starts with --max-num-seqs"),
     (DEPLOYMENT * 2, "key twice, at line 23"),
     (f"echo 'a: [' > c.yaml; {COMMAND} --config c.yaml", "its c.yaml is not valid YAML"),
-    (RAY, "kind is not read"),
+    (f"{DEPLOYMENT}---\n{OTHER_KIND}", "Engine r may start a server"),
+    (COMMAND + " --served-model-name 'a --max-num-seqs 4", "line 1 of its script is cut off"),
+    (COMMAND + " \\", "is cut off"),
+    (COMMAND + " '--max-num-seqs 4'", "--max-num-seqs is in one word"),
     (STOPPED, "0 replicas"),
     (COMPOSE.replace("deploy:", "deploy:\n      replicas: 0"), "0 replicas"),
     (DEPLOYMENT.replace('"-c"', "-tp: 2"), "in place of a word"),
@@ -128,11 +119,15 @@ ODD = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_source_with_odd_values_gives_servers_or_a_short_message(read, seed):
-    draw, answers = random.Random(seed), 0
-    for _ in range(400):
-        text = draw.choice([DYNAMO, *WARNED.values(), *(own for own, _ in SOURCES)])
+@pytest.mark.parametrize(
+    "texts",
+    [[DYNAMO, *WARNED.values(), *(own for own, _ in SOURCES)], [own for own, _ in READ.values()]],
+    ids=["commands", "files"],
+)
+def test_a_source_with_odd_values_gives_servers_or_a_short_message(read, texts):
+    draw, answers = random.Random(0), 0
+    for _ in range(600):
+        text = draw.choice(texts)
         for _ in range(draw.randint(1, 3)):
             spans = re.finditer(draw.choice([r"[\w./-]+", r"(?<=: ).+|$"]), text)
             start, end = draw.choice([own.span() for own in spans] or [(0, 0)])

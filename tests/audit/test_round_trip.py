@@ -47,7 +47,7 @@ def test_an_audit_of_a_launch_gives_back_its_pools(tmp_path, engine):
             path.write_text(text, encoding="utf-8")
             read = pools_in(path, gpu=gpu)
             assert replicas(map(as_pool, read)) == replicas(plan.pools)
-            assert not any(running.arguments.unknown for running in read)
+            assert not any(running.arguments.unknown or running.idle_gpus for running in read)
 
 
 def as_pool(running):

@@ -219,6 +219,7 @@ def test_a_source_is_never_run(tmp_path):
     [
         ("echo vllm serve Qwen/Qwen3-8B", "starts no server"),
         ("vllm serve Qwen/Qwen3-8B -tp $GPUS", "GPUS"),
+        (DEPLOYMENT.replace("--trust-remote-code", "-tp 4"), "needs 4 GPUs, and .* asks for 2"),
         ("vllm serve Qwen/Qwen3-8B -tp 3", "cannot start"),
         ("vllm serve /models/ours", "--model"),
         ("apiVersion: v1\nkind: Pod\nspec: {{ .Values.spec }}\n", "Helm"),
@@ -291,12 +292,9 @@ def test_roles_that_are_said_beside_the_engines_flags(tmp_path, text):
     [
         (LLM_D, "but no role"),
         (DEPLOYMENT.replace("nvidia-l4", "nvidia-a10g"), "nvidia-a10g"),
-        (DEPLOYMENT.replace("--trust-remote-code", "-tp 4"), "needs 4 GPUs and asks for 2"),
-        (f"if true; then\n{COMMAND}\nelse\n{COMMAND}\nfi", "every branch"),
-        (COMMAND + " $MORE", "$MORE"),
         (COMMAND + " --max-model-len 2048", "would refuse"),
     ],
-    ids=range(6),
+    ids=range(3),
 )
 def test_a_doubtful_reading_has_a_warning(tmp_path, text, warning):
     assert warning in " ".join(
@@ -334,11 +332,12 @@ def test_sglangs_drafts_come_with_the_flags_that_it_needs():
 def test_compose_fills_in_its_variables(tmp_path, written, ways):
     lines = ["TWO=2 # of them", "EMPTY=", "SAME=${TWO}", "SPACED=4 --port 1"]
     (tmp_path / ".env").write_text("\n".join(lines))
-    source = saved(tmp_path, COMPOSE.replace("--port 30000", f"--tp {written}"))
+    text = COMPOSE.replace("--port 30000", f"--tp {written}")
+    source = saved(tmp_path, text.replace('device_ids: ["0"]', "count: all"))
     assert planner.audit(source, gpu="h100").pools[0].tp == ways
 
 
 def test_a_stray_word_is_named_by_its_place():
-    answer = planner.audit(f"{COMMAND} hunter2", gpu="h100").model_dump_json()
-    assert "a stray word after -tp" in answer
-    assert "hunter2" not in answer
+    with pytest.raises(planner.InputError, match="a stray word after -tp") as error:
+        planner.audit(f"{COMMAND} hunter2", gpu="h100")
+    assert "hunter2" not in str(error.value)

@@ -4,65 +4,30 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from planner.spec.choices import ENGINES, Engine, KvDtype, Overlap, Role
+from planner.engines.launching.flags import flags_of, plain
+from planner.spec.choices import Engine, KvDtype, Overlap, Role
 from planner.spec.errors import InputError
-from planner.spec.files import read_shipped
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 from planner.spec.redaction import safe_flag, safe_value
-from planner.spec.support import has_table
+
+AS_IT_RUNS = "give the server's command as it runs, which ps shows"
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]{0,80}", re.ASCII)
 _SECRET = re.compile(r"(key|token|secret|password|credential)$")
 # A mistyped flag or a misplaced variable, either of which may hold a secret.
 _NO_MODEL = re.compile(r"\s*-|\w+=")
-_VARIABLE = re.compile(r"\$[{(](\w+)[})]")
+_VARIABLE = re.compile(r"\$[{(](\w+|@)[})]")
+_OF_FLAGS = re.compile(r"@|arg|opt|flag|param|extra", re.IGNORECASE)
+_JOINED = re.compile(r"\s*(--[A-Za-z][\w.-]{0,80}|-[a-z]{2})(=\S*)?\s+\S")
+_TEMPLATE = re.compile(r"\{\{|\{%|\{\w+\}$|\$\w+$|\.\.\.$")
 # The engines' own spelling: a small letter is a power of 1,000, and a capital one of 1,024.
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 _LARGEST = 10**15
 _DEEPEST = 3
-
-
-class _Table(NamedTuple):
-    programs: list[list[str]]
-    settings: dict[str, str]
-    """The setting that each flag sets."""
-    switches: frozenset[str]
-    inert: re.Pattern[str]
-    unmodelled: frozenset[str]
-
-
-@cache
-def _table(engine: Engine) -> _Table:
-    content = read_shipped(Path(__file__).parents[1] / engine / "flags.toml")
-    named = content["values"] | content["switches"]
-    return _Table(
-        [program.split() for program in content["programs"]],
-        {_plain(flag): setting for setting, flags in named.items() for flag in flags},
-        frozenset(content["switches"]),
-        re.compile("|".join(_plain(flag).replace("*", ".*") for flag in content["inert"])),
-        frozenset(map(_plain, content["unmodelled"])),
-    )
-
-
-def _plain(flag: str) -> str:
-    return flag.lstrip("-").replace("_", "-")
-
-
-def find_server(words: Sequence[str]) -> tuple[Engine, Sequence[str]] | None:
-    """Find the engine that a command starts, behind any wrapper, and the arguments given to it."""
-    names = [word.rpartition("/")[2] for word in words]
-    for engine in filter(has_table, ENGINES):
-        for program in _table(engine).programs:
-            for at in (i for i, name in enumerate(names) if name == program[0]):
-                if names[at : at + len(program)] == program:
-                    return engine, words[at + len(program) :]
-    return None
 
 
 class Arguments:
@@ -72,7 +37,7 @@ class Arguments:
     """
 
     def __init__(self, engine: Engine, words: Sequence[str], keys: Mapping[str, Any]) -> None:
-        self.engine, self._table = engine, _table(engine)
+        self.engine, self._table = engine, flags_of(engine)
         self.values: dict[str, Any] = {}
         self.flags: dict[str, str] = {}
         """The flag with which each setting was given."""
@@ -80,8 +45,13 @@ class Arguments:
         self.unmodelled: list[str] = []
         for key, value in keys.items():
             self._set(str(key), value)
+        in_file = dict(self.values)
+        self.values.pop("model", None)
         for flag, value in self._pairs(list(reversed(words))):
             self._set(flag, value)
+        self.values = in_file | self.values
+        self.overridden = {key for key in in_file if str(in_file[key]) != str(self.values[key])}
+        """The settings to which the file and the flags give different values."""
 
     def _pairs(self, words: list[str]) -> Iterator[tuple[str, Any]]:
         """Yield each flag with its value, and store the positional model. `words` are reversed.
@@ -93,35 +63,65 @@ class Arguments:
         while words:
             flag, has_value, value = (word := words.pop()).partition("=")
             if not _FLAG.fullmatch(flag):
+                self._check_word(word, is_model=not takes_words and "model" not in self.values)
                 if takes_words:
-                    is_safe = self._table.inert.fullmatch(flag_before) and "key" not in flag_before
-                    is_path = "/" in word and not _NO_MODEL.match(word)
-                    last_path = word if is_safe and is_path else last_path
-                elif "model" in self.values and (variable := _VARIABLE.fullmatch(word)):
-                    self.unmodelled.append(f"${variable[1]} (not set here)")
-                elif word and "model" not in self.values and not _NO_MODEL.match(word):
+                    last_path = word if self._may_be_model(word, flag_before) else last_path
+                elif word.strip() and "model" not in self.values and not _NO_MODEL.match(word):
                     self.values["model"] = safe_value(word)
-                elif word and safe_value(word) != self.values.get("model"):
+                elif word.strip() and safe_value(word) != self.values.get("model"):
                     # It may be a secret, so report only its position.
-                    self.unmodelled.append(f"a stray word after {shown_flag}")
+                    cause = f"has a stray word after {shown_flag}, which its engine would refuse"
+                    raise InputError(f"{cause}. Remove it.")
                 continue
-            flag_before, shown_flag = _plain(flag), safe_flag(flag)
-            setting = self._table.settings.get(_plain(flag))
+            flag = self._table.in_full(flag)
+            flag_before, shown_flag = plain(flag), safe_flag(flag)
+            setting = self._table.settings.get(flag_before)
+            is_bare = setting in self._table.switches or (not setting and flag.startswith(_BARE))
             is_secret = bool(_SECRET.search(flag)) and not setting
-            is_switch = setting in self._table.switches
-            takes_words = not (setting or has_value or flag.startswith(_BARE))
-            follows = words and not is_switch and (setting or "." in flag or is_secret)
-            if not has_value and follows and (is_secret or not words[-1].startswith("--")):
-                has_value, value, takes_words = "=", words.pop(), is_secret
+            if (
+                not (has_value or is_bare)
+                and words
+                and (is_secret or _is_value(words[-1], setting))
+            ):
+                has_value, value = "=", words.pop()
+                last_path = value if self._may_be_model(value, flag_before) else last_path
+            takes_words = setting == "alias" or not (setting or "=" in word or "." in flag)
+            takes_words &= "model" in self.values or not is_bare
+            if setting == "model":
+                self._check_word(str(self.values.get("model", "")), is_model=False)
             yield flag, value if has_value else True
         if last_path:
             self.values.setdefault("model", safe_value(last_path))
 
+    def _may_be_model(self, word: str, flag_before: str) -> bool:
+        is_safe = self._table.inert.fullmatch(flag_before) and "key" not in flag_before
+        return bool(is_safe and "/" in word and not _NO_MODEL.match(word))
+
+    @staticmethod
+    def _check_word(word: str, *, is_model: bool) -> None:
+        """Refuse a word that is no flag's value, and may stand for flags."""
+        variable = _VARIABLE.match(word)
+        if variable and (not is_model or _OF_FLAGS.search(variable[1])):
+            raise InputError(f"may get more flags from {_unset(variable[1])}")
+        if joined := _JOINED.match(word):
+            cause = f"{safe_flag(joined[1])} is in one word with what follows it"
+            raise InputError(f"{cause}, which its engine would refuse. Join its value with =.")
+        if _TEMPLATE.match(word) and not is_model:
+            raise InputError(f"has a placeholder for more flags. Fill it in, or {AS_IT_RUNS}.")
+
     def _set(self, flag: str, value: Any, depth: int = 0) -> None:
         """Store one flag. A table is flattened, whether in JSON, in YAML or as dotted flags."""
-        name, table = _plain(flag), self._table
+        name, table = plain(flag), self._table
         head, _, key = name.partition(".")
-        if setting := table.settings.get(name):
+        table.check(flag, value)
+        # Of --x and --no-x, the last holds.
+        opposite = table.settings.get(name[3:] if name.startswith("no-") else f"no-{name}", "")
+        if opposite in table.switches:
+            self.values[opposite] = False
+        if (setting := table.settings.get(name)) == "overrides":
+            for inner, inner_value in _overrides(str(value), flag).items() if not depth else ():
+                self._set(inner, inner_value, depth + 1)
+        elif setting:
             self.flags[setting] = flag
             if isinstance(value, str) and setting.endswith("_config"):
                 value = _table_in(value, flag)
@@ -133,10 +133,13 @@ class Arguments:
                 self.values[setting] = safe_value(value) if isinstance(value, str) else value
         elif key and (parent := table.settings.get(head)):
             self.values.setdefault(parent, True)
-        elif name in table.unmodelled:
+        elif head in table.unmodelled:
             if value is True or value not in ("1", 1, "0", 0):
-                self.unmodelled.append(flag)
-        elif not table.inert.fullmatch(head) and _FLAG.fullmatch("--" + name):
+                self.unmodelled.append(safe_flag(flag) if key else flag)
+        elif _FLAG.fullmatch("--" + name) and not (
+            opposite or head in table.refused or table.inert.fullmatch(head)
+        ):
+            table.check_unknown(flag)
             self.unknown.append(safe_flag(flag))
 
     def has(self, setting: str) -> bool:
@@ -147,7 +150,7 @@ class Arguments:
         if value is None or value is True:
             return None
         if variable := _VARIABLE.search(str(value)):
-            raise self._error(setting, f"depends on {variable[1]}, which is not set here.")
+            raise self._error(setting, f"depends on {_unset(variable[1])}")
         return str(value)
 
     def number(self, setting: str) -> float | None:
@@ -173,6 +176,23 @@ class Arguments:
         known = (s for s in settings if not _VARIABLE.search(str(self.values.get(s))))
         return sum(map(self.count, known))
 
+    @property
+    def leads(self) -> bool:
+        """True unless the command is for a worker node or a later DP rank of a replica."""
+        return not (self.has("headless") or self.rank("node_rank", "dp_rank"))
+
+    @property
+    def gpus(self) -> int:
+        """The GPUs that the server uses, on all its nodes."""
+        ranks = 1 if self.has("dp_attention") else self.count("dp", 1)
+        return self.count("tp", 1) * self.count("pp", 1) * ranks
+
+    @property
+    def nodes(self) -> int:
+        """The nodes that the flags spread the server over, or 1 if they do not say."""
+        local = self.rank("dp_local")
+        return max(self.rank("nodes"), self.count("dp", 1) // local if local else 1, 1)
+
     def kv_dtype(self) -> KvDtype:
         name = (self.text("kv") or "auto").casefold()
         return "fp4" if "fp4" in name else "fp8" if "8" in name else "bf16"
@@ -182,7 +202,29 @@ class Arguments:
 
 
 # Flags with these prefixes take no value, so a word after one is the model.
-_BARE = ("--enable", "--disable", "--no-", "--trust")
+_BARE = ("--enable", "--disable", "--no-", "--trust", "--async-scheduling", "--is-", "--skip-")
+
+
+def _is_value(word: str, setting: str | None) -> bool:
+    """Whether a word belongs to the flag before it. An unknown flag may take none."""
+    if word.startswith("--") or _FLAG.fullmatch(word.partition("=")[0]) or _JOINED.match(word):
+        return False
+    variable = _VARIABLE.fullmatch(word)
+    return bool(setting) or not (variable and re.search(r"@|args|opts|flags", variable[1].lower()))
+
+
+def _unset(variable: str) -> str:
+    return f"${variable}, whose value is not known here. Write the value in, or {AS_IT_RUNS}."
+
+
+def _overrides(text: str, flag: str) -> dict[str, Any]:
+    """Keys of the configuration file, given on the command line as JSON or as KEY=VALUE."""
+    if isinstance(keys := _table_in(text, flag), dict):
+        return keys
+    key, has_value, value = text.partition("=")
+    if not has_value:
+        raise InputError(f"{flag} is neither JSON nor KEY=VALUE. Write its value in.")
+    return {key: value}
 
 
 def _table_in(text: str, flag: str) -> Any:

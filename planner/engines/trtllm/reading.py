@@ -2,15 +2,22 @@
 
 from planner.engines.launching.arguments import Arguments, Settings
 from planner.spec.choices import Role
+from planner.spec.errors import InputError
 from planner.spec.gpu import Gpu
 from planner.spec.model import Model
 
 _ROLES: dict[str, Role] = {"context": "prefill", "generation": "decode"}
+_ROLES |= {"prefill": "prefill", "decode": "decode"}
 _BATCH, _CHUNK = 2048, 8192
 
 
 def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
     """TensorRT-LLM's batch size is per step, and each pipeline stage has a step in flight."""
+    for setting in sorted(given.overridden & {"tp", "pp"}):
+        raise InputError(
+            f"{given.flags[setting]} differs from its YAML file, and which of them holds depends "
+            "on the release. Give it in one place."
+        )
     stage, pp = given.count("tp", 1), given.count("pp", 1)
     dp = stage if given.has("dp_attention") else 1
     experts = max((layer.experts for layer in model.expert_layers), default=0)

@@ -40,8 +40,10 @@ def settings(given: Arguments, model: Model, gpu: Gpu) -> Settings:
 
 def _role(given: Arguments) -> Role:
     """The role of the KV connector, or of the one that transfers KV among several."""
-    if given.has("prefill_worker"):
+    if given.has("prefill_worker") or given.text("role") == "prefill":
         return "prefill"
+    if given.text("role") == "decode":
+        return "decode"
     inner = given.values.get("connector_list")
     connectors = (
         [entry for entry in inner if isinstance(entry, dict)] if isinstance(inner, list) else []

@@ -40,7 +40,7 @@ _OF_CHEAPER = ("ttft", "max_length", "kv", "role", "layouts", "headroom")
 def audit(
     source: Reference, *, progress: Progress | None = None, **options: Unpack[AuditOptions]
 ) -> Audit:
-    """What a command line, a script, a Compose file or a manifest deploys. It is never run."""
+    """What a command line, a script or a deployment file deploys. It is never run."""
     try:
         return _audited(source, options, progress)
     except InputError as error:
@@ -56,7 +56,8 @@ def _audited(source: Reference, options: AuditOptions, progress: Progress | None
     if given["out"]:
         refuse_other_file(user_path(given["out"]))
     role = AUDIT["role"].parse("role", asked.get("role"))
-    services = services_of(pools_of(*servers_in(source), given, role), asked.pop("service", None))
+    found, text = servers_in(source, given["gpu"])
+    services = services_of(pools_of(found, text, given, role), asked.pop("service", None))
     running, lead = services[0].running, services[0].running[-1]
     observed, notes = _observed(given, lead, progress)
     has_traffic = bool(observed or asked.keys() & DEMANDS)

@@ -5,8 +5,9 @@ from typing import Any
 
 import yaml
 
-from planner.engines.launching.arguments import Arguments, find_server
+from planner.engines.launching.arguments import Arguments
 from planner.engines.launching.checkpoints import Weights
+from planner.engines.launching.flags import find_server
 from planner.engines.launching.memory import MemorySettings
 from planner.engines.launching.parts import Server, Site, launcher_of
 from planner.features.audit.answer import Change
@@ -17,6 +18,7 @@ from planner.spec.pool import Pool
 
 _WAYS = ("tp", "dp", "attention_dp", "ep", "pp", "nodes")
 _NOT_SHOWN = ("model", "alias", "file", "node_rank", "dp_rank", "headless", "connector_list")
+_KEPT = ("dp_local", "load_format", "first_gpu", "requantized")
 
 
 def arguments_of(engine: Engine, process: Process) -> Arguments:
@@ -46,7 +48,7 @@ def changes(now: Arguments, then: Arguments, kept: Collection[str] = ()) -> Iter
         before, after = (_shown(arguments.values.get(setting)) for arguments in (now, then))
         is_default = setting in _WAYS and {before, after} <= {None, "1"}
         is_default |= setting == "kv" and now.kv_dtype() == then.kv_dtype()
-        is_hidden = setting in (*_NOT_SHOWN, *kept) or setting.endswith("_config")
+        is_hidden = setting in (*_NOT_SHOWN, *_KEPT, *kept) or setting.endswith("_config")
         if before != after and not (is_default or is_hidden):
             flag = then.flags.get(setting) or now.flags[setting]
             yield Change(flag=flag, now=before, then=after)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from planner.engines.launching.arguments import Arguments
 from planner.features.accuracy.identity import is_name_of, short_name
 from planner.features.audit import shell
+from planner.features.audit.expansion import Budget
 from planner.question.models import in_checkpoint, resolve_model
 from planner.readers.configs import hub_id
 from planner.spec import catalogue
@@ -22,10 +23,16 @@ from planner.spec.model import Model, is_usable
 
 _PRECISIONS: dict[Dtype, str] = {
     "fp4": r"(nv|mx)?fp4|modelopt_fp4",
-    "int4": r"awq(_marlin)?|gptq(_marlin)?|int4|w4a16|4bit|bnb|moe_wna16|bitsandbytes",
     "fp8": r"(mx)?fp8|w8a8_fp8|modelopt_fp8",
-    "int8": r"int8|w8a8|w8a8_int8",
+    "int8": r"int8|w8a8|w8a16|w8a8_int8|8bit",
+    "int4": r"awq(_marlin)?|gptq(_marlin)?|int4|w4a16|4bit|bnb|moe_wna16|bitsandbytes",
 }
+_GGUF = re.compile(r"gguf|[:._-]I?Q\d_[0K1XN]", re.IGNORECASE)
+# Signs of a quantised checkpoint that do not say which of our precisions it has.
+_QUANTISED = re.compile(
+    r"(?<![a-z0-9])(w\da\d+|\d-?bits?|int\d|exl\d|[\d.]+bpw|hqq|aqlm|nf4|quant\w*)(?![a-z0-9])",
+    re.IGNORECASE,
+)
 _SUFFIX = re.compile(
     rf"([-_.]({'|'.join(_PRECISIONS.values())}|dynamic|quantized|block|bf16))+$", re.IGNORECASE
 )
@@ -47,7 +54,13 @@ def served_by(
 ) -> Served:
     """Identify a server's model. `given` is --model, and `text` is the whole source."""
     name = str(arguments.values.get("model") or "")
-    asked = _precision_in(arguments.text("quantization") or "")
+    method = " ".join(arguments.text(key) or "" for key in ("quantization", "load_format"))
+    asked, is_gguf = _precision_in(method), bool(_GGUF.search(f"{name} {method}"))
+    if is_gguf and not (given and weights):
+        raise InputError(
+            "serves GGUF, which is not modelled. For the same model in the nearest format that "
+            "is, give --model and --weights, such as int4."
+        )
     if given:
         with located(option="model"):
             model = resolve_model(given)
@@ -58,6 +71,11 @@ def served_by(
         served = Served(model, named or model.weights.dtype, path, name)
     else:
         served = _by_name(name, str(arguments.values.get("alias") or ""), text, folder)
+    if served.weights == "bf16" and not (weights or asked) and _is_quantised(arguments, name):
+        raise InputError("has quantised weights of a precision that is not known. Give --weights.")
+    if is_gguf:
+        note = f"GGUF is not modelled. The figures are those of {weights} weights."
+        return served._replace(weights=weights or served.weights, notes=(note,))
     is_converted = asked and served.weights == "bf16"
     dtype = weights or (asked if asked and is_converted else served.weights)
     # Only FP8 is quantised on load. Any other method names what the checkpoint already holds.
@@ -66,6 +84,12 @@ def served_by(
         return served._replace(weights=dtype)
     model = in_checkpoint(served.model, served.checkpoint, stored)
     return served._replace(model=model, weights=dtype, stored=stored)
+
+
+def _is_quantised(arguments: Arguments, name: str) -> bool:
+    has_method = (arguments.text("quantization") or "none").casefold() not in ("none", "unquant")
+    has_recipe = arguments.has("requantized") or arguments.has("requantized_config")
+    return has_method or has_recipe or bool(_QUANTISED.search(short_name(name)))
 
 
 def _is_published(served: Served) -> bool:
@@ -119,7 +143,7 @@ def _by_variable(variable: str, text: str) -> Served:
 def _stated_models(variable: str, text: str) -> Iterator[tuple[str, str]]:
     """Yield --model and --weights of each `planner calibrate` after a benchmark of the variable."""
     if "planner calibrate" in text:
-        commands = [words for _, words in shell.parse(text, {}, shell.Budget()).commands]
+        commands = [command.words for command in shell.parse(text, {}, Budget()).commands]
         for benchmark, words in pairwise(commands):
             if placeholder(variable) in benchmark and words[:2] == ["planner", "calibrate"]:
                 values = dict(pairwise(words))

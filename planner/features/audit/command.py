@@ -7,7 +7,7 @@ from planner.console.flags import Json, argument, takes
 from planner.console.output import explaining_errors, present, progress_bar
 from planner.features.audit.options import AUDIT
 
-_SOURCE = argument("SOURCE", "A command in quotes, a script, a Compose file or a manifest; or -.")
+_SOURCE = argument("SOURCE", "A command in quotes, a script, a Dockerfile or a manifest; or -.")
 
 
 @takes(AUDIT)

@@ -1,171 +1,216 @@
 """Find a server's command inside the shells, launchers and images that wrap it."""
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from itertools import pairwise
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from itertools import islice, pairwise
 
-from planner.engines.launching.arguments import Arguments, find_server
+from planner.engines.launching.arguments import AS_IT_RUNS
+from planner.engines.launching.flags import find_server
 from planner.features.audit import shell
-from planner.features.audit.documents import load_yaml
-from planner.spec.choices import Engine, Role
-from planner.spec.errors import InputError, shortened
-from planner.spec.files import read_text
+from planner.features.audit.documents import as_words
+from planner.features.audit.expansion import Budget
+from planner.features.audit.found import Found, Holding, pool_settings
+from planner.spec.errors import InputError, listed, shortened
 from planner.spec.redaction import safe_flag
 
-_SHELLS = ("sh", "bash", "dash", "zsh")
-_NOT_SERVING = ("echo", "printf", "pkill", "pgrep", "grep", "which", "command", "pip", "pip3")
-_OTHER_JOBS = ("disaggregated", "disaggregated_mpi_worker", "--help", "-h")
+MAX_COMMANDS = 5_000
+ENGINE_SIGN = re.compile(r"vllm|sglang|trtllm|tensorrt", re.IGNORECASE)
 # Images whose entrypoint is `vllm serve`.
 _VLLM_IMAGE = re.compile(r"[\w./:-]*(vllm-openai|llm-d-(cuda|rocm)|/vllm[\w-]*(?<!router)[:@])\S*")
-_FLAG = re.compile(r"\s*(--[A-Za-z][\w.-]{0,80}|-[a-z]{2}\b)(\s)?")
+
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_NOT_SERVING = re.compile(
+    r"echo|printf|p?kill|pgrep|e?grep|which|command|pip3?|log\w*|info|warn|die"
+)
+_OTHER_JOBS = ("disaggregated", "disaggregated_mpi_worker", "--help", "-h")
+_DETACHING = {"tmux", "screen", "systemd-run", "sbatch", "setsid", "pm2", "--detach"}
+_REPEATING = {"xargs", "parallel", "pdsh", "clush", "pssh", "ansible", "--replicas"}
+_REMOTE = {"ssh", "srun", "sbatch", "mpirun", "kubectl"}
+_STOPPING = re.compile(r"p?kill(all)? (?!-0)|wait( |$)|docker (stop|kill)")
+_FLAG = re.compile(r"\s*(--[A-Za-z][\w.-]{0,80}|-[a-z]{2}\b)")
 _DEEPEST = 4
-_UNPARSED = "Line {} of its script is cut off or is not valid shell, so flags may be missed."
-_JOINED = "{} is in one word with what follows it, and is not counted. Join its value with =."
-
-
-@dataclass(frozen=True)
-class Found:
-    """`count` servers with the same command."""
-
-    engine: Engine
-    words: Sequence[str]
-    place: str = ""
-    count: int = 1
-    files: Mapping[str, str] = field(default_factory=dict)
-    folder: Path = Path()
-    labels: Mapping[str, str] = field(default_factory=dict)
-    """The labels that its nodes must have."""
-    gpus: int = 0
-    """The GPUs that each server requests from the cluster, or 0 if unstated."""
-    gpus_key: str = "resources.limits"
-    is_otherwise: bool = False
-    """Whether it is in an `else` branch."""
-    role: Role | None = None
-    """Set if the source gives the role outside the command, as in a label."""
-    doubts: tuple[str, ...] = ()
-
-    def doubting(self, *doubts: str) -> "Found":
-        return replace(self, doubts=(*self.doubts, *doubts))
-
-    def arguments(self) -> tuple[Arguments, str | None]:
-        """Parse the flags and the configuration file. Also return that file's name if missing."""
-        bare = Arguments(self.engine, self.words, {})
-        if not (name := bare.values.get("file")) or not isinstance(name, str):
-            return bare, None
-        base = name.rpartition("/")[2]
-        beside = {path.rpartition("/")[2]: text for path, text in self.files.items()}
-        if (text := self.files.get(name, beside.get(base))) is None:
-            paths = (self.folder / name, self.folder / base)
-            if not (path := next(filter(is_file, paths), None)):
-                return bare, base
-            text = read_text(path)
-        try:
-            keys = _keys_in(str(text))
-        except InputError as error:
-            raise InputError(f"its {shortened(base)} {error.cause}") from None
-        return Arguments(self.engine, self.words, keys), None
-
-
-@lru_cache(maxsize=4)
-def _keys_in(text: str) -> Mapping[str, Any]:
-    """Parse a configuration file. Cached, since the servers of a loop share one."""
-    return as_table(next(iter(load_yaml(text)), None))
-
-
-def is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except (OSError, ValueError):
-        return False
-
-
-def as_table(value: object) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else {}
-
-
-def as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def inside(value: object, *keys: str) -> Any:
-    for key in keys:
-        value = as_table(value).get(key)
-    return value
-
-
-def as_count(value: object, default: int, what: str) -> int:
-    if value is None:
-        return default
-    if isinstance(value, dict | list) or not re.fullmatch(r"[0-9]{1,6}(\.0)?", str(value)):
-        raise InputError(f"{what} must be a whole number.")
-    return int(float(str(value)))
-
-
-def as_words(value: object) -> list[str]:
-    """A container's command: a list, or a text that is split as a shell would."""
-    if not isinstance(value, str):
-        if any(isinstance(word, dict | list) for word in as_list(value)):
-            raise InputError("has a list or a table in place of a word. Put the word in quotes.")
-        return [str(word) for word in as_list(value)]
-    try:
-        return shlex.split(value.replace("\\\n", " "))
-    except ValueError:
-        raise InputError("a command has a quote that is never closed.") from None
 
 
 def in_container(
     image: object, command: object, arguments: object, environment: Mapping[str, str]
-) -> Iterator[Found]:
+) -> list[Found]:
     """The servers of a container. With no `command`, the image's entrypoint takes `arguments`."""
     words = as_words(command) + as_words(arguments)
     words = words if command else [str(image), *words]
-    yield from _in_words(words, environment, 0, shell.Budget())
+    return list(_in_words(words, environment, 0, Budget()))
+
+
+def left_out(place: str, definition: object) -> str:
+    """A warning for what holds GPUs and shows no server. It is refused if it may hide one."""
+    if ENGINE_SIGN.search(text := str(definition)) or "--model" in text:
+        raise InputError(
+            f"{shortened(place)} may start a server, in a way that is not read. Remove it, or "
+            f"{AS_IT_RUNS}."
+        )
+    return f"The GPUs of {shortened(place)} are left out: it starts no server that is known."
 
 
 def in_script(
-    text: str, environment: Mapping[str, str], depth: int = 0, budget: shell.Budget | None = None
-) -> Iterator[Found]:
-    script = shell.parse(text, environment, budget or shell.Budget())
-    variables = {name: " ".join(words) for name, words in script.variables.items()}
-    doubts = [_UNPARSED.format(script.unparsed)] if script.unparsed else []
-    for (line, words), (after, following) in pairwise([*script.commands, (0, [])]):
-        for found in _in_words(words, variables, depth, script.budget):
-            if following and (flag := _FLAG.match(following[0])):
+    text: str,
+    environment: Mapping[str, str],
+    depth: int = 0,
+    budget: Budget | None = None,
+    arguments: Sequence[str] | None = None,
+) -> list[Found]:
+    """The servers that run at once when the script does."""
+    script = shell.parse(text, environment, budget or Budget(), arguments)
+    found = list(islice(_in_commands(script, depth), MAX_COMMANDS + 1))
+    if len(found) > MAX_COMMANDS:
+        raise InputError(f"has more than {MAX_COMMANDS:,} commands that start a server.")
+    if found and script.unparsed:
+        raise InputError(
+            f"line {script.unparsed} of its script is cut off or is not valid shell, so flags may "
+            f"be missed. Correct it, or {AS_IT_RUNS}."
+        )
+    leaders = [server for server in found if server.flags.leads] or found[:1]
+    nodes: dict[str, list[Found]] = {}
+    for server in leaders:
+        nodes.setdefault(server.context.node, []).append(server)
+    return [server for servers in nodes.values() for server in _at_once(servers)]
+
+
+def _in_commands(script: shell.Script, depth: int) -> Iterator[Found]:
+    has_started, stops = False, 0
+    for command, following in pairwise([*script.commands, None]):
+        assert command
+        # Servers before and after a kill or a wait may not overlap, as in a sweep of benchmarks.
+        if has_started and _STOPPING.match(" ".join(command.words[:2])):
+            stops += 1
+        for found in _in_words(command.words, command.variables, depth, script.budget):
+            if following and following.words and (flag := _FLAG.match(following.words[0])):
                 raise InputError(
-                    f"line {after} of its script starts with {safe_flag(flag[1])}, which a shell "
-                    "would not pass to the server. End the line before it with a backslash."
+                    f"line {following.line} of its script starts with {safe_flag(flag[1])}, which "
+                    "a shell would not pass to the server. End the line before it with a backslash."
                 )
             script.budget.spend(len(script.files))
-            files, is_otherwise = {**script.files, **found.files}, line in script.otherwise
-            server = replace(found, place=f"line {line}", files=files, is_otherwise=is_otherwise)
-            yield server.doubting(*doubts)
+            launcher = {word.rpartition("/")[2] for word in found.launcher}
+            is_detached = found.context.in_background or _detaches(found.launcher)
+            context = command.context._replace(
+                in_background=is_detached or command.context.in_background,
+                branches=command.context.branches + (((-stops, 0),) if stops else ()),
+            )
+            has_started = True
+            if (context.repeats and context.in_background) or launcher & _REPEATING:
+                found = found.uncounted("it is started a number of times that is not known")
+            yield replace(
+                found,
+                place=f"line {command.line}",
+                files={**script.files, **found.files},
+                context=context,
+                machine=None if launcher & _REMOTE else (id(script), context.node),
+            )
+
+
+def _detaches(launcher: Sequence[str]) -> bool:
+    has_flag = any(re.fullmatch(r"-[it]*d[it]*", word) for word in launcher)
+    return has_flag or any(word.rpartition("/")[2] in _DETACHING for word in launcher)
+
+
+def _at_once(servers: list[Found]) -> list[Found]:
+    """Those of one node's servers that run together. One in the foreground holds up the next."""
+    pairs = list(pairwise(servers))
+    if all(a.context.in_background and a.context.branches == b.context.branches for a, b in pairs):
+        return servers
+    first, places = servers[0], listed(list(dict.fromkeys(s.place for s in servers))[:4])
+    if len({(pool_settings(server.flags), _held(server)) for server in servers}) > 1:
+        raise InputError(
+            f"starts different servers, at {places}, which may not all run at once. Give only "
+            "those that do, outside any condition, each ending with &."
+        )
+    if all(_excludes(a, b) for a, b in pairs):
+        return [first.uncounted(next((s.unsure for s in servers if s.unsure), ""))]
+    return [first.uncounted(f"the servers at {places} may not all run at once")]
+
+
+def _held(server: Found) -> int:
+    return server.holding.gpus if server.holding else 0
+
+
+def _excludes(first: Found, second: Found) -> bool:
+    if not first.context.in_background and (first.context.branches or "exec" in first.launcher):
+        return True
+    taken = dict(first.context.branches)
+    return any(taken.get(conditional, arm) != arm for conditional, arm in second.context.branches)
 
 
 def _in_words(
-    words: Sequence[str], variables: Mapping[str, str], depth: int, budget: shell.Budget
+    words: Sequence[str], variables: Mapping[str, str], depth: int, budget: Budget
 ) -> Iterator[Found]:
-    if not words or words[0] in _NOT_SERVING or depth > _DEEPEST:
+    if not words or _NOT_SERVING.fullmatch(words[0]):
         return
+    if depth > _DEEPEST:
+        raise InputError(f"has shells nested too deeply to be read. Instead, {AS_IT_RUNS}.")
     if words[0] == "eval":
         yield from in_script(" ".join(words[1:]), variables, depth + 1, budget)
         return
-    has_shell = any(word.rpartition("/")[2] in _SHELLS for word in words)
-    for at, word in enumerate(words[:-1] if has_shell else ()):
-        if re.fullmatch(r"-[a-z]*c[a-z]*", word) and re.search(r"\s", words[at + 1]):
-            passed = dict(pair.split("=", 1) for pair in words[:at] if re.match(r"\w+=", pair))
-            script = words[at + 1].replace('"$@"', shlex.join(words[at + 3 :]))
-            yield from in_script(script, {**variables, **passed}, depth + 1, budget)
-            return
+    if (at := _inner_script(words)) is not None:
+        passed = _passed(words[:at], variables)
+        found = in_script(words[at], passed, depth + 1, budget, words[at + 2 :])
+        yield from _launched(found, words[:at], passed)
+        return
     if not (server := find_server(words)):
-        images = [at for at, word in enumerate(words) if _VLLM_IMAGE.fullmatch(word)]
+        # An image's name may also be in a container's name or a volume's path.
+        images = [
+            at
+            for at, word in enumerate(words)
+            if _VLLM_IMAGE.fullmatch(word) and words[at - 1 : at] not in (["--name"], ["-v"])
+        ]
         is_run = images and (images[0] == 0 or "run" in words[: images[0]])
         rest = words[images[0] + 1 :] if is_run else []
         server = ("vllm", rest[rest[:1] == ["serve"] :]) if rest else None
     if server and not set(server[1][:1]) & set(_OTHER_JOBS):
-        joined = (safe_flag(flag[1]) for flag in map(_FLAG.match, server[1]) if flag and flag[2])
-        yield Found(*server, doubts=tuple(map(_JOINED.format, joined)))
+        launcher = words[: len(words) - len(server[1])]
+        yield from _launched([Found(*server)], launcher, _passed(launcher, variables))
+
+
+def _inner_script(words: Sequence[str]) -> int | None:
+    """The word that another shell runs: that of sh -c, or a quoted command, as of ssh or tmux."""
+    has_shell = any(word.rpartition("/")[2] in _SHELLS for word in words)
+    for at, (flag, word) in enumerate(pairwise(words), 1):
+        if has_shell and re.fullmatch(r"-[a-z]*c[a-z]*", flag) and re.search(r"\s|\$", word):
+            return at
+    if not find_server(words):
+        for at, word in enumerate(words[1:], 1):
+            if len(inner := word.split()) > 1 and (server := find_server(inner)) and server[1]:
+                return at
+    return None
+
+
+def _passed(launcher: Sequence[str], variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables, with those that `env` or `docker run -e` sets."""
+    pairs = (re.fullmatch(r"(?:--env=)?(\w+)=(.*)", word, re.DOTALL) for word in launcher)
+    return {**variables, **{pair[1]: pair[2] for pair in pairs if pair}}
+
+
+def _launched(
+    servers: Sequence[Found], launcher: Sequence[str], variables: Mapping[str, str]
+) -> Iterator[Found]:
+    """Add what the launcher says of the servers' GPUs."""
+    asked = re.search(r"\brun .*--gpus[ =]\W?(?:device=([\w,-]+)|(\d{1,3})\b)", " ".join(launcher))
+    given = asked[1].split(",") if asked and asked[1] else []
+    holding = Holding(len(given) or int(asked[2]), "--gpus") if asked else None
+    for server in servers:
+        yield replace(
+            server,
+            launcher=[*launcher, *server.launcher],
+            devices=devices_of(server.devices or visible_in(variables), given),
+            holding=server.holding or holding,
+        )
+
+
+def visible_in(variables: Mapping[str, str]) -> tuple[str, ...]:
+    names = (f"{kind}_VISIBLE_DEVICES" for kind in ("CUDA", "HIP", "ROCR"))
+    text = next(filter(None, map(variables.get, names)), "")
+    return tuple(text.replace(" ", "").split(","))[:1024] if text else ()
+
+
+def devices_of(visible: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
+    """A machine's GPUs that a server may use. A container numbers those `given` to it from 0."""
+    inside = {str(number): device for number, device in enumerate(given)}
+    return tuple(inside.get(device, device) for device in visible) or tuple(given)

@@ -79,7 +79,7 @@ def _misfits(loaded: Loaded) -> Iterator[str]:
 
 def _with_idle(plan: Plan, running: Sequence[Running]) -> dict[str, Any]:
     """The bill, with GPUs that are reserved but idle added: they are paid for too."""
-    idle = [pool.idle_gpus * pool.replicas for pool in running]
+    idle = [pool.idle_gpus for pool in running]
     paid = sum(count * (pool.price or 0) for count, pool in zip(idle, plan.pools, strict=True))
     figures = {name: getattr(plan, name) for name in Costed.model_fields}
     for name in figures if paid and plan.cost_per_hour else ():

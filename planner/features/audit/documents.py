@@ -1,6 +1,8 @@
-"""Load YAML within size limits. Errors give only a line's number: its text may hold a secret."""
+"""Load YAML within size limits, and pick values from it. Errors quote no line of it."""
 
 import re
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -89,3 +91,37 @@ def _check(text: str) -> None:
                 f"has more than {MAX_VALUES:,} values, with its aliases expanded. "
                 "Give only the servers' objects."
             )
+
+
+def as_table(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def inside(value: object, *keys: str) -> Any:
+    for key in keys:
+        value = as_table(value).get(key)
+    return value
+
+
+def as_count(value: object, default: int, what: str) -> int:
+    if value is None:
+        return default
+    if isinstance(value, dict | list) or not re.fullmatch(r"[0-9]{1,6}(\.0)?", str(value)):
+        raise InputError(f"{what} must be a whole number.")
+    return int(float(str(value)))
+
+
+def as_words(value: object) -> list[str]:
+    """A container's command: a list, or a text that is split as a shell would."""
+    if not isinstance(value, str):
+        if any(isinstance(word, dict | list) for word in as_list(value)):
+            raise InputError("has a list or a table in place of a word. Put the word in quotes.")
+        return [str(word) for word in as_list(value)]
+    try:
+        return shlex.split(value.replace("\\\n", " "))
+    except ValueError:
+        raise InputError("a command has a quote that is never closed.") from None

@@ -28,10 +28,13 @@ def faults_of(number: int, loaded: Loaded, speed: float) -> Iterator[Finding]:
         return cap_change(running, pool, batch)
 
     if idle := running.idle_gpus:
-        asked = pool.gpus_per_replica + idle
-        change = Change(flag=running.gpus_key, now=str(asked), then=str(pool.gpus_per_replica))
-        saved = saving([(loaded, asked * pool.replicas, pool.gpus)])
-        text = f"Each replica holds {asked} GPUs, and {idle} are idle."
+        # Replicas may share what they hold, as in a Ray cluster.
+        parts = 1 if idle % pool.replicas else pool.replicas
+        asked, used = (pool.gpus + idle) // parts, pool.gpus // parts
+        change = Change(flag=running.gpus_key, now=str(asked), then=str(used))
+        saved = saving([(loaded, pool.gpus + idle, pool.gpus)])
+        holder = "Each replica" if parts == pool.replicas else "The pool"
+        text = f"{holder} holds {asked} GPUs, and uses {used}."
         yield finding(change, text, capacity_change=0, saving_per_month=saved)
     limit = min(running.promised_limit or 0, running.served.model.max_context)
     if pool.fits and (held := running.longest_held(loaded.question)) < limit:

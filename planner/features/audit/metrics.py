@@ -27,8 +27,8 @@ _OF_EVERY_REQUEST = re.compile(
     r"|(request_)?(time_to_first_token|time_per_output_token|e2e_request_latency)_seconds)"
     r"_(sum|count)"
 )
-# Prometheus adds the first two, to tell the servers that it scrapes apart.
-_CHOSEN = ("instance", "pod", "model_name")
+# Prometheus and Ray add all but the last, to tell servers apart.
+_CHOSEN = ("instance", "pod", "ReplicaId", "WorkerId", "model_name")
 _ADDED = ("engine", "dp_rank", "finished_reason", "is_streaming", "cache_source", *_REPEATING)
 _WAITING = ("num_requests_waiting", "num_queue_reqs")
 _QUEUED = "growth of the queue"

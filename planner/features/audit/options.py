@@ -12,7 +12,7 @@ from planner.spec.units import MAX_GPUS, period, whole
 
 
 class _Rows(TypedDict, Generic[Number, Text], total=False):
-    gpu: Annotated[Reference | None, ONE_GPU.but(unset="by its node selectors")]
+    gpu: Annotated[Reference | None, ONE_GPU.but(unset="the source's")]
     model: Annotated[
         Reference | None,
         Option(

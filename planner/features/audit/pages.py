@@ -29,7 +29,8 @@ Labels = tuple[tuple[str, str], ...]
 Page = dict[str, dict[Labels, float]]
 """Values by series name and labels. NaN stands for any negative, huge or invalid value."""
 
-_NAME = re.compile(r"(?:(vllm|sglang|trtllm)[:_])?(.*)", re.DOTALL)
+# Ray exports an engine's series under a prefix of its own.
+_NAME = re.compile(r"(?:(?:ray_)?(vllm|sglang|trtllm)[:_])?(.*)", re.DOTALL)
 _SERIES = re.compile(r"[A-Za-z_:][\w:]*+\s*+(\{|(?<=\s)([-+.\d]\S*+|NaN)(\s++\d++)?$)")
 _OF_ENGINE = re.compile(r"^(vllm|sglang|trtllm)[:_]|(vllm|sglang|trtllm)[:_]\w{1,200}+\{")
 _BUCKET = re.compile(r"[\w:]+_bucket\{.*\}\s+\S")

@@ -13,8 +13,9 @@ from planner.engines.launching.arguments import Arguments, Settings, settings_of
 from planner.engines.memory import budget_of
 from planner.engines.rules import overlap_refusals, physical_refusals
 from planner.features.audit.checkpoints import Served, served_by
-from planner.features.audit.commands import Found
 from planner.features.audit.curve import Curve
+from planner.features.audit.found import Found, pool_settings
+from planner.features.audit.gpu_types import gpu_of
 from planner.features.audit.options import Parsed
 from planner.physics.arrays import one
 from planner.physics.budget import CacheLoad
@@ -40,8 +41,6 @@ from planner.spec.units import MAX_GPUS
 
 _LEAST_CHUNK = 64
 _MOST_POOLS = 200
-# The settings in which the nodes of one replica, or the replicas of one pool, differ.
-_OF_NODE = ("node_rank", "dp_rank", "headless", "file")
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Running:
     copies: int
     """The replicas that one server runs."""
     idle_gpus: int
-    """The GPUs that a replica requests from the cluster and does not use."""
+    """The GPUs that the pool requests from the cluster and does not use."""
     gpus_key: str
     memory_fraction: float | None
     max_length: int | None
@@ -76,6 +75,15 @@ class Running:
         """`options` are those of `plan`."""
         asked = cast(PlanOptions, {"gpu": [self.gpu_reference], **options})
         return Source(self.served.reference, asked, self.served.model).question({})
+
+    def part_of(self, whole: Question) -> Question:
+        """This pool's question, with its own model and its own nodes."""
+        offers = tuple(
+            offer.model_copy(update={"gpu": self.gpu}) if offer.gpu.key == self.gpu.key else offer
+            for offer in whole.offers
+        )
+        asked = whole.model_copy(update={"model": self.served.model, "offers": offers})
+        return asked.of_pool(self.deployment.role)
 
     def timing(self, timing: Datasheet) -> Datasheet:
         return replace(timing, has_graphs=self.has_graphs)
@@ -126,59 +134,64 @@ class Running:
 
 
 def pools_of(found: Sequence[Found], text: str, given: Parsed, role: str | None) -> list[Running]:
-    """Group servers with equal settings into pools, counting a replica by its first node.
+    """Group servers with equal settings into pools.
 
     `role` is --role, which may say that all servers run only prefill or only decode.
     """
-    alike: dict[str, list[tuple[Found, Arguments, str | None]]] = {}
+    alike: dict[str, list[Found]] = {}
     for server in found:
-        with located(place=server.place):
-            arguments, missing = server.arguments()
-        values = {k: v for k, v in arguments.values.items() if k not in _OF_NODE}
-        key = repr((server.engine, sorted(values.items()), server.labels, server.role))
-        alike.setdefault(key, []).append((server, arguments, missing))
+        placed = server.labels, server.gpu_name, server.node_gpus, server.role
+        alike.setdefault(f"{pool_settings(server.arguments, 'file')} {placed}", []).append(server)
     if len(alike) > _MOST_POOLS:
         raise InputError(
             f"has {len(alike):,} different servers, and at most {_MOST_POOLS} are read."
         )
-    leading = [
-        sum(server.count * _leads(args) for server, args, _ in same) for same in alike.values()
-    ]
     pools = []
-    for same, count in zip(alike.values(), leading, strict=True):
-        if count or not any(leading):
-            first, arguments, missing = same[0]
-            first = replace(first, is_otherwise=any(server.is_otherwise for server, _, _ in same))
-            first = first.doubting(*(doubt for server, _, _ in same[1:] for doubt in server.doubts))
-            with located(place=first.place):
-                pool = _running(first, arguments, missing, count or 1, text, given)
-                if role in ("prefill", "decode") and pool.deployment.role == "both":
-                    first = replace(first, role=cast(Role, role))
-                    pool = _running(first, arguments, missing, count or 1, text, given)
-            if role in ("prefill", "decode") and pool.deployment.role != role:
-                cause = f"is {role}, but the source has a {pool.deployment.role} server."
-                raise InputError(cause, option="role")
-            pools.append(pool)
-    if given["replicas"] and len(pools) > 1:
-        raise InputError(f"is for one pool, and the source has {len(pools)}.", option="replicas")
+    for first in _counted(list(alike.values()), given["replicas"]):
+        with located(place=first.place):
+            pool = _running(first, text, given)
+            if role in ("prefill", "decode") and pool.deployment.role == "both":
+                pool = _running(replace(first, role=cast(Role, role)), text, given)
+        if role in ("prefill", "decode") and pool.deployment.role != role:
+            cause = f"is {role}, but the source has a {pool.deployment.role} server."
+            raise InputError(cause, option="role")
+        pools.append(pool)
     return pools
 
 
-def _leads(arguments: Arguments) -> bool:
-    """True unless the command is for a worker node or a later DP rank of a replica."""
-    return not (arguments.has("headless") or arguments.rank("node_rank", "dp_rank"))
+def _counted(pools: Sequence[Sequence[Found]], replicas: int | None) -> Iterator[Found]:
+    """Each pool as one record. `replicas` is for the only pool, or the only one with no count."""
+    unsure = [same for same in pools if any(server.unsure for server in same)]
+    if unsure[1:] or (unsure and not replicas):
+        server = next(server for server in unsure[0] if server.unsure)
+        remedy = "Give the number that run with --replicas."
+        if unsure[1:]:
+            remedy = (
+                f"That is so of {len(unsure)} pools. Give a copy with a fixed number of each and "
+                "no autoscaler, or one server's command with --replicas."
+            )
+        cause = f"its replicas cannot be counted: {server.unsure}. {remedy}"
+        raise InputError(cause, place=server.place)
+    if replicas and len(pools) > 1 and not unsure:
+        raise InputError(f"is for one pool, and the source has {len(pools)}.", option="replicas")
+    for same in pools:
+        count = sum(server.count for server in same)
+        idle = sum(server.idle_gpus * server.count for server in same) / count
+        count = replicas if replicas and same is (unsure or pools)[0] else count
+        doubts = tuple(doubt for server in same for doubt in server.doubts)
+        yield replace(same[0], count=count, idle_gpus=idle, doubts=doubts)
 
 
-def _running(
-    found: Found, arguments: Arguments, missing: str | None, count: int, text: str, given: Parsed
-) -> Running:
+def _running(found: Found, text: str, given: Parsed) -> Running:
+    arguments = found.arguments
     served = served_by(arguments, text, found.folder, given["model"], given["weights"])
-    reference, warnings = _gpu_of(found, given["gpu"])
+    reference, warnings = gpu_of(found, given["gpu"])
     with located(option="gpu"):
         gpu = catalogue.find_gpu(reference)
     settings = settings_of(arguments, served.model, gpu)
     served, settings = _with_draft(served, settings, arguments, warnings)
     deployment = _deployment(found, arguments, served, gpu, settings)
+    gpu = _on_its_nodes(gpu, found.node_gpus, arguments.gpus // settings.copies, warnings)
     layouts = Layouts.of(served.model, [gpu], [deployment])
     if any(refusal.broken[0] for refusal in overlap_refusals(layouts)):
         warnings.append(f"Its {deployment.overlap} overlap has nothing to hide in this layout.")
@@ -195,8 +208,8 @@ def _running(
     if layouts.uses_all_to_all[0] and not settings.has_all_to_all:
         warnings.append("Its flags name no all-to-all, so it may be slower than predicted.")
     size = int(layouts.size[0]) * settings.copies
-    warnings += _doubts(found, arguments, missing, deployment, size)
-    replicas = (given["replicas"] or count) * settings.copies
+    warnings += _doubts(found, arguments, deployment)
+    replicas = found.count * settings.copies
     fraction = arguments.number("memory_fraction")
     if replicas * size > MAX_GPUS * settings.copies or not 0 < (fraction or 1) <= 1:
         raise InputError(f"needs a memory fraction of at most 1, and at most {MAX_GPUS:,} GPUs.")
@@ -208,14 +221,31 @@ def _running(
         deployment=deployment,
         replicas=replicas,
         copies=settings.copies,
-        idle_gpus=max(found.gpus - size, 0) // settings.copies,
-        gpus_key=found.gpus_key,
+        idle_gpus=round(found.idle_gpus * found.count),
+        gpus_key=found.holding.key if found.holding else "",
         memory_fraction=fraction,
         max_length=arguments.count("max_length") or None,
         has_graphs=not arguments.has("eager"),
         host_bytes=_host_bytes(settings, layouts, fraction),
         warnings=(*served.notes, *warnings),
     )
+
+
+def _on_its_nodes(gpu: Gpu, each: int, size: int, warnings: list[str]) -> Gpu:
+    """The GPU type with nodes of `each` GPUs, where a replica of `size` is spread that thinly."""
+    if not 0 < each < min(size, gpu.gpus_per_node) or gpu.island > gpu.gpus_per_node:
+        return gpu
+    if not gpu.nic_gb_s:
+        raise InputError(
+            f"spans nodes, and the network between those of {gpu.title} is not known. Give --gpu "
+            "a GPU file with nic_gb_s."
+        )
+    warnings.append(
+        f"A replica spans nodes with {each} of its GPUs on each, so it is timed over a network of "
+        f"{gpu.nic_gb_s:g} GB/s for each GPU. On a slower one it serves less."
+    )
+    nodes = {"gpus_per_node": each, "scale_up_domain": min(gpu.scale_up_domain, each)}
+    return gpu.model_copy(update=nodes)
 
 
 def _host_bytes(settings: Settings, layouts: Layouts, fraction: float | None) -> float:
@@ -225,18 +255,10 @@ def _host_bytes(settings: Settings, layouts: Layouts, fraction: float | None) ->
     return max(settings.host_ratio * one(budget_of(layouts, idle, fraction).room), 0)
 
 
-def _doubts(
-    found: Found, arguments: Arguments, missing: str | None, deployment: Deployment, size: int
-) -> Iterator[str]:
+def _doubts(found: Found, arguments: Arguments, deployment: Deployment) -> Iterator[str]:
     yield from found.doubts
-    if missing:
-        yield f"Its {missing} is not in the source or beside it. Defaults stand in."
     if arguments.unmodelled:
         yield f"The effect of {listed(arguments.unmodelled)} is not counted."
-    if found.is_otherwise:
-        yield "Servers in every branch of an if are counted. Give only the one that runs."
-    if 0 < found.gpus < size:
-        yield f"It needs {size:,} GPUs and asks for {found.gpus:,}, so it may not start."
     if deployment.role == "both" and transfers_kv(arguments):
         yield "It has a KV connector but no role. If it only prefills or only decodes, give --role."
 
@@ -287,27 +309,3 @@ def _with_draft(
         warnings.append("Its method of speculative decoding is not modelled, and is not counted.")
         settings = replace(settings, draft_tokens=0)
     return served._replace(model=model), settings
-
-
-def _gpu_of(found: Found, given: Reference | None) -> tuple[Reference, list[str]]:
-    selected = next(_selected(found.labels), None)
-    if selected and given and catalogue.name_of(given) != selected:
-        return selected, [f"Its node selector asks for {selected}, which holds in place of --gpu."]
-    if reference := selected or given:
-        keys = {key for gpu in catalogue.gpus().values() for key in gpu.node_labels}
-        unknown = [value for key, value in found.labels.items() if key in keys and not selected]
-        taken = "which the catalogue does not know. Each GPU is taken for a whole one of --gpu"
-        return reference, [f"Its node selector asks for {value}, {taken}." for value in unknown]
-    shown = listed(found.labels.values()) if found.labels else None
-    cause = f"no GPU of the catalogue is labelled {shown}" if shown else "the source names no GPU"
-    raise InputError(f"is needed: {cause}.", option="gpu")
-
-
-def _selected(labels: Mapping[str, str]) -> Iterator[str]:
-    for gpu in catalogue.gpus().values():
-        if any(gpu.node_labels.get(label) == value for label, value in labels.items()):
-            yield gpu.name
-    for cloud in catalogue.clouds().values():
-        if cloud.kubernetes and (node_type := labels.get(cloud.kubernetes.node_label)):
-            sold = cloud.instances.items()
-            yield from (offer.gpu for name, offer in sold if node_type == (offer.node_type or name))

@@ -34,11 +34,7 @@ class Service(NamedTuple):
         whole = self.running[-1].question(asked)
         service = whole.service.model_copy(update={"name": self.name})
         whole = whole.model_copy(update={"service": service})
-        each = (whole.model_copy(update={"model": pool.served.model}) for pool in self.running)
-        return [
-            whole,
-            *(q.of_pool(pool.deployment.role) for q, pool in zip(each, self.running, strict=True)),
-        ]
+        return [whole, *(pool.part_of(whole) for pool in self.running)]
 
     def pools(self, questions: Sequence[Question], timing: Datasheet) -> tuple[Pool, ...]:
         """Each pool at its full batch. Pools of one role share the requests by capacity."""

@@ -1,39 +1,38 @@
 """Read the commands of a shell script, and the files that it writes, without running it.
 
-Every branch of an `if` or a `case` counts, and so does each function's body, once.
+No condition is evaluated. Each command records the branches that it is in, and a variable whose
+value depends on one is not known.
 """
 
-import ast
-import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from planner.features.audit.expansion import (
+    LONGEST_WORD,
+    UNREAD,
+    Budget,
+    Scope,
+    all_words,
+    quoted,
+    text_of,
+    words_of,
+)
 from planner.spec.errors import InputError
 from planner.spec.launch import placeholder
 from planner.spec.units import MIB
 
 MOST_CHARACTERS = MIB
 MOST_LINES = 50_000
-MOST_WORDS = 500_000
-_CHARACTERS_A_WORD = 64
-_LONGEST_WORD = 100_000
-_MOST_TURNS = 10_000
-_OPERATORS: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-}
-_UNKNOWN = placeholder("COMMAND_OUTPUT")
 PROMPT = r"(?:\([\w.-]+\) )?(?:\$|\[?[\w.-]+@[\w.-]+[: ][^\s$#]*[$#]|PS [^>\n]*>) "
 _AS_PASTED = (
-    # A prompt, and a systemd unit's command.
-    (re.compile(rf"^[ \t]*({PROMPT}|ExecStart=)", re.MULTILINE), ""),
+    (re.compile(rf"^[ \t]*{PROMPT}", re.MULTILINE), ""),
     # The continuation marks of PowerShell and cmd, and the shell's prompt on a continued line.
     (re.compile(r"^([^`\n]*) [`^][ \t]*\n(?:>> )?", re.MULTILINE), r"\1 \\\n"),
     (re.compile(r"\\\n> (?=[ \t]*-)"), "\\\n"),
@@ -44,35 +43,56 @@ _AS_PASTED = (
     # A manual's <placeholder>.
     (re.compile(r"<([A-Za-z][\w-]*)>"), lambda found: placeholder(found[1].replace("-", "_"))),
 )
+_TEST = re.compile(r"\[|\(\(|!|(test|grep|command|which|nvidia-smi)\b")
+# Files that set up a Python environment or a login, and not a server.
+_SETUP = re.compile(r"activate|conda|bashrc|profile|modules?\b|lmod|setup-env|/env$")
+_GIVEN = re.compile(r"SLURM_|SKYPILOT_|LWS_|[1-9@]")
+_POSITION = re.compile(r"[1-9@]")
+
+
+class Context(NamedTuple):
+    """How a command is run."""
+
+    branches: tuple[tuple[int, int], ...] = ()
+    """Each conditional that it is in, and which of its branches."""
+    in_background: bool = False
+    repeats: bool = False
+    """Whether it is in a loop whose turns are not known."""
+    node: str = ""
+    """The node that runs it, in a script for several."""
+
+
+class Command(NamedTuple):
+    line: int
+    words: list[str]
+    context: Context
+    variables: dict[str, str]
 
 
 @dataclass
-class Budget:
-    """A limit on expanded words, shared by a script and those that it passes to other shells."""
-
-    words: int = 0
-
-    def spend(self, words: int, characters: int = 0) -> None:
-        self.words += words + characters // _CHARACTERS_A_WORD
-        if self.words > MOST_WORDS:
-            raise InputError(f"comes to more than {MOST_WORDS:,} words once it is expanded.")
-
-
-@dataclass
-class Script:
-    variables: dict[str, list[str]]
-    budget: Budget
-    commands: list[tuple[int, list[str]]] = field(default_factory=list)
-    """Each command's line number and words."""
-    otherwise: set[int] = field(default_factory=set)
-    """The lines of `else` branches."""
+class Script(Scope):
+    commands: list[Command] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     unparsed: int | None = None
     """The first line that is not valid shell."""
+    context: Context = field(default_factory=Context)
+    functions: dict[str, Node] = field(default_factory=dict)
+    called: set[str] = field(default_factory=set)
+
+    @contextmanager
+    def within(self, **changes: Any) -> Iterator[None]:
+        before, self.context = self.context, self.context._replace(**changes)
+        yield
+        self.context = before
 
 
-def parse(text: str, environment: Mapping[str, str], budget: Budget) -> Script:
-    """A variable that is not set stays as `${NAME}`."""
+def parse(
+    text: str,
+    environment: Mapping[str, str],
+    budget: Budget,
+    arguments: Sequence[str] | None = None,
+) -> Script:
+    """`arguments` are the script's own, if they are known."""
     if len(text) > MOST_CHARACTERS or text.count("\n") > MOST_LINES:
         raise InputError(
             f"is a script of over {MOST_CHARACTERS // MIB} MiB or {MOST_LINES:,} lines."
@@ -84,7 +104,12 @@ def parse(text: str, environment: Mapping[str, str], budget: Budget) -> Script:
     script = Script({name: [value] for name, value in environment.items()}, budget)
     script.unparsed = _first_error(tree.root_node)
     try:
+        _set_arguments(arguments, script)
         _walk(tree.root_node, script)
+        # A function that the script does not call may be called by whoever sources it.
+        for name in list(script.functions):
+            if name not in script.called:
+                _branches([[script.functions[name]], []], script)
     except RecursionError:
         raise InputError("is nested too deeply to be read.") from None
     return script
@@ -98,10 +123,6 @@ def _first_error(node: Node) -> int | None:
     return node.start_point.row + 1
 
 
-def _text(node: Node | None) -> str:
-    return (node.text or b"").decode(errors="replace") if node else ""
-
-
 def _walk(node: Node, script: Script) -> None:
     script.budget.spend(1)
     match node.type:
@@ -111,38 +132,141 @@ def _walk(node: Node, script: Script) -> None:
             _command(node, script)
         case "redirected_statement":
             _redirected(node, script)
+        case "function_definition":
+            body = node.child_by_field_name("body")
+            script.functions[text_of(node.child_by_field_name("name"))] = body or node.children[-1]
         case "for_statement":
-            name = _text(node.child_by_field_name("variable"))
-            for value in _all(node.children_by_field_name("value"), script) or [placeholder(name)]:
-                script.variables[name] = [value]
-                _walk(node.children[-1], script)
-        case "case_item":
-            # A branch for several numbers is run by each of those nodes.
-            numbers = [n for n in node.children_by_field_name("value") if n.type == "number"]
-            for _ in numbers or [node]:
-                for child in node.named_children[len(numbers) :]:
-                    _walk(child, script)
+            _loop(node, script)
+        case "while_statement" | "c_style_for_statement":
+            with script.within(repeats=True):
+                _branches([node.children, []], script)
+        case "if_statement":
+            others = [part for part in node.children if part.type.endswith("_clause")]
+            first = [part for part in node.children if part not in others]
+            has_else = any(part.type == "else_clause" for part in others)
+            _branches([first, *([part] for part in others), *([] if has_else else [[]])], script)
+        case "case_statement":
+            _case(node, script)
+        case "list" if "||" in map(text_of, node.children):
+            _branches([node.children[:1], node.children[2:]], script, keeps_first=True)
+        case "list" if _TEST.match(text_of(node)):
+            _branches([node.children, []], script)
+        case "declaration_command" if re.match(r"\w+\s+[\"']?[$`]", text_of(node)):
+            # Such as export $(cat .env).
+            _forget([*script.variables, UNREAD], script)
+        case "compound_statement" if text_of(node).startswith("(("):
+            _forget(re.findall(r"(\w+)\s*(?:[-+*/]?=(?!=)|\+\+|--)", text_of(node)), script)
+        case "unset_command":
+            script.variables |= {text_of(name): [] for name in node.named_children}
         case _:
-            if node.type in ("else_clause", "elif_clause"):
-                script.otherwise.update(range(node.start_point.row + 1, node.end_point.row + 2))
-            for child in node.named_children:
-                _walk(child, script)
+            _in_turn(node.children, script)
+
+
+def _in_turn(nodes: Sequence[Node], script: Script) -> None:
+    for node, following in pairwise([*nodes, None]):
+        if node and node.is_named:
+            is_sent = following is not None and following.type == "&"
+            with script.within(in_background=is_sent or script.context.in_background):
+                _walk(node, script)
+
+
+def _branches(arms: Sequence[Sequence[Node]], script: Script, *, keeps_first: bool = False) -> None:
+    """Walk branches of which one runs. With `keeps_first`, the second runs if the first fails."""
+    before, outcomes, conditional = script.variables, [], script.budget.words
+    for number, arm in enumerate(arms):
+        script.budget.spend(1, len(before))
+        script.variables = dict(before)
+        is_sure = keeps_first and not number and "exit" in text_of(arms[1][0] if arms[1] else None)
+        with script.within(
+            branches=script.context.branches + (() if is_sure else ((conditional, number),))
+        ):
+            _in_turn(arm, script)
+        outcomes.append(script.variables)
+        before = script.variables if keeps_first else before
+    script.variables = {
+        name: value if all(each.get(name) == value for each in outcomes) else [placeholder(name)]
+        for outcome in outcomes
+        for name, value in outcome.items()
+    }
+
+
+def _case(node: Node, script: Script) -> None:
+    items = [part for part in node.children if part.type == "case_item"]
+    if not re.fullmatch(r"\W*NODE\W*", text_of(node.child_by_field_name("value"))):
+        _branches([*([item] for item in items), []], script)
+        return
+    # As `launch` writes it: each branch is run, by the nodes that it names.
+    for item in items:
+        for value in item.children_by_field_name("value"):
+            with script.within(node=text_of(value)):
+                _in_turn(item.children, script)
+
+
+def _loop(node: Node, script: Script) -> None:
+    name, body = text_of(node.child_by_field_name("variable")), node.children[-1]
+    values = all_words(node.children_by_field_name("value"), script) or [placeholder(name)]
+    is_open = any(re.search(r"\$\{|\*", value) for value in values)
+    is_cut = bool(re.search(r"\b(break|continue)\b", text_of(body)))
+    with script.within(repeats=is_open or is_cut or script.context.repeats):
+        for value in values:
+            script.variables[name] = [value]
+            _walk(body, script)
 
 
 def _assign(node: Node, script: Script) -> None:
-    name, value = _text(node.child_by_field_name("name")), node.child_by_field_name("value")
-    before = script.variables.get(name, []) if "+=" in map(_text, node.children) else []
+    name, value = text_of(node.child_by_field_name("name")), node.child_by_field_name("value")
+    before = script.variables.get(name, []) if "+=" in map(text_of, node.children) else []
     script.budget.spend(len(before), sum(map(len, before)))
-    if value and value.type == "array":
-        script.variables[name] = before + _all(value.named_children, script)
+    if "[" in name:
+        _forget([name.partition("[")[0]], script)
+    elif value and value.type == "array":
+        script.variables[name] = before + all_words(value.named_children, script)
     else:
-        text = " ".join(_words(value, script, splits=False)) if value else ""
-        script.variables[name] = ["".join([*before, text])[:_LONGEST_WORD]]
+        text = " ".join(words_of(value, script, splits=False)) if value else ""
+        script.variables[name] = ["".join([*before, text])[:LONGEST_WORD]]
 
 
 def _command(node: Node, script: Script) -> None:
     parts = node.children_by_field_name("name") + node.children_by_field_name("argument")
-    script.commands.append((node.start_point.row + 1, _all(parts, script)))
+    words, outer = all_words(parts, script), script.variables
+    script.budget.spend(0, len(outer))
+    script.variables = dict(outer)
+    _in_turn([part for part in node.children if part.type == "variable_assignment"], script)
+    if words and words[0] in script.functions:
+        script.called.add(words[0])
+        _set_arguments(words[1:], script)
+        _walk(script.functions[words[0]], script)
+        own = {name: value for name, value in outer.items() if _POSITION.fullmatch(name)}
+        _set_arguments(None, script)
+        script.variables |= own
+        return
+    variables = {name: " ".join(value) for name, value in script.variables.items()}
+    script.commands.append(Command(node.start_point.row + 1, words, script.context, variables))
+    script.variables = outer
+    match words:
+        case ["source" | ".", file, *_] if not _SETUP.search(file):
+            _forget([*outer, UNREAD], script)
+        case ["read" | "mapfile" | "readarray" | "let", *names]:
+            _forget(re.findall(r"\w+", " ".join(names)), script)
+        case ["shift", *by] if "@" in outer:
+            steps = int(by[0][:9]) if by and by[0].isdecimal() else 1
+            _set_arguments(outer["@"][steps:], script)
+        case ["set", "--", *arguments]:
+            _set_arguments(arguments, script)
+
+
+def _forget(names: Sequence[str], script: Script) -> None:
+    """Mark variables as not known. Those that a scheduler sets, and arguments, stay."""
+    script.budget.spend(0, len(names))
+    script.variables |= {name: [placeholder(name)] for name in names if not _GIVEN.match(name)}
+
+
+def _set_arguments(arguments: Sequence[str] | None, script: Script) -> None:
+    for name in "@123456789":
+        script.variables.pop(name, None)
+    if arguments is not None:
+        script.variables |= {str(n): [word] for n, word in enumerate(arguments[:9], 1)}
+        script.variables["@"] = list(arguments)
 
 
 def _redirected(node: Node, script: Script) -> None:
@@ -150,13 +274,13 @@ def _redirected(node: Node, script: Script) -> None:
     redirects = node.children_by_field_name("redirect")
     if body := node.child_by_field_name("body"):
         _walk(body, script)
-    words = script.commands[-1][1] if len(script.commands) > count else []
+    words = script.commands[-1].words if len(script.commands) > count else []
     for redirect in redirects:
         redirects += redirect.children_by_field_name("redirect")
         # Words may go on after a redirection.
-        name, *more = _all(redirect.children_by_field_name("destination"), script) or [""]
+        name, *more = all_words(redirect.children_by_field_name("destination"), script) or [""]
         words += more
-        target = name if _text(redirect).startswith(">") else target
+        target = name if text_of(redirect).startswith(">") else target
         if redirect.type == "heredoc_redirect":
             content = _heredoc(redirect, script)
     if words[:1] == ["echo"]:
@@ -168,101 +292,4 @@ def _redirected(node: Node, script: Script) -> None:
 def _heredoc(redirect: Node, script: Script) -> str:
     body = next((part for part in redirect.children if part.type == "heredoc_body"), None)
     script.budget.spend(0, redirect.end_byte - redirect.start_byte)
-    return _quoted(body, script) if body else ""
-
-
-def _all(nodes: list[Node], script: Script) -> list[str]:
-    return [word for node in nodes for word in _words(node, script)]
-
-
-def _words(node: Node, script: Script, *, splits: bool = True) -> list[str]:
-    words = _expanded(node, script, splits=splits)
-    script.budget.spend(len(words), node.end_byte - node.start_byte + sum(map(len, words)))
-    return words
-
-
-def _expanded(node: Node, script: Script, *, splits: bool) -> list[str]:
-    text = _text(node)
-    match node.type:
-        case "comment":
-            return []
-        case "raw_string":
-            return [text[1:-1]]
-        case "ansi_c_string":
-            return [text[2:-1].replace("\\n", "\n")]
-        case "string" if re.fullmatch(r'"\$(\{\w+\[@\]\}|@|\{@\})"', text):
-            return _variable(node.named_children[0], script)
-        case "string":
-            return [_quoted(node, script)[1:-1]]
-        case "expansion" | "simple_expansion":
-            values = _variable(node, script)
-            return [word for value in values for word in value.split()] if splits else values
-        case "command_name":
-            return _words(node.children[0], script)
-        case "concatenation":
-            parts = (" ".join(_words(part, script, splits=False)) for part in node.children)
-            return ["".join(parts)[:_LONGEST_WORD]]
-        case "brace_expression":
-            return _counted(re.findall(r"\d+", text))
-        case "command_substitution":
-            words = _all(list(_leaves(node)), script)
-            return _counted(words[1:]) if words[:1] == ["seq"] else [_UNKNOWN]
-        case "arithmetic_expansion":
-            return [_arithmetic(text[3:-2], script)]
-    return [re.sub(r"\\(.)", r"\1", text)]
-
-
-def _leaves(substitution: Node) -> Iterator[Node]:
-    for command in substitution.named_children[:1]:
-        yield from command.named_children if command.type == "command" else ()
-
-
-def _quoted(node: Node, script: Script) -> str:
-    """The text of a quoted string or a here-document, with its variables expanded."""
-    source, at, pieces = node.text or b"", 0, []
-
-    def plain(end: int) -> str:
-        return re.sub(r'\\([$`"\\])|\\\n', r"\1", source[at:end].decode(errors="replace"))
-
-    for part in node.named_children:
-        if part.type not in ("string_content", "heredoc_content"):
-            pieces += [plain(part.start_byte - node.start_byte)]
-            # The parser counts the spaces before an expansion as part of it.
-            pieces += [_text(part).partition("$")[0], " ".join(_words(part, script, splits=False))]
-            at = part.end_byte - node.start_byte
-    return "".join([*pieces, plain(len(source))])[:_LONGEST_WORD]
-
-
-def _variable(node: Node, script: Script) -> list[str]:
-    found = re.match(r"\s*\$\{?(\w+|[@*])(?:\[[@*]\])?(:?[-=])?", _text(node))
-    if not found:
-        return [_UNKNOWN]
-    name, has_default = found.groups()
-    if has_default and not any(script.variables.get(name, ())):
-        defaults = (_words(part, script, splits=False) for part in node.named_children[1:])
-        value = ["".join(" ".join(words) for words in defaults)]
-        if has_default.endswith("="):
-            script.variables[name] = value
-        return value
-    return script.variables.get(name, [] if name in "@*" else [placeholder(name)])
-
-
-def _counted(ends: list[str]) -> list[str]:
-    """Expand the arguments of `seq`, or of a brace range such as {0..3}."""
-    if not (1 <= len(ends) <= 3 and all(re.fullmatch(r"[0-9]{1,6}", end) for end in ends)):
-        return [_UNKNOWN]
-    first, last = int(ends[0]) if ends[1:] else 1, int(ends[-1])
-    step = max(int(ends[1]), 1) if len(ends) == 3 else 1
-    return list(map(str, range(first, last + 1, step)[:_MOST_TURNS]))
-
-
-def _arithmetic(text: str, script: Script) -> str:
-    def value(node: Any) -> int:
-        if isinstance(node, ast.BinOp):
-            return _OPERATORS[type(node.op)](value(node.left), value(node.right))
-        return int(script.variables[node.id][0] if isinstance(node, ast.Name) else node.value)
-
-    try:
-        return str(value(ast.parse(re.sub(r"[${}]", "", text[:200]).strip(), mode="eval").body))
-    except (SyntaxError, ValueError, LookupError, AttributeError, TypeError, ArithmeticError):
-        return _UNKNOWN
+    return quoted(body, script) if body else ""

@@ -1,4 +1,4 @@
-"""The servers that a command line, a script, a Compose file or a manifest starts."""
+"""The servers that a command line, a script or a deployment file starts."""
 
 import os
 import re
@@ -8,9 +8,21 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from planner.features.audit import compose, kubernetes, shell
-from planner.features.audit.commands import Found, in_container, in_script
+from planner.engines.launching.arguments import AS_IT_RUNS
+from planner.features.audit import (
+    compose,
+    dockerfile,
+    kubernetes,
+    ray_serve,
+    shell,
+    skypilot,
+    slurm,
+    systemd,
+)
+from planner.features.audit.commands import ENGINE_SIGN, MAX_COMMANDS, in_container
 from planner.features.audit.documents import load_yaml
+from planner.features.audit.found import Found
+from planner.features.audit.holdings import settled
 from planner.features.audit.pasted import plain, straightened
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, located, shortened
@@ -19,44 +31,56 @@ from planner.spec.units import MIB
 
 MAX_SOURCE_BYTES = 16 * MIB
 MAX_LINES = 500_000
-MAX_COMMANDS = 5_000
 
-_PROGRAMS = re.compile(r"vllm|sglang|trtllm|tensorrt")
 _YAML = re.compile(
-    r"""^[ \t{-]*+["'\u201c]?(apiVersion|services|commands)["'\u201d]?\s*:""", re.MULTILINE
+    r"""^[ \t{-]*+["'\u201c]?(apiVersion|services|commands|applications)["'\u201d]?\s*:""",
+    re.MULTILINE,
 )
+# Any other YAML, which a shell would misread: it has keys at the margin, and the first line is one.
+_OTHER_YAML = re.compile(
+    r"""(?:\s*+(?:#|---).*\n)*+\s*+(?:[-{\[]\s*)?"?[a-z][\w.-]*"?:\s|(?s:.*)^(?:run|resources|image|replica\w+):\s""",
+    re.MULTILINE,
+)
+_SUPERVISOR = re.compile(r"^\[program:", re.MULTILINE)
 # The command that printed a manifest, or that applies it from a here-document.
 _AROUND_YAML = re.compile(rf"^(?:{shell.PROMPT}.*|(?:cat|kubectl) .*<<.*|EOF|//.*)$", re.MULTILINE)
 _HELM = re.compile(r"\{\{-?\s*(\.|include|if|range|toYaml)")
 _NONE = (
-    "starts no server that the planner knows. It looks for vllm serve, sglang serve, "
-    "sglang.launch_server and trtllm-serve, and for their images."
+    "starts no server that the planner knows: vllm serve, sglang serve, sglang.launch_server, "
+    "trtllm-serve, Dynamo's workers, or vLLM's image with flags. If it calls a script, give "
+    f"that; or {AS_IT_RUNS}."
+)
+_NONE_IN_YAML = (
+    "has no server in a form that the planner reads. If it holds a Helm chart's values, give "
+    f"what helm template prints. Otherwise {AS_IT_RUNS}."
 )
 
 
-def servers_in(source: Reference) -> tuple[list[Found], str]:
-    """Return the servers and the source's text. Errors never quote a command: it may hold a key."""
+def servers_in(source: Reference, gpu: Reference | None = None) -> tuple[list[Found], str]:
+    """Return the servers and the source's text. Errors never quote a command: it may hold a key.
+
+    `gpu` is --gpu, for a source that offers a choice.
+    """
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a command or a path, not a {type(source).__name__}.")
     text = os.fspath(source)
     path = user_path(text)
     is_text = isinstance(source, str) and re.search(r"\s", text) and not os.path.exists(path)  # noqa: PTH110
-    if is_text and (_PROGRAMS.search(text) or re.search(r"\s-|=", text)):
-        place, folder = "the command", Path()
+    if is_text and (ENGINE_SIGN.search(text) or re.search(r"\s-|=", text)):
+        place, path = "the command", Path("command")
     else:
         path = Path("/dev/stdin") if text == "-" else path
-        text, place, folder = read_text(path, limit=MAX_SOURCE_BYTES), str(path), path.parent
+        text, place = read_text(path, limit=MAX_SOURCE_BYTES), str(path)
     with located(place=place):
         if text.count("\n") > MAX_LINES:
             raise InputError(f"has more than {MAX_LINES:,} lines.")
-        if not (found := list(islice(_servers(plain(text), folder), MAX_COMMANDS + 1))):
+        if not (found := list(islice(_servers(plain(text), path, gpu), MAX_COMMANDS + 1))):
             raise InputError(_NONE)
         if len(found) > MAX_COMMANDS:
             raise InputError(f"has more than {MAX_COMMANDS:,} commands that start a server.")
         found = _started(found)
-    return [
-        replace(server, place=f"{place}, {server.place}", folder=folder) for server in found
-    ], text
+    found = [replace(s, place=f"{place}, {s.place}", folder=path.parent) for s in found]
+    return settled(found), text
 
 
 def _started(found: list[Found]) -> list[Found]:
@@ -68,15 +92,31 @@ def _started(found: list[Found]) -> list[Found]:
     return [server.doubting(f"{doubt}, so that is left out.") for server in found if server.count]
 
 
-def _servers(text: str, folder: Path) -> Iterator[Found]:
-    if not _YAML.search(text) or text.startswith("#!"):
-        yield from in_script(straightened(text), {})
-        return
+def _servers(text: str, path: Path, gpu: Reference | None) -> Iterator[Found]:
+    is_script = text.startswith("#!")
+    if not is_script and (_YAML.search(text) or _OTHER_YAML.match(text)):
+        yield from _in_yaml(text, path, gpu)
+    elif not is_script and dockerfile.SIGN.search(text):
+        yield from dockerfile.servers(straightened(text))
+    elif systemd.SIGN.search(text):
+        yield from systemd.servers(straightened(text), path.parent)
+    elif _SUPERVISOR.search(text):
+        raise InputError("is a file of Supervisor, which is not read. Give its program's command.")
+    else:
+        yield from slurm.servers(straightened(text))
+
+
+def _in_yaml(text: str, path: Path, gpu: Reference | None) -> list[Found]:
     documents = [doc for doc in _documents(_AROUND_YAML.sub("", text)) if isinstance(doc, Mapping)]
+    found = list(kubernetes.servers(documents))
     for document in documents:
-        yield from compose.servers(document, folder)
-        yield from _launched(document)
-    yield from kubernetes.servers(documents)
+        found += compose.servers(document, path)
+        found += skypilot.servers(document, gpu)
+        found += ray_serve.servers(document)
+        found += _launched(document)
+    if not found:
+        raise InputError(_NONE_IN_YAML)
+    return found
 
 
 def _documents(text: str) -> list[object]:
