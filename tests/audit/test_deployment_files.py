@@ -217,6 +217,7 @@ REFUSED = [
     (f"[Service]\nEnvironmentFile=/etc/chat\nExecStart={SERVE} -tp ${{TP:-1}}", r"depends on \$TP"),
     (sky("{accelerators: [L4, A10G]}"), "may run on L4:1 or A10G:1.*--gpu"),
     (sky("{accelerators: 'L4:0.5'}"), "not a whole GPU"),
+    (sky("{instance_type: odd.9xl}"), "Add its accelerators"),
     (job("--gres=gpu:a100:2"), "a100-40gb or a100"),
     (job("--gres=gpu:a100_3g.20gb:1"), "not a whole GPU"),
     (job("--nodes=1-4", "--gres=gpu:2"), "--nodes must be a whole number"),

@@ -43,6 +43,7 @@ UNCOUNTED = [
     f"while read host; do ssh $host {SERVE} & done < hosts",
     f"for g in 0 1 2; do if [ $g != 1 ]; then {SERVE} & fi; done",
     f"for g in 0 1 2; do free $g || continue; {SERVE} & done",
+    f"mpirun -np 2 {SERVE}",
     f"seq 4 | xargs -P4 -I@ {SERVE} --port 800@",
     f"{SERVE} --port 1\n{SERVE} --port 2",
 ]
@@ -69,6 +70,8 @@ REFUSED = [
     (f"{SERVE} --port 80 $MORE", r"more flags from \$MORE"),
     (f"{SERVE} --trust-remote-code $MORE", r"more flags from \$MORE"),
     (f'{SERVE} "$@"', r"more flags from \$@"),
+    (f"ssh a <<EOF\n{SERVE}\nEOF\n{SERVE}", "in a here-document"),
+    (f"bash decode.sh &\n{SERVE}", "leaves another script running"),
     ("vllm serve $VLLM_ARGS", r"more flags from \$VLLM_ARGS"),
     (f"if a; then {SERVE} -tp 8; else {SERVE}; fi", "different servers"),
     (f"case $1 in 1) {SERVE} & ;; 2) {SERVE} -tp 2 & ;; esac", "different servers"),

@@ -97,8 +97,7 @@ class Arguments:
         is_safe = self._table.inert.fullmatch(flag_before) and "key" not in flag_before
         return bool(is_safe and "/" in word and not _NO_MODEL.match(word))
 
-    @staticmethod
-    def _check_word(word: str, *, is_model: bool) -> None:
+    def _check_word(self, word: str, *, is_model: bool) -> None:
         """Refuse a word that is no flag's value, and may stand for flags."""
         variable = _VARIABLE.match(word)
         if variable and (not is_model or _OF_FLAGS.search(variable[1])):
@@ -106,6 +105,8 @@ class Arguments:
         if joined := _JOINED.match(word):
             cause = f"{safe_flag(joined[1])} is in one word with what follows it"
             raise InputError(f"{cause}, which its engine would refuse. Join its value with =.")
+        if "-" in (name := plain(word.partition("=")[0])) and name in self._table.settings:
+            raise InputError(f"has {name} without its hyphens. Write --{name}.")
         if _TEMPLATE.match(word) and not is_model:
             raise InputError(f"has a placeholder for more flags. Fill it in, or {AS_IT_RUNS}.")
 
@@ -184,6 +185,9 @@ class Arguments:
     @property
     def gpus(self) -> int:
         """The GPUs that the server uses, on all its nodes."""
+        for setting in ("tp", "dp", "pp"):
+            if (ways := self.number(setting)) is not None and (ways < 1 or ways % 1):
+                raise self._error(setting, "must be a whole number above 0.")
         ranks = 1 if self.has("dp_attention") else self.count("dp", 1)
         return self.count("tp", 1) * self.count("pp", 1) * ranks
 

@@ -68,11 +68,26 @@ def in_script(
             f"line {script.unparsed} of its script is cut off or is not valid shell, so flags may "
             f"be missed. Correct it, or {AS_IT_RUNS}."
         )
+    _refuse_hidden(script, has_servers=bool(found))
     leaders = [server for server in found if server.flags.leads] or found[:1]
     nodes: dict[str, list[Found]] = {}
     for server in leaders:
         nodes.setdefault(server.context.node, []).append(server)
     return [server for servers in nodes.values() for server in _at_once(servers)]
+
+
+def _refuse_hidden(script: shell.Script, *, has_servers: bool) -> None:
+    """Refuse what may start servers that are not among the script's own commands."""
+    for line, text in script.documents.items():
+        if find_server(text.split()):
+            raise InputError(f"line {line} has a server in a here-document. Give that text alone.")
+    for command in script.commands if has_servers else ():
+        is_script = any(word.endswith(".sh") for word in command.words[:3])
+        if is_script and command.context.in_background and not find_server(command.words):
+            raise InputError(
+                f"line {command.line} leaves another script running, which may start a server. "
+                "Put that script's servers in its place, or remove the line."
+            )
 
 
 def _in_commands(script: shell.Script, depth: int) -> Iterator[Found]:
@@ -96,7 +111,9 @@ def _in_commands(script: shell.Script, depth: int) -> Iterator[Found]:
                 branches=command.context.branches + (((-stops, 0),) if stops else ()),
             )
             has_started = True
-            if (context.repeats and context.in_background) or launcher & _REPEATING:
+            # Only TensorRT-LLM makes one server of MPI's ranks.
+            is_copied = launcher & _REPEATING or ("mpirun" in launcher and found.engine != "trtllm")
+            if is_copied or (context.repeats and context.in_background):
                 found = found.uncounted("it is started a number of times that is not known")
             yield replace(
                 found,

@@ -73,6 +73,8 @@ class Command(NamedTuple):
 class Script(Scope):
     commands: list[Command] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
+    documents: dict[int, str] = field(default_factory=dict)
+    """The here-documents that are saved or passed to a command, by line."""
     unparsed: int | None = None
     """The first line that is not valid shell."""
     context: Context = field(default_factory=Context)
@@ -283,6 +285,8 @@ def _redirected(node: Node, script: Script) -> None:
         target = name if text_of(redirect).startswith(">") else target
         if redirect.type == "heredoc_redirect":
             content = _heredoc(redirect, script)
+    if content and (target or words[:1] != ["cat"] or "|" in text_of(node).partition("\n")[0]):
+        script.documents[node.start_point.row + 1] = content
     if words[:1] == ["echo"]:
         content = " ".join(word for word in words[1:] if word != "-e").replace("\\n", "\n")
     if target and content is not None:

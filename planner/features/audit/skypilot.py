@@ -16,9 +16,9 @@ from planner.spec.errors import InputError, listed, shortened
 
 def servers(task: Mapping[str, Any], gpu: Reference | None) -> Iterator[Found]:
     """`gpu` is --gpu, which picks among the task's choices."""
-    if not isinstance(task.get("run"), str) or not isinstance(task.get("resources"), Mapping):
+    if not isinstance(task.get("run"), str) or not task.keys() & {"resources", "service", "envs"}:
         return
-    name, each = _accelerator(task["resources"], gpu)
+    name, each = _accelerator(as_table(task.get("resources")), gpu)
     nodes = max(as_count(task.get("num_nodes"), 1, "num_nodes"), 1)
     variables = {str(k): str(v) for k, v in as_table(task.get("envs")).items() if v is not None}
     variables |= {"SKYPILOT_NUM_NODES": str(nodes), "SKYPILOT_NODE_RANK": "0"}
@@ -72,5 +72,7 @@ def _choices(resources: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for entry in [given] if isinstance(given, str) else entries or as_list(given):
         name, _, count = str(entry).partition(":")
         yield name.strip(), count.strip() or "1"
-    if not given and (instance := catalogue.find_instance(str(resources.get("instance_type")))):
+    if not given and (name := str(resources.get("instance_type") or "")):
+        if not (instance := catalogue.find_instance(name)):
+            raise InputError(f"the GPUs of {shortened(name)} are not known. Add its accelerators.")
         yield instance.gpu, str(instance.gpus)
