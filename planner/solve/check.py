@@ -30,6 +30,7 @@ from planner.spec.deployment import Deployment, Replica
 from planner.spec.plan import Plan
 from planner.spec.pool import Assured, Machine, Pool, Rental, rate_of_people, rate_of_users
 from planner.spec.question import Question
+from planner.spec.service import ServiceSummary
 from planner.spec.units import HOUR, MAX_GPUS, MILLISECOND
 
 _SLACK = 1 + 1e-6
@@ -228,6 +229,15 @@ def _survives(pool: Pool, plan: Plan, lost: int) -> bool:
     largest = max((r.gpus for r in plan.rentals if r.gpu_key == pool.gpu_key), default=1)
     spans = pool.needs_fabric and pool.gpus_per_replica > largest
     return not lost or (spans and pool.spare_replicas >= lost)
+
+
+def as_survived(plan: Plan, service: ServiceSummary) -> ServiceSummary:
+    """The service without its `spares` if they stand in for replicas and not for machines, as in
+    a plan that was edited or saved by an earlier release."""
+    pools = [pool for pool in plan.pools if pool.service == service.name]
+    if all(_survives(pool, plan, service.targets.spares) for pool in pools):
+        return service
+    return service.model_copy(update={"targets": service.targets.model_copy(update={"spares": 0})})
 
 
 def _left_of(line: Rental, pools: Sequence[Pool]) -> float:

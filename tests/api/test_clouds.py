@@ -113,12 +113,14 @@ def test_a_reserved_price_is_that_of_the_source_or_the_user(tmp_path):
     def hourly(**source):
         return planner.schedule(**day, **source).cost_per_day / 24
 
-    assert hourly() == pytest.approx(catalogue.gpus()["h100"].prices["reserved"].usd_per_hour)
+    listed = catalogue.gpus()["h100"].prices
+    assert hourly() == pytest.approx(listed["on-demand"].usd_per_hour)
+    assert hourly(prices="reserved") == pytest.approx(listed["reserved"].usd_per_hour)
     assert hourly(prices=prices) == pytest.approx(4)
     assert hourly(prices=prices, reserved_price="h100=3") == pytest.approx(3)
     assert hourly(cloud="aws") == pytest.approx(6.88)
     # Google lists a3-highgpu-8g at $61.38 with a year's commitment.
-    assert hourly(cloud="gcp") == pytest.approx(61.38 / 8, abs=0.001)
+    assert hourly(cloud="gcp", prices="reserved") == pytest.approx(61.38, abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -199,7 +199,9 @@ def test_spares_of_a_plan_that_names_no_machines_need_no_more_nodes_and_get_a_no
     for labels, pod, count in pods_of(read(plan, "kubernetes")).values():
         assert packed(labels, pod, count, 1) == [count]
     for format in ("script", "compose", "kubernetes", "kserve"):
-        assert "not for a lost machine" in " ".join(planner.launch(plan, format=format).notes)
+        launch = planner.launch(plan, format=format)
+        assert "not for a lost machine" in " ".join(launch.notes)
+        assert "survives" not in launch.text
 
 
 def test_formats_that_cannot_survive_a_machine_refuse():

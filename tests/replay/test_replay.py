@@ -129,7 +129,7 @@ def test_a_tail_that_nothing_holds_is_not_called_infeasible(root):
     ("options", "message"),
     [
         ({"percentile": 0.99, "rate": 1}, "Write 99"),
-        ({"percentile": 99}, "needs a --trace or a --rate"),
+        ({"percentile": 99}, "needs a --trace, a --rate"),
         ({"percentile": 101, "rate": 1}, "at most 100"),
     ],
 )

@@ -135,7 +135,7 @@ def test_durations_are_in_units_that_suit_them(cli):
     assert re.search(r"--deadline 3\.\dmin", said)
     said = " ".join(cli(f"whatif {job} --vary deadline=30min,4h").output.split())
     assert re.search(r"30min .* 4h ", said)
-    assert readable("deadline", 246.5) == "4.108 min"
+    assert readable("deadline", 246.5, {}) == "4.108 min"
 
 
 TALKS = {"gpu": "h100", "input": 8000, "output": 500, "turns": 20, "think_time": "1h"}

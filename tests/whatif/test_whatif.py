@@ -230,6 +230,16 @@ def test_a_kept_deployment_varies_its_traffic_and_terms_but_not_its_choices():
             planner.whatif("qwen3-8b", keep=plan, vary=[choice])
 
 
+def test_a_kept_deployment_claims_only_the_machines_that_it_survives():
+    plan = planner.plan("qwen3-8b", gpu="h100", speed=30, rate=20, spares=1)
+    of_replicas = plan.model_copy(
+        update={"pools": tuple(pool.model_copy(update={"machines": ()}) for pool in plan.pools)}
+    )
+    for kept, survived in ((plan, 1), (of_replicas, 0)):
+        answer = planner.whatif("qwen3-8b", keep=kept, spares=2, vary=["rate=10"])
+        assert (answer.services[0].targets.spares, answer.cases[0].broken) == (survived, ())
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

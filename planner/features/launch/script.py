@@ -12,6 +12,7 @@ from planner.report.blocks import (
     Note,
     Report,
 )
+from planner.solve.check import as_survived
 from planner.spec.errors import listed
 from planner.spec.launch import Command, Launch, LoadTest, Node, Process
 
@@ -49,7 +50,8 @@ def launch_script(launch: Launch) -> str:
 
 
 def heading(launch: Launch) -> list[str]:
-    texts = [", ".join(words.question(service)) for service in launch.plan.services]
+    services = (as_survived(launch.plan, service) for service in launch.plan.services)
+    texts = [", ".join(words.question(service)) for service in services]
     texts.append(f"For {listed(launch.versions.values())}. {launch.notes[0]}")
     return [line for text in texts for line in shell.comment(text)]
 

@@ -32,7 +32,7 @@ from planner.spec.question import Question
 from planner.spec.replay import MEDIAN
 from planner.spec.units import HOUR
 
-_BY_THE_HOUR = "is not for a schedule, whose demand is a rate by the hour. Ask planner plan."
+_BY_THE_HOUR = "is not for a schedule, whose demand is by the hour. Give --hourly, or use plan."
 
 
 def schedule(

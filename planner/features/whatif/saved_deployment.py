@@ -22,6 +22,7 @@ from planner.question.pricing import at_price, with_owned
 from planner.question.saved import checked_pools
 from planner.question.scenario import EITHER_OR, FROM_TRACE
 from planner.question.table import Option
+from planner.solve.check import as_survived
 from planner.spec import catalogue
 from planner.spec.errors import InputError, listed
 from planner.spec.gpu import Gpu
@@ -154,7 +155,8 @@ def on_saved_deployment(
     changes: dict[str, Any] = {"model": inputs.model_of(last), "offers": offers}
     if last.draft_tokens and question.acceptance is None:
         changes["acceptance"] = acceptance_for(last.draft_tokens, last.accepted)
-    question = question.model_copy(update=changes)
+    spares = as_survived(plan, plan.services[0]).targets.spares
+    question = question.model_copy(update=changes).with_targets(spares=spares)
     return (_at_proven_load(question, plan) if plan.tail else question), timing
 
 
