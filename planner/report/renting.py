@@ -1,6 +1,7 @@
 """What a plan rents, and the fabric that it needs, in words."""
 
 from collections.abc import Iterator, Mapping
+from math import isclose
 
 from planner.report.blocks import Phrases
 from planner.report.words import hourly, plural
@@ -37,6 +38,16 @@ def in_full(plan: Costed) -> Phrases:
     if plan.paid_gpus > (plan.gpus or 0):
         lines.append(f"with {plan.gpus:,} of the {plan.paid_gpus:,} GPUs in use")
     return Phrases(lines)
+
+
+def median_prices(plan: Plan) -> str | None:
+    """Say so if a price is the catalogue's median, at which no one provider need sell."""
+    gpus = {gpu.key: gpu for gpu in plan.inputs.gpus} if plan.inputs else {}
+    for line in (line for line in plan.rentals if not line.cloud and line.gpu_key in gpus):
+        quote = gpus[line.gpu_key].prices.get("on-demand")
+        if quote and quote.quotes and isclose(quote.usd_per_hour * line.gpus, line.usd_per_hour):
+            return "at the median list price. For a provider's own, add --cloud"
+    return None
 
 
 def needs(plan: Plan) -> str | None:

@@ -82,6 +82,20 @@ def test_a_context_limit_below_the_models_is_on_the_first_screen(cli):
     assert "are refused" not in cli("plan qwen3-8b --gpu h100 --rate 1").stdout
 
 
+@pytest.mark.parametrize(
+    ("flags", "is_even", "is_median"),
+    [
+        ("--rate 200k/day", True, True),
+        ("--conversations 2M/month --turns 3 --cloud aws", True, False),
+        ("--rate 2 --price h100=2", False, False),
+        ("--rate 100/min --prices reserved", False, False),
+    ],
+)
+def test_an_even_day_and_a_median_price_are_on_the_first_screen(cli, flags, is_even, is_median):
+    screen = "\n".join(cli(f"plan qwen3-8b --gpu h100 {flags}").stdout.splitlines()[:24])
+    assert ("even all day" in screen, "median list price" in screen) == (is_even, is_median)
+
+
 @pytest.mark.other_options
 def test_tensorrt_llm_is_planned_only_when_named():
     asked = {"model": "deepseek-v3", "speed": 40, "gpu": "b200", "weights": "fp4"}

@@ -257,7 +257,7 @@ def test_phases_in_one_machine_are_one_container_that_runs_the_scripts_commands(
     documents = read(plan, "kubernetes", checkpoint=folder)
     (pod,) = pods_of(documents)
     servers, router = pod["spec"]["containers"]
-    assert servers["resources"] == {"limits": {"nvidia.com/gpu": 6}}
+    assert servers["resources"]["limits"] == {"nvidia.com/gpu": 6}
     assert kubelet(router) == contained(launch.routers[0].argv)
     assert all(f":{c.port}/health" in str(servers["readinessProbe"]) for c in launch.commands)
     (service,) = of_kind(documents, "Service")

@@ -102,7 +102,7 @@ def test_a_deployment_runs_the_scripts_command(engine):
     spec = of_kind(documents, "Deployment")[0]["spec"]
     pod, container = spec["template"]["spec"], main(spec["template"])
     assert kubelet(container) == contained(script.argv)
-    assert (spec["replicas"], container["resources"]) == (3, {"limits": {"nvidia.com/gpu": 2}})
+    assert (spec["replicas"], container["resources"]["limits"]) == (3, {"nvidia.com/gpu": 2})
     assert pod["nodeSelector"] == {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
     assert pod["enableServiceLinks"] is False
     assert spec["strategy"]["rollingUpdate"]["maxSurge"] == 0
@@ -121,6 +121,26 @@ def test_a_deployment_runs_the_scripts_command(engine):
         assert maps[volume["configMap"]["name"]][file] == text
 
 
+@pytest.mark.parametrize(("format", "mounted"), [("kubernetes", "/qwen"), ("kserve", "pvc://a/b")])
+def test_a_pod_requests_the_disk_for_what_it_downloads(format, mounted):
+    def requested(plan, **more):
+        text = planner.launch(plan, format=format, **more).text
+        return [int(gib) * 2**30 for gib in re.findall(r"ephemeral-storage: '(\d+)Gi'", text)]
+
+    # Its model card gives Qwen3-32B 32.8 B parameters, which take two bytes each.
+    (disk,) = requested(plan_of(small()))
+    assert 1 < disk / (2 * 32.8e9) < 1.2
+    # The engine quantises this one as it loads.
+    on_load = {"weights": "fp8", "checkpoint": "Qwen/Qwen3-32B", "gpu": "h100", "engine": "vllm"}
+    assert requested("qwen3-32b", **on_load) == [disk]
+    assert not requested(plan_of(small()), checkpoint=mounted)
+
+
+def test_a_manifest_names_the_machines_that_it_needs():
+    text = planner.launch("qwen3-32b", gpu="p5.48xlarge", rate=1, format="kubernetes").text
+    assert "It needs 1 x p5.48xlarge on AWS" in text
+
+
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_a_leader_worker_set_runs_each_nodes_command(engine):
     plan = plan_of(wide(engine, dp=32, ep=32))
@@ -128,7 +148,7 @@ def test_a_leader_worker_set_runs_each_nodes_command(engine):
     (group,) = (d["spec"]["leaderWorkerTemplate"] for d in of_kind(documents, "LeaderWorkerSet"))
     leader, worker = group["leaderTemplate"], group["workerTemplate"]
     assert group["size"] == 4
-    assert main(worker)["resources"] == {"limits": {"nvidia.com/gpu": 8, "rdma/ib": 1}}
+    assert main(worker)["resources"]["limits"] == {"nvidia.com/gpu": 8, "rdma/ib": 1}
     for rank, command in enumerate(planner.launch(plan).commands):
         given = {"LWS_LEADER_ADDRESS": "${HOST_0}", "POD_IP": f"${{HOST_{rank}}}"}
         words = kubelet(main(worker if rank else leader), LWS_WORKER_INDEX=str(rank), **given)

@@ -29,6 +29,7 @@ class CapacityRow(Spec):
 
     model: str
     weight_dtype: Dtype
+    parameters: int | None = None
     fits: bool = False
     """Whether an engine runs it in these GPUs' memory, at whatever speed."""
     users: int | None = 0

@@ -7,6 +7,7 @@ from typing import Any, Unpack, cast
 from planner.features.capacity.answer import Capacity, CapacityRow
 from planner.features.capacity.options import CAPACITY, DEFAULT_SPEED, PRICING
 from planner.features.plan.api import timing_for
+from planner.physics.weights import parameters
 from planner.question.models import resolve_model
 from planner.question.options import ONGOING, PLAN, SERVICE, Amount, PlanOptions
 from planner.question.scenario import Source, without_rivals
@@ -65,8 +66,8 @@ def capacity(
         if isinstance(question, Question):
             found = sizing.or_reason(find, question, timing)
         found |= _against_demand(found, first.service.targets)
-        is_published = dtype in _published(model)
-        rows.append(CapacityRow(model=name, weight_dtype=dtype, published=is_published, **found))
+        found |= {"published": dtype in _published(model), "parameters": parameters(model)}
+        rows.append(CapacityRow(model=name, weight_dtype=dtype, **found))
     if progress:
         progress(len(rows), len(cases))
     titles, service = {offer.gpu.name: offer.gpu.title for offer in first.offers}, first.service

@@ -22,6 +22,7 @@ from planner.report.blocks import (
 )
 from planner.spec.invocation import Invocation, as_typed
 from planner.spec.service import Targets
+from planner.spec.units import GIGA
 
 _WITHOUT_FIGURES: dict[Outcome, str] = {
     "misses_target": "fits, but {}",
@@ -106,7 +107,7 @@ def _columns(targets: Targets) -> list[str]:
     most = [">people" if targets.people else ">users", ">req/s"]
     if not targets.budget:
         return [*most, "layout"]
-    return [">a month", "rent"] if targets.has_traffic else [*most, ">a month", "rent"]
+    return [">params", ">a month", "rent"] if targets.has_traffic else [*most, ">a month", "rent"]
 
 
 def _cells(row: CapacityRow, columns: Sequence[str]) -> list[Text]:
@@ -120,6 +121,7 @@ def _cells(row: CapacityRow, columns: Sequence[str]) -> list[Text]:
     doubt = Span(f" * (tested: {tested:,})" if row.untested else "", "warning")
     rent = (_rented(row), Span(" *" if row.untested else "", "warning"))
     cells: dict[str, Text] = {
+        ">params": f"{(row.parameters or 0) / GIGA:,.0f} B",
         ">people": f"{row.people or 0:,}",
         ">users": f"{row.users or 0:,}",
         ">req/s": words.given(row.rate or 0),

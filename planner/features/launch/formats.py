@@ -15,6 +15,7 @@ from planner.features.launch.servers import servers_of
 from planner.features.launch.target import NO_PROMETHEUS, USUAL_PROMETHEUS, Target
 from planner.features.schedule.answer import Schedule
 from planner.question.effects import no_effect
+from planner.report import renting
 from planner.spec.choices import Format
 from planner.spec.errors import InputError, listed
 from planner.spec.launch import Launch
@@ -102,6 +103,7 @@ def _with_manifest(
     idle = (image for image in target.images.values() if image not in images)
     all_notes = (
         _NOT_RUN,
+        *_machines(launch.plan, at_peak=bool(schedule)),
         manifest.USAGE,
         *front_door.notes(target.listen),
         *notes.merged([*manifest.notes(stack), *_common_notes(stack, manifest, launch)]),
@@ -114,6 +116,11 @@ def _with_manifest(
     launch = launch.model_copy(update={"notes": all_notes})
     comments = "\n".join([*script.heading(launch), "#", *script.remarks(launch)])
     return launch.model_copy(update={"text": f"{comments}\n{yaml_text(*documents)}"})
+
+
+def _machines(plan: Plan, *, at_peak: bool) -> Iterator[str]:
+    when = "At its peak it" if at_peak else "It"
+    yield f"{when} needs {renting.briefly(plan, with_cloud=True)}, and creates no machines."
 
 
 def _images_in(value: object) -> Iterator[str]:

@@ -27,15 +27,20 @@ def summary(plan: Plan, *, with_next: bool, with_api: bool) -> Facts:
     has_prompts = plan.services[0].workload.role == "both" and not (plan.hours or has_ladder)
     thousand = plan.cost_per_thousand_requests
     each = f"{dollars(thousand)} per 1,000 requests" if thousand else ""
+    totals = "; ".join(filter(None, [monthly, each, full]))
+    prompts = "the cost per output token includes the prompts" if has_prompts else None
     return Facts(
         [
-            ("traffic", traffic(plan)),
+            ("traffic", "\n".join(filter(None, [traffic(plan), _spread_evenly(plan)]))),
             ("rent", renting.in_full(plan)),
+            ("", renting.median_prices(plan)),
             ("needs", renting.needs(plan)),
             ("context", context_warning(plan)),
             ("refused", _refused(plan)),
-            ("size" if month is None else "bill", "; ".join(filter(None, [monthly, each, full]))),
-            ("", "the cost per output token includes the prompts" if has_prompts else None),
+            (
+                "size" if month is None and totals else "bill",
+                "\n".join(filter(None, [totals, prompts])),
+            ),
             ("", bill.token_prices(plan)),
             ("an API", api_verdict(plan) if with_api else None),
             ("limited by", limited_by(plan)),
@@ -54,6 +59,14 @@ def traffic(plan: Plan) -> str | None:
         return None
     rate, at_once = figure(plan.requests_per_s), figure(plan.concurrency)
     return f"{rate} req/s, and a mean of {at_once} requests under way at once"
+
+
+def _spread_evenly(plan: Plan) -> str | None:
+    """A total for a day or more says nothing of its peak, which a real day has."""
+    totals = (service.targets.as_written for service in plan.services if service.peak == 1)
+    if any(t and t.peak == 1 and t.period in ("day", "month") for t in totals):
+        return "assumed even all day. For a peak: planner schedule --hourly office"
+    return None
 
 
 def api_verdict(plan: Plan) -> str | None:

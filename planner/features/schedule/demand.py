@@ -150,7 +150,9 @@ def days_of(question: Question, keys: Mapping[str, Any]) -> Days:
     if max(weekday + weekend) > MAX_RATE:
         option = "scale" if max(weekday) > MAX_RATE else "weekend"
         raise InputError(f"puts the peak above {MAX_RATE:,.0f} req/s.", option=option)
-    zone = zone or tzlocal.get_localzone_name() or "UTC"
+    if not zone:
+        zone = tzlocal.get_localzone_name() or "UTC"
+        notes.append(f"Hours are in this machine's time zone, {zone}. Set yours with --timezone.")
     return Days(weekday, () if weekend == weekday else weekend, zone, notes)
 
 

@@ -63,7 +63,7 @@ def refusals(stack: Stack) -> Iterator[str]:
 
 def notes(stack: Stack) -> Iterator[tuple[str, str]]:
     for pool in stack.pools:
-        remarks = [*nodes.notes(pool), *spread.notes(stack, pool), _UPDATES]
+        remarks = [*nodes.notes(pool), *spread.notes(stack, pool), *pods.disk_notes(pool), _UPDATES]
         yield from ((pool.name, note) for note in remarks)
 
 

@@ -52,8 +52,7 @@ def notes(stack: Stack) -> Iterator[tuple[str, str]]:
             yield pool.name, "the cluster needs the LeaderWorkerSet controller."
         if pool.folders:
             yield pool.name, "each node needs the weights' folder. Or make its volume a claim."
-        else:
-            yield pool.name, "each new pod downloads the weights, unless you mount a claim."
+        yield from ((pool.name, note) for note in pods.disk_notes(pool))
         if pool.server.spans_a_rack:
             yield pool.name, racks.NEEDS
     yield from keda.notes(stack)
@@ -168,7 +167,7 @@ def _one_pod(stack: Stack, service: ServiceContainers) -> Iterator[Document]:
     servers, ports, router = servers_and_router(service)
     gpus = {lead.vendor.resource: len(lead.sites[0].shared_gpus)}
     container = container_of(lead.image, servers, None) | pods.probes(*ports)
-    container["resources"] = {"limits": gpus}
+    container["resources"] = {"limits": gpus} | pods.disk(service.pools)
     labels = service.labels("router")
     pod = pod_of(name, servers, container, labels, {}, _volumes(service.pools))
     front = proxies.router_container(service, router) | {"name": "router"}

@@ -1,7 +1,7 @@
 """The parts of a server's pod, which plain Kubernetes and KServe share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from planner.engines.launching.parts import START_SECONDS
 from planner.features.launch.manifests import nodes, spread
@@ -96,7 +96,21 @@ def disruption_budget(stack: Stack, name: str, label: str, pods: int) -> Documen
 
 
 def resources(pool: PoolContainers) -> Document:
-    return {"limits": {pool.vendor.resource: pool.gpus} | nodes.rdma(pool).limits}
+    return {"limits": {pool.vendor.resource: pool.gpus} | nodes.rdma(pool).limits} | disk([pool])
+
+
+def disk(pools: Iterable[PoolContainers]) -> Document:
+    """Without this request, a download can fill a node's disk and get other pods evicted."""
+    gib = sum({pool.server.weights.checkpoint: pool.download_gib for pool in pools}.values())
+    return present(requests=gib and {"ephemeral-storage": f"{gib}Gi"})
+
+
+def disk_notes(pool: PoolContainers) -> Iterator[str]:
+    if pool.download_gib:
+        yield (
+            f"each new pod downloads the weights, and waits for a node with {pool.download_gib:,} "
+            "GiB of free disk. If you mount a claim instead, delete its ephemeral-storage request."
+        )
 
 
 def capabilities(pool: PoolContainers) -> Document:

@@ -18,9 +18,11 @@ from planner.features.launch.placement import Placement, place
 from planner.features.launch.servers import slug, unused_name
 from planner.features.launch.target import Target
 from planner.features.schedule.answer import Schedule
+from planner.physics.weights import checkpoint_bytes, published_bytes
 from planner.spec.errors import InputError, shortened
 from planner.spec.launch import Launch, Process, Router
 from planner.spec.plan import Plan
+from planner.spec.units import GIB
 
 Document = dict[str, Any]
 
@@ -30,6 +32,8 @@ CONFIG_FOLDER = "/config"
 
 # A LeaderWorkerSet's name has 51 characters, less its replicas' digits. KServe adds up to 18.
 _LONGEST_STEM = 24
+# For an EAGLE draft, the tokenizer and compiled kernels.
+_DISK_MARGIN = 1.1
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,18 @@ class PoolContainers:
     def folders(self) -> list[str]:
         """The host's folders of weights, which are mounted at the same paths."""
         return [text for text in _checkpoints(self.server) if text.startswith("/")]
+
+    @property
+    def download_gib(self) -> int:
+        """The disk that a pod needs for the weights, unless it reads them where they are."""
+        weights, model = self.server.weights, self.server.model
+        if weights.checkpoint.startswith("/") or "://" in weights.checkpoint:
+            return 0
+        decoder = checkpoint_bytes(
+            model, "bf16" if weights.quantize else self.server.pool.weight_dtype
+        )
+        drafts_and_towers = published_bytes(model) - checkpoint_bytes(model, model.weights.dtype)
+        return math.ceil((decoder + drafts_and_towers) * _DISK_MARGIN / GIB)
 
     def processes(self, site: Site) -> list[Process]:
         """The same processes as in the script, by node rank, with a longer start-up timeout."""
