@@ -1,10 +1,10 @@
 """Reading files, and turning what is wrong in them into one clear message."""
 
+import codecs
 import gzip
 import io
 import json
 import os
-import re
 import select
 import stat
 import sys
@@ -32,11 +32,6 @@ MAX_EXPANSION = 250
 """The highest compression ratio of a gzipped file that unpacks to over `MAX_FILE_BYTES`."""
 SECONDS_FOR_WRITER = 2.0
 """How long to wait for a named pipe to be written to."""
-
-# A line with a byte that is not UTF-8, and the lines after it that have nothing else but ASCII.
-_UNDECODED_LINES = re.compile(
-    r"^[^\n\udc80-\udcff]*+[\udc80-\udcff].*([\0-\x7f\udc80-\udcff]*$)?", re.MULTILINE
-)
 
 S = TypeVar("S", bound=Spec)
 T = TypeVar("T")
@@ -105,20 +100,14 @@ def read_lines(path: Path, *, limit: int = MAX_FILE_BYTES) -> Iterator[str]:
         yield from block[:-1].split("\n")
 
 
-def _decoded(piece: str, end: str) -> str:
-    """ftfy gets only the lines that are not UTF-8, so that a stray byte changes no other line.
-    It tells Windows-1252 from MacRoman by the file's line `end`."""
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Excel saves Windows-1252, and a log may have a few such bytes among its UTF-8."""
+    if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
+        raise error
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
-    def by_ftfy(lines: re.Match[str]) -> str:
-        import ftfy  # Slow to import, and most files do without it.
 
-        saved = f"\n{lines[0]}".replace("\n", end).encode(errors="surrogateescape")
-        _, first, *others = ftfy.guess_bytes(saved)[0].split(end)
-        if not lines[0].encode(errors="ignore").isascii():  # The first line has UTF-8 too.
-            first = ftfy.fixes.decode_inconsistent_utf8(first)
-        return "\n".join([first, *others])
-
-    return piece if piece.isascii() else _UNDECODED_LINES.sub(by_ftfy, piece)
+codecs.register_error("planner.windows-1252", _as_windows_1252)
 
 
 def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
@@ -133,7 +122,7 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
             raw = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
             # UTF-8, or what a byte-order mark says. With NULs, binary would pass for UTF-16.
             encoding = json.detect_encoding(raw.peek(3).partition(b"\0")[0])
-            text = io.TextIOWrapper(raw, encoding, errors="surrogateescape")
+            text = io.TextIOWrapper(raw, encoding, errors="planner.windows-1252")
             while piece := text.read(MIB) + text.readline(MAX_LINE_CHARACTERS):
                 if (length := length + len(piece)) > limit:
                     raise InputError(too_large, place=str(path))
@@ -144,7 +133,7 @@ def _pieces(path: Path, limit: int, progress: Progress | None) -> Iterator[str]:
                     raise InputError("is not a text file. Save it as UTF-8.", place=str(path))
                 if progress and status.st_size:
                     progress(file.tell(), status.st_size)
-                yield _decoded(piece, "".join(text.newlines or "\n"))
+                yield piece
     except UnicodeError:
         raise InputError("is cut off or damaged. Save it as UTF-8.", place=str(path)) from None
     except (gzip.BadGzipFile, EOFError, zlib.error):

@@ -2,6 +2,7 @@ import gzip
 
 import pytest
 
+from planner.spec.errors import InputError
 from planner.spec.files import read_lines, read_text
 
 
@@ -26,8 +27,14 @@ def test_a_stray_byte_leaves_the_accents_of_its_own_line(tmp_path):
     assert read_text(path) == '{"café": "Zürich 模型", "a": "€"}'
 
 
-@pytest.mark.parametrize(("encoding", "end"), [("cp1252", "\r\n"), ("mac_roman", "\r")])
-def test_a_spreadsheets_own_encoding_is_read_to_its_last_line(tmp_path, encoding, end):
-    lines = ["AMANHÃ cedo", "Größe à Zürich", "1\xa0000 €", "«\xa0CAFÉ\xa0»", "aquí", "été"]
-    (path := tmp_path / "file").write_bytes(end.join(lines).encode(encoding))
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_spreadsheets_own_encoding_is_read_to_its_last_line(tmp_path, end):
+    lines = ["AMANHÃ cedo", "Größe à Zürich", "1\xa0000 €", "«\xa0café\xa0!\xa0»", "aquí", "été"]
+    (path := tmp_path / "file").write_bytes(end.join(lines).encode("cp1252"))
     assert read_text(path).split("\n") == lines
+
+
+def test_utf_16_that_is_cut_off_is_refused(tmp_path):
+    (path := tmp_path / "file").write_bytes("rate = 12".encode("utf-16")[:-1])
+    with pytest.raises(InputError, match="cut off"):
+        read_text(path)
