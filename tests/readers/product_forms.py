@@ -115,6 +115,15 @@ def helicone():
         yield row | {"request_id": f"search{n}", "request_path": "/v1/embeddings", "model": "e"}
 
 
+def helicone_dashboard():
+    for n, at in enumerate(OFFSETS):
+        marks = {"requestId": f"r{n}", "createdAt": iso(at), "status": {"code": 200}}
+        marks |= {"promptTokens": 500, "promptCacheReadTokens": 1500, "completionTokens": 100}
+        marks |= {"reasoningTokens": 300, "feedback": {"createdAt": None}}
+        reply = {"usage": {"prompt_tokens": 2000, "completion_tokens": 400}}
+        yield {"id": f"r{n}", "model": "big", "raw": {"response": reply}, "heliconeMetadata": marks}
+
+
 def activity():
     for n, at in enumerate(OFFSETS):
         row = {"generation_id": f"gen-{n}", "created_at": iso(at, "%Y-%m-%d %H:%M:%S.%f")}
@@ -187,6 +196,23 @@ def console(row):
     }
 
 
+def go_console(row):
+    return {
+        "SpanContext": {"TraceID": row["traceId"], "SpanID": row["spanId"]},
+        "Parent": {"TraceID": row["traceId"], "SpanID": row["parentSpanId"] or "0" * 16},
+        "StartTime": console(row)["start_time"],
+        "Attributes": [
+            {"Key": key, "Value": {"Type": "ANY", "Value": value}}
+            for key, value in row["attributes"].items()
+        ],
+    }
+
+
+def javascript(row):
+    start = divmod(int(row["startTimeUnixNano"]), 10**9)
+    return {key: row[key] for key in row if key != "startTimeUnixNano"} | {"startTime": start}
+
+
 def clickhouse(row):
     ids = {"TraceId": row["traceId"], "SpanId": row["spanId"], "ParentSpanId": row["parentSpanId"]}
     attributes = {key: str(value) for key, value in row["attributes"].items()}
@@ -205,6 +231,8 @@ FORMS = {
     "helicone-api.json": lambda: json.dumps({"data": list(helicone()), "error": None}),
     "helicone.jsonl": lambda: lines(helicone()),
     "helicone.csv": lambda: table(list(helicone())),
+    "helicone-dashboard.jsonl": lambda: lines(helicone_dashboard()),
+    "helicone-dashboard.csv": lambda: table(list(helicone_dashboard())),
     "openrouter.csv": lambda: table(list(activity())),
     "openrouter.jsonl": lambda: lines(generations()),
     "otlp.json": lambda: json.dumps(otlp(spans()), indent=1),
@@ -212,6 +240,8 @@ FORMS = {
     "otlp-old-names.jsonl": lambda: lines([otlp(spans(OLD_USAGE))]),
     "spans-jaeger.json": lambda: json.dumps({"data": [{"spans": list(map(jaeger, spans()))}]}),
     "spans-console.log": lambda: "\n".join(json.dumps(console(s), indent=4) for s in spans()),
+    "spans-go.log": lambda: "\n".join(json.dumps(go_console(s), indent="\t") for s in spans()),
+    "spans-javascript.jsonl": lambda: lines(map(javascript, spans())),
     "spans-clickhouse.csv": lambda: table(list(map(clickhouse, spans())), repr),
     "spans-pandas.csv": lambda: flattened([*list(spans())[:7], *list(spans(OLD_USAGE))[7:]]),
 }

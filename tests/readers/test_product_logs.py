@@ -9,8 +9,11 @@ import pytest
 import planner
 from planner.question.demand import load_trace
 from planner.spec.errors import InputError
+from planner.spec.notes import is_warning
 from tests.readers import product_forms as forms
 from tests.readers.product_forms import CHAT, FORMS, OFFSETS, lines, observations, otlp, span
+
+WHOLE, THOUGHTS = {"prompt_tokens": 2000, "completion_tokens": 400}, {"reasoning_tokens": 300}
 
 
 @pytest.fixture
@@ -51,6 +54,8 @@ def test_exports_that_overlap_count_a_request_once(log, name):
         {"input": 450, "input_audio": 50, "input_cache_read": 1500, "output_audio": 20}
         | {"output": 80, "output_reasoning": 300},
         {"input": "500", "cached_tokens": "1500", "output": "100", "reasoning_tokens": "300"},
+        {"input": 0, "input_modality_1": 500, "cached_modality_1": 1500, "output": 100}
+        | {"cached_content_token_count": 1500, "thoughts_token_count": 300, "prompt_time": 2},
         # Clients whose buckets overlap, as their totals show.
         forms.BUCKETS | {"input": 2000, "output": 400},
         forms.BUCKETS | {"output": 400},
@@ -68,6 +73,7 @@ def test_langfuses_buckets_count_each_token_once(log, buckets):
         used(2000, 100, cached_tokens=1500, reasoning_tokens=300, total_tokens=2400),
         {"input_tokens": 400, "cache_read_tokens": 1500, "cache_creation_tokens": 100}
         | {"output_tokens": 400},
+        used(2000, 400) | {"ai.usage.cachedInputTokens": 1500},
         {"llm.token_count.prompt": 2000, "llm.token_count.completion": 400}
         | {"llm.token_count.prompt_details.cache_read": 1500},
     ],
@@ -158,6 +164,49 @@ def test_what_may_mean_two_things_is_refused_by_name(log, content, message):
 def test_one_of_langfuses_pages_is_said_to_be_a_part(log):
     page = {"data": list(observations()), "meta": {"page": 1, "totalPages": 4}}
     assert "one page of 4" in planner.show(log(json.dumps(page))).warnings[0]
+
+
+def test_a_cursor_on_the_last_page_says_that_more_follow(log):
+    page = json.dumps({"data": list(observations()), "meta": {"cursor": "next"}})
+    last = json.dumps({"data": [], "meta": {}})
+    assert "one page of a longer" in planner.show(log(page)).warnings[0]
+    assert not any(map(is_warning, planner.show(log(page + last)).warnings))
+
+
+def test_a_servers_span_takes_the_cached_tokens_that_only_its_client_logs(log):
+    rows = [span("client", "", CHAT | forms.USAGE, at, str(at)) for at in OFFSETS]
+    rows += [span("server", "client", used(2000, 400), at, str(at)) for at in OFFSETS]
+    assert_is_the_traffic(load_trace(log(lines([otlp(rows)]))))
+
+
+def test_openrouters_normalised_counts_stand_in_for_null_native_ones(log):
+    rows = list(forms.generations())
+    rows[1]["data"] |= {"native_tokens_prompt": None, "tokens_prompt": 1900}
+    assert list(load_trace(log(lines(rows))).input) == [2000, 1900, 2000]
+
+
+@pytest.mark.parametrize(
+    ("time", "lengths", "cached"),
+    [
+        ("request_created_at", {"prompt_tokens": 2000, "completion_tokens": 100} | THOUGHTS, 0),
+        ("request_created_at", WHOLE | THOUGHTS | {"cached_tokens": 1500}, 1500),
+        ("created_at", {"tokens_prompt": 2000, "tokens_out": 400, "tokens_cached": 1500}, 1500),
+        ("time", {"usage": {"input": 500, "input_cache_read": 1500, "output": 400}}, 1500),
+        ("time", {"promptTokens": 2000, "out": 400, "retry": {"prompt_tokens": 9}}, 0),
+    ],
+)
+def test_a_few_of_a_products_columns_keep_their_meaning(log, time, lengths, cached):
+    trace = load_trace(log(lines({time: forms.iso(at)} | lengths for at in OFFSETS)))
+    assert (set(trace.input), set(trace.output)) == ({2000}, {400})
+    assert trace.cached is None if not cached else set(trace.cached) == {cached}
+
+
+@pytest.mark.parametrize("write", [lines, forms.table])
+def test_helicones_lengths_are_said_to_be_short_without_their_parts(log, write):
+    whole = list(forms.helicone())
+    cut = [{key: row[key] for key in ("request_created_at", *WHOLE)} for row in whole]
+    assert "leave cached and reasoning tokens out" in planner.show(log(write(cut))).warnings[0]
+    assert not any(map(is_warning, planner.show(log(write(whole))).warnings))
 
 
 def test_a_plain_log_with_ids_of_spans_is_read_as_before(log):

@@ -162,7 +162,7 @@ class LogBuilder:
         columns.pop("response", None)
         if "span" in columns:
             spans, is_call = columns.pop("span") * counted, columns.pop("is_call") > 0
-            again = self.nesting.repeats(spans, columns["output"], is_call)
+            again = self.nesting.repeats(spans, columns["output"], is_call, columns.get("cached"))
             self.skipped["repeating a request"] += len(again)
             counted[again] = False
         if not (counted & unserved.is_served(columns)).any():

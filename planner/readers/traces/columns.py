@@ -75,10 +75,11 @@ _PATTERNS = {
         "completion|generated|response|reply|decode",
     ],
     "cached": [
-        f"{COUNT}(input|prompt)?cached(input|prompt|content)?({_TOKENS})?|promptcachehittokens"
+        f"{COUNT}(input|prompt)?cached(input|prompt|content)?({_TOKENS})?|promptcachehittokens",
+        "tokenscached",
     ],
-    "cache_read": [f"{COUNT}(cacheread(input)?{_TOKENS}|inputtokenscacheread)"],
-    "cache_write": [f"{COUNT}({_WRITE}(input)?{_TOKENS}|inputtokens{_WRITE})"],
+    "cache_read": [f"{COUNT}(cacheread(input)?{_TOKENS}|input(tokens)?cacheread)"],
+    "cache_write": [f"{COUNT}({_WRITE}(input)?{_TOKENS}|input(tokens)?{_WRITE})"],
     "write_5m": [_write("5m")],
     "write_1h": [_write("1h")],
     "requests": [
@@ -109,8 +110,12 @@ def squashed(title: str) -> str:
 def product_of(titles: Iterable[str]) -> Dialect | None:
     """The product whose export has these titles."""
     plain = list(map(squashed, titles))
+
+    def has(pattern: str) -> bool:
+        return any(re.fullmatch(pattern, title) for title in plain)
+
     for product in PRODUCTS:
-        if all(any(re.fullmatch(mark, title) for title in plain) for mark in product.marks):
+        if all(map(has, product.marks)) and not has(product.unless):
             return product
     return None
 

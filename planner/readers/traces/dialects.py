@@ -5,7 +5,7 @@ preference, and `GENERAL` stands for those of `columns.py`.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 GENERAL = "<general>"
 COUNT = "(usage|genaiusage)?(n|num|numberof|total)?"
@@ -19,6 +19,8 @@ class Dialect:
     """Where its meanings are stated."""
     marks: tuple[str, ...] = ()
     """A product's export is known by having a title for each of these."""
+    unless: str = "(?!)"
+    """A title that shows that the log is another's."""
     titled: Mapping[str, str] = field(default_factory=dict)
     """Any other log is known by the titles of its fields. An absent field's is empty."""
     input_has_cache: bool | None = None
@@ -34,23 +36,56 @@ class Dialect:
     """The values of "kind" on rows that generate no text."""
     failure: str = "(?!)"
     """Its own values of "status" for a request that failed."""
+    if_parts_lack: str = ""
+    """What to export instead, if the log lacks the cache reads or the reasoning to add."""
     refusal: str = ""
     """Why it cannot be read, and what to export instead."""
 
 
 _BUCKETS = {
-    "": ".*cost.*",
+    "": ".*cost.*|.*time",
     "total": "total(tokens?(count)?)?",
     "input": "(input|prompt)(tokens?(count)?)?",
     "output": "(output|completion|candidates)(tokens?(count)?)?",
+    "cached": "cachedcontenttokencount",  # Gemini's sum, which may stand beside its parts.
     "cache_read": ".*(?<!un)(?<!non)cache(d|read|hit).*",
     "cache_write": ".*cache(creation|write).*",
     "reasoning": ".*(reasoning|thought|thinking).*",
     "other_input": ".*(input|prompt).*",
     "other_output": ".*(output|completion).*",
 }
-_META = "(heliconemetadata)?"
 _USAGE = "(genaiusage|llmusage|aiusage|usage)?"
+
+_HELICONE = Dialect(
+    "Helicone's requests",
+    "github.com/Helicone/helicone, packages/cost/usage: cached, audio and reasoning tokens are "
+    "taken out of the prompt and the completion",
+    marks=(
+        "prompttokens",
+        "promptcache(read|write)tokens|cachereferenceid|helicone.+|responsecreatedat",
+    ),
+    input_has_cache=False,
+    output_has_reasoning=False,
+    columns={
+        "time": ("requestcreatedat", "createdat", GENERAL),
+        "input": ("prompttokens",),
+        "output": ("completiontokens",),
+        "cache_read": ("promptcachereadtokens",),
+        "cache_write": ("promptcachewritetokens",),
+        "other_input": ("promptaudiotokens",),
+        "other_output": ("completionaudiotokens",),
+        "reasoning": ("reasoningtokens",),
+        "requests": (GENERAL,),
+        "model": ("model", "responsemodel", "requestmodel"),
+        "status": ("responsestatus", "status(code)?"),
+        "kind": ("targeturl", "(request)?path"),
+        "id": ("requestid", "id", "responseid"),
+        "answered_by": ("cachereferenceid",),
+    },
+    not_requests=r".*(/(embeddings|moderations|rerank|images|audio)\b|embedcontent).*",
+    failure=r"-\d",
+    if_parts_lack="Helicone's JSONL export has every column.",
+)
 
 PRODUCTS = (
     Dialect(
@@ -63,7 +98,7 @@ PRODUCTS = (
         "Langfuse's observations",
         "langfuse.com/docs/observability/features/token-and-cost-tracking: each token is in one "
         "key of usage_details",
-        marks=("starttime", "usagedetails.*|parentobservationid"),
+        marks=("starttime", "usagedetails.*|parentobservationid|inputusage"),
         input_has_cache=False,
         output_has_reasoning=False,
         packed=("usage_?details", "usage"),
@@ -82,35 +117,11 @@ PRODUCTS = (
         },
         not_requests="(?!generation$).+",
     ),
-    Dialect(
-        "Helicone's requests",
-        "github.com/Helicone/helicone, packages/cost/usage: cached, audio and reasoning tokens are "
-        "taken out of the prompt and the completion",
-        marks=(
-            f"{_META}prompttokens",
-            f"{_META}(promptcache(read|write)tokens|cachereferenceid)|helicone.+|responsecreatedat",
-        ),
-        input_has_cache=False,
-        output_has_reasoning=False,
-        columns={
-            "time": ("requestcreatedat", f"{_META}createdat", GENERAL),
-            "input": (f"{_META}prompttokens",),
-            "output": (f"{_META}completiontokens",),
-            "cache_read": (f"{_META}promptcachereadtokens",),
-            "cache_write": (f"{_META}promptcachewritetokens",),
-            "other_input": (f"{_META}promptaudiotokens",),
-            "other_output": (f"{_META}completionaudiotokens",),
-            "reasoning": (f"{_META}reasoningtokens",),
-            "requests": (GENERAL,),
-            "model": ("model", "responsemodel", "requestmodel"),
-            "status": ("responsestatus", f"{_META}status(code)?"),
-            "kind": (f"{_META}(request)?path", "targeturl"),
-            "id": (f"{_META}requestid", "id"),
-            "answered_by": (f"{_META}cachereferenceid",),
-        },
-        not_requests=r".*(/(embeddings|moderations|rerank|images|audio)\b|embedcontent).*",
-        failure=r"-\d",
-    ),
+    # Its dashboard's export.
+    replace(_HELICONE, marks=("heliconemetadata.*",), packed=("helicone_?metadata",)),
+    _HELICONE,
+    # A few of its columns, and none of a provider's own reply.
+    replace(_HELICONE, marks=("prompttokens", "requestcreatedat"), unless=".*details|cache.+"),
     Dialect(
         "OpenRouter's activity and generations",
         "openrouter.ai/docs, Usage Accounting and Activity Export: native counts are the model's "
@@ -149,8 +160,14 @@ PRODUCTS = (
                 *("genaiusageoutputtokens", "genaiusagecompletiontokens"),
                 *("llmtokencountcompletion", f"{_USAGE}(output|completion)tokens"),
             ),
-            "cached": (f"{_USAGE}inputtokenscached", ".*detailscachedtokens", GENERAL),
-            "cache_read": (f"{_USAGE}(details)?cacheread(input)?tokens", ".*detailscacheread"),
+            "cached": (
+                *(f"{_USAGE}(inputtokenscached|cachedinputtokens)", ".*detailscachedtokens"),
+                GENERAL,
+            ),
+            "cache_read": (
+                f"{_USAGE}(details)?cacheread(input)?tokens",
+                ".*detailscacheread(tokens)?",
+            ),
             "cache_write": (
                 f"{_USAGE}(details)?cache(creation|write)(input)?tokens",
                 ".*(details|inputtokens)cachewrite",
@@ -165,8 +182,8 @@ PRODUCTS = (
             "status": ("(otel|status)?statuscode", GENERAL),
             "interrupted": ("error(type)?",),
             "kind": ("genaioperationname", "llmrequesttype", "(openinference|traceloop)spankind"),
-            "id": ("(context)?spanid", "id"),
-            "trace": ("(context)?traceid",),
+            "id": ("((span)?context)?spanid", "id"),
+            "trace": ("((span)?context)?traceid",),
             "parent": ("parent(span)?id|parentspancontextspanid|referencesspanid",),
         },
         not_requests=".*(embed|tool|agent|workflow|chain|task|retriev|rerank|guardrail|evaluat).*",

@@ -22,7 +22,7 @@ from planner.readers.traces.columns import (
 )
 from planner.readers.traces.dialects import SPANS, Dialect
 from planner.readers.traces.records import MISSING, Records
-from planner.readers.traces.unpacking import Object, unpacked
+from planner.readers.traces.unpacking import Object, packed_in, unpacked
 from planner.spec.errors import InputError, listed
 
 if TYPE_CHECKING:
@@ -66,6 +66,9 @@ class Keyed(Records):
             records = self._unpacked(records, self.product)
         for number, record in records:
             values: dict[Any, Any] = flat(record) if dict in map(type, record.values()) else record
+            if self.product:
+                # A null leaves its field to the next key in preference.
+                values = {key: value for key, value in values.items() if value is not None}
             if (keys := keys_of_shape.get(shape := tuple(values))) is None:
                 if len(keys_of_shape) == _MOST_SHAPES:
                     keys_of_shape.clear()
@@ -135,10 +138,11 @@ def _table_product(titles: list[str]) -> Dialect | None:
 
 def _numbered(titles: list[str]) -> list[str]:
     """A name for each column, if the titles are a `PackedTable`'s."""
-    product = _table_product(titles)
-    if product and (product.refusal or (product.packed and "time" in named(titles, product))):
-        return list(map(str, range(len(titles))))
-    return []
+    if not (product := _table_product(titles)):
+        return []
+    is_header = "time" in named(titles, product) or any(packed_in(t, product) for t in titles)
+    is_packed = product.refusal or (product.packed and is_header)
+    return list(map(str, range(len(titles)))) if is_packed else []
 
 
 def _column(field: str, values: Series) -> Series:
@@ -172,8 +176,9 @@ def flat(record: Object) -> Object:
 @lru_cache(maxsize=256)
 def keys_of(shape: tuple[str, ...], product: Dialect | None = None) -> dict[str, str]:
     """Which of an object's keys holds each field."""
-    found = dict(zip(named(list(shape), product), shape, strict=True))
-    return {field: found[field] for field in FIELDS if field in found}
+    names = named(list(shape), product)
+    # Of two spellings, the outer one comes first.
+    return {field: shape[names.index(field)] for field in FIELDS if field in names}
 
 
 _product = lru_cache(maxsize=256)(product_of)

@@ -30,9 +30,15 @@ class Nesting:
             self._spans.frombytes(spans[has_both].tobytes())
             self._parents.frombytes(parents[has_both].tobytes())
 
-    def repeats(self, spans: IntArray, output: IntArray, is_call: BoolArray) -> IntArray:
-        """The rows to drop. `is_call` is true of those whose kind says that they call a model."""
+    def repeats(
+        self, spans: IntArray, output: IntArray, is_call: BoolArray, cached: IntArray | None
+    ) -> IntArray:
+        """The rows to drop. `is_call` is true of those whose kind says that they call a model.
+
+        A server's span may lack the `cached` tokens that its client's has, and is given them.
+        """
         tokens = dict(zip(spans.tolist(), output.tolist(), strict=True))
+        row_of = {span: row for row, span in enumerate(spans.tolist())}
         calls, again = set(spans[is_call].tolist()), set()
         stand_ins: dict[int, int] = {}
         below = self._nearest_below(set(tokens) - {0})
@@ -46,6 +52,8 @@ class Nesting:
                 stated > sum(outputs) and parent not in calls
             ):
                 again.add(parent)
+                if cached is not None and stated == output[row_of[last]]:
+                    cached[row_of[last]] = cached[row_of[last]] or cached[row_of[parent]]
                 tokens[parent], stand_ins[parent] = stated or sum(outputs), last
         return np.flatnonzero(np.isin(spans, list(again)))
 

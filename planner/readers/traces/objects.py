@@ -43,6 +43,7 @@ class Objects(Keyed):
         self._pages, self._all_pages, self._has_last_page = 0, 0, False
 
     def notes(self) -> Iterator[str]:
+        yield from super().notes()
         if self._pages < self._all_pages or (self._pages and not self._has_last_page):
             pages = "one page" if self._pages == 1 else f"{self._pages:,} pages"
             of = f"{self._all_pages:,}" if self._pages < self._all_pages else "a longer answer"
@@ -117,10 +118,13 @@ class Objects(Keyed):
     def _count_page(self, marks: Object) -> bool:
         if "totalPages" in marks:
             marks = {"total_pages": marks["totalPages"]}
-        if not marks.keys() & {"has_more", "next_page", "total_pages"}:
+        if marks.get("meta") == {}:  # The last of Langfuse's pages has no cursor.
+            marks = {"cursor": None}
+        if not marks.keys() & {"has_more", "next_page", "total_pages", "cursor"}:
             return False
         self._pages += 1
-        self._has_last_page |= not marks.get("has_more", marks.get("next_page"))
+        goes_on = marks.get("has_more", marks.get("next_page") or marks.get("cursor"))
+        self._has_last_page |= not goes_on
         if isinstance(total := marks.get("total_pages"), int):
             self._all_pages = max(self._all_pages, total)
         return True

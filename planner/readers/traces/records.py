@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,8 @@ from planner.readers.decimals import decimal_mark, mark_of_counts, to_numbers
 from planner.readers.delimited import Table, as_text, matching
 from planner.readers.traces.columns import COUNTS, FIELDS, HINT, NEEDED, NUMERIC, named, product_of
 from planner.readers.traces.dialects import Dialect
-from planner.spec.errors import InputError
+from planner.spec.errors import InputError, listed
+from planner.spec.notes import warning
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -53,8 +54,15 @@ class Records(ABC):
     def find_titles(self) -> None:  # noqa: B027 - a header has given them already
         """Read enough rows to fill in `titles`."""
 
-    def notes(self) -> Iterable[str]:
-        return ()
+    def notes(self) -> Iterator[str]:
+        parts = {"cache_read": "cached", "reasoning": "reasoning"}
+        lacking = [word for field, word in parts.items() if field not in self.titles]
+        if self.product and self.product.if_parts_lack and lacking:
+            yield warning(
+                f"{self.product.name} leave {listed(lacking)} tokens out of their lengths, and the "
+                "log has no column for them. If there were any, its lengths are too short. "
+                f"{self.product.if_parts_lack}"
+            )
 
     def check_product(self) -> None:
         if self.product and self.product.refusal:

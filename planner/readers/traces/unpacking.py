@@ -41,7 +41,7 @@ def unpacked(record: Object, dialect: Dialect) -> Object:
     for key, value in record.items():
         if value is None:
             continue
-        if place := _place(key, dialect):
+        if place := packed_in(key, dialect):
             column, inner = place
             contents[column] |= {inner: value} if inner else _object(key, value)
         elif dialect.buckets:
@@ -59,7 +59,7 @@ def unpacked(record: Object, dialect: Dialect) -> Object:
 
 
 @lru_cache(maxsize=4096)
-def _place(key: str, dialect: Dialect) -> tuple[int, str] | None:
+def packed_in(key: str, dialect: Dialect) -> tuple[int, str] | None:
     """Which packed column a key is, and its inner key if it is flattened, as `tags.a` is."""
     for column, pattern in enumerate(dialect.packed):
         if match := re.fullmatch(rf"{pattern}([\W_]+(?P<inner>.*))?", key, re.I):
@@ -75,8 +75,12 @@ def _object(key: str, value: object) -> Object:
         except ValueError:
             value = _literal(key, text)
     if isinstance(value, list):
-        pairs = (pair for pair in value if isinstance(pair, dict) and "key" in pair)
-        return {str(pair["key"]): _plain(pair.get("value")) for pair in pairs}
+        return {
+            str(pair[name]): _plain(pair.get(content))
+            for pair in value
+            for name, content in (("key", "value"), ("Key", "Value"))
+            if isinstance(pair, dict) and name in pair
+        }
     return {str(name): inner for name, inner in value.items()} if isinstance(value, dict) else {}
 
 
@@ -88,15 +92,19 @@ def _literal(key: str, text: str) -> object:
 
 
 def _plain(value: object) -> object:
-    """OTLP wraps a value in its type, as in {"intValue": "900"}."""
+    """OTLP wraps a value in its type, as in {"intValue": "900"}. Go has it beside its "Type"."""
     if isinstance(value, dict):
-        return next((inner for inner in value.values() if not isinstance(inner, dict)), None)
+        first = next((inner for inner in value.values() if not isinstance(inner, dict)), None)
+        return value.get("Value", first)
     return value
 
 
 def _add_dotted(row: Object, key: str, value: object, depth: int = _DEPTH) -> None:
-    if key == "references" and isinstance(value, list) and value:
-        value = value[0]  # Jaeger's parent.
+    match key, value:
+        case "references", [parent, *_]:  # Jaeger's.
+            value = parent
+        case "startTime", [int(seconds), int(nanoseconds)]:  # JavaScript's.
+            value = seconds * 10**9 + nanoseconds
     if isinstance(value, dict) and depth:
         for name, inner in value.items():
             _add_dotted(row, f"{key}.{name}", inner, depth - 1)
