@@ -55,6 +55,9 @@ def attentions(config: Config, layers: int, hidden: int, context: int) -> list[A
         # Dense models of a hybrid family keep these keys.
         config.skip(*(key for key in config.values if key.startswith("mamba_")))
     found = with_indexers(config, [shape(kind) for kind in kinds], layers)
+    if heads := config.numbers(key := "num_attention_heads_per_layer"):
+        for i, count in enumerate(config.each_layer(key, heads, layers)):
+            found[i] = _overridden(found[i], Config({HEADS[0]: count}, f"{config.place}, {key}"))
     if table := config.child("per_layer_config"):
         for key in table.values:
             if not (key.isascii() and key.isdigit() and len(key) < 5 and int(key) < layers):
@@ -109,6 +112,7 @@ def _kinds(config: Config, layers: int) -> list[str]:
             cause = "says that only some layers slide, but not which. Add layer_types."
             raise config.error("cache_implementation", cause)
         return by_rule
+    config.skip("prefix_dense_sliding_window_pattern")  # The list has applied it.
     for name in config.each_layer("layer_types", types, layers, with_drafts=True):
         if name not in KINDS:
             raise config.refusal("layer_types", f"a layer of type {shown(name)}")
@@ -234,8 +238,18 @@ def key_value_heads(config: Config, hidden: int) -> dict[str, Any]:
         "kv_heads": kv_heads,
         "head_dim": head_dim,
         "value_dim": None if value_dim == head_dim else value_dim,
-        "output_gate": config.flag("attn_output_gate", "attention_output_gate"),
-        "head_gate": config.flag("use_head_wise_attn_gate"),
+        **_gates(config),
+    }
+
+
+def _gates(config: Config) -> dict[str, bool]:
+    """Attention's output may have a gate for each element, or one for each head."""
+    if (gating := config.find("gating")[1]) not in (None, False, True, "per-head", "per-element"):
+        raise config.refusal("gating", f"the attention gate {shown(gating)}")
+    per_element = config.flag("attn_output_gate", "attention_output_gate")
+    return {
+        "output_gate": per_element or gating == "per-element",
+        "head_gate": config.flag("use_head_wise_attn_gate") or gating in (True, "per-head"),
     }
 
 

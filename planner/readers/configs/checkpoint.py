@@ -16,11 +16,19 @@ INDEX, MODULES = "model.safetensors.index.json", "modules.json"
 
 _WEIGHTS = re.compile(r"[^/]*\.safetensors|pytorch_model[^/]*\.bin")
 # sentence-transformers writes these. An engine that finds them starts a pooling server.
-_POOLING_FILES = (MODULES, "config_sentence_transformers.json", "1_Pooling/config.json")
+_POOLING_FILES = (
+    MODULES,
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
+)
 _POOLING_TASKS = {
     "feature-extraction": "an embedding model",
     "sentence-similarity": "an embedding model",
+    "visual-document-retrieval": "an embedding model",
     "text-ranking": "a reranker",
+    "text-classification": "a classifier or a reranker",
+    "token-classification": "a classifier",
 }
 _CARD_TASK = re.compile(r"""^pipeline_tag: *["']?([\w-]+)""", re.MULTILINE)
 _CARD_BYTES = 2**20
@@ -64,7 +72,8 @@ def refuse_other_kinds(contents: Contents, place: str) -> None:
         what, why = "an embedding model or a reranker", f"it has sentence-transformers' {name}"
     else:
         return
-    raise UnmodelledError(f"is {what}: {why}. {ONLY_DECODERS}", place=place)
+    way_out = "If it does generate text, give a copy of its config.json."
+    raise UnmodelledError(f"is {what}: {why}. {ONLY_DECODERS} {way_out}", place=place)
 
 
 def refuse_gguf(reference: str, path: Path) -> None:

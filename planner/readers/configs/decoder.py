@@ -26,6 +26,7 @@ _POOLERS = {
     "an embedding model": re.compile("Embed|Retriev|^Col[A-Z]|Model$"),
 }
 ONLY_DECODERS = "The planner serves decoders that generate text."
+_IN_ORDER = "The planner serves autoregressive decoders."
 _ENCODERS = f"It is an embedding model, a reranker or a classifier. {ONLY_DECODERS}"
 
 
@@ -33,11 +34,15 @@ def decoder_of(whole: Config) -> Config:
     config = whole
     _refuse_encoders(config)
     classes = whole.texts("architectures")
+    if any("Diffusion" in name for name in classes):
+        raise whole.refusal("architectures", "a diffusion model", _IN_ORDER)
     for key in _NESTS:
         if inner := config.child(key):
             for keys in _INHERITED:
                 if all(inner.values.get(k) is None for k in keys):
                     inner.values |= {k: config.values[k] for k in keys if k in config.values}
+            if config.values.get("tie_word_embeddings") is False:
+                inner.values["tie_word_embeddings"] = False  # The outer class holds the head.
             config = inner
             _refuse_encoders(config)
             classes += config.texts("architectures")

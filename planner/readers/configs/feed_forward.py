@@ -17,6 +17,11 @@ _TOP_K = (
     "moe_top_k",
 )
 _WIDTH = ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "dff")
+_DENSE_WIDTH = (
+    "intermediate_size_mlp",
+    "dense_intermediate_size",
+    "prefix_dense_intermediate_size",
+)
 _SHARED_WIDTH = (
     "shared_expert_intermediate_size",
     "moe_shared_expert_intermediate_size",
@@ -52,7 +57,7 @@ def feed_forwards(config: Config, layers: int, hidden: int) -> list[FeedForward]
             raise config.missing(*_EXPERTS)
         return _dense_layers(config, layers, hidden)
     routed, sparse = _routed_layers(config, layers), experts(config)
-    config.skip("intermediate_size", "intermediate_size_mlp", "dense_intermediate_size")
+    config.skip("intermediate_size", *_DENSE_WIDTH)
     if all(routed):
         config.skip("mlp_intermediate_size")
     others = sparse if all(routed) else dense(config, hidden)
@@ -88,9 +93,7 @@ def of_draft(config: Config, last: FeedForward, layers: int, hidden: int) -> Fee
 
 def dense(config: Config, hidden: int) -> Dense:
     gated = is_gated(config)
-    width = config.optional("intermediate_size_mlp", "dense_intermediate_size") or config.optional(
-        *_WIDTH
-    )
+    width = config.optional(*_DENSE_WIDTH) or config.optional(*_WIDTH)
     # With no experts beside it, the shared expert is the feed-forward.
     if not config.has(*_EXPERTS):
         width = config.count("shared_intermediate_size") or width

@@ -95,7 +95,7 @@ def fetch_model(repository: str) -> Model:
         whole,
         read_config(quantization, f"{repository}, {QUANTIZATION}") if quantization else None,
         title=repository.split("/")[1],
-        index=partial(_optional, repository, INDEX),
+        fetch_index=partial(_optional, repository, INDEX),
         hub_count=contents.parameters,
     )
     model = with_remote_code(model, whole, None)

@@ -24,7 +24,7 @@ from planner.readers.configs.precision import with_precision
 from planner.readers.configs.quantization import scheme_of
 from planner.readers.configs.stack import groups_of, stack_of
 from planner.readers.configs.towers import tower_parameters, vision_of
-from planner.readers.configs.unknown import excuses, refuse_uncountable
+from planner.readers.configs.unknown import checked, needs_count, refuse_uncountable
 from planner.spec.errors import InputError
 from planner.spec.files import read_shipped
 from planner.spec.model import SERVER_ENGINES, Draft, Model
@@ -64,7 +64,7 @@ def read_model(path: Path) -> Model:
     beside = path.with_name(QUANTIZATION)
     quantization = read_config(beside, str(beside)) if QUANTIZATION in contents.files else None
     index = path.with_name(INDEX) if INDEX in contents.files else None
-    model = model_of(config, quantization, _title(path), lambda: index)
+    model = model_of(config, quantization, _title(path), index=index)
     return _as_checkpoint(model, config, path, contents)
 
 
@@ -72,10 +72,12 @@ def model_of(
     whole: Config,
     quantization: Config | None,
     title: str,
-    index: Callable[[], Path | None],
+    *,
+    index: Path | None = None,
+    fetch_index: Callable[[], Path | None] | None = None,
     hub_count: int | None = None,
 ) -> Model:
-    """The checkpoint's `index` is asked for only if an unknown key needs its count."""
+    """The checkpoint's index is fetched only if an unknown key needs its count."""
     if whole.has("peft_type"):
         raise whole.refusal("peft_type", "an adapter", "Give the model that it was trained on.")
     if is_draft(whole):
@@ -119,9 +121,10 @@ def model_of(
 
     def counts() -> Iterator[int]:
         yield from [hub_count] if hub_count else []
-        yield from counts_in(index(), config, is_quantized=bool(scheme.formats))
+        path = fetch_index() if fetch_index and needs_count(config) else index
+        yield from counts_in(path, config, is_quantized=bool(scheme.formats))
 
-    return model.model_copy(update={"notes": (*notes, *excuses(config, model, counts()))})
+    return model.model_copy(update={"notes": (*notes, *checked(config, model, counts()))})
 
 
 def _context(config: Config) -> int | None:

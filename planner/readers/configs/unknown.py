@@ -6,8 +6,10 @@ from itertools import product
 
 from planner.physics.weights import draft_parameters, parameters
 from planner.readers.configs.config import Config, shown
+from planner.readers.configs.decoder import ONLY_DECODERS
 from planner.spec.errors import UnmodelledError, listed
 from planner.spec.model import Model
+from planner.spec.notes import warning
 
 
 def _any_word(words: str) -> re.Pattern[str]:
@@ -42,7 +44,7 @@ _KNOWN_HARMLESS = _any_word(
     use_moe use_parallel_block vocab_size_per_layer_input
     activation_sparsity_pattern altup_active_idx num_expert_groups num_limited_groups
     anyres_pooling_size kda_lower_bound moe_gate num_media_embeds org_vocab_size use_mixed_mlp_moe
-    vit_\\w+"""
+    transformer_block_type vit_\\w+"""
 )
 # Words for how values are weighed, bounded or computed, which no matrix or cache depends on.
 _NUMERIC = _any_word(
@@ -65,6 +67,8 @@ _UNCOUNTED = _any_word(
 )
 # Our count leaves out norms and biases, and takes a tower for a plain transformer.
 _COUNT_TOLERANCE, _TOWER_TOLERANCE = 0.002, 0.05
+_NOTABLE_SHARE = 0.03
+_NO_COUNT = "The checkpoint's count of parameters, in its index or on the Hub, could confirm ours."
 _MOST_NAMED = 12
 
 
@@ -85,30 +89,55 @@ def refuse_uncountable(config: Config, *, can_count: bool) -> None:
         raise _refusal(config, doubtful)
 
 
-def excuses(config: Config, model: Model, counts: Iterable[int]) -> Iterator[str]:
-    """Notes on the unknown keys, if each changes no size or one of the checkpoint's `counts` of
-    parameters confirms the model's. Otherwise a refusal. Counts are taken only if needed."""
+def checked(config: Config, model: Model, counts: Iterable[int]) -> Iterator[str]:
+    """Notes on the unknown keys, and on what the checkpoint's `counts` of parameters say of the
+    model. An unknown key that may change a size is refused, unless a count confirms ours."""
     doubtful = _doubtful(config)
     if sizeless := [key for key in _unknown_keys(config) if key not in doubtful]:
         yield f"Ignored in its config, as changing no size: {_named(sizeless)}."
-    if not doubtful:
-        return
-    evidence = (
-        "The checkpoint's count of parameters, in its index or on the Hub, could confirm ours. "
-    )
+    evidence, excess = "", 0.0
     for count in counts:
         ours = min(_stored_counts(model), key=lambda stored: abs(stored - count))
-        if (
-            abs(ours - count)
-            <= _COUNT_TOLERANCE * count + _TOWER_TOLERANCE * model.encoder_parameters
-        ):
-            yield (
-                f"Not known in its config: {_named(doubtful)}. Ignored, as the checkpoint's own "
-                f"count of {count:,} parameters confirms the planner's {ours:,}."
-            )
+        if _agree(model, ours, count):
+            if doubtful:
+                yield (
+                    f"Not known in its config: {_named(doubtful)}. Ignored, as the checkpoint's "
+                    f"own count of {count:,} parameters confirms the planner's {ours:,}."
+                )
             return
-        evidence = f"The checkpoint has {count:,} parameters, and the known keys give {ours:,}. "
-    raise _refusal(config, doubtful, evidence)
+        _refuse_headless(config, model, count)
+        evidence = f"The checkpoint has {count:,} parameters, and the known keys give {ours:,}."
+        excess = count / ours - 1
+    if doubtful:
+        raise _refusal(config, doubtful, evidence or _NO_COUNT)
+    # Only an excess tells anything: packed weights are counted short.
+    if excess > _NOTABLE_SHARE:
+        yield warning(f"{evidence} If the engine loads the rest, describe it in a model file.")
+
+
+def _agree(model: Model, ours: int, count: int) -> bool:
+    towers = _TOWER_TOLERANCE * model.encoder_parameters
+    return abs(ours - count) <= _COUNT_TOLERANCE * count + towers
+
+
+def _refuse_headless(config: Config, model: Model, count: int) -> None:
+    """An embedding model may keep the config of the chat model that it was made from."""
+    head = model.vocabulary * model.hidden
+    is_untied = config.values.get("tie_word_embeddings") is False and not model.multimodal
+    if (
+        is_untied
+        and head > _NOTABLE_SHARE * count
+        and _agree(model, parameters(model) - head, count)
+    ):
+        cause = (
+            f"is an embedding model: the checkpoint's {count:,} parameters leave no room for a "
+            f"head that predicts the next token. {ONLY_DECODERS}"
+        )
+        raise UnmodelledError(cause, place=config.place)
+
+
+def needs_count(config: Config) -> bool:
+    return bool(_doubtful(config))
 
 
 def refuse_any_unread(config: Config) -> None:
@@ -145,10 +174,7 @@ def _named(keys: list[str]) -> str:
     return listed([*names, f"{len(keys) - _MOST_NAMED} more"] if keys[_MOST_NAMED:] else names)
 
 
-def _refusal(config: Config, keys: list[str], evidence: str = "") -> UnmodelledError:
-    cause = (
-        f"cannot be modelled: the planner does not know the mechanism behind {_named(keys)}. "
-        f"{evidence}Describe the model in a model file. If a key changes no size, remove it from a "
-        "copy."
-    )
-    return UnmodelledError(cause, place=config.place)
+def _refusal(config: Config, keys: list[str], *evidence: str) -> UnmodelledError:
+    cause = f"cannot be modelled: the planner does not know the mechanism behind {_named(keys)}."
+    way_out = "Describe the model in a model file. If a key changes no size, remove it from a copy."
+    return UnmodelledError(" ".join([cause, *evidence, way_out]), place=config.place)

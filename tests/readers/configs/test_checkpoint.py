@@ -5,6 +5,7 @@ import json
 import pytest
 
 import planner
+from planner.spec.notes import is_warning
 
 # The Hub's count for Llama-3.1-8B, whose shape the plain config has.
 COUNT = 8_030_261_248
@@ -94,6 +95,7 @@ def test_the_bytes_of_quantised_weights_are_no_count(counted):
         ("modules.json", "[]", "is an embedding model"),
         ("1_Pooling/config.json", "{}", "is an embedding model"),
         ("README.md", "---\r\npipeline_tag: text-ranking\r\n---\r\n", "is a reranker"),
+        ("README.md", "---\npipeline_tag: text-classification\n---\n", "is a classifier"),
         ("mine-Q4_K_M.gguf", "GGUF", "GGUF is not read"),
         ("Q8_0/mine-00001-of-00002.gguf", "GGUF", "GGUF is not read"),
     ],
@@ -140,3 +142,23 @@ def test_gguf_is_told_what_it_is_in_every_form(cli, tmp_path, monkeypatch, comma
     result = cli(f"{command} {name}")
     assert result.exit_code == 2
     assert "GGUF is not read: give the original's config" in result.stderr
+
+
+def test_a_count_well_over_ours_is_a_warning_though_every_key_is_known(counted):
+    (note,) = counted({"total_parameters": 8_500_000_000}).notes
+    assert is_warning(note)
+    assert "8,500,000,000" in note
+    assert not counted({"total_parameters": COUNT}).notes
+    assert not counted({"total_parameters": COUNT // 4}).notes
+
+
+def test_a_checkpoint_that_lacks_its_head_is_an_embedding_model(counted):
+    headless = {"total_size": 2 * (COUNT - 128_256 * 4096)}
+    with pytest.raises(planner.InputError, match="is an embedding model"):
+        counted(headless, architectures=["Qwen3ForCausalLM"])
+    assert counted(headless, tie_word_embeddings=True).tied_embeddings
+
+
+def test_a_diffusion_model_is_refused(read, plain):
+    with pytest.raises(planner.InputError, match="a diffusion model"):
+        read({"text_config": plain}, architectures=["MineForBlockDiffusion"])
