@@ -30,6 +30,10 @@ def used(input, output, **more):
     return {f"gen_ai.usage.{name}": count for name, count in counts.items()}
 
 
+def warnings_of(path):
+    return list(filter(is_warning, load_trace(path).warnings))
+
+
 def assert_is_the_traffic(trace):
     assert list(trace.arrival) == list(OFFSETS)
     assert [set(trace.input), set(trace.cached), set(trace.output)] == [{2000}, {1500}, {400}]
@@ -169,8 +173,8 @@ def test_one_of_langfuses_pages_is_said_to_be_a_part(log):
 def test_a_cursor_on_the_last_page_says_that_more_follow(log):
     page = json.dumps({"data": list(observations()), "meta": {"cursor": "next"}})
     last = json.dumps({"data": [], "meta": {}})
-    assert "one page of a longer" in planner.show(log(page)).warnings[0]
-    assert not any(map(is_warning, planner.show(log(page + last)).warnings))
+    assert "one page of a longer" in warnings_of(log(page))[0]
+    assert not warnings_of(log(page + last))
 
 
 def test_a_servers_span_takes_the_cached_tokens_that_only_its_client_logs(log):
@@ -205,8 +209,8 @@ def test_a_few_of_a_products_columns_keep_their_meaning(log, time, lengths, cach
 def test_helicones_lengths_are_said_to_be_short_without_their_parts(log, write):
     whole = list(forms.helicone())
     cut = [{key: row[key] for key in ("request_created_at", *WHOLE)} for row in whole]
-    assert "leave cached and reasoning tokens out" in planner.show(log(write(cut))).warnings[0]
-    assert not any(map(is_warning, planner.show(log(write(whole))).warnings))
+    assert "leave cached and reasoning tokens out" in warnings_of(log(write(cut)))[0]
+    assert not warnings_of(log(write(whole)))
 
 
 def test_a_plain_log_with_ids_of_spans_is_read_as_before(log):
