@@ -74,6 +74,8 @@ def server(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        # An earlier test's request may still be retrying, and would close this test's client.
+        monkeypatch.setattr("huggingface_hub.utils._http.close_session", lambda: None)
         yield server
         server.awake.set()
         server.shutdown()
