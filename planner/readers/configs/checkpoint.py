@@ -30,6 +30,7 @@ _POOLING_TASKS = {
     "text-classification": "a classifier or a reranker",
     "token-classification": "a classifier",
 }
+_POOLING_WORD = re.compile(r"(?<![a-z])(?:embed(?:ding)?|rerank(?:er)?)(?![a-z])", re.IGNORECASE)
 _CARD_TASK = re.compile(r"""^pipeline_tag: *["']?([\w-]+)""", re.MULTILINE)
 _CARD_BYTES = 2**20
 # A file, a repository that says what it holds, or llama.cpp's "owner/name:Q4_K_M".
@@ -62,17 +63,22 @@ def contents_of(folder: Path) -> Contents:
     )
 
 
-def refuse_other_kinds(contents: Contents, place: str) -> None:
-    """GGUF repositories and embedding models often hold a chat model's config.json."""
+def refuse_other_kinds(contents: Contents, place: str, title: str = "") -> None:
+    """GGUF repositories and embedding models often hold a chat model's config.json. Where that is
+    all there is, only the `title` tells."""
+    copy = "a copy of its config.json"
     if not contents.has_weights and any(f.casefold().endswith(".gguf") for f in contents.files):
         raise _gguf_refusal(place)
     if what := _POOLING_TASKS.get(contents.task or ""):
         why = f"its model card's pipeline_tag is {contents.task}"
     elif name := next((name for name in _POOLING_FILES if name in contents.files), None):
         what, why = "an embedding model or a reranker", f"it has sentence-transformers' {name}"
+    elif not contents.task and (word := _POOLING_WORD.search(title)):
+        what, why = "an embedding model or a reranker", f'its name says "{word[0]}"'
+        copy += " under another name"
     else:
         return
-    way_out = "If it does generate text, give a copy of its config.json."
+    way_out = f"If it does generate text, give {copy}."
     raise UnmodelledError(f"is {what}: {why}. {ONLY_DECODERS} {way_out}", place=place)
 
 

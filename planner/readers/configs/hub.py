@@ -87,9 +87,8 @@ def fetch_model(repository: str) -> Model:
         raise InputError(cause, place=repository)
     # What the cache holds beside the config tells the same with no network.
     cached_files = contents_of(config.parent)
-    refuse_other_kinds(
-        cached_files._replace(files={*cached_files.files, *contents.files}), repository
-    )
+    known = Contents({*cached_files.files, *contents.files}, cached_files.task or contents.task)
+    refuse_other_kinds(known, repository, repository.rpartition("/")[2])
     whole = read_config(config, f"{repository}, {CONFIG}")
     model = model_of(
         whole,

@@ -60,7 +60,7 @@ def read_model(path: Path) -> Model:
     config = read_config(path, str(path))
     # A config under another name may lie among the files of other checkpoints.
     contents = contents_of(path.parent) if path.name == CONFIG else Contents()
-    refuse_other_kinds(contents, str(path))
+    refuse_other_kinds(contents, str(path), _title(path))
     beside = path.with_name(QUANTIZATION)
     quantization = read_config(beside, str(beside)) if QUANTIZATION in contents.files else None
     index = path.with_name(INDEX) if INDEX in contents.files else None

@@ -159,6 +159,17 @@ def test_a_checkpoint_that_lacks_its_head_is_an_embedding_model(counted):
     assert counted(headless, tie_word_embeddings=True).tied_embeddings
 
 
+@pytest.mark.parametrize("name", ["Acme-Embedding-8B", "acme_reranker", "acme-embed-v2"])
+def test_a_bare_config_is_told_by_its_name_unless_its_card_says_otherwise(saved, name):
+    folder = (folder := saved()).rename(folder.with_name(name))
+    for path in (folder, folder / "config.json"):
+        with pytest.raises(planner.InputError, match="is an embedding model or a reranker"):
+            planner.show(path)
+    (folder / "README.md").write_text("---\npipeline_tag: text-generation\n---\n")
+    assert planner.show(folder).parameters == planner.show(saved()).parameters
+    assert planner.show(saved().rename(folder.with_name("embedded-chat"))).parameters
+
+
 def test_a_diffusion_model_is_refused(read, plain):
     with pytest.raises(planner.InputError, match="a diffusion model"):
         read({"text_config": plain}, architectures=["MineForBlockDiffusion"])
