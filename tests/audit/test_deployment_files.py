@@ -91,7 +91,88 @@ LLM = f"model: {{uri: 'hf://{MODEL}'}}"
 RUNTIME = kind(
     "ServingRuntime", pod("vllm serve /mnt/models -tp 2 --served-model-name={{.Name}}", "{}")
 )
+ONE_GPU, TWO_GPUS = (f"resources: {{limits: {{nvidia.com/gpu: {n}}}}}" for n in (1, 2))
+WORKERS = "workerSpec: {tensorParallelSize: 2, pipelineParallelSize: 2}"
+WRAPPER = kind("ServingRuntime", "{containers: [{image: kserve/huggingfaceserver, args: [-tp=2]}]}")
+PHASES = "".join(
+    f"    {role}_config: {{model_loading_config: {{model_id: {MODEL}}}, "
+    f"deployment_config: {{num_replicas: {count}}}, engine_kwargs: {{tensor_parallel_size: 2}}}}\n"
+    for role, count in (("prefill", 3), ("decode", 1))
+)
+
+
+def component(role, more="", gpus=2):
+    main = pod(f"python3 -m dynamo.vllm --model {MODEL} -tp 2", f"{{limits: {{gpu: {gpus}}}}}")
+    return f"{{name: {role}, type: {role}, replicas: 3, podTemplate: {{spec: {main}}}, {more}}}"
+
+
+def components(*parts):
+    return kind("DynamoGraphDeployment", f"{{components: [{', '.join(parts)}]}}")
+
+
+def ray_service(config):
+    return kind(
+        "RayService", f"{{serveConfigV2: {json.dumps(config)}, rayClusterConfig: {CLUSTER}}}"
+    )
+
+
+def mounting(command, **texts):
+    """A workload with a ConfigMap for each text, mounted as /NAME/file."""
+    maps = "".join(
+        f"---\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {{file: '{text}'}}\n"
+        for name, text in texts.items()
+    )
+    return maps + workload(
+        command=command,
+        resources="{}",
+        more=f"volumes: {json.dumps([{'name': n, 'configMap': {'name': n}} for n in texts])}",
+        inner="env: [{name: N, value: '4'}], "
+        f"volumeMounts: {json.dumps([{'name': n, 'mountPath': f'/{n}'} for n in texts])}",
+    )
+
+
 READ = {
+    "Dynamo, components": (
+        components(component("prefill"), component("decode", "multinode: {nodeCount: 2}", 1)),
+        "3x2 prefill, 3x2 decode",
+    ),
+    "Dynamo, a size in a variable": (
+        graph(
+            worker(f"trtllm --model {MODEL}"),
+            more="envs: [{name: DYN_TRTLLM_TENSOR_PARALLEL_SIZE, value: '2'}]",
+        ),
+        "2x2",
+    ),
+    "Ray Serve, phases": (
+        f"applications:\n- import_path: ray.serve.llm:build_pd_openai_app\n  args:\n{PHASES}",
+        "3x2 prefill, 1x2 decode",
+    ),
+    "KServe, workers": (predictor("runtime: kserve-multinode", WORKERS), "1x4"),
+    "KServe, a runtime's workers": (
+        kind("ServingRuntime", pod("vllm serve /mnt/models", "{}", WORKERS))
+        + predictor("runtime: chat", "workerSpec: {pipelineParallelSize: 4}"),
+        "1x8",
+    ),
+    "KServe, its own server": (WRAPPER + predictor("runtime: chat"), "1x2"),
+    "KServe, no GPU for a runtime to add": (predictor(f"runtime: ours, {ONE_GPU}"), "1x1"),
+    "a script in a ConfigMap": (mounting("/a/file", a=f"{SERVE} -tp ${{N:-1}}"), "4x4"),
+    "two files of one name": (
+        mounting(
+            f"{SERVE} --config /a/file", a="tensor-parallel-size: 2", b="tensor-parallel-size: 4"
+        ),
+        "4x2",
+    ),
+    "a cluster's own label": (workload(more="nodeSelector: {our.io/gpu-class: L40S}"), "4x1 l40s"),
+    "an instance type": (
+        workload(more="nodeSelector: {node.kubernetes.io/instance-type: g6.2xlarge}"),
+        "4x1 l4",
+    ),
+    "Slurm, a constraint": (job("--gres=gpu:2", "-C 'ib&h200'"), "1x2 h200"),
+    "Slurm, nodes from tasks": (
+        job("-n 2", "--ntasks-per-node=1", "--gres=gpu:4", run=f"{SERVE} -tp 4 -pp 2"),
+        "1x8",
+    ),
+    "Apptainer": (job("-G 2", run=f"apptainer run --nv $HOME/vllm.sif --model {MODEL}"), "1x1 +1"),
     "Dockerfile, CMD": (f'{IMAGE}CMD ["--model", "{MODEL}", "-tp", "2"]', "1x2"),
     "Dockerfile, the last CMD": (f'{IMAGE}CMD ["{MODEL}", "-tp=4"]\ncmd ["{MODEL}"]', "1x1"),
     "Dockerfile, variables": (
@@ -120,10 +201,7 @@ READ = {
     "SkyPilot, nodes": (sky(more="num_nodes: 2", run=f"{SERVE} -tp 2 -pp 2"), "1x4"),
     "Ray Serve": (ray(more="accelerator_type: L40S"), "3x2 l40s"),
     "Ray Serve, fixed": (ray("{autoscaling_config: {min_replicas: 2, max_replicas: 2}}"), "2x2"),
-    "RayService": (
-        kind("RayService", f"{{serveConfigV2: {json.dumps(ray())}, rayClusterConfig: {CLUSTER}}}"),
-        "3x2 +2",
-    ),
+    "RayService": (ray_service(ray()), "3x2 +2"),
     "Dynamo, TensorRT-LLM": (graph(worker(TRTLLM)), "2x2"),
     "Dynamo, roles": (
         graph(worker(f"{TRTLLM} --disaggregation-mode prefill"), worker(TRTLLM, gpus=4)),
@@ -190,6 +268,8 @@ UNCOUNTED = {
     "Ray Serve": ray("{autoscaling_config: {min_replicas: 1, max_replicas: 3}}"),
     "Ray Serve's default": ray("{}"),
     "Dynamo's planner": graph(worker(TRTLLM), "{componentType: planner}"),
+    "Dynamo's adapter": components(component("worker", "scalingAdapter: {}")),
+    "Knative's target": predictor(ONE_GPU, "scaleTarget: 9"),
     "a job array": job("--array=0-3", "--gres=gpu:2"),
     "Slurm's tasks": job("--ntasks=4", "--gpus-per-task=2", run=f"srun {SERVE} -tp 2"),
     "a template unit": f"[Service]\nExecStart={SERVE} --port 800%i",
@@ -203,12 +283,51 @@ def test_replicas_that_a_file_does_not_fix_must_be_given(tmp_path, name):
     assert counts_in(tmp_path, UNCOUNTED[name], replicas=5) in ("5x1", "5x2")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        ray_service(ray("{autoscaling_config: {max_replicas: 4}}")),
+        job("-G 8", run=f"for g in $GPUS; do {SERVE} -tp 2 & done"),
+        sky("{accelerators: 'H100:2'}", "num_nodes: 4"),
+    ],
+    ids=["a Ray cluster", "a job", "a task's nodes"],
+)
+def test_gpus_that_are_held_are_counted_however_few_replicas_run(tmp_path, text):
+    assert counts_in(tmp_path, text, replicas=3) == "3x2 +2"
+
+
+@pytest.mark.parametrize(
+    ("text", "each"),
+    [
+        (predictor("runtime: kserve-multinode", WORKERS), 2),
+        (predictor("runtime: kserve-a", f"{WORKERS[:-1]}, containers: [{{{ONE_GPU}}}]}}"), 1),
+        (f"CUDA_VISIBLE_DEVICES=0,1 {SERVE} -tp 2 -pp 2", 2),
+        (f"CUDA_VISIBLE_DEVICES=0 {SERVE} -tp 4 --distributed-executor-backend ray", 1),
+    ],
+    ids=range(4),
+)
+def test_a_replica_has_on_each_node_only_the_gpus_that_it_gets_there(tmp_path, text, each):
+    (path := tmp_path / "source").write_text(text)
+    (pool,) = pools_in(path, gpu="h100")
+    assert (pool.layouts.size[0], pool.gpu.gpus_per_node) == (4, each)
+
+
 def test_replicas_are_for_the_one_pool_that_has_no_count(tmp_path):
     fixed = workload(command=f"{SERVE} --max-num-seqs 8").replace("chat", "other")
     assert counts_in(tmp_path, fixed + UNCOUNTED["an autoscaler"], replicas=7) == "4x1, 7x1"
 
 
+SECOND = f"{{name: b, image: vllm, command: [./run], {ONE_GPU}}}, {{name: main"
+UNEVEN = f"leaderTemplate: {{spec: {pod()}}}, workerTemplate: {{spec: {RAY_POD}}}"
 REFUSED = [
+    (predictor("runtime: kserve-multinode", "workerSpec: {}"), "Add pipelineParallelSize"),
+    (predictor(f"runtime: ours, {TWO_GPUS}"), "may spread the model"),
+    (predictor("args: [--backend=huggingface]"), "runs Transformers"),
+    (kind("LLMInferenceService", f"{{{LLM}, runtime: sglang}}"), "runtime may set its engine"),
+    (components(component("worker", "experimental: {failover: {}}")), "failover"),
+    (workload().replace("{name: main", SECOND), "container b may start a server"),
+    (workload(inner="image: vllm/vllm-openai-cpu"), "not for GPUs"),
+    (kind("LeaderWorkerSet", f"{{leaderWorkerTemplate: {{size: 2, {UNEVEN}}}}}"), "differ in GPUs"),
     (f'{IMAGE}CMD ["--port", "80"]', "leaves the server's flags to docker run"),
     (f'{IMAGE}ENTRYPOINT ["/start.sh"]', "If it calls a script, give that"),
     (f"replicaCount: 3\ncommand: {SERVE}\n", "helm template"),

@@ -78,30 +78,6 @@ def test_a_flag_that_could_change_the_gpus_or_the_weights_is_refused(tmp_path, t
         counts_in(tmp_path, text)
 
 
-@pytest.mark.parametrize(
-    "served",
-    [
-        "/w/Qwen3-8B-Q4_K_M.gguf",
-        "team/Qwen3-8B-GGUF:Q4_0",
-        "/w/ours --load-format gguf",
-        "/w/Qwen3-8B-exl2",
-        "/w/Qwen3-8B-W4A8",
-        "/w/ours --quantization compressed-tensors",
-    ],
-)
-def test_weights_of_an_unknown_precision_must_be_given(served):
-    options = {"gpu": "h100", "model": "qwen3-8b"}
-    with pytest.raises(planner.InputError, match="--weights"):
-        pools_in(f"vllm serve {served}", **options)
-    (pool,) = pools_in(f"vllm serve {served}", weights="int4", **options)
-    assert pool.deployment.weight_dtype == "int4"
-
-
-def test_gptq_may_have_eight_bits():
-    (pool,) = pools_in("vllm serve /w/Qwen3-8B-GPTQ-Int8", gpu="h100")
-    assert pool.deployment.weight_dtype == "int8"
-
-
 @pytest.mark.skipif(not REAL_FLAGS.exists(), reason="needs the engines' lists of flags")
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_the_start_of_a_real_flag_means_what_argparse_takes_it_for(engine):

@@ -69,6 +69,8 @@ OTHER_KIND = "apiVersion: a.io/v1\nkind: Engine\nmetadata: {name: r}\nspec: {a: 
 STOPPED = DEPLOYMENT.replace("replicas: 3", "replicas: 0")
 SPEECH = "  speech: {image: team/speech, gpus: all}\n"
 WARNED = {
+    "#PBS lines are not read": f"#PBS -l ngpus=4\n{SCRIPT}",
+    "No .env": "services: {a: {image: vllm/vllm-openai, command: '${M:-Qwen/Qwen3-8B}'}}",
     "0 replicas": f"{DEPLOYMENT}---{STOPPED.replace('{name: llama}', '{name: old}')}",
     "GPUs of service speech are left out": COMPOSE + SPEECH,
 }

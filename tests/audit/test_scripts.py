@@ -7,6 +7,9 @@ from tests.audit.parsing import counts_in
 
 SERVE = "vllm serve Qwen/Qwen3-8B"
 READ = [
+    (f"{SERVE} -tp 2 \\\n", "1x2"),
+    (f"{SERVE} -tp 2 \\\n  # --enforce-eager \\\n  --port 80", "1x2"),
+    (f". /opt/conda/etc/profile.d/conda.sh\n. ~/.bashrc\n{SERVE} -tp ${{TP:-2}}", "1x2"),
     (f"if [ -e a ]; then exec {SERVE} -tp 4; else exec {SERVE} -tp 4 --seed 1; fi", "1x4"),
     (f"if [ -e a ]; then exec {SERVE}; fi\nexec {SERVE} --seed 1", "1x1"),
     (f"if a; then {SERVE} & else {SERVE} & fi; wait", "1x1"),
@@ -44,6 +47,7 @@ UNCOUNTED = [
     f"for g in 0 1 2; do if [ $g != 1 ]; then {SERVE} & fi; done",
     f"for g in 0 1 2; do free $g || continue; {SERVE} & done",
     f"mpirun -np 2 {SERVE}",
+    f"mpiexec -n 2 {SERVE}",
     f"seq 4 | xargs -P4 -I@ {SERVE} --port 800@",
     f"{SERVE} --port 1\n{SERVE} --port 2",
 ]
@@ -57,6 +61,11 @@ def test_a_count_that_depends_on_the_run_must_be_given(tmp_path, text):
 
 
 REFUSED = [
+    (f"{SERVE} \\\n  # --seed 1 \\\n  --port 80 \\\n  -tp 4", "would not pass to the server"),
+    (f". ./profiles/big.env\n{SERVE} -tp ${{TP:-1}}", r"depends on \$TP"),
+    (f"N=$(nvidia-smi -L | wc -l)\n{SERVE} -tp $N", r"depends on \$N"),
+    (f"CUDA_VISIBLE_DEVICES=0 {SERVE} -tp 2", "visible devices has 1"),
+    (f"{SERVE} --gpu-memory-utilization 0.7 &\n{SERVE} --gpu-memory-utilization 0.2", "shares"),
     (f"if a; then TP=8; else TP=2; fi\n{SERVE} -tp $TP", r"depends on \$TP"),
     (f"TP=1\n[ -e big ] && TP=8\n{SERVE} -tp $TP", r"depends on \$TP"),
     (f"TP=1\ncase $1 in big) TP=8;; esac\n{SERVE} -tp $TP", r"depends on \$TP"),

@@ -291,7 +291,7 @@ def test_roles_that_are_said_beside_the_engines_flags(tmp_path, text):
     ("text", "warning"),
     [
         (LLM_D, "but no role"),
-        (DEPLOYMENT.replace("nvidia-l4", "nvidia-a10g"), "nvidia-a10g"),
+        (DEPLOYMENT.replace("nvidia-l4", "nvidia-z90"), "nvidia-z90"),
         (COMMAND + " --max-model-len 2048", "would refuse"),
     ],
     ids=range(3),

@@ -10,7 +10,8 @@ from planner.features.audit.deployed import deployed, loaded_pools
 from planner.features.audit.loaded import Loaded
 from planner.features.audit.metrics import observe
 from planner.features.audit.options import ASKED, AUDIT, AuditOptions, Parsed
-from planner.features.audit.running import Running, pools_of, transfers_kv
+from planner.features.audit.pooling import pools_of
+from planner.features.audit.running import Running, transfers_kv
 from planner.features.audit.scenario import refuse_other_file, write_scenario
 from planner.features.audit.services import Service, at_most, services_of
 from planner.features.audit.sources import servers_in

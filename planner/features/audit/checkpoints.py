@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from planner.engines.launching.arguments import Arguments
-from planner.features.accuracy.identity import is_name_of, short_name
+from planner.features.accuracy.identity import contradiction, is_name_of, short_name
 from planner.features.audit import shell
 from planner.features.audit.expansion import Budget
 from planner.question.models import in_checkpoint, resolve_model
@@ -26,15 +25,16 @@ _PRECISIONS: dict[Dtype, str] = {
     "fp8": r"(mx)?fp8|w8a8_fp8|modelopt_fp8",
     "int8": r"int8|w8a8|w8a16|w8a8_int8|8bit",
     "int4": r"awq(_marlin)?|gptq(_marlin)?|int4|w4a16|4bit|bnb|moe_wna16|bitsandbytes",
+    "bf16": r"bf16",
 }
 _GGUF = re.compile(r"gguf|[:._-]I?Q\d_[0K1XN]", re.IGNORECASE)
 # Signs of a quantised checkpoint that do not say which of our precisions it has.
 _QUANTISED = re.compile(
-    r"(?<![a-z0-9])(w\da\d+|\d-?bits?|int\d|exl\d|[\d.]+bpw|hqq|aqlm|nf4|quant\w*)(?![a-z0-9])",
+    r"(?<![a-z0-9])(w\da(fp)?\d+|\d-?bits?|int\d|exl\d|[\d.]+bpw|hqq|aqlm|nf4|quant\w*)(?![a-z0-9])",
     re.IGNORECASE,
 )
 _SUFFIX = re.compile(
-    rf"([-_.]({'|'.join(_PRECISIONS.values())}|dynamic|quantized|block|bf16))+$", re.IGNORECASE
+    rf"([-_.]({'|'.join(_PRECISIONS.values())}|dynamic|quantized|block))+$", re.IGNORECASE
 )
 
 
@@ -47,13 +47,15 @@ class Served(NamedTuple):
     notes: tuple[str, ...] = ()
     stored: Dtype | None = None
     """The checkpoint's dtype, if it is not the checkpoint that `reference` implies."""
+    is_assumed: bool = False
+    """True if `weights` is the published model's, and nothing says that this checkpoint has it."""
 
 
 def served_by(
     arguments: Arguments, text: str, folder: Path, given: Reference | None, weights: Dtype | None
 ) -> Served:
     """Identify a server's model. `given` is --model, and `text` is the whole source."""
-    name = str(arguments.values.get("model") or "")
+    name = checkpoint_of(arguments)
     method = " ".join(arguments.text(key) or "" for key in ("quantization", "load_format"))
     asked, is_gguf = _precision_in(method), bool(_GGUF.search(f"{name} {method}"))
     if is_gguf and not (given and weights):
@@ -62,21 +64,18 @@ def served_by(
             "is, give --model and --weights, such as int4."
         )
     if given:
-        with located(option="model"):
-            model = resolve_model(given)
-        known = find_tuning(name, [model])
-        variant, is_file = known and known[1], catalogue.name_of(given) != model.name
-        named = variant.dtype if variant else _precision_in(short_name(name))
-        path = os.path.abspath(given) if is_file and os.path.exists(given) else os.fspath(given)  # noqa: PTH100, PTH110
-        served = Served(model, named or model.weights.dtype, path, name)
+        served = _as_given(name, given)
     else:
         served = _by_name(name, str(arguments.values.get("alias") or ""), text, folder)
-    if served.weights == "bf16" and not (weights or asked) and _is_quantised(arguments, name):
-        raise InputError("has quantised weights of a precision that is not known. Give --weights.")
     if is_gguf:
         note = f"GGUF is not modelled. The figures are those of {weights} weights."
-        return served._replace(weights=weights or served.weights, notes=(note,))
-    is_converted = asked and served.weights == "bf16"
+        return served._replace(weights=weights or served.weights, notes=(*served.notes, note))
+    is_open = served.weights == "bf16" or served.is_assumed
+    if is_open and not (weights or asked) and _is_quantised(arguments, name):
+        raise InputError("has quantised weights of a precision that is not known. Give --weights.")
+    # A 4-bit method on a model that is published in 8 bits can only be for a conversion.
+    is_narrowed = served.is_assumed and served.weights == "fp8" and asked in ("fp4", "int4")
+    is_converted = asked and (served.weights == "bf16" or is_narrowed)
     dtype = weights or (asked if asked and is_converted else served.weights)
     # Only FP8 is quantised on load. Any other method names what the checkpoint already holds.
     stored = "bf16" if is_converted and asked == dtype == "fp8" else dtype
@@ -84,6 +83,25 @@ def served_by(
         return served._replace(weights=dtype)
     model = in_checkpoint(served.model, served.checkpoint, stored)
     return served._replace(model=model, weights=dtype, stored=stored)
+
+
+def checkpoint_of(arguments: Arguments) -> str:
+    return str(arguments.values.get("model") or "")
+
+
+def _as_given(name: str, given: Reference) -> Served:
+    with located(option="model"):
+        model = resolve_model(given)
+    known, is_file = find_tuning(name, [model]), catalogue.name_of(given) != model.name
+    named = (known[1] or model.weights).dtype if known else _precision_in(short_name(name))
+    is_here = is_file and os.path.exists(given)  # noqa: PTH110
+    path = os.path.abspath(given) if is_here else os.fspath(given)  # noqa: PTH100
+    why = contradiction(name, model)
+    notes = (
+        [f"The figures are for {model.title}, and not {short_name(name)}: {why}."] if why else []
+    )
+    dtype, is_assumed = named or model.weights.dtype, not (named or is_here)
+    return Served(model, dtype, path, name, tuple(notes), is_assumed=is_assumed)
 
 
 def _is_quantised(arguments: Arguments, name: str) -> bool:
@@ -116,17 +134,18 @@ def _by_name(name: str, alias: str, text: str, folder: Path) -> Served:
         except InputError as error:
             if is_here or isinstance(error, UnmodelledError):
                 raise
-            why = f"could not be read ({error.cause})"
-    for text in filter(None, (name, alias)):
-        with suppress(StopIteration):
-            stem = _SUFFIX.sub("", short_name(text))
-            model = next(model for model in models if is_name_of(stem, model))
-            dtype = _precision_in(short_name(text)) or model.weights.dtype
+            why = f"could not be read ({error.cause.removesuffix('.')})"
+    for label in filter(None, (name, alias)):
+        stem = _SUFFIX.sub("", short_name(label))
+        # A server may answer to another model's name, to stand in for it.
+        for model in (m for m in models if is_name_of(stem, m) and not contradiction(name, m)):
+            named = _precision_in(short_name(name)) or _precision_in(short_name(label))
+            dtype = named or model.weights.dtype
             note = (
-                f"By its name, {short_name(text)} is taken for {model.title} with {dtype} weights. "
-                "Say otherwise with --model and --weights."
+                f"By its name, {short_name(label)} is taken for {model.title} with {dtype} "
+                "weights. Say otherwise with --model and --weights."
             )
-            return Served(model, dtype, model.name, name, (note,))
+            return Served(model, dtype, model.name, name, (note,), is_assumed=not named)
     subject = f'its checkpoint, "{short_name(name)}",' if name else "it"
     raise InputError(f"{subject} {why}. Give the model with --model.")
 

@@ -1,23 +1,35 @@
 """Find a server's command inside the shells, launchers and images that wrap it."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
 
 from planner.engines.launching.arguments import AS_IT_RUNS
-from planner.engines.launching.flags import find_server
+from planner.engines.launching.flags import find_server, flags_of, plain
 from planner.features.audit import shell
 from planner.features.audit.documents import as_words
 from planner.features.audit.expansion import Budget
 from planner.features.audit.found import Found, Holding, pool_settings
+from planner.features.audit.holdings import ALONE
 from planner.spec.errors import InputError, listed, shortened
 from planner.spec.redaction import safe_flag
 
 MAX_COMMANDS = 5_000
 ENGINE_SIGN = re.compile(r"vllm|sglang|trtllm|tensorrt", re.IGNORECASE)
 # Images whose entrypoint is `vllm serve`.
-_VLLM_IMAGE = re.compile(r"[\w./:-]*(vllm-openai|llm-d-(cuda|rocm)|/vllm[\w-]*(?<!router)[:@])\S*")
+_VLLM_IMAGE = re.compile(
+    r"[\w./:${}~-]*(vllm-openai|llm-d-(cuda|rocm)|/vllm[\w-]*(?<!router)[:@]|vllm[\w.-]{0,80}\.sif)\S*"
+)
+_NO_GPU_IMAGE = re.compile(r"(vllm(-openai)?|llm-d)-(cpu|tpu|xpu|gaudi|neuron)")
+# Variables that stand for a flag where the command does not give it.
+_AS_FLAGS = {
+    "vllm": {"VLLM_ALL2ALL_BACKEND": "--all2all-backend"},
+    "trtllm": {
+        f"DYN_TRTLLM_{way.upper()}_PARALLEL_SIZE": f"--{way}-parallel-size"
+        for way in ("tensor", "pipeline", "expert")
+    },
+}
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _NOT_SERVING = re.compile(
@@ -25,8 +37,9 @@ _NOT_SERVING = re.compile(
 )
 _OTHER_JOBS = ("disaggregated", "disaggregated_mpi_worker", "--help", "-h")
 _DETACHING = {"tmux", "screen", "systemd-run", "sbatch", "setsid", "pm2", "--detach"}
-_REPEATING = {"xargs", "parallel", "pdsh", "clush", "pssh", "ansible", "--replicas"}
-_REMOTE = {"ssh", "srun", "sbatch", "mpirun", "kubectl"}
+_REPEATING = {"xargs", "parallel", "pdsh", "clush", "pssh", "ansible", "torchrun", "--replicas"}
+_MPI = {"mpirun", "mpiexec", "ibrun", "jsrun", "aprun"}
+_REMOTE = {"ssh", "srun", "sbatch", "kubectl", *_MPI}
 _STOPPING = re.compile(r"p?kill(all)? (?!-0)|wait( |$)|docker (stop|kill)")
 _FLAG = re.compile(r"\s*(--[A-Za-z][\w.-]{0,80}|-[a-z]{2}\b)")
 _DEEPEST = 4
@@ -38,12 +51,15 @@ def in_container(
     """The servers of a container. With no `command`, the image's entrypoint takes `arguments`."""
     words = as_words(command) + as_words(arguments)
     words = words if command else [str(image), *words]
-    return list(_in_words(words, environment, 0, Budget()))
+    found = list(_in_words(words, environment, 0, Budget()))
+    if found and _NO_GPU_IMAGE.search(str(image)):
+        raise InputError(f"has an image that is not for GPUs. For GPUs, {ALONE}.")
+    return found
 
 
 def left_out(place: str, definition: object) -> str:
     """A warning for what holds GPUs and shows no server. It is refused if it may hide one."""
-    if ENGINE_SIGN.search(text := str(definition)) or "--model" in text:
+    if ENGINE_SIGN.search(text := str(definition)) or re.search("--model|parallel.size", text):
         raise InputError(
             f"{shortened(place)} may start a server, in a way that is not read. Remove it, or "
             f"{AS_IT_RUNS}."
@@ -92,17 +108,12 @@ def _refuse_hidden(script: shell.Script, *, has_servers: bool) -> None:
 
 def _in_commands(script: shell.Script, depth: int) -> Iterator[Found]:
     has_started, stops = False, 0
-    for command, following in pairwise([*script.commands, None]):
-        assert command
+    for at, command in enumerate(script.commands):
         # Servers before and after a kill or a wait may not overlap, as in a sweep of benchmarks.
         if has_started and _STOPPING.match(" ".join(command.words[:2])):
             stops += 1
         for found in _in_words(command.words, command.variables, depth, script.budget):
-            if following and following.words and (flag := _FLAG.match(following.words[0])):
-                raise InputError(
-                    f"line {following.line} of its script starts with {safe_flag(flag[1])}, which "
-                    "a shell would not pass to the server. End the line before it with a backslash."
-                )
+            _refuse_cut_off(found, islice(script.commands, at + 1, None))
             script.budget.spend(len(script.files))
             launcher = {word.rpartition("/")[2] for word in found.launcher}
             is_detached = found.context.in_background or _detaches(found.launcher)
@@ -112,7 +123,7 @@ def _in_commands(script: shell.Script, depth: int) -> Iterator[Found]:
             )
             has_started = True
             # Only TensorRT-LLM makes one server of MPI's ranks.
-            is_copied = launcher & _REPEATING or ("mpirun" in launcher and found.engine != "trtllm")
+            is_copied = launcher & _REPEATING or (launcher & _MPI and found.engine != "trtllm")
             if is_copied or (context.repeats and context.in_background):
                 found = found.uncounted("it is started a number of times that is not known")
             yield replace(
@@ -121,6 +132,21 @@ def _in_commands(script: shell.Script, depth: int) -> Iterator[Found]:
                 files={**script.files, **found.files},
                 context=context,
                 machine=None if launcher & _REMOTE else (id(script), context.node),
+            )
+
+
+def _refuse_cut_off(server: Found, following: Iterable[shell.Command]) -> None:
+    """Refuse settings on lines that were meant to continue the server's, and do not."""
+    table = flags_of(server.engine)
+    for command in following:
+        if not (command.words and (start := _FLAG.match(command.words[0]))):
+            return
+        flags = (word.partition("=")[0] for word in command.words if _FLAG.match(word))
+        if not all(table.inert.fullmatch(plain(flag)) for flag in flags):
+            raise InputError(
+                f"line {command.line} of its script starts with {safe_flag(start[1])}, which a "
+                "shell would not pass to the server. End the line before it with a backslash, "
+                "and put no comment between them."
             )
 
 
@@ -183,7 +209,9 @@ def _in_words(
         server = ("vllm", rest[rest[:1] == ["serve"] :]) if rest else None
     if server and not set(server[1][:1]) & set(_OTHER_JOBS):
         launcher = words[: len(words) - len(server[1])]
-        yield from _launched([Found(*server)], launcher, _passed(launcher, variables))
+        passed, named = _passed(launcher, variables), _AS_FLAGS.get(server[0], {})
+        implied = [f"{flag}={passed[name]}" for name, flag in named.items() if passed.get(name)]
+        yield from _launched([Found(server[0], [*implied, *server[1]])], launcher, passed)
 
 
 def _inner_script(words: Sequence[str]) -> int | None:

@@ -1,5 +1,6 @@
 """The servers of a Compose file."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,11 @@ def servers(document: Mapping[str, Any], path: Path) -> Iterator[Found]:
     variables = Variables({})
     variables.load(path.parent / ".env", is_optional=True)
     found, doubts, profiles = [], [], set()
+    commands = str(
+        [(service.get("entrypoint"), service.get("command")) for service in services.values()]
+    )
+    if re.search(r"\$\{\w+:?-", commands) and not variables.values:
+        doubts.append("No .env is beside it, so the variables in its commands have their defaults.")
     for name, service in services.items():
         own = list(_of_service(f"service {name}", service, document, variables, path.parent))
         found += own

@@ -24,11 +24,14 @@ def of_graph(graph: Object, objects: Objects) -> Iterator[Found]:
         count = as_count(component.get("replicas"), 1, "replicas")
         size = max(as_count(inside(component, "multinode", "nodeCount"), 1, "nodeCount"), 1)
         found = list(pods.of_pod(pod, count, size, objects))
-        if not found and count and any(pods.gpus_of(pod, c, objects) for c in pod["containers"]):
+        if not found and count and pods.pod_gpus(pod, objects):
             cause = f"the command of its worker {shortened(name)} is not one that is known"
             raise InputError(f"{cause}. Remove that worker, or {AS_IT_RUNS}.")
+        if found and _is_on(as_table(component.get("experimental", component)).get("failover")):
+            cause = f"its worker {shortened(name)} has failover, which may hold more GPUs"
+            raise InputError(f"{cause}. To audit it without that, remove it.")
         is_scaled = has_planner or inside(component, "autoscaling", "enabled")
-        is_scaled = is_scaled or inside(component, "scalingAdapter", "enabled")
+        is_scaled = is_scaled or _is_on(component.get("scalingAdapter"))
         for server in found:
             prefills = "prefill" in (*map(component.get, _TYPES), server.flags.values.get("role"))
             server = server.uncounted("it is autoscaled" if is_scaled else "")
@@ -36,6 +39,11 @@ def of_graph(graph: Object, objects: Objects) -> Iterator[Found]:
     is_split = any(prefills for _, prefills in workers)
     for server, prefills in workers:
         yield replace(server, role="prefill" if prefills else "decode") if is_split else server
+
+
+def _is_on(feature: object) -> bool:
+    """In v1beta1 even an empty table turns a feature on. Before, `enabled` did."""
+    return isinstance(feature, dict) and feature.get("enabled") is not False
 
 
 def _pod(component: Object, graph: Object) -> Object:

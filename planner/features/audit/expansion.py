@@ -19,6 +19,7 @@ UNREAD = "unread file"
 """Among the variables if a file that was not read may set any, so that no default is sure."""
 
 _CHARACTERS_A_WORD = 64
+_LONGEST_NAME = 80
 _MOST_TURNS = 10_000
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -129,7 +130,7 @@ def _variable(node: Node, scope: Scope) -> list[str]:
     name, sign = (found["bare"] or found["name"]).replace("*", "@"), found["sign"]
     values = scope.variables.get(name)
     if values is None and (sign in (None, "?") or UNREAD in scope.variables):
-        return [placeholder(name)]
+        return [placeholder(name[:_LONGEST_NAME])]
     values = values or []
     if found["length"] or found["index"] not in (None, "@", "*"):
         return _of_array(name, values, found["index"] or "", scope)
@@ -147,7 +148,7 @@ def _variable(node: Node, scope: Scope) -> list[str]:
 def _of_array(name: str, values: list[str], index: str, scope: Scope) -> list[str]:
     """An array's element, or its length where `index` is @."""
     if any("${" in value for value in values):
-        return [placeholder(name)]
+        return [UNKNOWN]
     if index in ("@", "*"):
         return [str(len(values))]
     at = _arithmetic(index, scope)

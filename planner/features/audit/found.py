@@ -51,12 +51,16 @@ class Found:
     gpu_name: str = ""
     """Its GPU type, in a scheduler's spelling."""
     holding: Holding | None = None
+    is_open: bool = False
+    """True if the source does not say how many of it run inside its holding."""
     machine: object = None
     """Equal among servers that are known to be on one machine."""
     devices: tuple[str, ...] = ()
     """The GPUs of that machine that it may use, if stated."""
     idle_gpus: float = 0
     """Each server's share of the GPUs that are held and not used."""
+    spare_gpus: int = 0
+    """If it is open: the GPUs that are held for it, however many of it run."""
     node_gpus: int = 0
     """The most GPUs that it has on one node, or 0 if unstated."""
     role: Role | None = None
@@ -68,6 +72,9 @@ class Found:
 
     def uncounted(self, why: str) -> "Found":
         return replace(self, unsure=self.unsure or why)
+
+    def held_by(self, holding: Holding | None) -> "Found":
+        return replace(self, holding=holding, is_open=bool(self.unsure))
 
     @cached_property
     def flags(self) -> Arguments:

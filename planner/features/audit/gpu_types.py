@@ -15,14 +15,16 @@ _MAKER = re.compile(r"nvidia|amd|tesla|instinct|geforce|oam")
 def gpu_of(found: Found, given: Reference | None) -> tuple[Reference, list[str]]:
     """The GPU type, and any warnings. `given` is --gpu, which a type in the source overrides."""
     name = given and catalogue.name_of(given)
-    if given and name in types_named(found.gpu_name, loosely=True):
+    selected = list(_selected(found.labels))[:1]
+    stated = found.gpu_name or ("" if selected else _labelled(found.labels))
+    if given and name in types_named(stated, loosely=True):
         return given, []
-    types = list(_selected(found.labels))[:1] or types_named(found.gpu_name)
+    types = selected or types_named(stated)
     # A GPU file describes what the catalogue cannot, so a loose name does not override it.
-    if given and found.gpu_name and catalogue.is_path(given):
+    if given and stated and catalogue.is_path(given):
         return given, []
     if types[1:]:
-        cause = f"the source's {shortened(found.gpu_name)} may be {listed(types, 'or')}."
+        cause = f"the source's {shortened(stated)} may be {listed(types, 'or')}."
         raise InputError(f"must say which: {cause}", option="gpu")
     if types:
         overrides = f"The source asks for {types[0]}, which holds in place of --gpu."
@@ -53,10 +55,18 @@ def types_named(name: str, *, loosely: bool = False) -> list[str]:
     return sure + possible if loosely else sure or possible
 
 
+def _labelled(labels: Mapping[str, str]) -> str:
+    """A type's name in any label about GPUs, since each cluster has labels of its own."""
+    values = (value for key, value in labels.items() if re.search("(?i)gpu|accelerator", key))
+    return next(filter(types_named, values), "")
+
+
 def _selected(labels: Mapping[str, str]) -> Iterator[str]:
     for gpu in catalogue.gpus().values():
         if any(gpu.node_labels.get(label) == value for label, value in labels.items()):
             yield gpu.name
+    if instance := catalogue.find_instance(labels.get("node.kubernetes.io/instance-type", "-")):
+        yield instance.gpu
     for cloud in catalogue.clouds().values():
         if cloud.kubernetes and (node_type := labels.get(cloud.kubernetes.node_label)):
             sold = cloud.instances.items()

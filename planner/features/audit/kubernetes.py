@@ -8,6 +8,7 @@ from planner.features.audit import dynamo, kserve, pods, ray_serve
 from planner.features.audit.commands import ENGINE_SIGN, left_out
 from planner.features.audit.documents import as_count, as_list, as_table, inside
 from planner.features.audit.found import Found
+from planner.features.audit.holdings import ALONE
 from planner.features.audit.pods import Object, Objects
 from planner.spec.choices import Role
 from planner.spec.errors import InputError, shortened
@@ -58,8 +59,10 @@ def _is_owned(obj: Object, objects: Objects) -> bool:
 
 def _may_hold_gpus(obj: Object) -> bool:
     spec, kind = str(obj.get("spec")), obj["kind"]
-    if kind in _RUNTIMES or "'image':" not in spec or inside(obj, "spec", "replicas") == 0:
+    if kind in _RUNTIMES or inside(obj, "spec", "replicas") == 0:
         return False
+    if "'image':" not in spec:
+        return kind == "InferenceService" and bool(_HOLDS_GPUS.search(spec))
     is_read = kind in (*_WORKLOADS, "Pod", "LeaderWorkerSet", "DynamoGraphDeployment")
     return bool(_HOLDS_GPUS.search(spec) or (not is_read and ENGINE_SIGN.search(spec)))
 
@@ -105,7 +108,12 @@ def _of_object(obj: Object, replicas: object, objects: Objects) -> Iterator[Foun
         group = as_table(spec.get("leaderWorkerTemplate"))
         leader = inside(group.get("leaderTemplate") or group.get("workerTemplate"), "spec")
         count, size = as_count(replicas, 1, "replicas"), as_count(group.get("size"), 1, "size")
-        yield from pods.of_pod(as_table(leader), count, max(size, 1), objects)
+        found = list(pods.of_pod(as_table(leader), count, max(size, 1), objects))
+        worker = inside(group, "workerTemplate", "spec")
+        each = [pods.pod_gpus(as_table(pod), objects) for pod in (leader, worker) if found]
+        if size > 1 and all(each) and len(set(each)) > 1:
+            raise InputError(f"its leader and its workers differ in GPUs. Instead, {ALONE}.")
+        yield from found
     elif kind == "LLMInferenceService":
         yield from kserve.of_llm_service(obj, objects)
     elif kind == "InferenceService":

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from planner.features.audit.commands import in_container
+from planner.features.audit.commands import in_container, in_script, left_out
 from planner.features.audit.documents import as_count, as_list, as_table, as_words, inside
 from planner.features.audit.expansion import LONGEST_WORD, UNREAD, Budget
 from planner.features.audit.found import Found, Holding
@@ -18,6 +18,8 @@ Object = Mapping[str, Any]
 Objects = Mapping[tuple[str, str], Object]
 """A source's objects, by kind and name."""
 
+_STARTED = ("image", "command", "args")
+_RUNS_A_FILE = ("sh", "bash", "/bin/sh", "/bin/bash", "-c")
 _GPUS = ("nvidia.com/gpu", "amd.com/gpu", "gpu")
 _PART = re.compile(r"(?i)/mig-|[.-]shared$|-mig-|gpu-?(mem|core|fraction|partition|sharing)|vgpu")
 _NO_GPU = re.compile(r"/(tpu|gaudi|neuron\w*)$")
@@ -26,11 +28,30 @@ _AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringE
 
 def of_pod(pod: Object, count: int, size: int, objects: Objects) -> Iterator[Found]:
     """`count` replicas, each of `size` such pods."""
+    servers: list[Found] = []
+    others = []
     for container in map(as_table, as_list(pod.get("containers"))):
-        variables = variables_of(container, size, objects)
-        command, arguments = (filled(container.get(key), variables) for key in ("command", "args"))
-        found = in_container(container.get("image"), command, arguments, variables)
-        yield from placed(found, pod, container, count, size, objects)
+        found = _of_container(container, variables_of(container, size, objects), pod, objects)
+        servers += placed(found, pod, container, count, size, objects)
+        others += [] if found else [container]
+    doubts = [
+        left_out(f"container {other.get('name')}", [other.get(key) for key in _STARTED])
+        for other in others
+        if servers and gpus_of(pod, other, objects)
+    ]
+    yield from (server.doubting(*doubts) for server in servers)
+
+
+def _of_container(
+    container: Object, variables: Mapping[str, str], pod: Object, objects: Objects
+) -> list[Found]:
+    """The servers of its command, or else of the script in a ConfigMap that is its command."""
+    command, arguments = (filled(container.get(key), variables) for key in ("command", "args"))
+    files, words = _files(pod, container, objects), command + arguments
+    at = next((at for at, word in enumerate(words) if word not in _RUNS_A_FILE), 0)
+    if command and words[at] in files:
+        return in_script(files[words[at]], variables, arguments=words[at + 1 :])
+    return in_container(container.get("image"), command, arguments, variables)
 
 
 def placed(
@@ -43,18 +64,29 @@ def placed(
 ) -> Iterator[Found]:
     if not servers:
         return
-    mounted = (inside(volume, "configMap", "name") for volume in as_list(pod.get("volumes")))
-    files = {str(k): str(text) for name in mounted for k, text in _data(name, objects).items()}
+    files = _files(pod, container, objects)
     holding = Holding(gpus_of(pod, container, objects) * size, "resources.limits", size, count)
     for server in servers:
         yield replace(
-            server,
+            server.held_by(holding),
             count=count,
             labels=labels_of(pod),
             files={**files, **server.files},
-            holding=None if server.unsure else holding,
             machine=None,
         )
+
+
+def _files(pod: Object, container: Object, objects: Objects) -> dict[str, str]:
+    """The texts of a pod's ConfigMaps: by name, and by path where the container mounts them."""
+    files, mounts = {}, list(map(as_table, as_list(container.get("volumeMounts"))))
+    for volume in as_list(pod.get("volumes")):
+        for name, text in _data(inside(volume, "configMap", "name"), objects).items():
+            files[str(name)] = str(text)
+            for mount in (mount for mount in mounts if mount.get("name") == inside(volume, "name")):
+                path, only = str(mount.get("mountPath")).rstrip("/"), mount.get("subPath")
+                if only in (None, name):
+                    files[path if only else f"{path}/{name}"] = str(text)
+    return files
 
 
 def _data(name: object, objects: Objects) -> Object:
@@ -106,13 +138,17 @@ def labels_of(pod: Object) -> dict[str, str]:
     return {str(key): value for key, value in labels.items() if isinstance(value, str)}
 
 
+def pod_gpus(pod: Object, objects: Objects) -> int:
+    return sum(gpus_of(pod, as_table(each), objects) for each in as_list(pod.get("containers")))
+
+
 def gpus_of(pod: Object, container: Object, objects: Objects) -> int:
     """The GPUs that a container asks for, as a resource or by claims; or 0."""
     resources = as_table(container.get("resources"))
     asked = {**as_table(resources.get("requests")), **as_table(resources.get("limits"))}
     labels = labels_of(pod)
     of_gpus = (text for pair in labels.items() if "gpu" in pair[0] for text in pair)
-    for name in (*map(str, asked), *of_gpus):
+    for name in (*map(str, asked), str(asked.get("gpuType")), *of_gpus):
         if _PART.search(name):
             raise InputError(f"asks for {shortened(name)}, {PART_OF_A_GPU}")
         if _NO_GPU.search(name):

@@ -26,15 +26,13 @@ def servers(config: Mapping[str, Any]) -> Iterator[Found]:
             continue
         place = f"Ray Serve application {shortened(application.get('name', 'default'))}"
         given = as_table(application.get("args"))
+        models: list[tuple[object, Role | None]]
         models = [(model, None) for model in as_list(given.get("llm_configs"))]
-        for model, role in [*models, *((given[k], r) for k, r in _ROLES.items() if k in given)] or [
-            (None, None)
-        ]:
-            if not isinstance(model, Mapping):
-                raise InputError(
-                    f"{place} has its settings in code or in another file. {_AS_COMMAND}"
-                )
-            server = replace(_of_model(model), place=place, role=role)
+        models += [(given[key], role) for key, role in _ROLES.items() if key in given]
+        if not models or not all(isinstance(model, Mapping) for model, _ in models):
+            raise InputError(f"{place} has its settings in code or in another file. {_AS_COMMAND}")
+        for model, role in models:
+            server = replace(_of_model(as_table(model)), place=place, role=role)
             is_overridden = "replicas" in str(application.get("deployments"))
             yield server.uncounted("its deployments set their own" if is_overridden else "")
 
@@ -46,17 +44,14 @@ def of_service(spec: Mapping[str, Any], objects: pods.Objects) -> Iterator[Found
     total, kinds = 0, []
     for group in (cluster.get("headGroupSpec"), *as_list(cluster.get("workerGroupSpecs"))):
         pod = as_table(inside(group, "template", "spec"))
-        if each := sum(
-            pods.gpus_of(pod, as_table(c), objects) for c in as_list(pod.get("containers"))
-        ):
+        if each := pods.pod_gpus(pod, objects):
             count = as_count(inside(group, "replicas"), 1, "replicas")
             count = max(count, as_count(inside(group, "minReplicas"), 0, "minReplicas"))
             total += each * count * as_count(inside(group, "numOfHosts"), 1, "numOfHosts")
             kinds.append((each, pods.labels_of(pod)))
-    is_fixed = not cluster.get("enableInTreeAutoscaling") and not any(s.unsure for s in found)
-    holding = Holding(total, "workerGroupSpecs") if is_fixed else None
+    holding = None if cluster.get("enableInTreeAutoscaling") else Holding(total, "workerGroupSpecs")
     each, labels = kinds[0] if kinds and kinds.count(kinds[0]) == len(kinds) else (0, {})
-    yield from (replace(s, holding=holding, labels=labels, node_gpus=each) for s in found)
+    yield from (replace(s.held_by(holding), labels=labels, node_gpus=each) for s in found)
 
 
 def _of_model(model: Mapping[str, Any]) -> Found:
@@ -81,7 +76,7 @@ def _of_model(model: Mapping[str, Any]) -> Found:
     if count in (None, "auto"):
         count = scaling.get("max_replicas")
         if count is None or count != scaling.get("min_replicas", 1):
-            return server.uncounted("it may be autoscaled")
+            return server.uncounted("it fixes no num_replicas, so it may be autoscaled")
     server = replace(server, count=as_count(count, 1, "num_replicas"))
     # Releases differ on whether the count is of DP ranks or of whole groups.
     is_ambiguous = server.count > 1 and server.flags.count("dp", 1) > 1

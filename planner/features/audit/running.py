@@ -1,7 +1,7 @@
-"""Group a source's servers into pools, each with its model, GPU and layout."""
+"""One pool as it is deployed, with its model, GPU and layout."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -14,7 +14,7 @@ from planner.engines.memory import budget_of
 from planner.engines.rules import overlap_refusals, physical_refusals
 from planner.features.audit.checkpoints import Served, served_by
 from planner.features.audit.curve import Curve
-from planner.features.audit.found import Found, pool_settings
+from planner.features.audit.found import Found
 from planner.features.audit.gpu_types import gpu_of
 from planner.features.audit.options import Parsed
 from planner.physics.arrays import one
@@ -30,7 +30,6 @@ from planner.solve.presolve.candidates import Candidates
 from planner.solve.space import batch_limit, requests_on
 from planner.spec import catalogue
 from planner.spec.catalogue import Reference
-from planner.spec.choices import Role
 from planner.spec.deployment import MAX_DRAFT_TOKENS, Deployment
 from planner.spec.errors import InputError, listed, located
 from planner.spec.files import from_options
@@ -40,7 +39,6 @@ from planner.spec.question import Question
 from planner.spec.units import MAX_GPUS
 
 _LEAST_CHUNK = 64
-_MOST_POOLS = 200
 
 
 @dataclass(frozen=True)
@@ -133,56 +131,7 @@ class Running:
         return pool.model_copy(update={"batch_limit": pool.batch})
 
 
-def pools_of(found: Sequence[Found], text: str, given: Parsed, role: str | None) -> list[Running]:
-    """Group servers with equal settings into pools.
-
-    `role` is --role, which may say that all servers run only prefill or only decode.
-    """
-    alike: dict[str, list[Found]] = {}
-    for server in found:
-        placed = server.labels, server.gpu_name, server.node_gpus, server.role
-        alike.setdefault(f"{pool_settings(server.arguments, 'file')} {placed}", []).append(server)
-    if len(alike) > _MOST_POOLS:
-        raise InputError(
-            f"has {len(alike):,} different servers, and at most {_MOST_POOLS} are read."
-        )
-    pools = []
-    for first in _counted(list(alike.values()), given["replicas"]):
-        with located(place=first.place):
-            pool = _running(first, text, given)
-            if role in ("prefill", "decode") and pool.deployment.role == "both":
-                pool = _running(replace(first, role=cast(Role, role)), text, given)
-        if role in ("prefill", "decode") and pool.deployment.role != role:
-            cause = f"is {role}, but the source has a {pool.deployment.role} server."
-            raise InputError(cause, option="role")
-        pools.append(pool)
-    return pools
-
-
-def _counted(pools: Sequence[Sequence[Found]], replicas: int | None) -> Iterator[Found]:
-    """Each pool as one record. `replicas` is for the only pool, or the only one with no count."""
-    unsure = [same for same in pools if any(server.unsure for server in same)]
-    if unsure[1:] or (unsure and not replicas):
-        server = next(server for server in unsure[0] if server.unsure)
-        remedy = "Give the number that run with --replicas."
-        if unsure[1:]:
-            remedy = (
-                f"That is so of {len(unsure)} pools. Give a copy with a fixed number of each and "
-                "no autoscaler, or one server's command with --replicas."
-            )
-        cause = f"its replicas cannot be counted: {server.unsure}. {remedy}"
-        raise InputError(cause, place=server.place)
-    if replicas and len(pools) > 1 and not unsure:
-        raise InputError(f"is for one pool, and the source has {len(pools)}.", option="replicas")
-    for same in pools:
-        count = sum(server.count for server in same)
-        idle = sum(server.idle_gpus * server.count for server in same) / count
-        count = replicas if replicas and same is (unsure or pools)[0] else count
-        doubts = tuple(doubt for server in same for doubt in server.doubts)
-        yield replace(same[0], count=count, idle_gpus=idle, doubts=doubts)
-
-
-def _running(found: Found, text: str, given: Parsed) -> Running:
+def running_of(found: Found, text: str, given: Parsed) -> Running:
     arguments = found.arguments
     served = served_by(arguments, text, found.folder, given["model"], given["weights"])
     reference, warnings = gpu_of(found, given["gpu"])

@@ -16,6 +16,7 @@ from tree_sitter import Language, Node, Parser
 
 from planner.features.audit.expansion import (
     LONGEST_WORD,
+    UNKNOWN,
     UNREAD,
     Budget,
     Scope,
@@ -38,14 +39,16 @@ _AS_PASTED = (
     (re.compile(r"\\\n> (?=[ \t]*-)"), "\\\n"),
     # Continued lines that were joined into one.
     (re.compile(r" \\[ \t]+(?=-)"), " "),
-    # What follows a line's backslash, and the comments between such lines.
-    (re.compile(r"\\[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n(?=[ \t]*[-#]))*"), "\\\n"),
+    # What follows a line's backslash, and blank lines between such lines.
+    (re.compile(r"\\[ \t]*(?:#.*)?\n(?:[ \t]*\n(?=\s*-))*"), "\\\n"),
+    # Bash allows a continued line at the end, and the parser does not.
+    (re.compile(r"\\\n\Z"), "\n"),
     # A manual's <placeholder>.
     (re.compile(r"<([A-Za-z][\w-]*)>"), lambda found: placeholder(found[1].replace("-", "_"))),
 )
 _TEST = re.compile(r"\[|\(\(|!|(test|grep|command|which|nvidia-smi)\b")
 # Files that set up a Python environment or a login, and not a server.
-_SETUP = re.compile(r"activate|conda|bashrc|profile|modules?\b|lmod|setup-env|/env$")
+_SETUP = re.compile(r"(activate|conda\.sh|bashrc|profile|setup-env\.sh|/env)$|/(profile\.d|init)/")
 _GIVEN = re.compile(r"SLURM_|SKYPILOT_|LWS_|[1-9@]")
 _POSITION = re.compile(r"[1-9@]")
 
@@ -225,6 +228,7 @@ def _assign(node: Node, script: Script) -> None:
         script.variables[name] = before + all_words(value.named_children, script)
     else:
         text = " ".join(words_of(value, script, splits=False)) if value else ""
+        text = placeholder(name) if text == UNKNOWN else text
         script.variables[name] = ["".join([*before, text])[:LONGEST_WORD]]
 
 

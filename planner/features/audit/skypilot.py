@@ -27,9 +27,7 @@ def servers(task: Mapping[str, Any], gpu: Reference | None) -> Iterator[Found]:
     holding = Holding(each * nodes, "accelerators", nodes, count)
     for server in in_script(task["run"], variables):
         placed = replace(server, place=f"run, {server.place}", count=count, gpu_name=name)
-        yield replace(
-            placed.uncounted(why), holding=None if server.unsure else holding, machine=None
-        )
+        yield replace(placed.held_by(holding).uncounted(why), machine=None)
 
 
 def _replicas(task: Mapping[str, Any]) -> tuple[int, str]:

@@ -9,15 +9,18 @@ from dataclasses import replace
 from planner.features.audit.commands import in_script
 from planner.features.audit.documents import as_count
 from planner.features.audit.found import Found, Holding
+from planner.features.audit.gpu_types import types_named
 from planner.features.audit.holdings import ALONE, PART_OF_A_GPU
 from planner.spec.errors import InputError, shortened
 
 _OPTIONS = (
     *("--nodes -N", "--ntasks -n", "--ntasks-per-node", "--tasks-per-node", "--array -a"),
     *("--gres", "--gpus -G", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket"),
+    "--constraint -C",
 )
 _GPUS = re.compile(r"(?:([\w.-]+):)?(\d{1,4})|([\w.-]+)")
 _PART = re.compile(r"\dg\.\d+gb|^(mps|shard)\b")
+_OTHER_SCHEDULER = re.compile(r"^#(PBS|BSUB|\$) +-", re.MULTILINE)
 _STARTERS = ("srun", "sbatch", "salloc")
 
 
@@ -33,23 +36,33 @@ def servers(text: str) -> Iterator[Found]:
         each = str(holding.gpus // holding.nodes)
         variables |= {"SLURM_GPUS_ON_NODE": each, "SLURM_GPUS_PER_NODE": each}
         variables["SLURM_GPUS"] = str(holding.gpus)
+    unread = [
+        f"Its #{name} lines are not read, so GPUs that it holds and does not use are left out."
+        for name in _OTHER_SCHEDULER.findall(text)[:1]
+    ]
     for server in in_script(text, variables):
         is_step = any(word in _STARTERS for word in server.launcher)
         step = _options(server.launcher) if is_step else {}
         if not job and not step:
-            yield server
+            yield server.doubting(*unread)
             continue
         own, name = (holding, gpu_name) if job else _holding(step)
-        server = replace(server, holding=own, gpu_name=name)
+        server = replace(server, gpu_name=_constrained(name, {**job, **step}))
         # Each of a step's tasks runs the command, unless together they are one server.
         is_one = any(word.endswith("trtllm-llmapi-launch") for word in server.launcher)
         if "srun" in server.launcher and not is_one:
             tasks = _tasks(step if step.keys() & {"ntasks", "nodes"} else {**job, **step})
             if tasks > server.flags.nodes:
                 server = server.uncounted(f"srun starts it as {tasks:,} tasks")
-        # Servers that are not counted cannot be set against the job's GPUs.
-        server = replace(server, holding=None) if server.unsure else server
-        yield server.uncounted("it is a job array" if "array" in {**job, **step} else "")
+        yield server.held_by(own).uncounted("it is a job array" if "array" in job | step else "")
+
+
+def _constrained(name: str, options: Mapping[str, str]) -> str:
+    """The GPU type's name, or that of the one node feature that names a type."""
+    if "|" in (constraint := options.get("constraint", "")):
+        return name
+    features = [feature for feature in re.split("[&,]", constraint) if types_named(feature)]
+    return name or next(iter(features), "")
 
 
 def _directives(text: str) -> list[str]:
@@ -84,14 +97,23 @@ def _count(options: Mapping[str, str], name: str, default: int) -> int:
     return max(as_count(value, default, f"Slurm's --{name.replace('_', '-')}"), 1)
 
 
+def _tasks_per_node(options: Mapping[str, str], default: int) -> int:
+    return _count(options, "ntasks_per_node", _count(options, "tasks_per_node", default))
+
+
 def _tasks(options: Mapping[str, str]) -> int:
-    each = _count(options, "ntasks_per_node", _count(options, "tasks_per_node", 1))
-    return _count(options, "ntasks", _count(options, "nodes", 1) * each)
+    return _count(options, "ntasks", _count(options, "nodes", 1) * _tasks_per_node(options, 1))
+
+
+def _nodes(options: Mapping[str, str]) -> int:
+    """Without --nodes, Slurm gives as many as the tasks need."""
+    tasks = _count(options, "ntasks", 1)
+    return _count(options, "nodes", -(-tasks // _tasks_per_node(options, tasks)))
 
 
 def _holding(options: Mapping[str, str]) -> tuple[Holding, str]:
     """What the options hold, and the GPU type that they name."""
-    nodes = _count(options, "nodes", 1)
+    nodes = _nodes(options)
     generic = options.get("gres", "").removeprefix("gres/").split(",")
     gres = ",".join(r[4:] or "1" for r in generic if r.partition(":")[0] == "gpu")
     requests = {

@@ -48,7 +48,7 @@ _HELM = re.compile(r"\{\{-?\s*(\.|include|if|range|toYaml)")
 _NONE = (
     "starts no server that the planner knows: vllm serve, sglang serve, sglang.launch_server, "
     "trtllm-serve, Dynamo's workers, or vLLM's image with flags. If it calls a script, give "
-    f"that; or {AS_IT_RUNS}."
+    f"that, with the variables that it is passed set at its top; or {AS_IT_RUNS}."
 )
 _NONE_IN_YAML = (
     "has no server in a form that the planner reads. If it holds a Helm chart's values, give "
