@@ -49,6 +49,11 @@ def test_the_last_form_of_a_switch_holds(flags, setting, expected):
     assert (pool.arguments.has(setting), pool.arguments.unknown) == (expected, [])
 
 
+def test_the_limits_of_a_build_config_are_the_servers():
+    text = f"echo 'build_config: {{max_batch_size: 7}}' > c.yaml; {TRTLLM} --config c.yaml"
+    assert pools_in(text, gpu="h100")[0].deployment.batch == 7
+
+
 REFUSED = [
     (f"{VLLM} --max-num 4", "--max-num-batched-tokens or --max-num-seqs"),
     (f"{TRTLLM} --tp 4", "not a whole flag"),

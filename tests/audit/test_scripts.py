@@ -6,7 +6,10 @@ import planner
 from tests.audit.parsing import counts_in
 
 SERVE = "vllm serve Qwen/Qwen3-8B"
+WORKER = "python -m dynamo.vllm --model Qwen/Qwen3-8B"
 READ = [
+    (f"{WORKER} &\n{WORKER} &\n{WORKER} --is-prefill-worker", "2x1 decode, 1x1 prefill"),
+    (f"{WORKER} --is-decode-worker", "1x1 decode"),
     (f"{SERVE} -tp 2 \\\n", "1x2"),
     (f"{SERVE} -tp 2 \\\n  # --enforce-eager \\\n  --port 80", "1x2"),
     (f". /opt/conda/etc/profile.d/conda.sh\n. ~/.bashrc\n{SERVE} -tp ${{TP:-2}}", "1x2"),

@@ -42,7 +42,7 @@ def _role(given: Arguments) -> Role:
     """The role of the KV connector, or of the one that transfers KV among several."""
     if given.has("prefill_worker") or given.text("role") == "prefill":
         return "prefill"
-    if given.text("role") == "decode":
+    if given.has("decode_worker") or given.text("role") == "decode":
         return "decode"
     inner = given.values.get("connector_list")
     connectors = (

@@ -1,6 +1,6 @@
-"""The workers of a Dynamo graph."""
+"""The workers of a Dynamo graph, and their roles."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from planner.engines.launching.arguments import AS_IT_RUNS
@@ -8,17 +8,17 @@ from planner.features.audit import pods
 from planner.features.audit.documents import as_count, as_list, as_table, inside
 from planner.features.audit.found import Found
 from planner.features.audit.pods import Object, Objects
+from planner.spec.choices import Role
 from planner.spec.errors import InputError, shortened
 
 _TYPES = ("componentType", "subComponentType", "type")
 
 
 def of_graph(graph: Object, objects: Objects) -> Iterator[Found]:
-    """If some of the workers only prefill, the rest decode."""
     components = {name: as_table(part) for name, part in as_table(graph.get("services")).items()}
     components |= {str(inside(c, "name")): as_table(c) for c in as_list(graph.get("components"))}
     has_planner = any("planner" in map(part.get, _TYPES) for part in components.values())
-    workers = []
+    workers: list[Found] = []
     for name, component in components.items():
         pod = _pod(component, graph)
         count = as_count(component.get("replicas"), 1, "replicas")
@@ -32,13 +32,35 @@ def of_graph(graph: Object, objects: Objects) -> Iterator[Found]:
             raise InputError(f"{cause}. To audit it without that, remove it.")
         is_scaled = has_planner or inside(component, "autoscaling", "enabled")
         is_scaled = is_scaled or _is_on(component.get("scalingAdapter"))
-        for server in found:
-            prefills = "prefill" in (*map(component.get, _TYPES), server.flags.values.get("role"))
-            server = server.uncounted("it is autoscaled" if is_scaled else "")
-            workers.append((server, prefills or server.flags.has("prefill_worker")))
-    is_split = any(prefills for _, prefills in workers)
-    for server, prefills in workers:
-        yield replace(server, role="prefill" if prefills else "decode") if is_split else server
+        role: Role | None = "prefill" if "prefill" in map(component.get, _TYPES) else None
+        why = "it is autoscaled" if is_scaled else ""
+        workers += [replace(server, role=role).uncounted(why) for server in found]
+    yield from _with_roles(workers)
+
+
+def with_roles(servers: Iterable[Found]) -> list[Found]:
+    """The servers of a script or a Compose file, with the roles that Dynamo gives its workers."""
+    workers: list[Found] = []
+    others: list[Found] = []
+    for server in servers:
+        is_worker = any(word.startswith("dynamo.") for word in server.launcher)
+        (workers if is_worker else others).append(server)
+    return others + _with_roles(workers)
+
+
+def _with_roles(workers: list[Found]) -> list[Found]:
+    """If some of the workers only prefill, the rest decode."""
+    prefills = [
+        "prefill" in (worker.role, worker.flags.values.get("role"))
+        or worker.flags.has("prefill_worker")
+        for worker in workers
+    ]
+    if not any(prefills):
+        return workers
+    return [
+        replace(worker, role="prefill" if only else "decode")
+        for worker, only in zip(workers, prefills, strict=True)
+    ]
 
 
 def _is_on(feature: object) -> bool:

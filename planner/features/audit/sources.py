@@ -12,6 +12,7 @@ from planner.engines.launching.arguments import AS_IT_RUNS
 from planner.features.audit import (
     compose,
     dockerfile,
+    dynamo,
     kubernetes,
     ray_serve,
     shell,
@@ -103,14 +104,14 @@ def _servers(text: str, path: Path, gpu: Reference | None) -> Iterator[Found]:
     elif _SUPERVISOR.search(text):
         raise InputError("is a file of Supervisor, which is not read. Give its program's command.")
     else:
-        yield from slurm.servers(straightened(text))
+        yield from dynamo.with_roles(slurm.servers(straightened(text)))
 
 
 def _in_yaml(text: str, path: Path, gpu: Reference | None) -> list[Found]:
     documents = [doc for doc in _documents(_AROUND_YAML.sub("", text)) if isinstance(doc, Mapping)]
     found = list(kubernetes.servers(documents))
     for document in documents:
-        found += compose.servers(document, path)
+        found += dynamo.with_roles(compose.servers(document, path))
         found += skypilot.servers(document, gpu)
         found += ray_serve.servers(document)
         found += _launched(document)
