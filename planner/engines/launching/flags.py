@@ -48,6 +48,8 @@ class Flags(NamedTuple):
     names: frozenset[str]
     short: frozenset[str]
     """The names that take one hyphen, such as -tp. They are not among `names`."""
+    variables: dict[str, str]
+    """The flag that each environment variable stands for."""
 
     def in_full(self, flag: str) -> str:
         """Complete a flag as argparse does: the start of a name will do, where it is unique."""
@@ -108,6 +110,7 @@ def flags_of(engine: Engine) -> Flags:
         takes_prefixes=content["takes_prefixes"],
         names=frozenset(name for name in names if not re.search(r"[*.]", name)) - short,
         short=frozenset(short),
+        variables=content.get("variables", {}),
     )
 
 

@@ -22,14 +22,6 @@ _VLLM_IMAGE = re.compile(
     r"[\w./:${}~-]*(vllm-openai|llm-d-(cuda|rocm)|/vllm[\w-]*(?<!router)[:@]|vllm[\w.-]{0,80}\.sif)\S*"
 )
 _NO_GPU_IMAGE = re.compile(r"(vllm(-openai)?|llm-d)-(cpu|tpu|xpu|gaudi|neuron)")
-# Variables that stand for a flag where the command does not give it.
-_AS_FLAGS = {
-    "vllm": {"VLLM_ALL2ALL_BACKEND": "--all2all-backend"},
-    "trtllm": {
-        f"DYN_TRTLLM_{way.upper()}_PARALLEL_SIZE": f"--{way}-parallel-size"
-        for way in ("tensor", "pipeline", "expert")
-    },
-}
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _NOT_SERVING = re.compile(
@@ -209,7 +201,7 @@ def _in_words(
         server = ("vllm", rest[rest[:1] == ["serve"] :]) if rest else None
     if server and not set(server[1][:1]) & set(_OTHER_JOBS):
         launcher = words[: len(words) - len(server[1])]
-        passed, named = _passed(launcher, variables), _AS_FLAGS.get(server[0], {})
+        passed, named = _passed(launcher, variables), flags_of(server[0]).variables
         implied = [f"{flag}={passed[name]}" for name, flag in named.items() if passed.get(name)]
         yield from _launched([Found(server[0], [*implied, *server[1]])], launcher, passed)
 

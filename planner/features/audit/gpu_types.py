@@ -9,6 +9,7 @@ from planner.spec import catalogue
 from planner.spec.catalogue import Reference
 from planner.spec.errors import InputError, listed, shortened
 
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _MAKER = re.compile(r"nvidia|amd|tesla|instinct|geforce|oam")
 
 
@@ -31,6 +32,7 @@ def gpu_of(found: Found, given: Reference | None) -> tuple[Reference, list[str]]
         return types[0], [overrides] if given and name != types[0] else []
     if given:
         keys = {key for gpu in catalogue.gpus().values() for key in gpu.node_labels}
+        keys.add(_INSTANCE_TYPE)
         unknown = [found.gpu_name, *(value for key, value in found.labels.items() if key in keys)]
         taken = "which the catalogue does not know. Each GPU is taken for one of --gpu"
         return given, [f"It asks for {shortened(n)}, {taken}." for n in filter(None, unknown)]
@@ -65,7 +67,7 @@ def _selected(labels: Mapping[str, str]) -> Iterator[str]:
     for gpu in catalogue.gpus().values():
         if any(gpu.node_labels.get(label) == value for label, value in labels.items()):
             yield gpu.name
-    if instance := catalogue.find_instance(labels.get("node.kubernetes.io/instance-type", "-")):
+    if instance := catalogue.find_instance(labels.get(_INSTANCE_TYPE, "-")):
         yield instance.gpu
     for cloud in catalogue.clouds().values():
         if cloud.kubernetes and (node_type := labels.get(cloud.kubernetes.node_label)):

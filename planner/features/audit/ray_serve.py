@@ -54,6 +54,20 @@ def of_service(spec: Mapping[str, Any], objects: pods.Objects) -> Iterator[Found
     yield from (replace(s.held_by(holding), labels=labels, node_gpus=each) for s in found)
 
 
+def _refuse_other_bundles(model: Mapping[str, Any], server: Found) -> None:
+    """Ray holds the GPUs of a replica's bundles, whatever the engine uses."""
+    workers = server.flags.count("tp", 1) * server.flags.count("pp", 1)
+    group = as_table(model.get("placement_group_config"))
+    each = group.get("bundle_per_worker") or model.get("resources_per_bundle")
+    bundles = as_list(group.get("bundles")) or [each] * workers
+    held = sum(as_count(inside(bundle, "GPU"), 0, "GPU") for bundle in bundles)
+    if held not in (0, workers):
+        raise InputError(
+            f"has a Ray Serve model whose bundles hold {held:,} GPUs, and whose engine uses "
+            f"{workers:,}. {_AS_COMMAND}"
+        )
+
+
 def _of_model(model: Mapping[str, Any]) -> Found:
     if str(model.get("llm_engine", "vllm")).casefold() != "vllm" or "server_cls" in model:
         raise InputError(f"has a Ray Serve model on an engine that is not read. {_AS_COMMAND}")
@@ -71,6 +85,7 @@ def _of_model(model: Mapping[str, Any]) -> Found:
         **keys,
     }
     server = Found("vllm", (), keys=keys, gpu_name=str(model.get("accelerator_type") or ""))
+    _refuse_other_bundles(model, server)
     deployment = as_table(model.get("deployment_config"))
     scaling, count = as_table(deployment.get("autoscaling_config")), deployment.get("num_replicas")
     if count in (None, "auto"):
