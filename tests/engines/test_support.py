@@ -78,6 +78,7 @@ def launched(engine, model, gpu, **settings):
     [
         ("vllm", "deepseek-v3", "mi300x", WIDE, {"VLLM_ROCM_USE_AITER": "1"}),
         ("sglang", "deepseek-v3", "mi300x", WIDE, {"SGLANG_USE_AITER": "1"}),
+        ("vllm", "qwen3-235b-a22b", "mi300x", {"tp": 8}, {"VLLM_ROCM_MOE_PADDING": "0"}),
         (
             "vllm",
             "qwen3.5-397b-a17b",
