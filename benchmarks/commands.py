@@ -30,6 +30,7 @@ CASES = [
     "plan deepseek-v3 --speed 500 --max-gpus 2",
     "capacity --gpu l40s --gpus 4",
     "capacity --gpu h100 --gpus 8",
+    "capacity --budget 3000/month --people 30",
     "schedule office-hours",
     "schedule support-desk",
     "frontier deepseek-v3",
