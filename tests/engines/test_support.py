@@ -29,7 +29,7 @@ DECODE = {"role": "decode"}
         ("vllm", "minimax-m2.5", "h200", BALANCED, "EPLB.*minimax_m2"),
         ("vllm", "minimax-m2.5", "h200", {"tp": 4, "draft_tokens": 1}, "prediction.*minimax_m2"),
         ("vllm", "minimax-m2.5", "a100", {"tp": 8}, "FP8 blocks.*ampere"),
-        ("vllm", "nemotron-3-super", "a100", {"tp": 8, "ep": 1, "weights": "fp8"}, "fp8.*ampere"),
+        ("vllm", "nemotron-3-super", "a100", {"tp": 8, "ep": 1, "weights": "fp8"}, "fp8.*by TP"),
         ("vllm", "deepseek-v3", "b200", {"tp": 8, "kv": "fp4"}, "fp4.*latent"),
         ("vllm", "deepseek-v3", "a100", {"tp": 16, "kv": "fp8"}, "fp8.*ampere"),
         ("vllm", "deepseek-v3", "h200", {"tp": 8, "ep": 4}, "Make --ep 1, or TP × DP"),
