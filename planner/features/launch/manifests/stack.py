@@ -19,8 +19,10 @@ from planner.features.launch.servers import slug, unused_name
 from planner.features.launch.target import Target
 from planner.features.schedule.answer import Schedule
 from planner.physics.weights import checkpoint_bytes, published_bytes
+from planner.spec import catalogue
 from planner.spec.errors import InputError, shortened
 from planner.spec.launch import Launch, Process, Router
+from planner.spec.model import Model
 from planner.spec.plan import Plan
 from planner.spec.units import GIB
 
@@ -178,9 +180,10 @@ def stack_of(
     images, router_images = images_of(servers, target.images)
     # The API server's Service already has this name.
     taken = {"kubernetes"}
+    models = {server.pool.service: server.model for server in servers}
     names = {
-        service: unused_name(_dns_label(service), taken)
-        for service in dict.fromkeys(server.pool.service for server in servers)
+        service: unused_name(_dns_label(_object_name(service, model)), taken)
+        for service, model in models.items()
     }
     pools: dict[str, list[PoolContainers]] = {service: [] for service in names}
     floors = week.floors(schedule) if schedule else []
@@ -271,6 +274,17 @@ def health_check(*ports: int) -> list[str]:
 def present(**fields: Any) -> Document:
     """The fields whose values are not empty."""
     return {key: value for key, value in fields.items() if value}
+
+
+def _object_name(service: str, model: Model) -> str:
+    """Models of one shape share a catalogue name, and `kubectl apply` would replace one with the
+    other. So an unnamed service of any but the catalogue's own model takes its model's title."""
+    known = catalogue.models().get(model.name)
+    if service != model.name or not known or model.source == known.source:
+        return service
+    if model.base:
+        return f"base-{model.title}"
+    return service if model.title == known.title else model.title
 
 
 def _dns_label(text: str) -> str:
