@@ -74,7 +74,8 @@ def hours(count: float) -> str:
 
 
 def between(ends: Sequence[float] | None, words_for: Callable[[float], str] = figure) -> str:
-    return " to ".join(map(words_for, ends or ()))
+    """Ends that read the same are given once."""
+    return " to ".join(dict.fromkeys(map(words_for, ends or ())))
 
 
 def percent(share: float) -> str:

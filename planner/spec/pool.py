@@ -52,6 +52,8 @@ class Pool(Replica):
     cost_per_hour: Figure | None = None
     batch_limit: Annotated[int, loaded(1, 1_000_000)] | None = None
     """The cap that is launched: the largest batch that keeps the SLOs and fits."""
+    load_at_limit: Annotated[float, loaded(0, 1)] = 1.0
+    """Its throughput at `batch`, as a share of that at `batch_limit`; 1 if that is not known."""
     waiting_ms: Figure
     handover_ms: Figure = 0.0
     reply_ms: Figure | None = None

@@ -203,7 +203,7 @@ def _ranges(frontier: Frontier) -> Bullets:
         middle = plan.gpu_hours_per_million_tokens or 1
         least, most = (end / middle - 1 for end in plan.ranges["gpu_hours_per_million_tokens"])
         wider = f" (evidence: {pool.evidence})" if pool.evidence else ""
-        text = f"{label} {low:+.0%} to {high:+.0%}, cost {least:+.0%} to {most:+.0%}{wider}"
+        text = f"{label} {low:+.0%} to {high:+.0%}, GPU time {least:+.0%} to {most:+.0%}{wider}"
         speeds.setdefault(text, []).append(figure(position(frontier, plan)))
     if len(speeds) == 1:
         return Bullets("80% ranges", list(speeds))

@@ -8,6 +8,7 @@ from planner.spec.answer import Answer
 from planner.spec.api_cost import ApiCost
 from planner.spec.base import FormatVersion, Spec
 from planner.spec.choices import Role
+from planner.spec.deployment import Range
 from planner.spec.notes import NoteText
 from planner.spec.plan import Plan, Status
 from planner.spec.pool import Pool
@@ -103,6 +104,7 @@ class Schedule(Answer):
     weekend_rates: tuple[float, ...] = ()
     cost_per_day: float | None = None
     cost_per_month: float | None = None
+    cost_per_month_range: Range | None = None
     cost_per_million_tokens: float | None = None
     api: ApiCost | None = None
     """At the mean rate."""

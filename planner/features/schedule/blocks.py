@@ -103,16 +103,14 @@ def _cost(schedule: Schedule) -> list[str]:
 
 
 def _summary(schedule: Schedule, plan: Plan) -> Iterator[tuple[str, Value | None]]:
-    month = schedule.cost_per_month or 0
-    # The work is uncertain by the same share in every hour.
-    gpu_hours = plan.gpu_hours_per_million_tokens or 1
-    low, high = (month * end / gpu_hours for end in plan.ranges["gpu_hours_per_million_tokens"])
+    month, ends = schedule.cost_per_month or 0, schedule.cost_per_month_range
     clouds = dict.fromkeys(catalogue.find_cloud(p.cloud).title for p in plan.pools if p.cloud)
     yield "cloud", listed(clouds) if clouds else None
     yield "needs", renting.needs(plan)
     yield "context", context_warning(plan)
-    yield "an API", bill.against_api(schedule.api, month, (low, high), _RENTED)
-    yield "how sure", f"80% likely {dollars(low)} to {dollars(high)} a month for this traffic"
+    yield "an API", bill.against_api(schedule.api, month, ends, _RENTED)
+    if ends:
+        yield "how sure", f"80% likely {words.between(ends, dollars)} a month for this traffic"
     yield from caveats(plan)
     if plan.can_launch:
         yield "next", _NEXT

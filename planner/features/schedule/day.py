@@ -61,6 +61,7 @@ def cheapest_schedule(
     peak = sizing.finished(finished(solver, found.peak))
     workload, weekdays = asked.service.workload, len(week.weekday)
     tokens = workload.input if workload.role == "prefill" else workload.output
+    low, high = (end / HOURS * HOURS_A_MONTH for end in found.cost_range)
     return Schedule(
         status="optimal" if booking.proven and not targets.percentile else "feasible",
         service=asked.service,
@@ -68,6 +69,7 @@ def cheapest_schedule(
         weekend_rates=week.weekend,
         cost_per_day=found.cost,
         cost_per_month=found.cost / HOURS * HOURS_A_MONTH,
+        cost_per_month_range=(low, high),
         cost_per_million_tokens=found.cost / (week.mean_rate * HOURS * HOUR * tokens) * MILLION,
         purchases=found.purchases,
         pools=peak.pools,

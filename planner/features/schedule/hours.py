@@ -14,6 +14,7 @@ from planner.solve.lots import LotKey, lots_of
 from planner.solve.schedule.model import Booking
 from planner.solve.schedule.tariffs import Tariff, tariff_of
 from planner.solve.schedule.week import Week
+from planner.spec.deployment import Range
 from planner.spec.plan import Plan
 from planner.spec.pool import Pool, Rental
 from planner.spec.question import Offer, Question
@@ -26,12 +27,13 @@ Evaluate = Callable[[Columns, float], tuple[Pool, ...]]
 
 
 class Checked(NamedTuple):
-    """`hours` are the week's periods, and `cost` is of a mean day."""
+    """`hours` are the week's periods, and `cost` and its 80% range are of a mean day."""
 
     hours: tuple[Hour, ...]
     peak: Plan
     purchases: tuple[Purchase, ...]
     cost: float
+    cost_range: Range
 
 
 class _Line(NamedTuple):
@@ -76,7 +78,18 @@ def checked(question: Question, week: Week, booking: Booking, evaluate: Evaluate
         raise RuntimeError(f"the schedule's hours cost {cost}, and the solver's {booking.cost}")
     peak = of_period[week.rates.index(week.peak)]
     assert peak is not None
-    return Checked(tuple(hours), peak, tuple(_purchases(offers, week, hours)), cost)
+    ends = zip(*map(_cost_range, hours, of_period), strict=True)
+    low, high = (sum(c * length for c, length in zip(end, week.hours, strict=True)) for end in ends)
+    return Checked(tuple(hours), peak, tuple(_purchases(offers, week, hours)), cost, (low, high))
+
+
+def _cost_range(hour: Hour, plan: Plan | None) -> Range:
+    """In the proportions of its plan's range. Reserved machines are paid for however fast."""
+    if plan is None or not plan.cost_per_hour:
+        return hour.cost, hour.cost
+    low, high = (hour.cost * end / plan.cost_per_hour for end in plan.ranges["cost_per_hour"])
+    reserved = sum(line.reserved * (line.reserved_usd_per_hour or 0) for line in hour.instances)
+    return max(low, reserved), high
 
 
 def _plans(

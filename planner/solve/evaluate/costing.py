@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from planner.physics.jobs import conversation_time, job_time
+from planner.solve.evaluate.bill_range import bill_range
 from planner.solve.lots import LotKey
 from planner.solve.rentals import Placed, Use, bill, rentals_for
 from planner.spec.plan import Plan, Status
@@ -83,13 +84,14 @@ def costed(
         costs["total_cost"] = bill(rentals) * hours
         totals["total_cost"] = bill(rentals) * soonest, bill(rentals) * latest
     if priced and plan.objective == "cost_per_hour":
-        month = bill(rentals) * HOURS_A_MONTH
-        totals["cost_per_month"] = month * least, month * most
+        low, high = totals["cost_per_hour"] = bill_range(pools, rentals)
+        totals["cost_per_month"] = low * HOURS_A_MONTH, high * HOURS_A_MONTH
+        totals["cost_per_million_tokens"] = low / millions, high / millions
     traffic = {}
     if plan.objective == "cost_per_hour":
         traffic["requests_per_s"] = sum(rate for _, rate in served)
         traffic["concurrency"] = sum(concurrency(s, by_service[s.name]) for s in plan.services)
-    ranged = ("cost_per_million_tokens", "gpu_hours_per_million_tokens", plan.objective)
+    ranged = ("cost_per_million_tokens", "gpu_hours_per_million_tokens")
     slowest = max(pool.assured.tpot_ms or 0 for pool in pools)
     watts = [(offers[position[pool.gpu_key]].gpu.tdp_w or 0) * pool.gpus for pool in pools]
 

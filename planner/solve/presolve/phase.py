@@ -189,6 +189,12 @@ class Phase:
         batch = int(column["first"])
         return batch_cap(self._curve(int(column["layout"]), batch), self.question, limits, batch)
 
+    def load_at(self, column: np.void, cap: int) -> float:
+        """A column's throughput, as a share of that at a batch of `cap`."""
+        points = self._curve(int(column["layout"]), cap).take([int(column["first"]) - 1, cap - 1])
+        planned, capped = points["first"] / points["cycle"]
+        return min(float(planned / capped), 1.0)
+
     def ceiling(self, pool: np.void, limits: Limits) -> Ceiling:
         (column,), slos = np.array([pool]), without(limits, "demand", *SHARED)
         batch, searched = int(column["first"]), int(self.candidates.batch_limit[column["layout"]])

@@ -108,7 +108,8 @@ class Service:
         """The pool with its `batch_limit`, the cap that a launch sets."""
         phase = self.phase_of(column)
         cap = phase.batch_cap(column, limits)
-        return phase.pool(column, share, limits.population).model_copy(update={"batch_limit": cap})
+        limit = {"batch_limit": cap, "load_at_limit": phase.load_at(column, cap)}
+        return phase.pool(column, share, limits.population).model_copy(update=limit)
 
     def label(self, column: np.void) -> str:
         phase = self.phase_of(column)
