@@ -1,6 +1,7 @@
 """Whole processes of this checkout and of an earlier one, in turn, by the wall clock.
 
 git worktree add ../released cd9324c
+pip install ../released && pip install -e .  # for the dependencies of both
 python benchmarks/beside_release.py ../released [PAIRS]
 """
 
